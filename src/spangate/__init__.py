@@ -1,0 +1,9 @@
+"""Release and canary gates for AI agents, decided from OpenTelemetry traces.
+
+The public Python surface is what this module exports. Every other module is private.
+"""
+
+from spangate.api import Reader, open
+from spangate.errors import SpangateError
+
+__all__ = ["Reader", "SpangateError", "open"]

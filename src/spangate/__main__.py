@@ -1,0 +1,3 @@
+from spangate.cli.main import main
+
+main()

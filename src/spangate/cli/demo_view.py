@@ -1,0 +1,51 @@
+"""The demo on a terminal, drawn with the same views as the commands."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from spangate.cli import gate_view, run_view, score_view
+from spangate.cli.terminal import text, word
+from spangate.messages import count
+
+Json = dict[str, Any]
+
+
+class Narrator:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+
+    def stage(self, title: str) -> None:
+        self._console.rule(text(title, "bold"), align="left")
+        self._console.print()
+
+    def scorecard(self, report: Json) -> None:
+        score_view.draw(self._console, report)
+
+    def gate(self, report: Json) -> None:
+        gate_view.draw(self._console, report)
+        self._console.print()
+
+    def canary(self, report: Json, customers: int) -> None:
+        self._console.print(
+            word(report["decision"]),
+            text(f"canary {report['name']}, after {count(customers, 'customer')}"),
+            "\n",
+        )
+        gate_view.draw_reasons(self._console, report["reasons"])
+        self._console.print()
+
+    def run(self, report: Json) -> None:
+        run_view.draw(self._console, report)
+        self._console.print()
+
+    def next_steps(self, folder: Path, rules: Path, query: str) -> None:
+        self.stage("Try next: what does the ledger show for the runs that claimed a refund?")
+        store = f"--store {shlex.quote(str(folder))}"
+        for command in (
+            f'sql {store} "{query}"',
+            f"score {store} --rules {shlex.quote(str(rules))} --by tenant",
+        ):
+            self._console.print(text(f"spangate {command}"), soft_wrap=True)

@@ -1,0 +1,101 @@
+"""`ingest` and `outcomes`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from spangate.cli import terminal
+from spangate.cli.options import DEFAULT_STORE, ERROR_EXIT, Format, FormatOption, StoreOption, open_store
+
+if TYPE_CHECKING:
+    from spangate.otlp.files import Record
+
+Item = TypeVar("Item")
+Files = Annotated[
+    list[Path],
+    typer.Argument(metavar="FILE...", show_default=False, help="Files to load; - is standard input."),
+]
+
+
+def ingest(files: Files, store: StoreOption = DEFAULT_STORE, format_: FormatOption = Format.TABLE) -> None:
+    """Load trace and log files. Readable records are kept even if others are not; the exit code is then 2."""
+    from spangate import loading, operations
+    from spangate.messages import count
+
+    paths = _existing(files)
+    opened = open_store(store)
+    with _reading(paths, _records) as records:
+        report = loading.ingest(opened, records)
+    with terminal.console(stderr=True).status("Building runs"):
+        operations.refresh(opened)
+    spans, logs = report.stored["spans"], report.stored["logs"]
+    if format_ is Format.JSON:
+        terminal.print_json(
+            {"spans": spans, "logs": logs, "rejected": report.rejected, "problems": report.listed()}
+        )
+    else:
+        print(f"Loaded {count(spans, 'span')}" + (f" and {count(logs, 'log record')}." if logs else "."))
+    for problem in report.listed():
+        terminal.complain(problem)
+    if report.problem_count:
+        raise typer.Exit(ERROR_EXIT)
+
+
+def outcomes(files: Files, store: StoreOption = DEFAULT_STORE, format_: FormatOption = Format.TABLE) -> None:
+    """Load state checks. If any is invalid, none is loaded."""
+    from spangate import loading
+    from spangate.messages import count
+    from spangate.store import outcome_files
+
+    paths = _existing(files)
+    with _reading(paths, outcome_files.read) as read:
+        loaded = loading.load_outcomes(open_store(store), read)
+    if format_ is Format.JSON:
+        terminal.print_json({"outcomes": loaded})
+    else:
+        print(f"Loaded {count(loaded, 'outcome')}.")
+
+
+def _records(file: IO[bytes], name: str) -> Iterator[Record]:
+    from spangate.otlp import files
+
+    return (replace(record, place=f"{name}, {record.place}") for record in files.records(file))
+
+
+def _existing(paths: list[Path]) -> list[Path]:
+    """Fails on a missing file before anything is loaded."""
+    for path in paths:
+        if str(path) != "-":
+            path.stat()
+    return paths
+
+
+@contextmanager
+def _reading(paths: list[Path], read: Callable[[IO[bytes], str], Iterable[Item]]) -> Iterator[Iterator[Item]]:
+    """The items of all the files, with a progress bar on a terminal."""
+    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+
+    columns = ("Loading", BarColumn(), DownloadColumn(), TimeRemainingColumn())
+    progress = Progress(
+        *columns, console=terminal.console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+    )
+    sizes = [path.stat().st_size if path.is_file() else 0 for path in paths]
+    task = progress.add_task("", total=sum(sizes) or None)
+
+    def items() -> Iterator[Item]:
+        for path in paths:
+            if str(path) == "-":
+                yield from read(sys.stdin.buffer, "standard input")
+                continue
+            with path.open("rb") as file:
+                yield from read(progress.wrap_file(file, total=sum(sizes) or 1, task_id=task), str(path))
+
+    with progress:
+        yield items()

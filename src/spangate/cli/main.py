@@ -1,0 +1,73 @@
+"""The entry point: the list of commands, and what an error exits with."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from spangate.cli import deciding, loading, querying, serving
+from spangate.cli.options import ERROR_EXIT
+from spangate.cli.terminal import complain
+from spangate.errors import SpangateError
+
+app = typer.Typer(
+    help="Check AI agents' OpenTelemetry traces against a contract, and gate releases and canaries on the result.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    serving.demo,
+    serving.serve,
+    loading.ingest,
+    loading.outcomes,
+    querying.sql,
+    deciding.score,
+    deciding.gate,
+    querying.show,
+):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"spangate {version('spangate')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before(
+    store: Annotated[str | None, typer.Option(hidden=True)] = None,
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    if store:
+        os.environ["SPANGATE_STORE"] = store
+
+
+def main() -> None:
+    """Every error exits with 2, so that a crash never looks like a verdict."""
+    try:
+        app(prog_name="spangate")
+    except SystemExit as stop:
+        # Typer exits with 1 on a closed pipe or an abort, and 1 is the gate's "fail".
+        if stop.code == 1 and not isinstance(stop, deciding.Verdict):
+            sys.exit(ERROR_EXIT)
+        raise
+    except SpangateError as error:
+        complain(str(error))
+        sys.exit(ERROR_EXIT)
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        sys.exit(ERROR_EXIT)
+    except BaseException:
+        import traceback
+
+        traceback.print_exc()
+        complain("internal error; the traceback above shows where")
+        sys.exit(ERROR_EXIT)

@@ -1,0 +1,37 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from spangate.store.store import Store
+
+ERROR_EXIT = 2
+DEFAULT_STORE = "spangate-data"
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+StoreOption = Annotated[
+    str, typer.Option("--store", envvar="SPANGATE_STORE", metavar="FOLDER", help="The store.")
+]
+FormatOption = Annotated[
+    Format, typer.Option("--format", case_sensitive=False, help="For people, or for programs.")
+]
+RulesOption = Annotated[
+    Path, typer.Option("--rules", metavar="FILE", help="The contract.", show_default=False)
+]
+
+
+def open_store(location: str) -> Store:
+    from spangate.store.store import Store
+
+    return Store(location)

@@ -1,0 +1,71 @@
+"""`sql` and `show`."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spangate.cli import terminal
+from spangate.cli.options import DEFAULT_STORE, Format, FormatOption, StoreOption, open_store
+from spangate.errors import SpangateError
+
+
+class RowFormat(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+    PARQUET = "parquet"
+
+
+def sql(
+    query: Annotated[
+        str, typer.Argument(help="DuckDB SQL; - reads it from standard input.", show_default=False)
+    ],
+    store: StoreOption = DEFAULT_STORE,
+    format_: Annotated[
+        RowFormat | None,
+        typer.Option(
+            "--format", case_sensitive=False, help="By default, as the output file ends, else a table."
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")
+    ] = None,
+) -> None:
+    """Query spans, runs, steps, outcomes, findings and scores."""
+    import duckdb
+
+    from spangate import duck, operations
+    from spangate.cli import rows
+
+    ending = output.suffix.lower().lstrip(".") if output else ""
+    chosen = format_ or (RowFormat(ending) if ending in list(RowFormat) else RowFormat.TABLE)
+    if chosen is RowFormat.PARQUET and output is None and sys.stdout.isatty():
+        raise SpangateError("Parquet is not for a terminal; add --output FILE")
+    db = duck.connect()
+    operations.attach(db, open_store(store))
+    try:
+        rows.write(duck.stream(db, sys.stdin.read() if query == "-" else query), chosen, output)
+    except duckdb.Error as error:
+        raise SpangateError(str(error)) from None
+
+
+def show(
+    run_id: Annotated[
+        str, typer.Argument(help="A run id, or the id of one of its traces.", show_default=False)
+    ],
+    store: StoreOption = DEFAULT_STORE,
+    format_: FormatOption = Format.TABLE,
+    full: Annotated[bool, typer.Option("--full", help="Do not shorten arguments and results.")] = False,
+) -> None:
+    """Print one run's trajectory, with its first divergence marked."""
+    from spangate import operations
+    from spangate.cli import run_view
+
+    report = operations.show(open_store(store), run_id)
+    if format_ is Format.JSON:
+        terminal.print_json(report)
+    else:
+        run_view.draw(terminal.console(), report, full)

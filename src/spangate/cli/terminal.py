@@ -1,0 +1,69 @@
+"""Writing to a terminal. Text from traces is shown, never obeyed: no markup, no control codes."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+import sys
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+# Control characters, and those that reorder the text around them.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_PIPED_WIDTH = 120
+STYLES = {
+    **dict.fromkeys(("pass", "promote", "ok"), "green"),
+    **dict.fromkeys(("fail", "abort", "error", "violated"), "red"),
+    **dict.fromkeys(("inconclusive", "hold", "unknown", "blocked", "requested"), "yellow"),
+}
+
+
+def safe(value: object) -> str:
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], str(value))
+
+
+def text(value: object, style: str = "", longest: int | None = None) -> Text:
+    from rich.text import Text
+
+    whole = str(value)
+    return Text(
+        safe(whole if longest is None or len(whole) <= longest else whole[: longest - 1] + "…"), style
+    )
+
+
+def word(verdict: str) -> Text:
+    return text(verdict.upper(), f"bold {STYLES.get(verdict, '')}")
+
+
+def console(stderr: bool = False) -> Console:
+    from rich.console import Console
+
+    width = shutil.get_terminal_size((_PIPED_WIDTH, 24)).columns
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
+
+
+def table(*headings: str, right: tuple[int, ...] = ()) -> Table:
+    from rich import box
+    from rich.table import Table
+
+    drawn = Table(box=box.SIMPLE_HEAD if any(headings) else None, show_header=any(headings), show_edge=False)
+    for position, heading in enumerate(headings):
+        drawn.add_column(text(heading), justify="right" if position in right else "left", overflow="fold")
+    return drawn
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(document, indent=2, allow_nan=False))
+
+
+def note(message: str) -> None:
+    print("\n".join(map(safe, message.split("\n"))), file=sys.stderr)
+
+
+def complain(message: str) -> None:
+    note(f"error: {message}")

@@ -1,0 +1,1 @@
+"""The contract file: its keys, its errors and its rule kinds."""

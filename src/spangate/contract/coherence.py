@@ -1,0 +1,75 @@
+"""Errors that lie between keys. They are found in the raw data, so that they show beside all others."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from spangate.contract import metrics
+from spangate.contract.rule import KINDS, Rule
+
+Path = tuple[str | int, ...]
+Problem = tuple[Path, str]
+
+
+def problems(data: dict[str, Any]) -> Iterator[Problem]:
+    rules, gates = _items(data, "rules"), _items(data, "gates")
+    signals = _items(data, "canary", "abort_on")
+    yield from _repeated_ids(rules)
+    yield from _repeated_ids(
+        [*(item for item in rules if item[1].get("severity") == "blocker"), *gates], "gates"
+    )
+    yield from _repeated_ids(signals)
+    for path, rule in rules:
+        yield from _one_kind(path, rule)
+    for path, threshold in (*gates, *signals):
+        yield from _threshold(path, threshold, data, [str(rule.get("id")) for _, rule in rules])
+
+
+def _items(data: Any, *path: str) -> list[tuple[Path, dict[str, Any]]]:
+    for key in path:
+        data = data.get(key) if isinstance(data, dict) else None
+    listed = enumerate(data if isinstance(data, list) else [])
+    return [((*path, index), item) for index, item in listed if isinstance(item, dict)]
+
+
+def _repeated_ids(items: list[tuple[Path, dict[str, Any]]], only_in: str | None = None) -> Iterator[Problem]:
+    seen = set()
+    for path, item in items:
+        if (id_ := str(item.get("id"))) in seen and "id" in item and only_in in (None, path[0]):
+            yield (*path, "id"), f"the id {id_!r} is already used; give each its own"
+        seen.add(id_)
+
+
+def _one_kind(path: Path, rule: dict[str, Any]) -> Iterator[Problem]:
+    given = [kind for kind in KINDS if kind in rule]
+    if len(given) > 1:
+        yield (*path, given[1]), f"a rule has one kind, and this has {' and '.join(given)}; split it"
+    elif given and rule[given[0]] is None:
+        yield (*path, given[0]), "needs a value; write {} if it takes no keys"
+    elif not given and rule.keys() <= Rule.model_fields.keys():
+        yield path, f"needs one of {', '.join(KINDS)}"
+
+
+def _threshold(
+    path: Path, threshold: dict[str, Any], data: dict[str, Any], rule_ids: list[str]
+) -> Iterator[Problem]:
+    given = [key for key in ("min", "max", "worse_than_baseline") if threshold.get(key) is not None]
+    if len(given) != 1:
+        yield path, f"needs exactly one limit, and has {' and '.join(given) or 'none'}; give min or max"
+    if not isinstance(threshold.get("metric"), str):
+        return
+    try:
+        metric = metrics.resolve(threshold["metric"], rule_ids)
+    except ValueError as error:
+        yield (*path, "metric"), str(error)
+        return
+    outcome = data.get("outcome")
+    if metric.needs_outcomes and not (isinstance(outcome, dict) and outcome.get("require")):
+        yield (*path, "metric"), f"{metric.name} needs state checks; name them in outcome.require"
+    for key in given:
+        place, limit = (*path, key), threshold[key]
+        if key == "worse_than_baseline":
+            place, limit = (*place, "margin"), limit.get("margin", 0) if isinstance(limit, dict) else 0
+        try:
+            metric.parse_limit(limit)
+        except ValueError as error:
+            yield place, str(error)

@@ -1,0 +1,1 @@
+"""One module a rule kind: its keys and the SQL that finds its offending steps."""

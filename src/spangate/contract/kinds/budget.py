@@ -1,0 +1,77 @@
+"""`budget`: limits on what one run may spend."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from spangate.contract.kinds.kind import Kind
+from spangate.contract.values import Amount, Count, Duration, Section
+from spangate.duck import Parameters
+
+# For each limit: the run's total, the total up to and including a step, and the word for it.
+_SO_FAR = "OVER (PARTITION BY run_id ORDER BY step)"
+_MEASURES = {
+    "steps": ("runs.steps", "step", "steps"),
+    "tool_calls": (
+        "runs.tool_calls",
+        f"countif(kind = 'tool' AND status IN ('ok', 'error')) {_SO_FAR}",
+        "tool calls",
+    ),
+    "model_calls": ("runs.model_calls", f"countif(kind = 'model') {_SO_FAR}", "model calls"),
+    "tokens": (
+        "runs.input_tokens + runs.output_tokens",
+        f"sum(coalesce(input_tokens, 0) + coalesce(output_tokens, 0)) {_SO_FAR}",
+        "tokens",
+    ),
+    "cost_usd": ("round(runs.cost_usd, 9)", f"round(sum(cost_usd) {_SO_FAR}, 9)", "USD"),
+    "duration": ("runs.duration_s", "(epoch_us(end_time) - epoch_us(run_start)) / 1e6", "seconds"),
+}
+
+
+class Budget(Kind, Section):
+    steps: Count | None = None
+    tool_calls: Count | None = None
+    model_calls: Count | None = None
+    tokens: Count | None = None
+    cost_usd: Amount | None = None
+    duration: Duration | None = None
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if not self.model_dump(exclude_none=True):
+            raise ValueError(f"needs at least one of {', '.join(_MEASURES)}")
+        return self
+
+    def query(self, values: Parameters) -> str:
+        limits = self.model_dump(exclude_none=True)
+        return " UNION ALL ".join(
+            _over(values.bind(limit), *_MEASURES[name]) for name, limit in limits.items()
+        )
+
+
+def _over(limit: str, total: str, running: str, unit: str) -> str:
+    """Where the total is not recorded, the steps that are recorded may still be enough to exceed the limit."""
+    return f"""(
+        WITH suspects AS (
+            SELECT run_id, start_time AS run_start, steps AS last_step, {total} AS total
+            FROM runs
+            WHERE coalesce({total} > {limit}, true)
+        ),
+        crossings AS (
+            SELECT run_id, min(step) AS step, max(spent) AS spent
+            FROM (SELECT run_id, step, {running} AS spent FROM steps JOIN suspects USING (run_id))
+            WHERE spent > {limit}
+            GROUP BY run_id
+        )
+        SELECT
+            run_id,
+            coalesce(step, CASE WHEN total IS NOT NULL THEN nullif(last_step, 0) END) AS step,
+            coalesce(total, spent) > {limit} AS violated,
+            coalesce(
+                'The run took ' || CASE WHEN total IS NULL THEN 'at least ' ELSE '' END
+                    || canonical(round(coalesce(total, spent), 9)) || ' {unit}; its budget is '
+                    || canonical({limit}) || '.',
+                'How many {unit} the run took was not recorded.'
+            ) AS reason
+        FROM suspects LEFT JOIN crossings USING (run_id)
+    )"""

@@ -1,0 +1,67 @@
+"""What every rule kind has in common.
+
+A kind is its keys plus one query. The query reads these tables:
+
+    runs, steps   the runs that the rule applies to, and all their steps
+    calls         their tool calls and hand-offs, of any status
+
+and returns `run_id, step, violated, reason` for offending steps, with `violated` NULL where the evidence
+cannot tell. Partial runs need no care here: `rests_on_absence` decides what their violations are worth.
+"""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from pydantic import BaseModel
+
+from spangate.duck import Parameters
+
+ABSENT = "'absent'"
+
+
+class Kind(BaseModel):
+    # Whether a violation says that something did not happen, which a span yet to come could undo.
+    rests_on_absence: ClassVar[bool] = False
+
+    def query(self, values: Parameters) -> str:
+        raise NotImplementedError
+
+
+def named(tools: Sequence[str], values: Parameters, column: str = "name") -> str:
+    """A condition: the column holds one of `tools`, each a name or a glob."""
+    exact = [values.bind(tool) for tool in tools if not any(wild in tool for wild in "*?[")]
+    globs = [f"{column} GLOB {values.bind(tool)}" for tool in tools if any(wild in tool for wild in "*?[")]
+    options = [f"{column} IN ({', '.join(exact)})"] if exact else []
+    return f"({' OR '.join(options + globs) or 'false'})"
+
+
+def value_at(path: str, values: Parameters, column: str = "arguments") -> str:
+    """The JSON at a key, or else at a dotted path such as `customer.id`, `items.0.sku` or `items.*.sku`."""
+    exact = f"json_extract({column}, {values.bind(_pointer([path]))})"
+    keys = path.split(".")
+    if "*" in keys:
+        steps = "".join("[*]" if k == "*" else f"[{k}]" if k.isdigit() else f'."{k}"' for k in keys)
+        nested = f"nullif(to_json(json_extract({column}, {values.bind('$' + steps)}))::VARCHAR, '[]')"
+    else:
+        nested = f"json_extract({column}, {values.bind(_pointer(keys))})"
+    return f"nullif({exact if len(keys) == 1 else f'coalesce({exact}, {nested})'}::VARCHAR, 'null')"
+
+
+def key_of(paths: Sequence[str] | None, values: Parameters) -> str:
+    """Text that two calls share when their named arguments, or else all of them, are equal.
+
+    NULL when the arguments were not recorded, and `ABSENT` when the call has none of the named ones.
+    """
+    if not paths:
+        return "canonical(without_key(arguments))"
+    listed = ", ".join(f"coalesce({value_at(path, values)}, 'null')" for path in paths)
+    joined = f"nullif(concat_ws(',', {listed}), '{','.join(['null'] * len(paths))}')"
+    return f"CASE WHEN json_type(arguments) = 'OBJECT' THEN coalesce(canonical('[' || {joined} || ']'), {ABSENT}) END"
+
+
+def either(names: Sequence[str]) -> str:
+    return " or ".join(names)
+
+
+def _pointer(keys: Sequence[str]) -> str:
+    return "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)

@@ -1,0 +1,74 @@
+"""The small types that a contract is written in."""
+
+import math
+import re
+from typing import Annotated, Any
+
+import duckdb
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+
+from spangate import duck
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
+_NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+def seconds(value: Any) -> float:
+    if isinstance(value, str) and value.strip() and not _DURATION_PART.sub("", value.strip()):
+        return sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(value))
+    if _is_number(value) and value >= 0:
+        return float(value)
+    raise ValueError(f"{value!r:.60} is not a duration; write it like 500ms, 8s, 10m or 1h30m")
+
+
+def fraction(value: Any) -> float:
+    if isinstance(value, str) and (percent := re.fullmatch(r"(-?\d+(?:\.\d+)?)\s*%", value.strip())):
+        value = round(float(percent[1]) / 100, 12)
+    if _is_number(value) and 0 <= value <= 1:
+        return float(value)
+    raise ValueError(f"{value!r:.60} is not a rate; write one between 0 and 1, such as 0.95 or 95%")
+
+
+def number(value: Any) -> float:
+    if _is_number(value):
+        return float(value)
+    raise ValueError(f"{value!r:.60} is not a number")
+
+
+def _is_number(value: Any) -> bool:
+    return (
+        isinstance(value, int | float)
+        and not isinstance(value, bool)
+        and abs(value) < 1e300
+        and math.isfinite(value)
+    )
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        duck.scratch().execute("SELECT regexp_matches('', ?)", [pattern])
+    except duckdb.Error as error:
+        raise ValueError(
+            f"is not an RE2 pattern, which has no look-around: {duck.first_line(error)}"
+        ) from None
+    return pattern
+
+
+Name = Annotated[str, Field(min_length=1, max_length=500)]
+_ONE_OR_MORE = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}
+Names = Annotated[list[Name], Field(min_length=1), BeforeValidator(_listed), WithJsonSchema(_ONE_OR_MORE)]
+MaybeNames = Annotated[list[Name], BeforeValidator(_listed), WithJsonSchema(_ONE_OR_MORE)]
+Count = Annotated[int, Field(ge=0, lt=2**63, strict=True)]
+Duration = Annotated[float, BeforeValidator(seconds), _NUMBER_OR_TEXT]
+Fraction = Annotated[float, BeforeValidator(fraction), _NUMBER_OR_TEXT]
+Amount = Annotated[float, BeforeValidator(number), Field(ge=0)]
+Pattern = Annotated[str, AfterValidator(_compiles)]

@@ -1,0 +1,1 @@
+"""A refund agent, its ledger and its verifier, run through the whole pipeline."""

@@ -1,0 +1,87 @@
+"""DuckDB connections that stay on this machine, and the SQL files that ship with each package."""
+
+import re
+import threading
+from functools import cache
+from importlib.resources import files
+
+import duckdb
+import pyarrow as pa
+
+Connection = duckdb.DuckDBPyConnection
+
+_PARAMETER = re.compile(r"\$(value_\d+)")
+_BATCH_ROWS = 8192
+_guard = threading.Lock()
+_CONFIG: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+}
+
+
+def connect() -> Connection:
+    """An in-memory database in UTC that never downloads an extension."""
+    db = duckdb.connect(config=_CONFIG)
+    db.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+    return db
+
+
+def sandbox() -> Connection:
+    """As `connect`, for SQL that users wrote: it sees only what is registered, and no file."""
+    db = connect()
+    db.execute("SET enable_external_access = false; SET lock_configuration = true")
+    return db
+
+
+def scratch() -> Connection:
+    """A cheap session in one shared sandbox. What it registers, and its TEMP objects, are its own."""
+    with _guard:
+        return _shared().cursor()
+
+
+@cache
+def _shared() -> Connection:
+    return sandbox()
+
+
+def fetch(db: Connection, query: str, parameters: "Parameters | None" = None) -> pa.Table:
+    return db.sql(query, params=parameters.used_by(query) if parameters else None).to_arrow_table()
+
+
+def stream(db: Connection, query: str) -> pa.RecordBatchReader:
+    """The rows of a user's query, a batch at a time. A statement that returns none gives no columns."""
+    relation = db.sql(query)
+    return pa.table({}).to_reader() if relation is None else relation.to_arrow_reader(_BATCH_ROWS)
+
+
+def first_line(error: duckdb.Error) -> str:
+    """DuckDB's message without its echo of the query."""
+    return " ".join(str(error).split("\n\nLINE ")[0].split())[:400]
+
+
+@cache
+def load(package: str | None, name: str) -> str:
+    return files(str(package)).joinpath(name).read_text(encoding="utf-8")
+
+
+def literal(text: str) -> str:
+    """For the few places, such as a view's definition, where DuckDB takes no parameter."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+class Parameters(dict[str, object]):
+    """Collects the values of a query while its text is put together."""
+
+    def bind(self, value: object) -> str:
+        name = f"value_{len(self)}"
+        self[name] = value
+        return f"${name}"
+
+    def used_by(self, query: str) -> dict[str, object]:
+        """DuckDB refuses a parameter that the query does not name."""
+        return {name: self[name] for name in _PARAMETER.findall(query) if name in self}

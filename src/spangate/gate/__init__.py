@@ -1,0 +1,1 @@
+"""Release and canary decisions."""

@@ -1,0 +1,102 @@
+"""Load files into a store, through the same decoders as the receiver and in bounded memory."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+import pyarrow as pa
+
+from spangate import clock
+from spangate.errors import MalformedError, SpangateError
+from spangate.messages import count
+from spangate.otlp import batch
+from spangate.otlp.files import Record
+from spangate.store import outcomes
+from spangate.store.outcomes import Outcome
+from spangate.store.store import Store
+
+# Parsed JSON takes about ten times its size, so it is decoded in smaller pieces than are committed.
+_DECODE_BYTES = 4 << 20
+_COMMIT_BYTES = 64 << 20
+_OUTCOMES_AT_ONCE = 20_000
+_MOST_PROBLEMS = 20
+
+
+@dataclass
+class Report:
+    stored: Counter[str] = field(default_factory=Counter)
+    rejected: int = 0
+    problem_count: int = 0
+    problems: list[str] = field(default_factory=list)
+
+    def note(self, problem: str) -> None:
+        self.problem_count += 1
+        if len(self.problems) < _MOST_PROBLEMS:
+            self.problems.append(problem)
+
+    def listed(self) -> list[str]:
+        more = self.problem_count - len(self.problems)
+        return [*self.problems, *([f"and {count(more, 'more problem')}"] if more else [])]
+
+
+def ingest(store: Store, records: Iterable[Record]) -> Report:
+    """Store every readable record, and report the others."""
+    report = Report()
+    held: dict[str, list[pa.Table]] = {}
+    held_bytes = 0
+    for group in _groups(records, report):
+        requests = [record.content for record in group if isinstance(record.content, batch.Request)]
+        decoded = batch.decode(requests, clock.now_us())
+        for record, result in zip(group, decoded.results, strict=True):
+            if isinstance(result, SpangateError):
+                report.note(f"{record.place}: {result}")
+            elif result.count:
+                report.rejected += result.count
+                report.note(f"{record.place}: {count(result.count, 'record')} rejected: {result.reason}")
+        for name, rows in decoded.rows.items():
+            held.setdefault(name, []).append(rows)
+            report.stored[name] += rows.num_rows
+            held_bytes += rows.nbytes
+        if held_bytes >= _COMMIT_BYTES:
+            store.append(held)
+            held, held_bytes = {}, 0
+    store.append(held)
+    return report
+
+
+def _groups(records: Iterable[Record], report: Report) -> Iterator[list[Record]]:
+    group: list[Record] = []
+    size = 0
+    for record in records:
+        if isinstance(record.content, SpangateError):
+            report.note(f"{record.place}: {record.content}")
+            continue
+        group.append(record)
+        size += record.size
+        if size >= _DECODE_BYTES:
+            yield group
+            group, size = [], 0
+    yield group
+
+
+def checked(read: Iterable[Outcome | MalformedError]) -> Iterator[Outcome]:
+    """Raises at the end if any was bad. Loading just the rest could drop the one failure among passes."""
+    report = Report()
+    for outcome in read:
+        if isinstance(outcome, MalformedError):
+            report.note(str(outcome))
+        else:
+            yield outcome
+    if report.problem_count:
+        raise MalformedError("\n".join(["no outcome was loaded:", *report.listed()]))
+
+
+def load_outcomes(store: Store, read: Iterable[Outcome | MalformedError]) -> int:
+    """All or none. They share one arrival time, so their order in the file decides nothing."""
+    received_us, valid = clock.now_us(), checked(read)
+    groups = iter(lambda: list(islice(valid, _OUTCOMES_AT_ONCE)), [])
+    file = store["outcomes"].write(outcomes.to_rows(group, received_us) for group in groups)
+    if file.rows:
+        store["outcomes"].commit([file])
+    return file.rows

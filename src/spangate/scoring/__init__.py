@@ -1,0 +1,1 @@
+"""A contract applied to runs: findings, scores and the scorecard."""

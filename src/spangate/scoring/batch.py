@@ -1,0 +1,68 @@
+"""Score the runs of a store, a few parts at a time, so that memory does not follow its size."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from spangate import duck
+from spangate.contract.model import Contract
+from spangate.scoring import matching
+from spangate.scoring.evaluator import Checked, Evaluator
+from spangate.scoring.scored import Scored, conclude
+from spangate.scoring.selection import EVERYTHING, Selection
+from spangate.store.schemas import RUNS, STEPS
+from spangate.store.store import Store
+from spangate.store.table import File
+
+_PARTITION_RUNS = 20_000
+_PARTITION_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Assessment:
+    scored: Scored
+    # Runs that are known to have happened and cannot be scored: `name`, `release` if known, and `seen_at`.
+    lost: pa.Table
+    # Every release in the store, whether selected or not.
+    releases: list[str]
+
+
+def assess(store: Store, contract: Contract, selection: Selection = EVERYTHING) -> Assessment:
+    files = list(store["runs"].snapshot().files.values())
+    checked = list(check_parts(store, Evaluator(contract), files, selection))
+    outcomes = matching.all_outcomes(store)
+    columns = ["run_id", "release", "has_top_span", "start_time"]
+    every = [RUNS.empty_table().select(columns), *(store["runs"].read(file.name, columns) for file in files)]
+    db = duck.scratch()
+    db.register("runs", pa.concat_tables(every))
+    db.register("outcomes", outcomes)
+    lost = db.sql(
+        duck.load(__package__, "lost.sql"), params={"required": contract.outcome.require}
+    ).to_arrow_table()
+    releases = db.sql("SELECT DISTINCT release FROM runs WHERE release IS NOT NULL ORDER BY 1").fetchall()
+    return Assessment(conclude(contract, checked, outcomes), lost, [release for (release,) in releases])
+
+
+def check_parts(
+    store: Store, evaluator: Evaluator, files: Iterable[File], selection: Selection
+) -> Iterator[Checked]:
+    """Yields at least once, so that a caller always has tables to work with."""
+    for names in partitions(files):
+        runs = evaluator.select(
+            pa.concat_tables([RUNS.empty_table(), *map(store["runs"].read, names)]), selection
+        )
+        steps = [store["steps"].read(name) for name in names] if runs.num_rows else []
+        yield evaluator.check(runs, pa.concat_tables([STEPS.empty_table(), *steps]))
+
+
+def partitions(files: Iterable[File]) -> Iterator[list[str]]:
+    names: list[str] = []
+    runs = size = 0
+    for file in files:
+        if runs >= _PARTITION_RUNS or size >= _PARTITION_BYTES:
+            yield names
+            names, runs, size = [], 0, 0
+        names.append(file.name)
+        runs, size = runs + file.rows, size + file.size
+    yield names

@@ -1,0 +1,1 @@
+"""The OTLP receiver, the HTTP API and the background work of `spangate serve`."""

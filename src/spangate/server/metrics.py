@@ -1,0 +1,22 @@
+"""Prometheus metrics. Frequent events are counted here and not logged."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.accepted = self._counter("records_accepted", "Records synced and acknowledged", "table")
+        self.rejected = self._counter("records_rejected", "Records dropped from an accepted request", "table")
+        self.refused = self._counter("requests_refused", "Whole requests that were not accepted", "cause")
+        self.scored = self._counter("runs_scored", "Scorings of a run as it arrived or changed", "contract")
+        self.job_failures = self._counter("job_failures", "Rounds of a background job that failed", "job")
+        self.waiting = self._gauge("waiting_bytes", "Request bodies that are not yet answered")
+        self.uncommitted = self._gauge("uncommitted_bytes", "Acknowledged data that is only in the log")
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(name, meaning, labels, namespace="spangate", registry=self.registry)
+
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(name, meaning, labels, namespace="spangate", registry=self.registry)

@@ -1,0 +1,50 @@
+"""OTLP over gRPC. Requests stay bytes until the intake decodes many at once."""
+
+from typing import Any
+
+import grpc
+
+from spangate.errors import SpangateError
+from spangate.otlp.schema import MAX_REQUEST_BYTES, Rejection, Signal
+from spangate.server import replies, statuses
+from spangate.server.intake import Export
+from spangate.server.service import Service
+
+_SERVICES = {
+    "opentelemetry.proto.collector.trace.v1.TraceService": Signal.SPANS,
+    "opentelemetry.proto.collector.logs.v1.LogsService": Signal.LOGS,
+    "opentelemetry.proto.collector.metrics.v1.MetricsService": None,
+}
+_OPTIONS = [
+    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    # Otherwise a second server on the same port starts without an error, and takes half the traffic.
+    ("grpc.so_reuseport", 0),
+]
+
+
+def create(service: Service) -> grpc.aio.Server:
+    handlers = [
+        grpc.method_handlers_generic_handler(name, {"Export": _handler(service, signal)})
+        for name, signal in _SERVICES.items()
+    ]
+    return grpc.aio.server(handlers=handlers, options=_OPTIONS)
+
+
+def _handler(service: Service, signal: Signal | None) -> "grpc.RpcMethodHandler[Any, Any]":
+    async def export(body: bytes, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
+        try:
+            with service.intake.room() as claim:
+                claim(len(body))
+                rejection = await service.intake.accept(Export(signal, body)) if signal else Rejection()
+        except SpangateError as error:
+            status = statuses.status_of(error)
+            service.metrics.refused.labels(status.cause).inc()
+            details = statuses.message(status, str(error))
+            trailers = [("grpc-status-details-bin", details.SerializeToString())]
+            if status.retryable:
+                # The Python exporter reads the delay from this trailer only; Go reads the standard one.
+                trailers.append(("google.rpc.retryinfo-bin", statuses.RETRY_INFO.SerializeToString()))
+            await context.abort(status.grpc, details.message, tuple(trailers))
+        return replies.accepted(signal, rejection).SerializeToString()
+
+    return grpc.unary_unary_rpc_method_handler(export)

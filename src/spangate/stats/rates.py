@@ -1,0 +1,88 @@
+"""A rate over runs, of which some may be unknown, and what it says of repeated trials."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from spangate.stats import bounds
+
+
+class Tally(NamedTuple):
+    """`tasks` tasks, each with `hits` known cases and `unknown` unknown ones among its `runs`."""
+
+    hits: int
+    unknown: int
+    runs: int
+    tasks: int = 1
+
+
+@dataclass(frozen=True)
+class Rate:
+    tallies: tuple[Tally, ...]
+
+    @cached_property
+    def count(self) -> int:
+        return sum(t.hits * t.tasks for t in self.tallies)
+
+    @cached_property
+    def unknown(self) -> int:
+        return sum(t.unknown * t.tasks for t in self.tallies)
+
+    @cached_property
+    def of(self) -> int:
+        return sum(t.runs * t.tasks for t in self.tallies)
+
+    @property
+    def tasks(self) -> int:
+        return sum(t.tasks for t in self.tallies)
+
+    @property
+    def rate(self) -> float | None:
+        return self.count / self.of if self.of else None
+
+    @property
+    def task_rates(self) -> bounds.Tasks:
+        """With unknown runs as misses."""
+        rates: Counter[float] = Counter()
+        for tally in self.tallies:
+            rates[tally.hits / tally.runs] += tally.tasks
+        return rates
+
+    @cached_property
+    def opposite(self) -> "Rate":
+        return Rate(tuple(t._replace(hits=t.runs - t.hits - t.unknown) for t in self.tallies))
+
+    @cached_property
+    def lower(self) -> float | None:
+        """With unknown runs as misses. Tasks count equally, but the bound never exceeds the rate over runs."""
+        return min(bounds.lower_bound(self.task_rates), self.count / self.of) if self.of else None
+
+    @property
+    def upper(self) -> float | None:
+        """With unknown runs as hits."""
+        return None if self.opposite.lower is None else round(1 - self.opposite.lower, 12)
+
+    def to_json(self) -> dict[str, float | None]:
+        return {name: getattr(self, name) for name in ("count", "of", "unknown", "rate", "lower", "upper")}
+
+    def pass_hat(self, k: int) -> float | None:
+        """The chance that k trials of a task all succeed (Yao et al., arXiv 2406.12045). Unknown is not success."""
+        return _mean(
+            (math.comb(t.hits, k) / math.comb(t.runs, k), t.tasks) for t in self.tallies if t.runs >= k
+        )
+
+    def pass_at(self, k: int) -> float | None:
+        """The chance that any of k trials succeeds (Chen et al., arXiv 2107.03374)."""
+        return _mean(
+            (1 - math.comb(t.runs - t.hits, k) / math.comb(t.runs, k), t.tasks)
+            for t in self.tallies
+            if t.runs >= k
+        )
+
+
+def _mean(weighted: Iterable[tuple[float, int]]) -> float | None:
+    pairs = list(weighted)
+    return math.fsum(value * weight for value, weight in pairs) / sum(w for _, w in pairs) if pairs else None

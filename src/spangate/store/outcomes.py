@@ -1,0 +1,93 @@
+"""Outcomes: what a party other than the agent found when it checked the state."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self
+
+import pyarrow as pa
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    StrictBool,
+    model_validator,
+)
+
+from spangate.errors import MalformedError
+from spangate.messages import validated
+from spangate.store.schemas import OUTCOMES
+
+Effect = Literal["complete", "partial", "duplicate", "missing", "reversed"]
+Name = Annotated[str, Field(min_length=1)]
+
+
+def _in_utc(moment: datetime) -> datetime:
+    try:
+        return moment.replace(tzinfo=UTC) if moment.tzinfo is None else moment.astimezone(UTC)
+    except OverflowError:
+        raise ValueError("is out of range") from None
+
+
+Moment = Annotated[datetime, AfterValidator(_in_utc)]
+
+
+class Outcome(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    run_id: Name | None = None
+    key: Annotated[dict[Name, Name], Field(min_length=1)] | None = None
+    check: Name
+    passed: StrictBool
+    observed_at: Moment | None = None
+    expected: JsonValue = None
+    observed: JsonValue = None
+    effect: Effect | None = None
+    source: str | None = None
+    release: Name | None = None
+
+    @model_validator(mode="after")
+    def _names_a_run(self) -> Self:
+        if self.run_id is None and self.key is None:
+            raise ValueError("needs a run_id, or a key to match with the run's eval.key.* attributes")
+        return self
+
+
+def parse(value: Any, place: str) -> Outcome | MalformedError:
+    try:
+        return validated(Outcome, value, place)
+    except MalformedError as error:
+        return error
+
+
+def to_rows(outcomes: Iterable[Outcome], received_us: int) -> pa.Table:
+    return pa.Table.from_pylist([_row(outcome, received_us) for outcome in outcomes], OUTCOMES)
+
+
+def _row(outcome: Outcome, received_us: int) -> dict[str, Any]:
+    row = {
+        "run_id": outcome.run_id,
+        "key": sorted((outcome.key or {}).items()),
+        "check_name": outcome.check,
+        "passed": outcome.passed,
+        "observed_at": outcome.observed_at,
+        "effect": outcome.effect,
+        "expected": _json(outcome.expected),
+        "observed": _json(outcome.observed),
+        "source": outcome.source,
+        "for_release": outcome.release,
+    }
+    # The id depends on the content alone, so an outcome that is loaded again keeps its first arrival.
+    content = json.dumps(list(row.values()), default=datetime.isoformat).encode()
+    return row | {"outcome_id": hashlib.sha256(content).hexdigest()[:32], "received_at": received_us}
+
+
+def _json(value: JsonValue) -> str | None:
+    if value is None:
+        return None
+    finite = json.loads(json.dumps(value), parse_constant=str)
+    text = json.dumps(finite, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="replace").decode()

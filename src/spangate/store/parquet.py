@@ -1,0 +1,88 @@
+"""How the store writes and reads one Parquet file."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from spangate.store import disk
+
+# A lookup reads whole row groups, so they are kept small.
+_GROUP_BYTES = 8 << 20
+_DISTINCT = {"span_id", "outcome_id", "start_time", "end_time", "start_unix_nano", "end_unix_nano"}
+_FILTERED_ON = ["run_id", "trace_id", "start_time", "release", "contract", "contract_hash", "revision"]
+
+
+def write(path: Path, schema: pa.Schema, pieces: Iterable[pa.Table]) -> int:
+    """Write and sync a file, holding about one row group at a time. Returns its number of rows."""
+    times = [field.name for field in schema if field.name in _DISTINCT and field.type != pa.string()]
+    rows = 0
+    try:
+        with pq.ParquetWriter(
+            path,
+            schema,
+            compression="zstd",
+            compression_level=1,
+            use_dictionary=[leaf for leaf in _leaves(schema) if leaf not in _DISTINCT],
+            dictionary_pagesize_limit=256 << 10,
+            column_encoding=dict.fromkeys(times, "DELTA_BINARY_PACKED"),
+            write_statistics=[name for name in _FILTERED_ON if name in schema.names],
+            store_schema=False,
+        ) as writer:
+            for group in _row_groups(pieces):
+                writer.write_table(group)
+                rows += group.num_rows
+        disk.sync(path)
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
+    return rows
+
+
+def read(
+    path: Path, schema: pa.Schema, groups: Sequence[int] | None = None, columns: Sequence[str] | None = None
+) -> pa.Table:
+    with pq.ParquetFile(path) as file:
+        chosen = range(file.num_row_groups) if groups is None else groups
+        rows = file.read_row_groups(chosen, columns, use_threads=False)
+    return rows.cast(pa.schema([schema.field(name) for name in rows.column_names]))
+
+
+def group_sizes(path: Path) -> list[int]:
+    metadata = pq.read_metadata(path)
+    return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+
+
+def stream(path: Path, schema: pa.Schema) -> Iterator[pa.Table]:
+    for group in range(len(group_sizes(path))):
+        yield read(path, schema, [group])
+
+
+def _row_groups(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    held: list[pa.Table] = []
+    size = 0
+    for piece in pieces:
+        piece_bytes = piece.nbytes
+        step = max(1, piece.num_rows * _GROUP_BYTES // max(piece_bytes, 1))
+        for start in range(0, piece.num_rows, step):
+            held.append(piece.slice(start, step))
+            size += piece_bytes * held[-1].num_rows // piece.num_rows
+            if size >= _GROUP_BYTES * 0.9:
+                yield pa.concat_tables(held)
+                held, size = [], 0
+    if held:
+        yield pa.concat_tables(held)
+
+
+def _leaves(fields: Iterable[pa.Field], prefix: str = "") -> Iterator[str]:
+    for field in fields:
+        path, type_ = prefix + field.name, field.type
+        if pa.types.is_map(type_):
+            yield from (f"{path}.key_value.key", f"{path}.key_value.value")
+        elif pa.types.is_list(type_):
+            yield from _leaves([type_.value_field.with_name("element")], f"{path}.list.")
+        elif pa.types.is_struct(type_):
+            yield from _leaves(type_, f"{path}.")
+        else:
+            yield path

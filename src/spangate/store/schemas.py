@@ -1,0 +1,85 @@
+"""The tables on disk. docs/store.md describes the format; a change here needs a new FORMAT_VERSION."""
+
+import pyarrow as pa
+
+from spangate.otlp.schema import ATTRIBUTES, LOGS, SPANS, TEXT, TIME
+
+FORMAT_VERSION = 1
+
+_INT, _REAL, _BOOL, _TEXTS = pa.int64(), pa.float64(), pa.bool_(), pa.list_(TEXT)
+
+
+def _all(type_: pa.DataType, names: str) -> list[tuple[str, pa.DataType]]:
+    return [(name, type_) for name in names.split()]
+
+
+RUNS = pa.schema(
+    [
+        *_all(TEXT, "run_id conversation_id user_id agent release environment task_id task_family"),
+        ("trial", _INT),
+        ("cohort", TEXT),
+        *_all(ATTRIBUTES, "labels keys"),
+        *_all(TIME, "start_time end_time"),
+        ("duration_s", _REAL),
+        *_all(_INT, "steps model_calls tool_calls tool_errors input_tokens output_tokens"),
+        ("cost_usd", _REAL),
+        ("final_answer", TEXT),
+        ("claimed_success", _BOOL),
+        *_all(TEXT, "evidence evidence_gap"),
+        *_all(TEXT, "model provider prompt_version policy_version index_version tools_hash"),
+        *_all(TEXT, "framework framework_version dialect"),
+        *_all(TEXT, "scenario_set_version environment_snapshot incident_link retention_class"),
+        ("tool_definitions", TEXT),
+        *_all(_BOOL, "has_top_span release_on_span"),
+        ("declared_steps", _INT),
+        *_all(_TEXTS, "trace_ids links"),
+        ("last_received_at", TIME),
+        ("revision", _INT),
+    ]
+)
+STEPS = pa.schema(
+    [
+        ("run_id", TEXT),
+        ("step", _INT),
+        *_all(TEXT, "kind name arguments result status error_type error_message"),
+        *_all(TIME, "start_time end_time"),
+        *_all(TEXT, "trace_id span_id call_id acting_agent source user_input"),
+        *_all(_INT, "input_tokens output_tokens"),
+        ("cost_usd", _REAL),
+        ("idempotency_key", TEXT),
+        *_all(_INT, "retry_of requested_by ended_before"),
+        *_all(TEXT, "approver decision"),
+    ]
+)
+OUTCOMES = pa.schema(
+    [
+        *_all(TEXT, "outcome_id run_id"),
+        ("key", ATTRIBUTES),
+        ("check_name", TEXT),
+        ("passed", _BOOL),
+        *_all(TIME, "observed_at received_at"),
+        *_all(TEXT, "effect expected observed source for_release"),
+    ]
+)
+_SCORING = [
+    *_all(TEXT, "contract contract_hash contract_version"),
+    ("evaluator_version", _INT),
+    ("scored_at", TIME),
+    ("run_id", TEXT),
+]
+FINDINGS = pa.schema(
+    [*_SCORING, *_all(TEXT, "rule_id severity verdict"), ("step", _INT), *_all(TEXT, "span_id reason")]
+)
+SCORES = pa.schema([*_SCORING, *_all(_BOOL, "verified claimed false_success passed")])
+CANARY_EVENTS = pa.schema([("time", TIME), ("sequence", _INT), *_all(TEXT, "canary event detail")])
+
+TABLES = {
+    "spans": SPANS,
+    "logs": LOGS,
+    "runs": RUNS,
+    "steps": STEPS,
+    "outcomes": OUTCOMES,
+    "findings": FINDINGS,
+    "scores": SCORES,
+    "canary_events": CANARY_EVENTS,
+}

@@ -1,0 +1,37 @@
+"""DuckDB views over one snapshot of the store. They hold no lock."""
+
+import glob
+
+import pyarrow as pa
+
+from spangate import duck
+from spangate.store.store import Store
+
+
+def attach(db: duck.Connection, store: Store) -> None:
+    """Define, or redefine, the public tables as the store is now."""
+    # Findings are committed before their scores, so listing scores first never shows a score without them.
+    files = {"scores": list(store["scores"].snapshot().files)}
+    files |= {name: list(table.snapshot().files) for name, table in store.tables.items() if name != "scores"}
+    files["steps"] = files["runs"]
+    for name, table in store.tables.items():
+        if files[name]:
+            paths = (duck.literal(glob.escape(str(table.path / file))) for file in sorted(files[name]))
+            source = f"read_parquet([{', '.join(paths)}], hive_partitioning = false)"
+        else:
+            source = f"empty_{name}"
+            create_empty(db, source, table.schema)
+        db.execute(f"CREATE OR REPLACE VIEW stored_{name} AS FROM {source}")
+    db.execute(duck.load(__package__, "views.sql"))
+    db.execute(duck.load(__package__, "outcomes.sql"))
+
+
+def define_outcomes(db: duck.Connection) -> None:
+    """Define `outcomes` and `outcome_history`, for this session alone, over its `stored_outcomes` and `runs`."""
+    db.execute(duck.load(__package__, "outcomes.sql").replace("OR REPLACE VIEW", "TEMP VIEW"))
+
+
+def create_empty(db: duck.Connection, name: str, schema: pa.Schema) -> None:
+    db.register("no_rows", schema.empty_table())
+    db.execute(f"CREATE OR REPLACE TABLE {name} AS FROM no_rows")
+    db.unregister("no_rows")

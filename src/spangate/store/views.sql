@@ -1,0 +1,34 @@
+-- What users query. The stored_ views are the files as they are, repeats and old scorings included.
+
+CREATE OR REPLACE VIEW spans AS
+FROM stored_spans
+QUALIFY row_number() OVER (PARTITION BY trace_id, span_id ORDER BY received_at) = 1;
+
+CREATE OR REPLACE VIEW logs AS
+SELECT * EXCLUDE (position)
+FROM stored_logs
+QUALIFY row_number() OVER (
+    PARTITION BY trace_id, span_id, time_unix_nano, event_name, body, attributes::VARCHAR, resource::VARCHAR
+    ORDER BY received_at
+) = 1;
+
+CREATE OR REPLACE VIEW runs AS
+SELECT * EXCLUDE (has_top_span, release_on_span, declared_steps, links, revision)
+    REPLACE (tool_definitions::JSON AS tool_definitions)
+FROM stored_runs;
+
+CREATE OR REPLACE VIEW steps AS
+SELECT * REPLACE (arguments::JSON AS arguments)
+FROM stored_steps;
+
+-- A trace is scored under its own id until its eval.run.id arrives; such a run is gone afterwards.
+CREATE OR REPLACE VIEW scores AS
+FROM stored_scores SEMI JOIN stored_runs USING (run_id)
+QUALIFY row_number() OVER (PARTITION BY contract, run_id ORDER BY scored_at DESC) = 1;
+
+CREATE OR REPLACE VIEW findings AS
+FROM stored_findings SEMI JOIN scores USING (contract, contract_hash, run_id, scored_at);
+
+CREATE OR REPLACE VIEW canary_events AS
+SELECT * REPLACE (detail::JSON AS detail)
+FROM stored_canary_events;

@@ -1,0 +1,64 @@
+"""Durable appends for a server: sync to the log now, commit to the tables in bulk."""
+
+import threading
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from spangate.errors import UnavailableError
+from spangate.store.log import Segment
+from spangate.store.store import Store
+
+MAX_UNCOMMITTED_BYTES = 192 << 20
+
+
+class Writer:
+    """One thread may append while another commits."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._guard = threading.Lock()
+        self._open: Segment | None = None
+        self._segments: list[Segment] = []
+
+    @property
+    def uncommitted_bytes(self) -> int:
+        return sum(segment.size for segment in list(self._segments))
+
+    def uncommitted(self) -> list[tuple[str, pa.Table]]:
+        """Acknowledged rows that their tables may not hold yet. Ask this before reading the tables."""
+        with self._guard:
+            return [
+                (name, rows) for s in self._segments for name, pieces in s.rows.items() for rows in pieces
+            ]
+
+    def append(self, tables: Mapping[str, pa.Table]) -> None:
+        if self.uncommitted_bytes > MAX_UNCOMMITTED_BYTES:
+            raise UnavailableError("the store is behind the incoming data")
+        with self._guard:
+            try:
+                if self._open is None:
+                    self._open = Segment(self._store.log_folder)
+                    self._segments.append(self._open)
+                self._open.append(tables)
+            except OSError as error:
+                if self._open is not None and not self._open.rows:
+                    self._segments.remove(self._open)
+                    self._open.remove()
+                self._open = None
+                raise UnavailableError(f"cannot write to the store: {error.strerror}") from error
+
+    def commit(self) -> bool:
+        """Move the log's rows into the tables. What fails stays in the log for the next call."""
+        with self._guard:
+            self._open = None
+            segments = list(self._segments)
+        for segment in segments:
+            for name in list(segment.rows):
+                self._store.append({name: segment.rows[name]})
+                with self._guard:
+                    del segment.rows[name]
+            with self._guard:
+                self._segments.remove(segment)
+            segment.remove()
+        return bool(segments)

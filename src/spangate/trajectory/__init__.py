@@ -1,0 +1,1 @@
+"""Spans of any dialect in, runs and steps out."""

@@ -1,0 +1,123 @@
+"""A run's tool calls, approvals and hand-offs: those with a span, and those seen only in messages."""
+
+import polars as pl
+
+from spangate import duck
+from spangate.trajectory import facts, messages, pairing
+
+_HANDS_OFF = r"(?i)^(transfer|handoff|hand_off)_to_"
+_APPROVED = ["approved", "approve", "granted", "accepted", "true", "yes"]
+_REJECTED = ["rejected", "reject", "denied", "declined", "false", "no"]
+
+
+def merge(
+    spans: pl.DataFrame, turns: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.DataFrame
+) -> pl.DataFrame:
+    """One row an action. `asked_in` and `read_by` are the turns that requested it and saw its result."""
+    spans = _with_arguments(spans.rename({"tool": "name"})).with_row_index("position")
+    requests = _with_arguments(outputs.filter(pl.col("kind") == "call").rename({"text": "arguments"}))
+    requests = requests.with_row_index("request", offset=len(spans))
+    requests = requests.join(
+        messages.responses(requests, inputs, outputs), on="request", maintain_order="left"
+    )
+    requests = requests.join(turns.select("turn", "trace_id", "span_id", "start", "end", "acting_agent"), on="turn")
+    pairs = _pair(spans, requests)
+    ran = spans.join(pairs, on="position", how="left").join(
+        requests.select("request", "response", "refused", asked_in="turn", **_prefixed("asked_")),
+        on="request",
+        how="left",
+    )
+    unmatched = requests.join(pairs, on="request", how="anti")
+    return _with_status(
+        pl.concat([_from_spans(ran), _from_messages(unmatched, turns)], how="diagonal_relaxed")
+    )
+
+
+def _prefixed(prefix: str) -> dict[str, str]:
+    return {prefix + name: name for name in ("id", "name", "arguments", "same", "key_in_arguments")}
+
+
+def _with_arguments(calls: pl.DataFrame) -> pl.DataFrame:
+    return calls.with_columns(facts.query(duck.load(__package__, "arguments.sql"), calls.select("arguments")))
+
+
+def _pair(spans: pl.DataFrame, requests: pl.DataFrame) -> pl.DataFrame:
+    asked = requests.select(
+        "run", "start", "name", "same", position="request", asker="turn", call_id="id",
+        hands_off=pl.col("name").str.contains(_HANDS_OFF),
+    )  # fmt: skip
+    ran = spans.filter(pl.col("role") != "approval").select(
+        "run", "start", "name", "same", "position", "call_id", hands_off=pl.col("role") == "handoff"
+    )
+    items = pl.concat([asked, ran], how="diagonal_relaxed").sort(
+        "start", "asker", "position", nulls_last=True
+    )
+    rows = items.select("position", "run", "asker", "name", "call_id", "same", "hands_off").rows()
+    pairs = pairing.pair(list(map(pairing.Item._make, rows)))
+    index = spans.schema["position"]
+    return pl.DataFrame(
+        [list(pairs), list(pairs.values())], {"position": index, "request": index}, orient="col"
+    )
+
+
+def _from_spans(ran: pl.DataFrame) -> pl.DataFrame:
+    # Some tracers record a lone argument without its name. The request still has it.
+    bare = (
+        ~pl.col("arguments").str.contains(r"^\s*\{").fill_null(False)
+        & pl.col("asked_arguments").is_not_null()
+    )
+    return ran.with_columns(
+        *(
+            pl.when(bare).then(f"asked_{n}").otherwise(n).alias(n)
+            for n in ("arguments", "same", "key_in_arguments")
+        ),
+        name=pl.coalesce("name", "asked_name", pl.col("span_name").replace("", None)),
+        call_id=pl.coalesce("call_id", "asked_id"),
+        result=pl.coalesce("result", "response"),
+        failed=pl.coalesce("failed", "refused"),
+        kind="role",
+        source=pl.lit("span"),
+        order_end="end",
+    )
+
+
+def _from_messages(requests: pl.DataFrame, turns: pl.DataFrame) -> pl.DataFrame:
+    """Such a call ran, if at all, after the turn that asked for it and before the turn that read its result."""
+    read = turns.select(read_by="turn", read_at="start")
+    return requests.join(read, on="read_by", how="left").select(
+        "run", "trace_id", "span_id", "acting_agent", "name", "arguments", "same", "key_in_arguments", "request",
+        kind=pl.lit("tool"), source=pl.lit("messages"), call_id="id", asked_in="turn", read_by="read_by",
+        result="response", failed="refused", start="end", order_end="end",
+        end=pl.when(pl.col("read_at").is_not_null()).then(pl.max_horizontal("read_at", "end")),
+    )  # fmt: skip
+
+
+def _with_status(actions: pl.DataFrame) -> pl.DataFrame:
+    result, decision, approval = pl.col("result"), pl.col("decision"), pl.col("kind") == "approval"
+    # MCP reports a tool's failure inside a successful reply.
+    flagged = pl.when(result.str.contains_any(['"isError"', '"is_error"'])).then(result)
+    reports_error = pl.any_horizontal(
+        flagged.str.json_path_match(f"$.{n}") == "true" for n in ("isError", "is_error")
+    )
+    status = (
+        pl.when(approval & decision.is_in(_APPROVED)).then(pl.lit("ok"))
+        .when(approval & decision.is_in(_REJECTED)).then(pl.lit("blocked"))
+        .when(approval).then(pl.lit("requested"))
+        .when("blocked").then(pl.lit("blocked"))
+        .when(pl.col("failed") | reports_error).then(pl.lit("error"))
+        .when((pl.col("source") == "messages") & pl.col("read_by").is_null()).then(pl.lit("requested"))
+        .otherwise(pl.lit("ok"))
+    )  # fmt: skip
+    stopped = pl.col("status").is_in(["error", "blocked"]) & ~approval
+    message, error_type = pl.col("error_message"), pl.col("error_type")
+    # A status message that only repeats the type says less than the tool's own reply.
+    telling = pl.when(message.ne_missing(error_type)).then(message)
+    return actions.with_columns(status=status).with_columns(
+        result=pl.when(pl.col("status") == "ok").then(result),
+        error_type=pl.when(stopped).then(error_type),
+        error_message=pl.when(stopped).then(pl.coalesce(telling, result, message)),
+        idempotency_key=pl.coalesce("idempotency_key", "key_in_arguments"),
+        decision=pl.when(approval).then(
+            pl.col("status").replace({"ok": "approved", "blocked": "rejected", "requested": "pending"})
+        ),
+    )

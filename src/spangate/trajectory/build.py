@@ -1,0 +1,53 @@
+"""Spans in, runs and steps out. Pure: the order of the spans, and repeats among them, change nothing."""
+
+from dataclasses import dataclass
+
+import polars as pl
+import pyarrow as pa
+
+from spangate.store.schemas import RUNS, STEPS
+from spangate.trajectory import calls, runs, steps, tree
+from spangate.trajectory.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Trajectories:
+    runs: pa.Table
+    steps: pa.Table
+
+
+NOTHING = Trajectories(RUNS.empty_table(), STEPS.empty_table())
+
+
+def build(spans: pa.Table, recipe: Recipe) -> Trajectories:
+    """`spans` must hold every known span of each of its runs."""
+    if spans.num_rows == 0:
+        return NOTHING
+    grown = tree.grow(spans, recipe)
+    if grown.nodes["run"].is_null().all():
+        return NOTHING
+    found = calls.find(grown)
+    ordered = steps.order(found)
+    summary = runs.summarize(grown, found, ordered, recipe).sort("run")
+    step_rows = ordered.rows.join(summary.select("run", "run_id"), on="run", maintain_order="left")
+    return Trajectories(_to_arrow(summary, RUNS), _to_arrow(step_rows, STEPS))
+
+
+def _to_arrow(rows: pl.DataFrame, schema: pa.Schema) -> pa.Table:
+    rows = rows.with_columns(
+        pl.col("input_tokens", "output_tokens").cast(pl.Int64),
+        start_time=pl.col("start") // 1000,
+        end_time=pl.col("end") // 1000,
+    )
+    return pa.table([_column(rows, field) for field in schema], schema=schema)
+
+
+def _column(rows: pl.DataFrame, field: pa.Field) -> pa.Array:
+    if field.name not in rows.columns:
+        return pa.nulls(len(rows), field.type)
+    values = rows[field.name].rechunk()
+    if not pa.types.is_map(field.type):
+        return values.to_arrow().cast(field.type)
+    lists = values.fill_null([]).to_arrow()
+    keys, items = (part.cast(pa.string()) for part in lists.values.flatten())
+    return pa.MapArray.from_arrays(lists.offsets.cast(pa.int32()), keys, items)

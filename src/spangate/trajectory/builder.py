@@ -1,0 +1,107 @@
+"""Keep a store's runs and steps up to date with its spans."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spangate.store import lookup, parts
+from spangate.store.store import Store
+from spangate.store.table import File
+from spangate.trajectory.build import NOTHING, Trajectories, build
+from spangate.trajectory.recipe import Recipe
+
+Uncommitted = Sequence[tuple[str, pa.Table]]
+
+_SOURCES = ("spans", "logs")
+# How much new data one pass takes on, which bounds its memory.
+_PASS_ROWS = 100_000
+_PASS_BYTES = 8 << 20
+
+
+def catch_up(store: Store) -> None:
+    """Rebuild every run that has new spans. Any process may call this; they take turns."""
+    recipe = Recipe()
+    if not _behind(store, recipe):
+        return
+    with store.lock("derive"):
+        if store["runs"].mark("recipe") != recipe.fingerprint:
+            marks = {"recipe": recipe.fingerprint} | dict.fromkeys(_SOURCES, 0)
+            parts.commit(store, [], store["runs"].snapshot().files, marks=marks)
+        for source in _SOURCES:
+            for version, files in _passes(store, source):
+                new = [store[source].read(file.name, ["trace_id"])["trace_id"] for file in files]
+                traces = pa.chunked_array([chunk for column in new for chunk in column.chunks], pa.string())
+                built, replaced = _rebuild(store, traces, recipe)
+                _commit(store, built, replaced, {source: version})
+
+
+def preview(store: Store, traces: lookup.Keys, uncommitted: Uncommitted) -> Trajectories:
+    """The runs of `traces` as they are with the spans that are acknowledged but not yet in the tables."""
+    return _rebuild(store, traces, Recipe(), uncommitted)[0]
+
+
+def _behind(store: Store, recipe: Recipe) -> bool:
+    runs = store["runs"]
+    stale = any(runs.mark(source) < store[source].snapshot().version for source in _SOURCES)
+    return stale or (runs.snapshot().version > 0 and runs.mark("recipe") != recipe.fingerprint)
+
+
+def _passes(store: Store, source: str) -> Iterator[tuple[int, list[File]]]:
+    files: list[File] = []
+    done = reached = store["runs"].mark(source)
+    for reached, added in store[source].added_since(done):
+        files += added
+        if sum(f.rows for f in files) >= _PASS_ROWS or sum(f.size for f in files) >= _PASS_BYTES:
+            yield reached, files
+            files, done = [], reached
+    if files or reached > done:
+        yield reached, files
+
+
+def _rebuild(
+    store: Store, traces: lookup.Keys, recipe: Recipe, uncommitted: Uncommitted = ()
+) -> tuple[Trajectories, dict[str, pa.Table]]:
+    """Build the runs of `traces`, and find the stored runs that they replace, by part.
+
+    A trace can join a stored run, whose other traces are then needed too, so this repeats until none does.
+    """
+    wanted = lookup.distinct(traces)
+    built, built_from = NOTHING, 0
+    while True:
+        replaced = _stored_runs(store, wanted, built.runs["run_id"])
+        theirs = [lookup.keys_of(runs["trace_ids"])[0] for runs in replaced.values()]
+        wanted = lookup.distinct(pa.chunked_array([wanted, *theirs]))
+        if len(wanted) == built_from:
+            return built, replaced
+        built, built_from = build(_rows_of(store, "spans", wanted, uncommitted), recipe), len(wanted)
+
+
+def _rows_of(store: Store, source: str, traces: pa.Array, uncommitted: Uncommitted) -> pa.Table:
+    pending = [lookup.having(rows, "trace_id", traces) for name, rows in uncommitted if name == source]
+    return pa.concat_tables([store.lookup(source, "trace_id").rows(traces), *pending])
+
+
+def _stored_runs(store: Store, traces: pa.Array, run_ids: pa.ChunkedArray) -> dict[str, pa.Table]:
+    found: dict[str, pa.Table] = {}
+    for column, keys in (("trace_ids", traces), ("run_id", run_ids)):
+        for name, runs in store.lookup("runs", column).by_file(keys, ["run_id", "trace_ids"]).items():
+            found[name] = pa.concat_tables([found[name], runs]) if name in found else runs
+    return found
+
+
+def _commit(store: Store, built: Trajectories, replaced: dict[str, pa.Table], marks: dict[str, int]) -> None:
+    snapshot = store["runs"].snapshot()
+    added = []
+    for name, runs in replaced.items():
+        run_ids = pc.unique(runs["run_id"])
+        if len(run_ids) < snapshot.files[name].rows:
+            added.append(parts.without(store, name, run_ids))
+    at = built.runs.schema.get_field_index("revision")
+    runs = built.runs.set_column(at, "revision", pa.repeat(snapshot.version + 1, built.runs.num_rows))
+    # Runs that still lack their top span will change soon. Apart, they cause no rewriting of the others.
+    for finished in (True, False):
+        some = runs.filter(pc.equal(runs["has_top_span"], finished))
+        if some.num_rows:
+            added.append(parts.write(store, [some], [lookup.having(built.steps, "run_id", some["run_id"])]))
+    parts.commit(store, added, replaced, marks=marks)

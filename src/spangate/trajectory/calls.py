@@ -1,0 +1,101 @@
+"""The spans that are steps: each real call once, however many spans wrap it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from spangate.trajectory import facts
+from spangate.trajectory.forest import NONE
+from spangate.trajectory.tree import ACTIVE_ROLES, Tree, positions
+
+_SHARED = ["failed", "error_type", "error_message", "cost_usd"]
+USAGE = ["input_tokens", "cached_tokens", "output_tokens"]
+_MODEL = [*_SHARED, *USAGE, "model", "provider", "response_id", "input", "output", "wants_tool"]
+_MODEL += ["tool_definitions", "answer_tools", "framework", "framework_version"]
+_TOOL = [
+    *_SHARED,
+    "tool",
+    "call_id",
+    "arguments",
+    "result",
+    "idempotency_key",
+    "blocked",
+    "approver",
+    "decision",
+]
+_PLACE = ["run", "role", "trace_id", "span_id", "start", "end"]
+
+_MOST_WRAPPERS = 4
+_MOST_BELIEVABLE = 2.0**40
+
+
+@dataclass(frozen=True)
+class Calls:
+    models: pl.DataFrame
+    # Tool calls, approvals and hand-offs.
+    actions: pl.DataFrame
+    # The outermost spans of the agent or framework, with what they say of the whole run.
+    tops: pl.DataFrame
+
+
+def find(tree: Tree) -> Calls:
+    role = pl.col("role")
+    above = tree.forest.nearest_above(tree.mask(role.is_in(ACTIVE_ROLES)))
+    agents = _agent_names(tree)
+
+    def read(names: list[str], rows: np.ndarray) -> pl.DataFrame:
+        found = facts.read(tree.columns, names, rows)
+        numbers = [pl.col(name) for name in (*USAGE, "cost_usd") if name in names]
+        return found.hstack(tree.nodes[rows].select(*_PLACE, span_name="name")).with_columns(
+            *(pl.when(number.is_between(0, _MOST_BELIEVABLE)).then(number) for number in numbers),
+            above=above[rows],
+            acting_agent=agents.gather(rows),
+        )
+
+    model_rows = tree.rows(role == "model")
+    under_tool = tree.forest.nearest(tree.mask(role == "tool"))[model_rows] != NONE
+    models = read(_MODEL, model_rows).with_columns(under_tool=under_tool)
+    actions = read(_TOOL, tree.rows(role.is_in(["tool", "approval", "handoff"])))
+    outermost = pl.Series(tree.forest.outermost(tree.mask(role.is_not_null())))
+    framework = pl.Series(tree.forest.outermost(tree.mask(role == "agent"))) | outermost
+    tops = read(
+        [*USAGE, "cost_usd", "input", "output"], tree.rows(framework & role.is_in(["agent", "chain"]))
+    )
+    return Calls(
+        _unwrap(models, _MODEL, same=pl.lit(True)),
+        _unwrap(actions, _TOOL, same=_same_action()),
+        tops,
+    )
+
+
+def _same_action() -> pl.Expr:
+    """Whether a span and its `outer_` parent record one call, as a client and a server or two tracers do."""
+    agree = [(pl.col(n) == pl.col(f"outer_{n}")).fill_null(True) for n in ("role", "tool", "call_id")]
+    return pl.all_horizontal(agree)
+
+
+def _unwrap(spans: pl.DataFrame, names: list[str], same: pl.Expr) -> pl.DataFrame:
+    """Drop spans that wrap others of the same call. A lone inner span takes what only its wrapper knows."""
+    inner = spans.filter(pl.col("above").is_in(spans["row"].implode()))
+    if inner.is_empty():
+        return spans
+    outer = spans.select(pl.all().name.prefix("outer_"))
+    pairs = inner.join(outer, left_on="above", right_on="outer_row").filter(same).select("row", "above")
+    lone = pairs.filter(pl.col("above").is_unique())
+    at = np.full(len(spans), NONE)
+    at[np.searchsorted(spans["row"], lone["row"])] = np.searchsorted(spans["row"], lone["above"])
+    for _ in range(_MOST_WRAPPERS):
+        spans = spans.with_columns(pl.coalesce(name, pl.col(name).gather(positions(at))) for name in names)
+    return spans.filter(~pl.col("row").is_in(pairs["above"].implode()))
+
+
+def _agent_names(tree: Tree) -> pl.Series:
+    """For each span, the name of the innermost agent around it."""
+    rows = tree.rows(pl.col("role") == "agent")
+    named = facts.read(tree.columns, ["agent"], rows).drop_nulls()
+    is_named = np.zeros(len(tree.nodes), bool)
+    is_named[named["row"].to_numpy()] = True
+    nearest = tree.forest.nearest(is_named)
+    at = np.where(nearest == NONE, NONE, np.searchsorted(named["row"], nearest))
+    return named["agent"].gather(positions(at))

@@ -1,0 +1,70 @@
+"""A dialect maps facts to SQL expressions over a span's attributes.
+
+In an expression, `{key}` is an attribute; see `Columns.get` for the other forms. An expression is NULL
+for a span that lacks the first attribute it names. Of several, the first that is not NULL counts.
+"""
+
+from dataclasses import dataclass
+
+from spangate import duck
+
+PARTS = "STRUCT(kind VARCHAR, role VARCHAR, id VARCHAR, name VARCHAR, text VARCHAR, failed BOOLEAN)[]"
+
+# Each fact that a dialect can give, with its SQL type.
+FACTS = {
+    # model, tool, approval, handoff, agent, or chain for any other span of a framework
+    "role": "VARCHAR",
+    "dialect": "VARCHAR",
+    "conversation_id": "VARCHAR",
+    "user_id": "VARCHAR",
+    "agent": "VARCHAR",
+    "framework": "VARCHAR",
+    "framework_version": "VARCHAR",
+    "failed": "BOOLEAN",
+    "blocked": "BOOLEAN",
+    "paused": "BOOLEAN",
+    "error_type": "VARCHAR",
+    "error_message": "VARCHAR",
+    "cost_usd": "DOUBLE",
+    "model": "VARCHAR",
+    "provider": "VARCHAR",
+    "response_id": "VARCHAR",
+    "input_tokens": "DOUBLE",
+    "cached_tokens": "DOUBLE",
+    "output_tokens": "DOUBLE",
+    "input": PARTS,
+    "output": PARTS,
+    "wants_tool": "BOOLEAN",
+    "tool_definitions": "VARCHAR",
+    # Pretend tools through which a framework has the model give its final answer.
+    "answer_tools": "VARCHAR[]",
+    "tool": "VARCHAR",
+    "call_id": "VARCHAR",
+    "arguments": "VARCHAR",
+    "result": "VARCHAR",
+    "idempotency_key": "VARCHAR",
+    "approver": "VARCHAR",
+    "decision": "VARCHAR",
+}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    name: str
+    # The attribute that every span of this dialect has. With None, the facts apply to any span.
+    marker: str | None
+    facts: dict[str, str | tuple[str, ...]]
+
+    def expressions(self, fact: str) -> tuple[str, ...]:
+        if fact == "dialect":
+            return (duck.literal(self.name),) if self.marker else ()
+        given = self.facts.get(fact, ())
+        return (given,) if isinstance(given, str) else given
+
+
+def roles(subject: str, otherwise: str | None = None, **values: tuple[str, ...]) -> str:
+    """An expression for the `role` fact: each keyword lists the values of `subject` that mean it."""
+    cases = (
+        f"WHEN {subject} IN ({', '.join(map(duck.literal, v))}) THEN '{role}'" for role, v in values.items()
+    )
+    return f"CASE {' '.join(cases)} ELSE {duck.literal(otherwise) if otherwise else 'NULL'} END"

@@ -1,0 +1,78 @@
+"""A column of attribute maps, laid flat so that one key can be read for every row at once."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spangate.otlp.schema import TEXT
+
+_PAIRS = pa.list_(pa.struct([pa.field("key", TEXT, nullable=False), ("value", TEXT)]))
+
+
+class Entries:
+    """`sources` pairs maps with the row that each belongs to. Of a repeated key, the last source wins."""
+
+    def __init__(self, rows: int, sources: Sequence[tuple[pa.Array | pa.ChunkedArray, np.ndarray]]) -> None:
+        self._rows = rows
+        owners, keys, values = [np.zeros(0, np.int64)], [], []
+        for maps, row_of in sources:
+            position = 0
+            for chunk in maps.chunks if isinstance(maps, pa.ChunkedArray) else [maps]:
+                lists = chunk.cast(_PAIRS)
+                owners.append(row_of[pc.list_parent_indices(lists).to_numpy() + position])
+                flat = lists.flatten()
+                keys.append(flat.field(0))
+                values.append(flat.field(1))
+                position += len(chunk)
+        self._owners = np.concatenate(owners)
+        self._values = pa.chunked_array(values, TEXT).cast(pa.large_string()).combine_chunks()
+        encoded = pa.chunked_array(keys, TEXT).combine_chunks().dictionary_encode()
+        codes = encoded.indices.to_numpy()
+        self._names = encoded.dictionary
+        self._code = {name: code for code, name in enumerate(self._names.to_pylist())}
+        self._by_code = np.argsort(codes.astype(np.min_scalar_type(len(self._code))), kind="stable")
+        self._starts = np.concatenate([[0], np.cumsum(np.bincount(codes, minlength=len(self._code)))])
+        self._codes = codes
+
+    def names(self) -> list[str]:
+        return list(self._code)
+
+    def get(self, key: str, rows: np.ndarray | None = None) -> pa.Array | None:
+        """The key's value in each of `rows`, or None if none of them has it."""
+        if key not in self._code:
+            return None
+        entries = self._of(key)
+        position = np.full(self._rows, -1)
+        position[self._owners[entries]] = entries
+        if rows is not None:
+            position = position[rows]
+        absent = position < 0
+        return None if absent.all() else self._values.take(pa.array(position, mask=absent))
+
+    def under(self, prefix: str, rows: np.ndarray | None = None) -> pl.DataFrame | None:
+        """Every entry whose key starts with `prefix`: its place among `rows`, the key's rest, its value."""
+        names = [name for name in self._code if name.startswith(prefix)]
+        if not names:
+            return None
+        entries = np.sort(np.concatenate([self._of(name) for name in names]))
+        place = np.arange(self._rows)
+        if rows is not None:
+            place = np.full(self._rows, -1)
+            place[rows] = np.arange(len(rows))
+        entries = entries[place[self._owners[entries]] >= 0]
+        if len(entries) == 0:
+            return None
+        return pl.DataFrame(
+            {
+                "row": place[self._owners[entries]],
+                "key": pc.utf8_slice_codeunits(self._names, len(prefix)).take(self._codes[entries]),
+                "value": self._values.take(entries),
+            }
+        )
+
+    def _of(self, key: str) -> np.ndarray:
+        code = self._code[key]
+        return self._by_code[self._starts[code] : self._starts[code + 1]]

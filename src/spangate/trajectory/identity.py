@@ -1,0 +1,78 @@
+"""Who each run is: read from its spans, the agent's own first, and then from their resources."""
+
+import polars as pl
+
+from spangate.trajectory.recipe import IDENTITY, Recipe
+from spangate.trajectory.tree import ACTIVE_ROLES, Tree, given
+
+_FROM_DIALECTS = ("conversation_id", "user_id")
+_TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+
+
+def identify(tree: Tree, recipe: Recipe) -> pl.DataFrame:
+    """One row a run. `releases` counts the different releases among its traces."""
+    options: dict[str, list[str]] = {column: [] for column in IDENTITY if column != "run_id"}
+    values: list[pl.Expr | pl.Series] = []
+    for column, names in options.items():
+        for place, found in given(tree, recipe.names_of(column)):
+            names.append(f"{place}:{len(values)}")
+            values.append(_own_service(place, found).alias(names[-1]))
+        if column in _FROM_DIALECTS:
+            names.append(column)
+    spans = (
+        tree.nodes.select("run", "run_id", "trace_id", "rank", "role", *_FROM_DIALECTS, *values)
+        .drop_nulls("run")
+        .sort("rank")
+    )
+    nothing = pl.lit(None, pl.String)
+    firsts = pl.exclude("trace_id", "rank", "role", "run").first(ignore_nulls=True)
+    on_span = [name for name in options["release"] if name.startswith("span:")]
+    runs = (
+        spans.group_by("run")
+        .agg(firsts)
+        .select(
+            "run",
+            "run_id",
+            *(pl.coalesce(*names, nothing).alias(column) for column, names in options.items()),
+            release_on_span=pl.coalesce(*on_span, nothing).is_not_null(),
+        )
+    )
+    traces = spans.group_by("run", "trace_id").agg(
+        release=pl.coalesce(*(pl.col(name).first(ignore_nulls=True) for name in options["release"]), nothing),
+        works=pl.col("role").is_in(["model", "tool", "agent"]).any(),
+    )
+    releases = traces.filter("works").drop_nulls("release").sort("release")
+    runs = runs.join(
+        releases.group_by("run").agg(releases=pl.col("release").unique(maintain_order=True)),
+        on="run",
+        how="left",
+    )
+    for column, prefix in (("labels", "eval.label."), ("keys", "eval.key.")):
+        runs = runs.join(_prefixed(tree, prefix, column), on="run", how="left")
+    return runs.with_columns(
+        pl.col("trial", "declared_steps").cast(pl.Float64, strict=False).cast(pl.Int64, strict=False),
+        pl.col("claimed_success")
+        .str.to_lowercase()
+        .replace_strict(_TRUTH, default=None, return_dtype=pl.Boolean),
+    )
+
+
+def _own_service(place: str, values: pl.Series) -> pl.Expr | pl.Series:
+    """Other services in the trace, such as a gateway or a database, have resources of their own."""
+    return values if place == "span" else pl.when("nearby").then(values)
+
+
+def nearby() -> pl.Expr:
+    """Whether a span is from a service in which its run did some of its work."""
+    active = pl.col("role").is_in(ACTIVE_ROLES).fill_null(False) | pl.col("declared").is_not_null()
+    return active.any().over("run", "service").alias("nearby")
+
+
+def _prefixed(tree: Tree, prefix: str, column: str) -> pl.DataFrame:
+    pieces = [pl.DataFrame(schema={"row": pl.Int64, "key": pl.String, "value": pl.String, "place": pl.Int32})]
+    for place, entries in enumerate((tree.columns.attributes, tree.columns.resource)):
+        if (found := entries.under(prefix)) is not None:
+            pieces.append(found.with_columns(place=pl.lit(place, pl.Int32)))
+    rows = pl.concat(pieces).drop_nulls("value").join(tree.nodes.select("row", "run", "rank"), on="row")
+    first = rows.sort("place", "rank").unique(["run", "key"], keep="first").sort("key")
+    return first.group_by("run").agg(pl.struct("key", "value").alias(column))

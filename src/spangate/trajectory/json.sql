@@ -1,0 +1,17 @@
+-- Text that is equal exactly when two JSON values are: keys sorted, and 1.0 written as 1.
+-- Integers of any size pass through as digits. The pattern matches strings first, to leave them alone.
+CREATE OR REPLACE MACRO canonical(value) AS regexp_replace(
+    json_normalize(value::VARCHAR), '("(?:[^"\\]|\\.)*")|-(0)\.0\b|(\d)\.0\b', '\1\2\3', 'g'
+);
+
+CREATE OR REPLACE MACRO as_json(text) AS
+    CASE WHEN json_valid(text) THEN text WHEN text IS NOT NULL THEN to_json(text::VARCHAR)::VARCHAR END;
+
+CREATE OR REPLACE MACRO field(text, path) AS try(json_extract_string(text, path));
+
+CREATE OR REPLACE MACRO without_key(arguments) AS CASE
+    WHEN contains(arguments, 'dempotency') AND json_type(arguments) = 'OBJECT' THEN json_merge_patch(
+        arguments, '{"idempotency_key": null, "idempotencyKey": null, "Idempotency-Key": null}'
+    )::VARCHAR
+    ELSE arguments
+END;

@@ -1,0 +1,54 @@
+"""What the model calls' messages say: tool requests, tool responses, answers and the user's words."""
+
+import polars as pl
+
+_KIND, _ROLE, _TEXT = pl.col("kind"), pl.col("role"), pl.col("text")
+
+
+def parts(calls: pl.DataFrame, column: str) -> pl.DataFrame:
+    """One row a part, in order. `calls` are in time order, and `turn` is the call's place in that order."""
+    rows = calls.select("run", "turn", column).explode(column).drop_nulls(column)
+    return rows.unnest(column)
+
+
+def answers(output: pl.DataFrame) -> pl.DataFrame:
+    """The text of each turn that has any."""
+    said = output.filter(
+        _KIND == "text", _ROLE.fill_null("assistant") == "assistant", _TEXT.str.strip_chars() != ""
+    )
+    return said.group_by("turn").agg(answer=_TEXT.str.join("\n").str.strip_chars())
+
+
+def user_words(inputs: pl.DataFrame) -> pl.DataFrame:
+    """For each turn, what the user said that no earlier turn of the run had."""
+    said = inputs.filter(_KIND == "text", _ROLE == "user", _TEXT != "")
+    new = said.unique(["run", "text"], keep="first", maintain_order=True)
+    return new.group_by("turn").agg(user_input=_TEXT.str.join("\n"))
+
+
+def responses(requests: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.DataFrame) -> pl.DataFrame:
+    """For each request that has one: its `response`, whether that `refused`, and the turn that read it.
+
+    History repeats and so do ids, so the response is the last with the request's id in the first later
+    turn that has any. Without ids, calls of one name are matched by their order.
+    """
+    key = pl.coalesce("id", pl.lit("name:") + pl.col("name"))
+    from_end = pl.int_range(pl.len(), 0, -1).over("turn", "key")
+    # A tool that the provider ran is answered in the output that asked for it.
+    found = (
+        pl.concat([inputs.with_columns(after=pl.col("turn")), outputs.with_columns(after=pl.col("turn") + 1)])
+        .filter(_KIND == "response")
+        .with_columns(key=key)
+        .select("run", "key", "after", from_end=from_end, read_by="turn", response="text", refused="failed")
+    )
+    asked = requests.with_columns(key=key).select(
+        "request", "run", "key", after=pl.col("turn") + 1, from_end=from_end
+    )
+    matched = asked.sort("after").join_asof(
+        found.sort("after"),
+        on="after",
+        by=["run", "key", "from_end"],
+        strategy="forward",
+        check_sortedness=False,
+    )
+    return matched.select("request", "response", "refused", "read_by")

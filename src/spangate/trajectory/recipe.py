@@ -1,0 +1,49 @@
+"""Everything besides the spans that decides what the runs and steps are."""
+
+import hashlib
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+# Raise this when a change to the code reads stored spans differently; stores then rebuild their runs.
+READER_VERSION = 1
+
+# The attributes behind each column, in order of preference. Each is tried on spans, then on resources.
+IDENTITY: dict[str, tuple[str, ...]] = {
+    "run_id": ("eval.run.id",),
+    "conversation_id": ("gen_ai.conversation.id", "session.id"),
+    "user_id": ("user.id",),
+    "agent": ("gen_ai.agent.name", "service.name"),
+    "release": ("gen_ai.agent.version", "service.version"),
+    "environment": ("deployment.environment.name", "deployment.environment"),
+    "task_id": ("eval.task.id",),
+    "task_family": ("eval.task.family",),
+    "trial": ("eval.trial",),
+    "cohort": ("eval.cohort",),
+    "claimed_success": ("eval.claimed_success",),
+    "declared_steps": ("eval.step_count",),
+    "prompt_version": ("gen_ai.prompt.version", "eval.prompt.version", "llm.prompt_template.version"),
+    "policy_version": ("eval.policy.version",),
+    "index_version": ("eval.index.version",),
+    "scenario_set_version": ("eval.scenario_set.version",),
+    "environment_snapshot": ("eval.environment.snapshot",),
+    "incident_link": ("eval.incident.link",),
+    "retention_class": ("eval.retention.class",),
+    "framework": ("eval.framework.name",),
+    "framework_version": ("eval.framework.version",),
+}
+
+
+class Recipe(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    group_by: Literal["trace", "conversation"] = "trace"
+    attributes: dict[str, list[str]] = {}
+
+    def names_of(self, column: str) -> tuple[str, ...]:
+        return (*self.attributes.get(column, ()), *IDENTITY[column])
+
+    @property
+    def fingerprint(self) -> int:
+        digest = hashlib.sha256(f"{READER_VERSION}{self.model_dump_json()}".encode()).digest()
+        return int.from_bytes(digest[:7])

@@ -1,0 +1,105 @@
+"""One row a run: its identity, its totals, and what is missing from its evidence."""
+
+import numpy as np
+import polars as pl
+
+from spangate.trajectory import identity
+from spangate.trajectory.calls import Calls
+from spangate.trajectory.recipe import Recipe
+from spangate.trajectory.steps import Steps
+from spangate.trajectory.tree import STEP_ROLES, Tree
+
+_TOTALS = ("input_tokens", "output_tokens", "cost_usd")
+_ROLE, _KIND, _STATUS = pl.col("role"), pl.col("kind"), pl.col("status")
+
+
+def summarize(tree: Tree, calls: Calls, steps: Steps, recipe: Recipe) -> pl.DataFrame:
+    tree = tree.with_columns(identity.nearby())
+    runs = identity.identify(tree, recipe)
+    reported = (
+        calls.tops.filter(pl.col("above") < 0)
+        .group_by("run")
+        .agg(
+            pl.when(pl.col(name).is_not_null().all()).then(pl.col(name).sum()).alias(f"reported_{name}")
+            for name in _TOTALS
+        )
+    )
+    for more in (_extent(tree), _totals(steps.rows), reported, steps.answers):
+        runs = runs.join(more, on="run", how="left")
+    runs = runs.with_columns(
+        pl.col("steps", "span_steps", "model_calls", "tool_calls", "tool_errors").fill_null(0),
+        # The top span's own total counts only where the steps give no whole one.
+        *(pl.coalesce(name, f"reported_{name}") for name in _TOTALS),
+        duration_s=pl.when(pl.col("end") >= pl.col("start")).then((pl.col("end") - pl.col("start")) / 1e9),
+    )
+    return runs.with_columns(evidence_gap=_gap()).with_columns(
+        evidence=pl.when(pl.col("evidence_gap").is_null())
+        .then(pl.lit("complete"))
+        .otherwise(pl.lit("partial"))
+    )
+
+
+def _extent(tree: Tree) -> pl.DataFrame:
+    """A run lasts as long as the framework's spans. Without any, it is the span around its calls."""
+    around = np.zeros(len(tree.nodes) + 1, bool)
+    around[tree.forest.parent[tree.mask(_ROLE.is_in(STEP_ROLES))]] = True
+    framed = _ROLE.is_in(["agent", "chain"]).any().over("run", "trace_id")
+    own = _ROLE.is_not_null() | (~framed & (pl.col("around") | pl.col("declared").is_not_null()))
+    nodes = tree.nodes.with_columns(around=around[:-1]).drop_nulls("run").with_columns(own=own)
+    start, end = (pl.when("own").then(name) for name in ("start", "end"))
+    # An orphan beside the run may be the child of a lost call.
+    during = pl.col("nearby") & pl.col("start").is_between(start.min().over("run"), end.max().over("run"))
+    nodes = nodes.with_columns(lost_parent=pl.col("orphaned") & (pl.col("own") | during))
+    return nodes.group_by("run").agg(
+        start=start.min(),
+        end=end.max(),
+        has_top_span=(pl.col("own") & ~pl.col("orphaned")).any(),
+        lost_parent=pl.col("lost_parent").any(),
+        lossy=(pl.col("lossy") & pl.col("nearby")).any(),
+        trace_ids=pl.col("trace_id").unique().sort(),
+        last_received_at=pl.col("received_at").max(),
+    )
+
+
+def _totals(steps: pl.DataFrame) -> pl.DataFrame:
+    is_model, is_tool = _KIND == "model", _KIND == "tool"
+
+    def whole(name: str) -> pl.Expr:
+        """A sum that leaves out a successful model call would understate, so it is not given."""
+        value = pl.col(name)
+        left_out = is_model & (_STATUS == "ok") & value.is_null()
+        return pl.when(value.is_not_null().any() & ~left_out.any()).then(value.sum())
+
+    return steps.group_by("run").agg(
+        *map(whole, _TOTALS),
+        pl.col("model", "provider").first(ignore_nulls=True),
+        steps=pl.len(),
+        span_steps=(pl.col("source") == "span").sum(),
+        model_calls=is_model.sum(),
+        tool_calls=(is_tool & _STATUS.is_in(["ok", "error"])).sum(),
+        tool_errors=(is_tool & (_STATUS == "error")).sum(),
+        untimed=((pl.col("source") == "span") & (pl.col("start").is_null() | pl.col("end").is_null())).any(),
+        nameless=(is_tool & pl.col("name").is_null()).any(),
+        unrecorded=is_model.all() & (pl.col("wants_tool") & (pl.col("step") < pl.col("steps"))).any(),
+    )
+
+
+def _gap() -> pl.Expr:
+    """The first reason why the run's evidence is partial, or NULL."""
+    gaps = [
+        (~pl.col("has_top_span"), pl.lit("its top span has not arrived")),
+        (pl.col("lost_parent"), pl.lit("a parent span has not arrived")),
+        (pl.col("lossy"), pl.lit("a span reports dropped attributes or events")),
+        (
+            pl.col("releases").list.len() > 1,
+            "its traces name different releases: " + pl.col("releases").list.join(", "),
+        ),
+        (
+            pl.col("declared_steps") > pl.col("span_steps"),
+            pl.format("{} of its {} declared steps have arrived", "span_steps", "declared_steps"),
+        ),
+        (pl.col("untimed"), pl.lit("a step has no valid start or end time")),
+        (pl.col("nameless"), pl.lit("a tool call has no name")),
+        (pl.col("unrecorded"), pl.lit("the model called tools, and neither spans nor messages record them")),
+    ]
+    return pl.coalesce(pl.when(condition).then(reason) for condition, reason in gaps)

@@ -1,0 +1,124 @@
+"""Put a run's calls in order, and say how each relates to the others."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from spangate.trajectory import actions, messages
+from spangate.trajectory.calls import Calls
+
+_ORDER = ["run", "start", "order_end", "span_id", "request"]
+
+
+@dataclass(frozen=True)
+class Steps:
+    rows: pl.DataFrame
+    # `run` and `final_answer`, for the runs that have one.
+    answers: pl.DataFrame
+
+
+def order(calls: Calls) -> Steps:
+    turns = _turns(calls)
+    inputs, outputs = messages.parts(turns, "input"), messages.parts(turns, "output")
+    turns = turns.drop("input", "output").join(messages.answers(outputs), on="turn", how="left")
+    # An agent span stands in for the model calls only where there are none.
+    asking = turns.filter((pl.col("role") == "model") | ~pl.col("run").is_in(calls.models["run"].implode()))
+    acted = actions.merge(
+        calls.actions,
+        asking,
+        *(p.filter(pl.col("turn").is_in(asking["turn"].implode())) for p in (inputs, outputs)),
+    )
+    answer_tools = turns.select("run", name="answer_tools").explode("name").drop_nulls().unique()
+    answering = acted.join(answer_tools, on=["run", "name"], how="semi")
+    acted = acted.join(answer_tools, on=["run", "name"], how="anti")
+
+    # What a tool tells a model of its own is not the user's word.
+    heard = inputs.join(
+        turns.filter(~pl.col("under_tool").fill_null(False)), on="turn", how="semi", maintain_order="left"
+    )
+    turns = turns.join(messages.user_words(heard), on="turn", how="left")
+    rows = _relate(pl.concat([_model_steps(turns), acted], how="diagonal_relaxed"))
+    return Steps(_with_opening(rows, turns), _final_answers(turns, answering))
+
+
+def _turns(calls: Calls) -> pl.DataFrame:
+    """Every span that can carry messages, numbered in time order."""
+    turns = pl.concat([calls.models, calls.tops], how="diagonal_relaxed")
+    return turns.sort("run", "start", "end", "span_id", nulls_last=True).with_row_index("turn")
+
+
+def _model_steps(turns: pl.DataFrame) -> pl.DataFrame:
+    failed = pl.col("failed").fill_null(False)
+    return turns.filter(pl.col("role") == "model").with_columns(
+        pl.when(failed).then(pl.col("error_type", "error_message")),
+        kind=pl.lit("model"),
+        name=pl.coalesce("model", "span_name"),
+        result="answer",
+        status=pl.when(failed).then(pl.lit("error")).otherwise(pl.lit("ok")),
+        source=pl.lit("span"),
+        order_end="end",
+    )
+
+
+def _relate(steps: pl.DataFrame) -> pl.DataFrame:
+    request = pl.when(pl.col("source") == "messages").then("request").otherwise(0)
+    steps = steps.with_columns(request=request).sort(_ORDER, nulls_last=True)
+    steps = steps.with_columns(step=pl.int_range(1, pl.len() + 1).over("run"), steps=pl.len().over("run"))
+    turn_steps = steps.select("turn", "step").drop_nulls()
+    steps = steps.join(turn_steps.select(asked_in="turn", requested_by="step"), on="asked_in", how="left")
+    steps = steps.join(turn_steps.select(read_by="turn", read_in="step"), on="read_by", how="left")
+
+    starts = steps.drop_nulls("start").group_by("run", end="start").agg(next=pl.col("step").min())
+    after = (
+        steps.select("run", "step", "end")
+        .drop_nulls()
+        .sort("end")
+        .join_asof(starts.sort("end"), on="end", by="run", strategy="forward", check_sortedness=False)
+    )
+    following = pl.when(pl.col("end").is_not_null()).then(pl.coalesce("next", pl.col("steps") + 1))
+    steps = steps.join(after.drop("end"), on=["run", "step"], how="left").sort("run", "step")
+    steps = steps.with_columns(ended_before=pl.max_horizontal(following, "read_in", pl.col("step") + 1))
+    return steps.with_columns(retry_of=_retry_of())
+
+
+def _retry_of() -> pl.Expr:
+    """A call retries the one before it with the same tool and arguments, or key, if that one failed."""
+    options = []
+    for alike in ("idempotency_key", "same"):
+        previous = [
+            pl.col(n).shift().over("run", "kind", "name", alike) for n in ("status", "ended_before", "step")
+        ]
+        retries = (previous[0] == "error") & (previous[1] <= pl.col("step"))
+        options.append(
+            pl.when(retries & (pl.col(alike).is_not_null() | (pl.col("kind") == "model"))).then(previous[2])
+        )
+    return pl.coalesce(options)
+
+
+def _with_opening(steps: pl.DataFrame, turns: pl.DataFrame) -> pl.DataFrame:
+    """The user's words on the agent's own span belong to the first step."""
+    on_agent = turns.filter(pl.col("role") != "model").drop_nulls("user_input").sort("turn")
+    opening = on_agent.group_by("run").agg(opening=pl.col("user_input").str.join("\n"))
+    words = pl.concat_str(
+        pl.when(pl.col("step") == 1).then("opening"), "user_input", separator="\n", ignore_nulls=True
+    )
+    return steps.join(opening, on="run", how="left", maintain_order="left").with_columns(
+        user_input=words.replace("", None)
+    )
+
+
+def _final_answers(turns: pl.DataFrame, answering: pl.DataFrame) -> pl.DataFrame:
+    """The agent span's own output, else an answer given through a pretend tool, else the last model text."""
+    said = turns.filter(~pl.col("under_tool").fill_null(False)).select(
+        "run",
+        "end",
+        "span_id",
+        final_answer="answer",
+        preference=pl.when(pl.col("role") == "model").then(0).otherwise(2),
+    )
+    given = answering.filter(pl.col("status") != "error").select(
+        "run", "span_id", end="order_end", preference=pl.lit(1),
+        final_answer=pl.coalesce(pl.when(pl.col("source") == "span").then("result"), "arguments"),
+    )  # fmt: skip
+    options = pl.concat([said, given], how="diagonal_relaxed").drop_nulls("final_answer")
+    return options.sort("preference", "end", "span_id").group_by("run").agg(pl.col("final_answer").last())

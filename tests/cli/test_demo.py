@@ -1,0 +1,33 @@
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from tests.support.pipeline import cli, cli_json
+
+
+def test_the_demos_figures_match_its_ledger():
+    done = cli("demo", "--format", "json")
+    report = json.loads(done.stdout)
+    assert [gate["decision"] for gate in report["gates"].values()] == ["pass", "fail"]
+    assert report["canary"]["decision"] == "abort"
+    assert "delete_order" in report["canary"]["reasons"][0]["reason"]
+    assert report["query"] in done.stderr
+
+    with closing(sqlite3.connect("spangate-demo/ledger.sqlite")) as ledger:
+        refunds = [
+            n
+            for (n,) in ledger.execute(
+                "SELECT count(refund_id) FROM orders LEFT JOIN refunds USING (order_id) GROUP BY order_id"
+            )
+        ]
+    rows = cli_json("sql", report["query"], "--store", "spangate-demo")
+    wrong = {(row["release"], row["effect"]): row["runs"] for row in rows if row["effect"] != "complete"}
+    assert wrong == {("v2", "missing"): refunds.count(0), ("v2", "duplicate"): refunds.count(2)}
+    assert min(wrong.values()) > 0
+
+
+def test_the_demo_replaces_no_folder_but_its_own():
+    Path("mine").mkdir()
+    Path("mine/notes.txt").touch()
+    assert "already holds other data" in cli("demo", "--store", "mine", expect=2).stderr

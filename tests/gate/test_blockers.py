@@ -1,0 +1,45 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from spangate.gate.blockers import BlockerCheck
+from spangate.gate.canaries import Canary, Declaration
+from tests.support.pipeline import contract, trajectories
+from tests.support.spans import Trace
+
+LONG_AGO, STARTED = datetime(2020, 1, 1, tzinfo=UTC), datetime(2100, 1, 1, tzinfo=UTC)
+RULES = [
+    {"id": "forbidden", "severity": "blocker", "forbid_tools": "delete"},
+    {"id": "first", "severity": "blocker", "require_before": {"tool": "refund", "earlier": "lookup"}},
+    {"id": "mild", "forbid_tools": "*"},
+]
+
+
+def waits(request, **keys):
+    """For each suspect, the seconds of silence that make it certain."""
+    canary = Canary("c", Declaration(contract="test", release="v1"), contract(rules=RULES, **keys), LONG_AGO)
+    built = trajectories(request)
+    suspects = BlockerCheck(canary).suspects(built.runs, built.steps, STARTED)
+    return [((s.certain_at or STARTED) - STARTED) / timedelta(seconds=1) for s in suspects]
+
+
+@pytest.mark.parametrize(
+    ("tool", "on_span", "has_root", "keys", "expected"),
+    [
+        ("delete", {}, True, {}, [0]),
+        ("delete", {}, False, {}, [120]),
+        ("delete", {"gen_ai.agent.version": "v1"}, False, {}, [0]),
+        ("delete", {"gen_ai.agent.version": "v1"}, False, {"applies_to": "agent = 'support-agent'"}, [120]),
+        ("delete", {}, False, {"applies_to": "task_family = 'refunds'"}, []),
+        ("delete", {"gen_ai.agent.version": "v0"}, True, {}, []),
+        ("refund", {}, True, {}, [30]),
+        ("refund", {}, False, {}, []),
+        ("refund", {"eval.step_count": 1}, True, {}, [0]),
+        ("refund", {"eval.step_count": 2}, True, {}, []),
+        ("lookup", {}, True, {}, []),
+    ],
+)
+def test_a_violation_counts_once_nothing_can_undo_it(tool, on_span, has_root, keys, expected):
+    trace = Trace()
+    trace.tool(tool, more=on_span)
+    assert waits(trace.finished() if has_root else trace.request(), **keys) == expected

@@ -1,0 +1,124 @@
+import json
+
+import polars as pl
+import pytest
+
+import spangate
+from spangate.store import compaction, log
+from spangate.store.store import Store
+from spangate.store.writer import Writer
+from tests.support.pipeline import decode, ingest, query
+from tests.support.spans import Trace
+
+COLUMNS = {
+    "spans": "trace_id span_id parent_span_id name start_time end_time attributes resource events",
+    "runs": "run_id conversation_id user_id agent release environment task_id task_family trial cohort labels "
+    "start_time duration_s model_calls tool_calls tool_errors input_tokens output_tokens cost_usd final_answer evidence",
+    "steps": "run_id step kind name arguments result status error_type start_time end_time trace_id span_id",
+    "outcomes": "run_id check_name passed observed_at effect expected observed",
+    "outcome_history": "run_id check_name passed observed_at effect expected observed",
+    "findings": "contract contract_hash run_id rule_id verdict step span_id reason",
+    "scores": "contract contract_hash run_id verified claimed false_success passed",
+}
+
+
+def refund(run_id=None):
+    trace = Trace(run_id)
+    trace.tool("refund", {"order_id": "A-1"})
+    return trace.finished()
+
+
+def test_an_empty_store_has_every_table_and_column(tmp_path):
+    with spangate.open(tmp_path / "new") as reader:
+        for name, columns in COLUMNS.items():
+            frame = reader.table(name)
+            assert frame.is_empty()
+            assert set(columns.split()) <= set(frame.columns)
+
+
+def test_a_reader_gives_frames_and_keeps_its_snapshot_until_refreshed(tmp_path):
+    store = Store(tmp_path / "it's a [store]*" / "x=1")
+    ingest(store, refund("a"))
+    with spangate.open(store.path) as reader:
+        ingest(store, refund("b"))
+        assert reader.table("runs")["run_id"].to_list() == ["a"]
+        reader.refresh()
+        found = reader.sql("SELECT arguments->>'order_id' AS id FROM steps WHERE run_id = ?", ["b"])
+        assert found.to_dicts() == [{"id": "A-1"}]
+        assert reader.table("spans").height == 4
+
+
+def test_other_delta_readers_see_the_same_runs_and_steps(store):
+    trace = Trace("r")
+    first, second, root = trace.tool("a"), trace.tool("b"), trace.root()
+    for span in (second, root, first):
+        ingest(store, trace.request([span]))
+    assert pl.read_delta(store.path / "runs")["run_id"].to_list() == ["r"]
+    assert pl.read_delta(store.path / "steps").sort("step")["name"].to_list() == ["a", "b"]
+
+
+def test_a_newer_format_is_refused_by_name(store):
+    (store.path / "spangate.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(spangate.SpangateError, match="format 99"):
+        Store(store.path)
+
+
+def test_a_folder_of_other_files_is_left_alone(tmp_path):
+    (tmp_path / "notes.txt").touch()
+    with pytest.raises(spangate.SpangateError, match="not a spangate store"):
+        Store(tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def abandoned_log(store, records):
+    """The bytes of a segment with that many records, and where each ends."""
+    segment, ends = log.Segment(store.log_folder), []
+    for number in range(records):
+        segment.append({"spans": decode(refund(f"r{number}"))})
+        ends.append(segment.path.stat().st_size)
+    data = segment.path.read_bytes()
+    segment.remove()
+    return data, ends
+
+
+@pytest.mark.parametrize("kept_of_last", [0, 3, 8, 500])
+def test_a_torn_tail_costs_only_the_unacknowledged_record(store, kept_of_last):
+    data, ends = abandoned_log(store, 2)
+    (store.log_folder / "a.log").write_bytes(data[: ends[0] + kept_of_last])
+    assert query(store, "SELECT run_id FROM runs") == [("r0",)]
+    assert not list(store.log_folder.iterdir())
+
+
+def test_a_damaged_record_spares_the_others_and_its_file_is_kept(store):
+    data, ends = abandoned_log(store, 3)
+    (store.log_folder / "a.log").write_bytes(data[: ends[0] + 99] + b"rot" + data[ends[0] + 102 :])
+    assert query(store, "SELECT run_id FROM runs ORDER BY 1") == [("r0",), ("r2",)]
+    assert [path.name for path in store.log_folder.iterdir()] == ["a.damaged"]
+
+
+def test_a_reader_does_not_depend_on_a_stalled_server(store):
+    writer = Writer(store)
+    writer.append({"spans": decode(refund())})
+    assert query(store, "SELECT count(*) FROM spans") == [(2,)]
+    writer.commit()
+    assert query(store, "SELECT count(*) FROM spans") == [(2,)]
+
+
+def test_compaction_drops_repeats_and_disturbs_no_reader(store):
+    requests = [refund(f"r{number}") for number in range(9)]
+    for request in [*requests, requests[0]]:
+        ingest(store, request)
+    everything = "SELECT (SELECT count(*) FROM spans), list(run_id ORDER BY run_id) FROM steps"
+    with spangate.open(store.path) as reader:
+        before = reader.sql(everything).rows()
+        compaction.compact(store)
+        compaction.vacuum(store)
+        assert reader.sql(everything).rows() == before
+    compaction.vacuum(store, keep_s=0)
+    assert query(store, everything) == before
+    assert [len(list((store.path / name).glob("*.parquet"))) for name in ("spans", "runs", "steps")] == [
+        1,
+        1,
+        1,
+    ]
+    assert pl.read_delta(store.path / "spans").height == 18

@@ -1,0 +1,99 @@
+"""Short ways through the real pipeline."""
+
+import json
+import subprocess
+import sys
+import time
+
+import grpc
+
+import spangate
+from spangate import clock, loading, operations
+from spangate.contract.load import parse
+from spangate.otlp import batch
+from spangate.otlp.files import Record
+from spangate.otlp.schema import Signal
+from spangate.scoring.evaluator import Evaluator
+from spangate.store import outcomes
+from spangate.trajectory.build import build
+from spangate.trajectory.recipe import Recipe
+
+EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
+PROTOBUF = {"content-type": "application/x-protobuf"}
+
+
+def decode(*requests):
+    wrapped = [batch.Request(Signal.SPANS, request.SerializeToString()) for request in requests]
+    return batch.decode(wrapped, clock.now_us()).rows["spans"]
+
+
+def trajectories(*requests, **recipe):
+    return build(decode(*requests), Recipe(**recipe))
+
+
+def one_run(*requests, **recipe):
+    built = trajectories(*requests, **recipe)
+    (run,) = built.runs.to_pylist(maps_as_pydicts="strict")
+    return run, built.steps.to_pylist()
+
+
+def contract(**keys):
+    return parse(json.dumps({"contract": "test", **keys}))
+
+
+def findings(rule, *requests, **keys):
+    """The findings of one rule, by run id."""
+    built, evaluator = trajectories(*requests), Evaluator(contract(rules=[{"id": "rule", **rule}], **keys))
+    found = evaluator.check(evaluator.select(built.runs), built.steps).findings
+    return {finding["run_id"]: finding for finding in found.to_pylist()}
+
+
+def verdict(rule, trace, **keys):
+    """None if the finished trace keeps the rule, else (verdict, step)."""
+    return next(((f["verdict"], f["step"]) for f in findings(rule, trace.finished(), **keys).values()), None)
+
+
+def ingest(store, *requests):
+    report = loading.ingest(
+        store, (Record("", 0, batch.Request(Signal.SPANS, r.SerializeToString())) for r in requests)
+    )
+    assert not report.problems
+    operations.refresh(store)
+
+
+def report(store, *reported):
+    loading.load_outcomes(
+        store, (outcomes.parse({"check": "goal_state"} | each, "test") for each in reported)
+    )
+
+
+def query(store, sql, *parameters):
+    with spangate.open(store.path) as reader:
+        return reader.connection.execute(sql, parameters).fetchall()
+
+
+def cli(*arguments, stdin=None, expect=0):
+    command = [sys.executable, "-m", "spangate", *map(str, arguments)]
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=300, check=False)
+    assert done.returncode == expect, done.stdout + done.stderr
+    return done
+
+
+def cli_json(*arguments, expect=0):
+    return json.loads(cli(*arguments, "--format", "json", expect=expect).stdout)
+
+
+def post(server, request):
+    return server.client.post("/v1/traces", content=request.SerializeToString(), headers=PROTOBUF)
+
+
+def channel(server, **options):
+    return grpc.insecure_channel(server.grpc, [("grpc.enable_http_proxy", 0)], **options)
+
+
+def eventually(check, timeout_s=60):
+    deadline = time.monotonic() + timeout_s
+    while not (result := check()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return result

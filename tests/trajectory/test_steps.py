@@ -1,0 +1,130 @@
+import pytest
+
+from tests.support.pipeline import one_run
+from tests.support.spans import Trace
+
+
+def steps_of(trace, *columns, kinds=("tool", "approval", "handoff")):
+    _, steps = one_run(trace.finished())
+    return [tuple(step[column] for column in columns) for step in steps if step["kind"] in kinds]
+
+
+def test_equal_spans_and_a_reused_id_are_separate_calls():
+    trace = Trace()
+    for _ in range(2):
+        trace.model(asks=[("c1", "refund", {"id": 1})])
+        trace.tool("refund", {"id": 1}, call_id="c1")
+    assert steps_of(trace, "step", "requested_by", "source") == [(2, 1, "span"), (4, 3, "span")]
+
+
+def test_a_call_seen_only_in_messages_is_one_call():
+    trace = Trace()
+    trace.model(asks=[("c1", "lookup", {"id": 1}), ("c2", "lookup", {"id": 2})])
+    trace.model(asks=[("c1", "refund", {"id": 1})], reads=[("c1", "one"), ("c2", "two")])
+    trace.model(asks=[("c3", "delete", {})], reads=[("c1", "one"), ("c2", "two"), ("c1", "paid")])
+    expected = [
+        ("lookup", "one", "ok"),
+        ("lookup", "two", "ok"),
+        ("refund", "paid", "ok"),
+        ("delete", None, "requested"),
+    ]
+    assert steps_of(trace, "name", "result", "status") == expected
+    assert one_run(trace.request())[0]["tool_calls"] == 3
+
+
+def test_spans_without_ids_are_matched_by_name_and_arguments():
+    trace = Trace()
+    trace.model(asks=[("c1", "lookup", {"id": 1}), ("c2", "lookup", {"id": 2}), ("c3", "refund", {"id": 2})])
+    trace.tool("lookup", {"id": 2.0}, at=(1, 3))
+    trace.tool("refund", at=(2, 3))
+    expected = [(None, "c1", '{"id":1}'), ("ok", "c2", '{"id": 2.0}'), ("ok", "c3", '{"id":2}')]
+    assert [
+        (s if s == "ok" else None, *rest) for s, *rest in steps_of(trace, "status", "call_id", "arguments")
+    ] == expected
+
+
+def test_parallel_calls_have_not_ended_before_each_other():
+    trace = Trace()
+    for name, at in (("slow", (0, 5)), ("quick", (1, 2)), ("next", (2, 3)), ("last", (5, 6))):
+        trace.tool(name, at=at)
+    assert steps_of(trace, "name", "ended_before") == [("slow", 4), ("quick", 3), ("next", 4), ("last", 5)]
+
+
+def test_equal_start_times_are_ordered_by_end():
+    trace = Trace()
+    trace.model(at=(0, 2))
+    trace.tool("lookup", at=(0, 0.001))
+    assert steps_of(trace, "step") == [(1,)]
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "message"),
+    [
+        ({"result": {"isError": True}}, "error", '{"isError": true}'),
+        ({"result": {"isError": False, "rows": [{"isError": True}]}}, "ok", None),
+        ({"error": "Oops", "result": "it broke"}, "error", "it broke"),
+        ({"more": {"eval.tool.blocked": True}}, "blocked", None),
+        ({"error": "policy_denied"}, "blocked", None),
+    ],
+)
+def test_status(options, status, message):
+    trace = Trace()
+    trace.tool("refund", **options)
+    assert steps_of(trace, "status", "error_message") == [(status, message)]
+
+
+def test_a_call_traced_by_both_client_and_server_is_one_call():
+    trace = Trace()
+    client = trace.tool("refund", {"id": 1}, "paid", at=(0, 3))
+    trace.tool("refund", parent=trace.span("POST", parent=client, at=(1, 2)), at=(1, 2))
+    trace.tool("notify", parent=client, at=(2, 3))
+    assert steps_of(trace, "name", "result") == [("refund", "paid"), ("notify", None)]
+
+
+def test_retries_and_idempotency_keys():
+    trace = Trace()
+    trace.tool("refund", {"id": 1, "idempotency_key": "k"}, error="TimeoutError")
+    trace.tool("refund", {"id": 2}, more={"eval.idempotency_key": "other"})
+    trace.tool("refund", {"id": 1.0, "idempotency_key": "new"})
+    assert steps_of(trace, "idempotency_key", "retry_of") == [("k", None), ("other", None), ("new", 1)]
+
+
+def test_arguments_are_always_json_and_keep_their_digits():
+    trace = Trace()
+    for arguments in ('{"id": 107505301260286111107505301260286111}', '{"id": "cut o', {"id": 1}):
+        trace.tool("t", more={"gen_ai.tool.call.arguments": arguments})
+    expected = ['{"id": 107505301260286111107505301260286111}', '"{\\"id\\": \\"cut o"', '{"id":1}']
+    assert [arguments for (arguments,) in steps_of(trace, "arguments")] == expected
+
+
+@pytest.mark.parametrize(
+    "junk", ["", "{", "3", "[3]", '[{"parts": 3}]', '[{"parts": [{"type": "tool_call"}, null]}]', "[" * 5000]
+)
+def test_unreadable_attributes_stop_nothing(junk):
+    trace = Trace(attributes=dict.fromkeys(("eval.trial", "eval.step_count", "eval.claimed_success"), junk))
+    names = (
+        "gen_ai.input.messages",
+        "gen_ai.output.messages",
+        "gen_ai.usage.input_tokens",
+        "gen_ai.tool.definitions",
+        "eval.cost.usd",
+    )
+    trace.model(more=dict.fromkeys(names, junk))
+    trace.tool("t", junk, junk, call_id=junk)
+    assert ("t",) in steps_of(trace, "name")
+
+
+def test_the_answer_and_the_users_words_are_not_a_sub_agents():
+    trace = Trace()
+    trace.model("Checking.", hears="Refund A-1")
+    trace.model("Done.", hears="Refund A-1")
+    helper = trace.span(
+        "helper",
+        {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "helper"},
+        parent=trace.tool("ask"),
+    )
+    trace.model("Internal note.", hears="Use order B-2", parent=helper)
+    run, steps = one_run(trace.finished())
+    assert run["final_answer"] == "Done."
+    assert [step["user_input"] for step in steps] == ["Refund A-1", None, None, None]
+    assert steps[-1]["acting_agent"] == "helper"
