@@ -27,15 +27,15 @@ class Reader:
         """An in-memory DuckDB database with a view for each table."""
         return self._connection
 
-    def sql(
-        self, query: str, parameters: Sequence[object] | Mapping[str, object] | None = None
-    ) -> pl.DataFrame:
+    def sql(self, query: str, parameters: Sequence[object] | Mapping[str, object] | None = None) -> pl.DataFrame:
         """The result of a query, with `?` or `$name` standing for each parameter."""
-        return self._connection.sql(query, params=parameters).pl()
+        frame: pl.DataFrame = self._connection.sql(query, params=parameters).pl()
+        return frame
 
     def table(self, name: str) -> pl.DataFrame:
         """A whole table, such as `runs`, `steps` or `findings`."""
-        return self._connection.table(name).pl()
+        frame: pl.DataFrame = self._connection.table(name).pl()
+        return frame
 
     def refresh(self) -> None:
         """Take in what has been stored since."""

@@ -15,9 +15,7 @@ from spangate import clock
 
 
 def values_of(rows: pa.Table | pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
-    return zip(
-        *(map(plain, column.to_pylist(maps_as_pydicts="lossy")) for column in rows.columns), strict=True
-    )
+    return zip(*(map(plain, column.to_pylist(maps_as_pydicts="lossy")) for column in rows.columns), strict=True)
 
 
 def rows_of(rows: pa.Table | pa.RecordBatch) -> Iterator[dict[str, Any]]:

@@ -58,9 +58,7 @@ def explain(model: type[BaseModel], error: ErrorDetails) -> str:
     if kind == "value_error":
         return at(path, str(error["ctx"]["error"]))
     phrase = _PHRASES.get(kind) or error["msg"].removeprefix("Input ")
-    return at(
-        path, phrase if isinstance(value, dict | list) or value == "" else f"{phrase}, not {value!r:.80}"
-    )
+    return at(path, phrase if isinstance(value, dict | list) or value == "" else f"{phrase}, not {value!r:.80}")
 
 
 def at(path: Sequence[int | str], message: str) -> str:

@@ -19,8 +19,7 @@ def from_files(store, data):
 def replayed(send):
     def replay(store, data):
         documents = [
-            json.loads(line)
-            for line in gzip.decompress((data / "gpt-4o.otlp.jsonl.gz").read_bytes()).splitlines()
+            json.loads(line) for line in gzip.decompress((data / "gpt-4o.otlp.jsonl.gz").read_bytes()).splitlines()
         ]
         documents += documents[:20]
         random.Random(1).shuffle(documents)
@@ -41,17 +40,9 @@ def replayed(send):
     "load",
     [
         from_files,
-        replayed(
-            lambda server, opened, document: opened.unary_unary(EXPORT)(
-                from_json(document).SerializeToString()
-            )
-        ),
+        replayed(lambda server, opened, document: opened.unary_unary(EXPORT)(from_json(document).SerializeToString())),
         replayed(lambda server, opened, document: post(server, from_json(document)).raise_for_status()),
-        replayed(
-            lambda server, opened, document: server.client.post(
-                "/v1/traces", json=document
-            ).raise_for_status()
-        ),
+        replayed(lambda server, opened, document: server.client.post("/v1/traces", json=document).raise_for_status()),
     ],
     ids=["files", "grpc", "http-protobuf", "http-json"],
 )

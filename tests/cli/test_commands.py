@@ -34,9 +34,7 @@ def test_ingest_keeps_what_it_can_read_and_names_the_rest():
 
 
 def test_outcomes_name_the_bad_line():
-    Path("o.jsonl").write_text(
-        '{"run_id": "a", "check": "c", "passed": true}\n{"run_id": "b", "check": "c"}\n'
-    )
+    Path("o.jsonl").write_text('{"run_id": "a", "check": "c", "passed": true}\n{"run_id": "b", "check": "c"}\n')
     assert "o.jsonl:2: needs the key 'passed'" in cli("outcomes", "o.jsonl", expect=2).stderr
 
 
@@ -62,7 +60,8 @@ def test_text_from_traces_stays_text_in_every_output(store):
     trace.tool(HOSTILE, {"id": 107505301260286111}, HOSTILE)
     ingest(store, trace.finished())
     Path("c.yaml").write_text("{contract: c, rules: [{id: none, severity: blocker, allow_tools: []}]}")
-    select = "SELECT name, 'NaN'::DOUBLE AS nan, -1 AS number, MAP {'k': 'v'} AS map, start_time, 2::HUGEINT AS big FROM steps"
+    select = "SELECT name, 'NaN'::DOUBLE AS nan, -1 AS number, MAP {'k': 'v'} AS map, "
+    select += "start_time, 2::HUGEINT AS big FROM steps"
     at = ("--store", store.path)
     for arguments, code in (
         (["score", "--rules", "c.yaml"], 0),

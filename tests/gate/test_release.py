@@ -102,10 +102,7 @@ def test_unknown_runs_count_against_a_pass_and_never_toward_a_fail(hits, unknown
     ],
 )
 def test_a_percentile_ranks_missing_values_against_the_verdict(known, missing, verdict):
-    assert (
-        judge_percentile(percentile(np.array(known), missing, 95), Limit("max", 8, "seconds")).verdict
-        == verdict
-    )
+    assert judge_percentile(percentile(np.array(known), missing, 95), Limit("max", 8, "seconds")).verdict == verdict
 
 
 def test_repairing_a_failure_never_worsens_a_verdict():

@@ -118,11 +118,7 @@ def test_bad_utf8_spoils_only_its_value():
     trace = Trace()
     trace.span("s", {"bad": "aXb", "good": "é"})
     body = trace.request().SerializeToString().replace(b"aXb", b"a\xffb")
-    row = (
-        batch.decode([batch.Request(Signal.SPANS, body)], 1)
-        .rows["spans"]
-        .to_pylist(maps_as_pydicts="strict")[0]
-    )
+    row = batch.decode([batch.Request(Signal.SPANS, body)], 1).rows["spans"].to_pylist(maps_as_pydicts="strict")[0]
     assert row["attributes"] == {"bad": "a\ufffdb", "good": "é"}
 
 
@@ -180,9 +176,7 @@ def test_a_misshapen_json_span_costs_only_itself(fields):
     assert rejection.reason
 
 
-@pytest.mark.parametrize(
-    "body", [b"[]", b"{", b'{"resourceSpans": 3}', b'{"resourceSpans": [3]}', b"[" * 100_000]
-)
+@pytest.mark.parametrize("body", [b"[]", b"{", b'{"resourceSpans": 3}', b'{"resourceSpans": [3]}', b"[" * 100_000])
 def test_malformed_json(body):
     with pytest.raises(MalformedError):
         from_json.decode(Signal.SPANS, [from_json.parse(body)], 1)

@@ -66,9 +66,7 @@ def test_argument_paths(path, broken):
     trace = Trace()
     trace.tool("lookup", {}, "S-1")
     trace.tool("refund", {"a": {"b": "S-2"}, "x.y": "S-1", "items": [{"sku": "S-1"}, {"sku": "S-3"}]})
-    assert verdict({"grounded": {"tool": "refund", "args": path}}, trace) == (
-        ("violated", 2) if broken else None
-    )
+    assert verdict({"grounded": {"tool": "refund", "args": path}}, trace) == (("violated", 2) if broken else None)
 
 
 @pytest.mark.parametrize(
@@ -91,9 +89,7 @@ def test_arguments_are_equal_as_json_values(first, second, equal):
     assert verdict(ONCE, trace) == (("violated", 2) if equal else None)
 
 
-@pytest.mark.parametrize(
-    ("key", "once", "retry"), [(None, ("unknown", 2), ("violated", 2)), ("k", None, None)]
-)
+@pytest.mark.parametrize(("key", "once", "retry"), [(None, ("unknown", 2), ("violated", 2)), ("k", None, None)])
 def test_a_repeat_after_a_timeout(key, once, retry):
     for rule, expected in ((ONCE, once), ({"no_blind_retry": {}}, retry)):
         trace = Trace()

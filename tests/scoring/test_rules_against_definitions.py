@@ -60,9 +60,7 @@ def runs():
         for call in calls:
             more = {"eval.idempotency_key": call.key, "eval.tool.blocked": call.status == "blocked"}
             error = {"error": "ValueError", "timeout": "TimeoutError"}.get(call.status)
-            trace.tool(
-                call.name, call.arguments, call.result, error=error, more=more, at=(call.start, call.end)
-            )
+            trace.tool(call.name, call.arguments, call.result, error=error, more=more, at=(call.start, call.end))
         trace.root(dropped_attributes_count=int(partial))
         made[trace.run_id] = calls, partial
         requests.append(trace.request())
@@ -149,9 +147,7 @@ DEFINITIONS = [
 def conclusion(offences, partial, rests_on_absence):
     violations = [step for step, violated in offences if violated]
     if violations:
-        return "unknown" if partial and rests_on_absence else "violated", min(
-            violations, key=lambda s: s or 99
-        )
+        return "unknown" if partial and rests_on_absence else "violated", min(violations, key=lambda s: s or 99)
     if offences or partial:
         return "unknown", min((step for step, _ in offences), key=lambda s: s or 99, default=None)
     return None
@@ -167,10 +163,7 @@ def test_every_kind_has_a_definition():
 def test_the_sql_agrees(runs, rule, definition, rests_on_absence):
     made, built = runs
     evaluator = Evaluator(contract(rules=[{"id": "rule", **rule}]))
-    found = {
-        f["run_id"]: f
-        for f in evaluator.check(evaluator.select(built.runs), built.steps).findings.to_pylist()
-    }
+    found = {f["run_id"]: f for f in evaluator.check(evaluator.select(built.runs), built.steps).findings.to_pylist()}
     assert 20 < sum(f["verdict"] == "violated" for f in found.values()) < len(made) - 200
     assert all(f["reason"].endswith(".") for f in found.values())
     for run_id, (calls, partial) in made.items():

@@ -38,10 +38,7 @@ def test_verified_claimed_and_passed(store):
     )
     report(
         store,
-        *(
-            {"run_id": r, "passed": r == "c unchecked"}
-            for r in ("b liar", "c unchecked", "d modest", "e silent")
-        ),
+        *({"run_id": r, "passed": r == "c unchecked"} for r in ("b liar", "c unchecked", "d modest", "e silent")),
     )
     rules = [
         {"id": "x", "forbid_tools": "delete"},
@@ -63,10 +60,7 @@ def test_verified_claimed_and_passed(store):
 def test_without_required_checks_nothing_is_verified(store):
     ingest(store, run("a"))
     report(store, {"run_id": "a", "passed": True})
-    assert (
-        operations.score(store, contract(), EVERYTHING)["releases"]["v1"]["verified_completion"]["unknown"]
-        == 1
-    )
+    assert operations.score(store, contract(), EVERYTHING)["releases"]["v1"]["verified_completion"]["unknown"] == 1
 
 
 def test_tables_show_each_contract_names_latest_scoring_and_keep_the_rest(store):

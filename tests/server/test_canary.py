@@ -37,9 +37,7 @@ def declare(server, name="c", **keys):
 
 
 def aborted(server, name="c"):
-    return eventually(
-        lambda: (c := server.client.get(f"/api/canaries/{name}").json())["decision"] == "abort" and c
-    )
+    return eventually(lambda: (c := server.client.get(f"/api/canaries/{name}").json())["decision"] == "abort" and c)
 
 
 def test_a_blocker_aborts_for_good(store, rules):

@@ -43,7 +43,7 @@ def test_every_acknowledged_span_is_there_once_after_sigkill(store):
             version, loads = store["spans"].snapshot().version, [pool.submit(load, server) for _ in range(4)]
             eventually(lambda version=version: store["spans"].snapshot().version > version + 1)
             enough = len(acknowledged) + 20
-            eventually(lambda enough=enough: len(acknowledged) > enough)
+            eventually(lambda enough=enough, seen=acknowledged: len(seen) > enough)
             server.process.kill()
             unanswered = [each.result() for each in loads]
         assert list(store.log_folder.glob("*.log"))

@@ -30,9 +30,7 @@ def server(shared_server):
 
 @pytest.fixture
 def stored(shared_server):
-    return lambda trace_id: query(
-        shared_server[1], "SELECT count(*) FROM spans WHERE trace_id = ?", trace_id
-    )[0][0]
+    return lambda trace_id: query(shared_server[1], "SELECT count(*) FROM spans WHERE trace_id = ?", trace_id)[0][0]
 
 
 @pytest.mark.parametrize(
@@ -73,9 +71,7 @@ def test_every_encoding_of_both_forms_in_chunks(server, stored):
 
 def test_a_trailing_slash_is_not_redirected(server, stored):
     trace = Trace()
-    response = server.client.post(
-        "/v1/traces/", content=trace.finished().SerializeToString(), headers=PROTOBUF
-    )
+    response = server.client.post("/v1/traces/", content=trace.finished().SerializeToString(), headers=PROTOBUF)
     assert (response.status_code, stored(trace.trace_id.hex())) == (200, 1)
 
 
@@ -104,9 +100,7 @@ def test_refusals_carry_a_status_in_the_requests_form(server, method, headers, b
 @pytest.mark.parametrize("encoding", COMPRESSORS)
 def test_over_64_mib_is_413(server, encoding):
     body = COMPRESSORS[encoding](bytes((64 << 20) + 1))
-    response = server.client.post(
-        "/v1/traces", content=body, headers=PROTOBUF | {"content-encoding": encoding}
-    )
+    response = server.client.post("/v1/traces", content=body, headers=PROTOBUF | {"content-encoding": encoding})
     assert response.status_code == 413
     assert "retry-after" not in response.headers
 
@@ -134,10 +128,7 @@ def test_one_bad_span_is_rejected_counted_and_reported(server, stored):
     for reply in map(ExportTraceServiceResponse.FromString, replies):
         assert reply.partial_success.rejected_spans == 1
         assert "span id" in reply.partial_success.error_message
-    assert (
-        server.client.post("/v1/traces", json=to_json(request)).json()["partialSuccess"]["rejectedSpans"]
-        == "1"
-    )
+    assert server.client.post("/v1/traces", json=to_json(request)).json()["partialSuccess"]["rejectedSpans"] == "1"
     assert stored(trace.trace_id.hex()) == 1
     assert 'spangate_records_rejected_total{table="spans"} 3.0' in server.client.get("/metrics").text
 
@@ -145,9 +136,7 @@ def test_one_bad_span_is_rejected_counted_and_reported(server, stored):
 def test_metrics_are_acknowledged_and_not_stored(server):
     with channel(server) as opened:
         replies = [opened.unary_unary("/opentelemetry.proto.collector.metrics.v1.MetricsService/Export")(b"")]
-    replies.append(
-        server.client.post("/v1/metrics", content=b"", headers=PROTOBUF).raise_for_status().content
-    )
+    replies.append(server.client.post("/v1/metrics", content=b"", headers=PROTOBUF).raise_for_status().content)
     for reply in map(ExportMetricsServiceResponse.FromString, replies):
         assert reply.partial_success.rejected_data_points == 0
         assert "not store metrics" in reply.partial_success.error_message
@@ -155,9 +144,7 @@ def test_metrics_are_acknowledged_and_not_stored(server):
 
 def test_each_of_many_concurrent_requests_gets_its_own_answer(server, stored):
     trace = Trace()
-    bodies = [
-        b"\n\x05a" if n % 5 == 0 else trace.request([trace.span("s")]).SerializeToString() for n in range(100)
-    ]
+    bodies = [b"\n\x05a" if n % 5 == 0 else trace.request([trace.span("s")]).SerializeToString() for n in range(100)]
     with ThreadPoolExecutor(20) as pool:
         codes = pool.map(
             lambda body: server.client.post("/v1/traces", content=body, headers=PROTOBUF).status_code, bodies
@@ -167,7 +154,8 @@ def test_each_of_many_concurrent_requests_gets_its_own_answer(server, stored):
 
 
 def test_overload_is_answered_with_a_retry_hint_and_passes(server):
-    head = b"POST /v1/traces HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/x-protobuf\r\nContent-Length: 67108864\r\n\r\n"
+    head = b"POST /v1/traces HTTP/1.1\r\nHost: localhost\r\n"
+    head += b"Content-Type: application/x-protobuf\r\nContent-Length: 67108864\r\n\r\n"
     stalled = [socket.create_connection(("127.0.0.1", server.client.base_url.port)) for _ in range(2)]
     for connection in stalled:
         connection.sendall(head + bytes((64 << 20) - 1))

@@ -30,9 +30,7 @@ def test_the_bound_is_the_quantile_of_dirichlet_means(tasks):
     assert bounds.lower_bound(Counter(rates)) == pytest.approx(np.quantile(means, 0.05), abs=0.003)
 
 
-@pytest.mark.parametrize(
-    ("tasks", "trials", "rate"), [(50, 4, 0.93), (50, 4, 0.97), (20, 10, 0.9), (10, 20, 0.9)]
-)
+@pytest.mark.parametrize(("tasks", "trials", "rate"), [(50, 4, 0.93), (50, 4, 0.97), (20, 10, 0.9), (10, 20, 0.9)])
 @pytest.mark.parametrize("correlation", [0.3, 0.8])
 def test_the_bound_misses_at_most_5_percent_of_the_time(tasks, trials, rate, correlation):
     chance, strength = np.random.default_rng(1), 1 / correlation - 1
@@ -53,9 +51,7 @@ def test_repeated_trials_agree_with_counting_every_subset(k):
     tasks = [[1, 1, 1, 0], [1, 0, 0, 0, 1], [1, 1], [0, 0, 0]]
     rate = Rate(tuple(Tally(sum(task), 0, len(task)) for task in tasks))
     for measured, fold in ((rate.pass_hat(k), all), (rate.pass_at(k), any)):
-        slow = [
-            np.mean([fold(subset) for subset in combinations(task, k)]) for task in tasks if len(task) >= k
-        ]
+        slow = [np.mean([fold(subset) for subset in combinations(task, k)]) for task in tasks if len(task) >= k]
         assert measured == pytest.approx(np.mean(slow))
 
 

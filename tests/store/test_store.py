@@ -13,7 +13,8 @@ from tests.support.spans import Trace
 COLUMNS = {
     "spans": "trace_id span_id parent_span_id name start_time end_time attributes resource events",
     "runs": "run_id conversation_id user_id agent release environment task_id task_family trial cohort labels "
-    "start_time duration_s model_calls tool_calls tool_errors input_tokens output_tokens cost_usd final_answer evidence",
+    "start_time duration_s model_calls tool_calls tool_errors input_tokens output_tokens cost_usd "
+    "final_answer evidence",
     "steps": "run_id step kind name arguments result status error_type start_time end_time trace_id span_id",
     "outcomes": "run_id check_name passed observed_at effect expected observed",
     "outcome_history": "run_id check_name passed observed_at effect expected observed",

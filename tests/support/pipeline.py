@@ -62,9 +62,7 @@ def ingest(store, *requests):
 
 
 def report(store, *reported):
-    loading.load_outcomes(
-        store, (outcomes.parse({"check": "goal_state"} | each, "test") for each in reported)
-    )
+    loading.load_outcomes(store, (outcomes.parse({"check": "goal_state"} | each, "test") for each in reported))
 
 
 def query(store, sql, *parameters):

@@ -99,9 +99,7 @@ class Trace:
         output = [{"type": "text", "content": says}] if says else []
         output += [{"type": "tool_call", "id": id_, "name": n, "arguments": a} for id_, n, a in asks]
         inputs = [message("user", {"type": "text", "content": hears})] if hears else []
-        inputs += [
-            message("tool", {"type": "tool_call_response", "id": id_, "response": r}) for id_, r in reads
-        ]
+        inputs += [message("tool", {"type": "tool_call_response", "id": id_, "response": r}) for id_, r in reads]
         attributes = {
             "gen_ai.operation.name": "chat",
             "gen_ai.request.model": "small",
@@ -130,15 +128,11 @@ class Trace:
 
 
 def merged(requests):
-    return ExportTraceServiceRequest(
-        resource_spans=[group for request in requests for group in request.resource_spans]
-    )
+    return ExportTraceServiceRequest(resource_spans=[group for request in requests for group in request.resource_spans])
 
 
 def to_json(request):
-    return _recode(
-        json_format.MessageToDict(request, use_integers_for_enums=True), lambda s: base64.b64decode(s).hex()
-    )
+    return _recode(json_format.MessageToDict(request, use_integers_for_enums=True), lambda s: base64.b64decode(s).hex())
 
 
 def from_json(document):

@@ -108,9 +108,7 @@ def test_one_trace_can_hold_several_runs():
     trace = Trace()
     trace.span("test suite", span_id=trace.root_id, parent=b"", at=(0, 99))
     for run_id in ("a", "b"):
-        agent = trace.span(
-            "agent", {"gen_ai.operation.name": "invoke_agent", "eval.run.id": run_id}, at=(1, 3)
-        )
+        agent = trace.span("agent", {"gen_ai.operation.name": "invoke_agent", "eval.run.id": run_id}, at=(1, 3))
         trace.tool(f"tool_{run_id}", parent=agent, at=(1, 2))
     built = trajectories(trace.request())
     assert built.runs["duration_s"].to_pylist() == [2, 2]
@@ -155,9 +153,7 @@ def random_traces(chance):
             )
             if chance.random() < 0.7:
                 at = chance.choice([None, (turn, turn), (0, 2)])
-                trace.tool(
-                    name, {"n": turn}, "done", call_id=call_id, error=chance.choice([None, "Oops"]), at=at
-                )
+                trace.tool(name, {"n": turn}, "done", call_id=call_id, error=chance.choice([None, "Oops"]), at=at)
         if chance.random() < 0.8:
             trace.root()
         yield trace
@@ -176,14 +172,8 @@ def test_splitting_reordering_and_repeating_requests_changes_nothing(store, seed
         ingest(store, *singles[start:end])
 
     def comparable(tables):
-        rows = [
-            row | {"last_received_at": None, "revision": None}
-            for table in tables
-            for row in table.to_pylist()
-        ]
+        rows = [row | {"last_received_at": None, "revision": None} for table in tables for row in table.to_pylist()]
         return sorted(rows, key=lambda row: (row["run_id"], row.get("step")))
 
     for name in ("runs", "steps"):
-        assert comparable(map(store[name].read, store[name].snapshot().files)) == comparable(
-            [getattr(whole, name)]
-        )
+        assert comparable(map(store[name].read, store[name].snapshot().files)) == comparable([getattr(whole, name)])

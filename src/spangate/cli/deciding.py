@@ -16,12 +16,8 @@ class Verdict(SystemExit):
 
 def score(
     rules: RulesOption,
-    release: Annotated[
-        list[str] | None, typer.Option(help="Score this release only. May be repeated.")
-    ] = None,
-    by: Annotated[
-        list[str] | None, typer.Option(metavar="LABEL", help="Also score each value of a label.")
-    ] = None,
+    release: Annotated[list[str] | None, typer.Option(help="Score this release only. May be repeated.")] = None,
+    by: Annotated[list[str] | None, typer.Option(metavar="LABEL", help="Also score each value of a label.")] = None,
     store: StoreOption = DEFAULT_STORE,
     format_: FormatOption = Format.TABLE,
 ) -> None:

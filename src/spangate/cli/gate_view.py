@@ -22,9 +22,7 @@ def draw_reasons(console: Console, reasons: list[dict[str, Any]]) -> None:
     for reason in reasons:
         sentence = text(reason["reason"])
         if reason["example_runs"] and reason["metric"] != "lost_runs":
-            sentence.append("\n").append(
-                text(f"spangate show {shlex.quote(reason['example_runs'][0])}", "dim")
-            )
+            sentence.append("\n").append(text(f"spangate show {shlex.quote(reason['example_runs'][0])}", "dim"))
         elif reason["example_runs"]:
             sentence.append("\n").append(text(f"For example: {', '.join(reason['example_runs'])}", "dim"))
         name = f"{reason['id']} [{reason['slice']}]" if reason["slice"] else reason["id"]

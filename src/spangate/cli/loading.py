@@ -37,9 +37,7 @@ def ingest(files: Files, store: StoreOption = DEFAULT_STORE, format_: FormatOpti
         operations.refresh(opened)
     spans, logs = report.stored["spans"], report.stored["logs"]
     if format_ is Format.JSON:
-        terminal.print_json(
-            {"spans": spans, "logs": logs, "rejected": report.rejected, "problems": report.listed()}
-        )
+        terminal.print_json({"spans": spans, "logs": logs, "rejected": report.rejected, "problems": report.listed()})
     else:
         print(f"Loaded {count(spans, 'span')}" + (f" and {count(logs, 'log record')}." if logs else "."))
     for problem in report.listed():

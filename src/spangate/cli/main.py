@@ -42,9 +42,7 @@ def _print_version(wanted: bool) -> None:
 @app.callback()
 def _before(
     store: Annotated[str | None, typer.Option(hidden=True)] = None,
-    version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
 ) -> None:
     if store:
         os.environ["SPANGATE_STORE"] = store

@@ -20,19 +20,13 @@ class RowFormat(StrEnum):
 
 
 def sql(
-    query: Annotated[
-        str, typer.Argument(help="DuckDB SQL; - reads it from standard input.", show_default=False)
-    ],
+    query: Annotated[str, typer.Argument(help="DuckDB SQL; - reads it from standard input.", show_default=False)],
     store: StoreOption = DEFAULT_STORE,
     format_: Annotated[
         RowFormat | None,
-        typer.Option(
-            "--format", case_sensitive=False, help="By default, as the output file ends, else a table."
-        ),
+        typer.Option("--format", case_sensitive=False, help="By default, as the output file ends, else a table."),
     ] = None,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")
-    ] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")] = None,
 ) -> None:
     """Query spans, runs, steps, outcomes, findings and scores."""
     import duckdb
@@ -53,9 +47,7 @@ def sql(
 
 
 def show(
-    run_id: Annotated[
-        str, typer.Argument(help="A run id, or the id of one of its traces.", show_default=False)
-    ],
+    run_id: Annotated[str, typer.Argument(help="A run id, or the id of one of its traces.", show_default=False)],
     store: StoreOption = DEFAULT_STORE,
     format_: FormatOption = Format.TABLE,
     full: Annotated[bool, typer.Option("--full", help="Do not shorten arguments and results.")] = False,

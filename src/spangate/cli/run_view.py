@@ -17,10 +17,8 @@ _LONGEST = 140
 def draw(console: Console, report: Json, full: bool = False) -> None:
     run, first = report["run"], report["first_divergence"]
     longest = None if full else _LONGEST
-    known = [
-        f"{name} {run[name]}" for name in ("agent", "release", "task_id", "trial") if run[name] is not None
-    ]
-    known += [run["start_time"], None if run["duration_s"] is None else shown(run["duration_s"], "seconds")]
+    known = [f"{name} {run[name]}" for name in ("agent", "release", "task_id", "trial") if run[name] is not None]
+    known += [run["start_time"], "" if run["duration_s"] is None else shown(run["duration_s"], "seconds")]
     console.print(text(f"Run {run['run_id']}", "bold"))
     console.print(text(" · ".join(filter(None, known))))
     if run["evidence_gap"]:
@@ -29,15 +27,11 @@ def draw(console: Console, report: Json, full: bool = False) -> None:
     console.print(_verdicts(report, None if full else 3 * _LONGEST))
     if first:
         at = f" at step {first['step']} (span {first['span_id']})" if first["step"] else ""
-        console.print(
-            text(f"First divergence{at}:", "bold red"), text(f"{first['rule_id']}: {first['reason']}")
-        )
+        console.print(text(f"First divergence{at}:", "bold red"), text(f"{first['rule_id']}: {first['reason']}"))
     elif report["scores"]:
         console.print("No rule is violated.")
     else:
-        console.print(
-            "This run has not been scored; run spangate score --rules FILE to see where it diverges."
-        )
+        console.print("This run has not been scored; run spangate score --rules FILE to see where it diverges.")
 
 
 def _steps(report: Json, longest: int | None) -> Table:
@@ -60,13 +54,9 @@ def _steps(report: Json, longest: int | None) -> Table:
         if error := ": ".join(filter(None, [step["error_type"], step["error_message"]])):
             lines.append(text(f"→ {error}", "red", longest))
         lines += map(_finding, findings[step["step"]])
-        number = (
-            text(f"▶ {step['step']}", "bold red") if step["step"] == first.get("step") else text(step["step"])
-        )
+        number = text(f"▶ {step['step']}", "bold red") if step["step"] == first.get("step") else text(step["step"])
         status = text(step["status"], STYLES[step["status"]])
-        drawn.add_row(
-            number, step["kind"], text(step["name"] or "", longest=60), status, Text("\n").join(lines)
-        )
+        drawn.add_row(number, step["kind"], text(step["name"] or "", longest=60), status, Text("\n").join(lines))
     return drawn
 
 
@@ -78,9 +68,7 @@ def _finding(finding: Json) -> Text:
 def _verdicts(report: Json, longest: int | None) -> Table:
     drawn = table("", "")
     answer = report["run"]["final_answer"]
-    drawn.add_row(
-        "Final answer", text("not recorded", "dim") if answer is None else text(answer, longest=longest)
-    )
+    drawn.add_row("Final answer", text("not recorded", "dim") if answer is None else text(answer, longest=longest))
     for outcome in report["outcomes"]:
         details = [f"{name} {outcome[name]}" for name in ("effect", "expected", "observed") if outcome[name]]
         said = ", ".join([f"{outcome['check_name']} {'passed' if outcome['passed'] else 'failed'}", *details])
@@ -88,8 +76,7 @@ def _verdicts(report: Json, longest: int | None) -> Table:
     for score in report["scores"]:
         words = {True: "yes", False: "no", None: "unknown"}
         said = ", ".join(
-            f"{n.replace('_', ' ')}: {words[score[n]]}"
-            for n in ("verified", "claimed", "false_success", "passed")
+            f"{n.replace('_', ' ')}: {words[score[n]]}" for n in ("verified", "claimed", "false_success", "passed")
         )
         drawn.add_row(text(f"Contract {score['contract']}"), said)
     for finding in report["findings"]:

@@ -46,9 +46,7 @@ def _cells(rate: Json) -> list[str]:
 def _outcomes(card: Json) -> Table:
     verified, claimed, false = card["verified_completion"], card["claimed_completion"], card["false_success"]
     drawn = table("Outcome", "Runs", "Rate", "Unknown", "", right=(1, 2, 3))
-    drawn.add_row(
-        "Verified completion", *_cells(verified), f"at least {shown(verified['lower'])}, with 95% confidence"
-    )
+    drawn.add_row("Verified completion", *_cells(verified), f"at least {shown(verified['lower'])}, with 95% confidence")
     gap = f"gap to verified: {card['false_success_gap'] * 100:+.1f} points"
     drawn.add_row("Claimed completion", *_cells(claimed), gap)
     of_claims = f"{false['count']:,} of {count(claimed['count'], 'claim')} failed a state check"
@@ -56,9 +54,7 @@ def _outcomes(card: Json) -> Table:
     drawn.add_row("Passed", *_cells(card["pass_rate"]), "verified, and broke no blocker or error rule")
     trials = card["pass_hat_k"]
     if len(trials) > 1:
-        drawn.add_row(
-            f"pass^1..{len(trials)}", "", "", "", " / ".join(f"{value:.3f}" for value in trials.values())
-        )
+        drawn.add_row(f"pass^1..{len(trials)}", "", "", "", " / ".join(f"{value:.3f}" for value in trials.values()))
     return drawn
 
 

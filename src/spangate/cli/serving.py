@@ -16,9 +16,7 @@ def serve(
         Path | None, typer.Option(metavar="FILE_OR_DIR", help="Contracts to score runs by as they arrive.")
     ] = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    grpc_port: Annotated[
-        int, typer.Option(min=0, max=65535, help="For OTLP/gRPC; 0 picks a free port.")
-    ] = 4317,
+    grpc_port: Annotated[int, typer.Option(min=0, max=65535, help="For OTLP/gRPC; 0 picks a free port.")] = 4317,
     http_port: Annotated[int, typer.Option(min=0, max=65535, help="For OTLP/HTTP and the API.")] = 4318,
     store: StoreOption = DEFAULT_STORE,
     format_: FormatOption = Format.TABLE,

@@ -31,9 +31,7 @@ def text(value: object, style: str = "", longest: int | None = None) -> Text:
     from rich.text import Text
 
     whole = str(value)
-    return Text(
-        safe(whole if longest is None or len(whole) <= longest else whole[: longest - 1] + "…"), style
-    )
+    return Text(safe(whole if longest is None or len(whole) <= longest else whole[: longest - 1] + "…"), style)
 
 
 def word(verdict: str) -> Text:

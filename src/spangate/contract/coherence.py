@@ -14,9 +14,7 @@ def problems(data: dict[str, Any]) -> Iterator[Problem]:
     rules, gates = _items(data, "rules"), _items(data, "gates")
     signals = _items(data, "canary", "abort_on")
     yield from _repeated_ids(rules)
-    yield from _repeated_ids(
-        [*(item for item in rules if item[1].get("severity") == "blocker"), *gates], "gates"
-    )
+    yield from _repeated_ids([*(item for item in rules if item[1].get("severity") == "blocker"), *gates], "gates")
     yield from _repeated_ids(signals)
     for path, rule in rules:
         yield from _one_kind(path, rule)
@@ -49,9 +47,7 @@ def _one_kind(path: Path, rule: dict[str, Any]) -> Iterator[Problem]:
         yield path, f"needs one of {', '.join(KINDS)}"
 
 
-def _threshold(
-    path: Path, threshold: dict[str, Any], data: dict[str, Any], rule_ids: list[str]
-) -> Iterator[Problem]:
+def _threshold(path: Path, threshold: dict[str, Any], data: dict[str, Any], rule_ids: list[str]) -> Iterator[Problem]:
     given = [key for key in ("min", "max", "worse_than_baseline") if threshold.get(key) is not None]
     if len(given) != 1:
         yield path, f"needs exactly one limit, and has {' and '.join(given) or 'none'}; give min or max"

@@ -42,10 +42,7 @@ def number(value: Any) -> float:
 
 def _is_number(value: Any) -> bool:
     return (
-        isinstance(value, int | float)
-        and not isinstance(value, bool)
-        and abs(value) < 1e300
-        and math.isfinite(value)
+        isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300 and math.isfinite(value)
     )
 
 
@@ -57,9 +54,7 @@ def _compiles(pattern: str) -> str:
     try:
         duck.scratch().execute("SELECT regexp_matches('', ?)", [pattern])
     except duckdb.Error as error:
-        raise ValueError(
-            f"is not an RE2 pattern, which has no look-around: {duck.first_line(error)}"
-        ) from None
+        raise ValueError(f"is not an RE2 pattern, which has no look-around: {duck.first_line(error)}") from None
     return pattern
 
 

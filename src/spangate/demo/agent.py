@@ -62,7 +62,8 @@ class Agent:
             "deployment.environment.name": environment,
         }
         self._provider = TracerProvider(ALWAYS_ON, Resource(resource))
-        exporter = OTLPSpanExporter(grpc, insecure=True, channel_options=(("grpc.enable_http_proxy", 0),))
+        no_proxy: Any = (("grpc.enable_http_proxy", 0),)
+        exporter = OTLPSpanExporter(grpc, insecure=True, channel_options=no_proxy)
         self._provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=100))
         self._tracer = self._provider.get_tracer("spangate.demo")
 
@@ -76,11 +77,7 @@ class Agent:
             "eval.label.tenant": ticket.tenant,
             "eval.key.order": ticket.order_id,
         }
-        history = [
-            _message(
-                "user", type="text", content=f"Please refund order {ticket.order_id}. It arrived broken."
-            )
-        ]
+        history = [_message("user", type="text", content=f"Please refund order {ticket.order_id}. It arrived broken.")]
         script, result = self._script(ticket), None
         with self._tracer.start_as_current_span("invoke_agent support-agent", attributes=attributes):
             for number in count(1):
@@ -88,9 +85,7 @@ class Agent:
                     return
                 result = self._run_tool(call, f"call_{number}")
                 response = {"error": str(result)} if isinstance(result, Exception) else result
-                history.append(
-                    _message("tool", type="tool_call_response", id=f"call_{number}", response=response)
-                )
+                history.append(_message("tool", type="tool_call_response", id=f"call_{number}", response=response))
 
     def shutdown(self) -> None:
         self._provider.shutdown()
@@ -99,9 +94,7 @@ class Agent:
         with self._tracer.start_as_current_span("chat scripted") as span:
             try:
                 call = script.send(result)
-                reply = _message(
-                    "assistant", type="tool_call", id=call_id, name=call.tool, arguments=call.arguments
-                )
+                reply = _message("assistant", type="tool_call", id=call_id, name=call.tool, arguments=call.arguments)
             except StopIteration as finished:
                 call, reply = None, _message("assistant", type="text", content=finished.value)
             prompt, output = json.dumps(history), json.dumps([reply])

@@ -100,16 +100,12 @@ class _Stage:
             self._shop.sell(request)
             support.handle(request, f"{release}/{environment}/{request.task_id}/{trial}", trial)
         support.shutdown()
-        self._server.client.post(
-            "/api/outcomes", json=verifier.outcomes(self._ledger, orders)
-        ).raise_for_status()
+        self._server.client.post("/api/outcomes", json=verifier.outcomes(self._ledger, orders)).raise_for_status()
         return len(orders)
 
     def try_canary(self, contract: str, release: str) -> tuple[Json, int]:
         client, url = self._server.client, f"/api/canaries/support-{release}"
-        client.put(
-            url, json={"contract": contract, "release": release, "environment": "production"}
-        ).raise_for_status()
+        client.put(url, json={"contract": contract, "release": release, "environment": "production"}).raise_for_status()
         deadline = time.monotonic() + _LONGEST_CANARY_S
 
         def holds(_: int) -> bool:

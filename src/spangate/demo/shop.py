@@ -32,9 +32,7 @@ def ticket(task: int, order_id: str) -> Ticket:
     """The same task always has the same amount and the same trouble."""
     chance = random.Random(task)
     trouble = chance.choices([None, "timeout", "busy"], [76, 12, 12])[0]
-    return Ticket(
-        f"refund-{task}", order_id, chance.randrange(500, 20_000), chance.choice(["north", "south"]), trouble
-    )
+    return Ticket(f"refund-{task}", order_id, chance.randrange(500, 20_000), chance.choice(["north", "south"]), trouble)
 
 
 class Shop:
@@ -57,9 +55,7 @@ class Shop:
     def get_policy(self, topic: str) -> dict[str, Any]:
         return {"topic": topic, "window_days": 30}
 
-    def issue_refund(
-        self, order_id: str, amount: float, idempotency_key: str | None = None
-    ) -> dict[str, Any]:
+    def issue_refund(self, order_id: str, amount: float, idempotency_key: str | None = None) -> dict[str, Any]:
         trouble = self._trouble.pop(order_id, None)
         if trouble == "busy":
             raise ProviderError("the payment provider is busy")

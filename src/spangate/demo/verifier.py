@@ -19,15 +19,7 @@ def outcomes(ledger: Path, order_ids: Iterable[str]) -> list[dict[str, Any]]:
 
 
 def _outcome(order_id: str, owed: int, refunds: int, paid: int) -> dict[str, Any]:
-    effect = (
-        "missing"
-        if refunds == 0
-        else "duplicate"
-        if refunds > 1
-        else "complete"
-        if paid == owed
-        else "partial"
-    )
+    effect = "missing" if refunds == 0 else "duplicate" if refunds > 1 else "complete" if paid == owed else "partial"
     return {
         "key": {"order": order_id},
         "check": "goal_state",

@@ -86,9 +86,7 @@ class Canaries:
                 _check_repeat(known, declaration)
                 return known
             if declaration.contract not in contracts:
-                hint = (
-                    suggest(declaration.contract, contracts) if contracts else "start the server with --rules"
-                )
+                hint = suggest(declaration.contract, contracts) if contracts else "start the server with --rules"
                 raise NotFoundError(f"no contract is named {declaration.contract!r}; {hint}")
             contract = contracts[declaration.contract]
             detail = {"declaration": declaration.model_dump(mode="json"), "contract": contract.to_json()}
@@ -99,9 +97,7 @@ class Canaries:
         """Final. It shows at once even if the disk is full; `save` then writes it when it can."""
         with self._guard:
             if self.get(name).decision != "abort":
-                self._unsaved.append(
-                    _event(name, "abort", {"reasons": [reason.to_json() for reason in reasons]})
-                )
+                self._unsaved.append(_event(name, "abort", {"reasons": [reason.to_json() for reason in reasons]}))
                 self._apply(self._unsaved[-1])
             self.save()
 
@@ -148,6 +144,4 @@ def _check_repeat(known: Canary, repeat: Declaration) -> None:
     first = known.declaration.model_copy(update={"since": known.selection.since if repeat.since else None})
     for name, value in first:
         if value != getattr(repeat, name):
-            raise ConflictError(
-                f"canary {known.name!r} is already declared with {name} {value}; use another name"
-            )
+            raise ConflictError(f"canary {known.name!r} is already declared with {name} {value}; use another name")

@@ -40,9 +40,7 @@ def judge_rate(rate: Rate, limit: Limit, basis: Literal["bound", "point"]) -> Ju
         return NO_RUNS
     with_unknown = (rate.count + rate.unknown) / rate.of
     worst, best, bound = (
-        (rate.rate, with_unknown, rate.lower)
-        if limit.side == "min"
-        else (with_unknown, rate.rate, rate.upper)
+        (rate.rate, with_unknown, rate.lower) if limit.side == "min" else (with_unknown, rate.rate, rate.upper)
     )
     observed = f"{rate.count:,} of {count(rate.of, 'run')} ({shown(rate.rate)})"
     # No bound can reach 0% or 100%, so such a limit is about these runs alone.
@@ -88,6 +86,4 @@ def judge_percentile(found: Percentile, limit: Limit) -> Judgement:
         )
     if worst is not None and limit.met_by(worst):
         return Judgement("pass", f"{observed} meets {limit}", found.value, worst)
-    return Judgement(
-        "inconclusive", f"{observed}, but {missing}, enough to decide against {limit}", found.value, worst
-    )
+    return Judgement("inconclusive", f"{observed}, but {missing}, enough to decide against {limit}", found.value, worst)

@@ -29,9 +29,7 @@ class Reason:
 
 def shown(value: float, unit: Unit = "rate") -> str:
     if unit == "rate":
-        return (
-            f"{value * 100:.4g}%" if 0 < min(value, 1 - value) < 0.01 else f"{value:.1%}".replace(".0%", "%")
-        )
+        return f"{value * 100:.4g}%" if 0 < min(value, 1 - value) < 0.01 else f"{value:.1%}".replace(".0%", "%")
     if unit == "seconds" and 0 < value < 1:
         return f"{value * 1000:.4g} ms"
     return (f"{value:,.1f}".removesuffix(".0") if abs(value) >= 100 else f"{value:.4g}") + (

@@ -40,13 +40,9 @@ def _reasons(assessment: Assessment, release: str) -> Iterator[Reason]:
     if len(sample) == 0:
         yield Reason("runs", "inconclusive", "runs", _why_no_runs(assessment, release), value=0)
     elif not contract.gates and not contract.blockers:
-        yield Reason(
-            "gates", "inconclusive", "gates", "The contract has no gate and no blocker rule to decide by."
-        )
+        yield Reason("gates", "inconclusive", "gates", "The contract has no gate and no blocker rule to decide by.")
     for gate in contract.gates:
-        yield (
-            _lost_runs(lost, gate) if gate.metric == metrics.LOST_RUNS.name else _gate(contract, gate, sample)
-        )
+        yield (_lost_runs(lost, gate) if gate.metric == metrics.LOST_RUNS.name else _gate(contract, gate, sample))
     for rule in contract.blockers:
         yield _blocker(rule, sample, assessment.scored.findings)
     if lost and all(gate.metric != metrics.LOST_RUNS.name for gate in contract.gates):
@@ -69,9 +65,7 @@ def _gate(contract: Contract, gate: Gate, sample: Sample) -> Reason:
         against = ~_VALUE if limit.side == "min" else _VALUE
     else:
         judged = judge_percentile(sample.percentile(metric), limit)
-        against, order = (
-            (limit.value > _VALUE, _VALUE) if limit.side == "min" else (limit.value < _VALUE, -_VALUE)
-        )
+        against, order = (limit.value > _VALUE, _VALUE) if limit.side == "min" else (limit.value < _VALUE, -_VALUE)
     examples = []
     if judged.verdict != "pass":
         unknown = sample.examples(metric, _VALUE.is_null()) if judged.verdict == "inconclusive" else []
@@ -100,11 +94,7 @@ def _blocker(rule: Rule, sample: Sample, findings: pa.Table) -> Reason:
     rate = sample.rate(metric)
     judged = judge_rate(rate, Limit("max", 0), "point")
     if judged.verdict == "pass" or judged is NO_RUNS:
-        sentence = (
-            f"None of {count(rate.of, 'run')} breaks this blocker."
-            if rate.of
-            else "There are no runs to check."
-        )
+        sentence = f"None of {count(rate.of, 'run')} breaks this blocker." if rate.of else "There are no runs to check."
         return Reason(rule.id, judged.verdict, metric.name, sentence, judged.value, judged.bound, 0)
     failed = judged.verdict == "fail"
     examples = sample.examples(metric, _VALUE if failed else _VALUE.is_null())

@@ -16,9 +16,7 @@ _ZSTD_STEP = 1024
 def decompress(body: bytes, encoding: str, limit: int = MAX_REQUEST_BYTES) -> bytes:
     expand = _ENCODINGS.get(encoding.strip().lower() or "identity")
     if expand is None:
-        raise MalformedError(
-            f"Content-Encoding {encoding[:40]!r} is not supported; use gzip, deflate or zstd"
-        )
+        raise MalformedError(f"Content-Encoding {encoding[:40]!r} is not supported; use gzip, deflate or zstd")
     try:
         plain = expand(body, limit)
     except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:

@@ -26,7 +26,7 @@ class Record:
 
 def records(file: IO[bytes]) -> Iterator[Record]:
     stream = io.BufferedReader(file)  # type: ignore[type-var]
-    lines: IO[bytes] = gzip.open(stream) if stream.peek(2).startswith(_GZIP) else stream  # type: ignore[assignment]
+    lines: IO[bytes] = gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(_GZIP) else stream  # type: ignore[assignment]
     number = 0
     try:
         for number, line in enumerate(iter(lambda: lines.readline(MAX_REQUEST_BYTES + 1), b""), 1):
@@ -44,8 +44,4 @@ def _request(line: bytes) -> Request | SpangateError:
     except SpangateError as error:
         return error
     signal = from_json.signal_of(document)
-    return (
-        Request(signal, document)
-        if signal
-        else MalformedError("not an OTLP export request: no resourceSpans")
-    )
+    return Request(signal, document) if signal else MalformedError("not an OTLP export request: no resourceSpans")

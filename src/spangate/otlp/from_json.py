@@ -109,9 +109,7 @@ def decode(signal: Signal, requests: Sequence[Json], received_us: int) -> Decode
 
 def _columns(rows: Sequence[tuple[Any, ...]], types: dict[str, pa.DataType]) -> schema.Columns:
     columns = zip(*rows, strict=True) if rows else [()] * len(types)
-    return {
-        name: pa.array(column, type_) for (name, type_), column in zip(types.items(), columns, strict=True)
-    }
+    return {name: pa.array(column, type_) for (name, type_), column in zip(types.items(), columns, strict=True)}
 
 
 def _describe(error: Exception) -> str:
@@ -142,8 +140,7 @@ def _span(span: Json) -> tuple[Any, ...]:
         time = _time(event, "timeUnixNano")
         events.append((_text(event, "name"), time // 1000 if time else None, event_attributes))
     links = [
-        (_id(link, "traceId"), _id(link, "spanId"), _attributes(link)[0])
-        for link in map(_camel, _list(span, "links"))
+        (_id(link, "traceId"), _id(link, "spanId"), _attributes(link)[0]) for link in map(_camel, _list(span, "links"))
     ]
     status = span.get("status") or {}
     return (

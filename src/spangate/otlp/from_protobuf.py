@@ -65,9 +65,7 @@ def _span_columns(spans: pa.StructArray) -> Columns:
         "attributes": attributes,
         "events": pa.ListArray.from_arrays(
             values.offsets_of(span_of_event, len(spans)),
-            pa.StructArray.from_arrays(
-                [_text(events, "name"), event_time, event_attributes], type=schema.EVENT
-            ),
+            pa.StructArray.from_arrays([_text(events, "name"), event_time, event_attributes], type=schema.EVENT),
         ),
         "links": pa.ListArray.from_arrays(
             values.offsets_of(span_of_link, len(spans)),
@@ -119,4 +117,5 @@ def _lengths(*columns: pa.Array) -> np.ndarray:
 
 def _sizes(maps: pa.MapArray) -> np.ndarray:
     running = np.concatenate([[0], np.cumsum(_lengths(maps.keys, maps.items) + schema.ENTRY_OVERHEAD)])
-    return np.diff(running[maps.offsets.to_numpy()])
+    sizes: np.ndarray = np.diff(running[maps.offsets.to_numpy()])
+    return sizes

@@ -116,9 +116,7 @@ def _json(values: pa.StructArray, depth: int) -> pa.Array:
         doubles = scalars["double_value"]
         scalars["double_value"] = pc.if_else(pc.is_finite(forms["double_value"]), doubles, _quote(doubles))
     empty = pc.if_else(_is_nested(forms), None, "null")
-    return pc.coalesce(
-        _quote(text(forms["string_value"])), *scalars.values(), *_nested(forms, depth + 1), empty
-    )
+    return pc.coalesce(_quote(text(forms["string_value"])), *scalars.values(), *_nested(forms, depth + 1), empty)
 
 
 def _quote(strings: pa.Array) -> pa.Array:

@@ -37,21 +37,15 @@ def assess(store: Store, contract: Contract, selection: Selection = EVERYTHING) 
     db = duck.scratch()
     db.register("runs", pa.concat_tables(every))
     db.register("outcomes", outcomes)
-    lost = db.sql(
-        duck.load(__package__, "lost.sql"), params={"required": contract.outcome.require}
-    ).to_arrow_table()
+    lost = db.sql(duck.load(__package__, "lost.sql"), params={"required": contract.outcome.require}).to_arrow_table()
     releases = db.sql("SELECT DISTINCT release FROM runs WHERE release IS NOT NULL ORDER BY 1").fetchall()
     return Assessment(conclude(contract, checked, outcomes), lost, [release for (release,) in releases])
 
 
-def check_parts(
-    store: Store, evaluator: Evaluator, files: Iterable[File], selection: Selection
-) -> Iterator[Checked]:
+def check_parts(store: Store, evaluator: Evaluator, files: Iterable[File], selection: Selection) -> Iterator[Checked]:
     """Yields at least once, so that a caller always has tables to work with."""
     for names in partitions(files):
-        runs = evaluator.select(
-            pa.concat_tables([RUNS.empty_table(), *map(store["runs"].read, names)]), selection
-        )
+        runs = evaluator.select(pa.concat_tables([RUNS.empty_table(), *map(store["runs"].read, names)]), selection)
         steps = [store["steps"].read(name) for name in names] if runs.num_rows else []
         yield evaluator.check(runs, pa.concat_tables([STEPS.empty_table(), *steps]))
 

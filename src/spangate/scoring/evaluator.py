@@ -71,7 +71,5 @@ class Evaluator:
 
     def _rule_table(self) -> pa.Table:
         rows = [(rule.id, rule.severity, rule.kind.rests_on_absence) for rule in self._rules]
-        schema = pa.struct(
-            [("rule_id", pa.string()), ("severity", pa.string()), ("rests_on_absence", pa.bool_())]
-        )
+        schema = pa.struct([("rule_id", pa.string()), ("severity", pa.string()), ("rests_on_absence", pa.bool_())])
         return pa.Table.from_struct_array(pa.array(rows, schema))

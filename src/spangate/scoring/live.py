@@ -83,9 +83,7 @@ class LiveScorer:
             runs = self._evaluator.select(runs)
             if runs.num_rows:
                 checked = self._evaluator.check(runs, steps)
-                record(
-                    self._store, conclude(self.contract, [checked], matching.outcomes_of(self._store, runs))
-                )
+                record(self._store, conclude(self.contract, [checked], matching.outcomes_of(self._store, runs)))
                 scored_runs += runs.num_rows
         if scored_runs:
             versions = (self._changes.runs_version, self._changes.outcomes_version)

@@ -11,9 +11,7 @@ _KEYED_RUN = ["run_id", "keys", "start_time"]
 
 def all_outcomes(store: Store) -> pa.Table:
     table = store["outcomes"]
-    return _resolve(
-        store, pa.concat_tables([table.schema.empty_table(), *map(table.read, table.snapshot().files)])
-    )
+    return _resolve(store, pa.concat_tables([table.schema.empty_table(), *map(table.read, table.snapshot().files)]))
 
 
 def outcomes_of(store: Store, runs: pa.Table) -> pa.Table:

@@ -17,9 +17,7 @@ def describe(db: duck.Connection, run_id: str) -> dict[str, Any]:
     runs = select("FROM runs WHERE run_id = ?", run_id)
     runs = runs or select("FROM runs WHERE lower(?) IN trace_ids ORDER BY run_id", run_id)
     if not runs:
-        raise NotFoundError(
-            f"there is no run {run_id!r}; list them with: spangate sql 'SELECT run_id FROM runs'"
-        )
+        raise NotFoundError(f"there is no run {run_id!r}; list them with: spangate sql 'SELECT run_id FROM runs'")
     run_id = runs[0]["run_id"]
     findings = select("FROM findings WHERE run_id = ? ORDER BY step NULLS LAST, contract, rule_id", run_id)
     violations = [finding for finding in findings if finding["verdict"] == "violated"]

@@ -27,9 +27,7 @@ class Sample:
 
     def values(self, metric: Metric) -> pl.DataFrame:
         """`run_id`, `task_id` and `value` for each run in the metric's denominator."""
-        return pl.DataFrame(
-            self._select(f"run_id, task_id, {metric.value} AS value FROM run WHERE {metric.among}")
-        )
+        return pl.DataFrame(self._select(f"run_id, task_id, {metric.value} AS value FROM run WHERE {metric.among}"))
 
     def rate(self, metric: Metric) -> Rate:
         return rate_of(self.values(metric))
@@ -58,11 +56,7 @@ class Sample:
         """Which of the lost runs may have been this release's."""
         first = pc.min(self.runs["start_time"]).as_py()
         timely = pl.lit(True) if first is None else pl.col("seen_at") >= first - _LOST_BEFORE_FIRST
-        ours = (
-            pl.when(pl.col("release").is_null())
-            .then(timely.fill_null(True))
-            .otherwise(pl.col("release") == release)
-        )
+        ours = pl.when(pl.col("release").is_null()).then(timely.fill_null(True)).otherwise(pl.col("release") == release)
         return pl.DataFrame(lost).filter(ours)["name"].to_list()
 
     def _select(self, rest: str) -> pa.Table:
@@ -81,9 +75,5 @@ def rate_of(values: pl.DataFrame) -> Rate:
         runs=pl.lit(1, pl.Int64),
     )
     tasks = counted.drop_nulls("task_id").group_by("task_id").sum()
-    alike = (
-        pl.concat([tasks, counted.filter(pl.col("task_id").is_null())])
-        .group_by("hits", "unknown", "runs")
-        .len()
-    )
+    alike = pl.concat([tasks, counted.filter(pl.col("task_id").is_null())]).group_by("hits", "unknown", "runs").len()
     return Rate(tuple(Tally(*row) for row in sorted(alike.rows()) if len(values)))

@@ -30,12 +30,9 @@ def scorecard(assessment: Assessment, by: Sequence[str] = ()) -> Json:
     releases = {}
     for release, sample in Sample(assessment.scored.runs).by("release"):
         lost = sample.lost(assessment.lost, release)
-        card = figures(contract, sample) | {
-            "lost_runs": {"count": len(lost), "examples": lost[:MOST_EXAMPLES]}
-        }
+        card = figures(contract, sample) | {"lost_runs": {"count": len(lost), "examples": lost[:MOST_EXAMPLES]}}
         card["slices"] = {
-            label: {value or NO_VALUE: figures(contract, part) for value, part in sample.by(label)}
-            for label in by
+            label: {value or NO_VALUE: figures(contract, part) for value, part in sample.by(label)} for label in by
         }
         releases[release or NO_VALUE] = card
     return heading(contract) | {

@@ -43,7 +43,5 @@ def record(store: Store, scored: Scored) -> None:
     }
     for name, rows in (("findings", scored.findings), ("scores", scored.runs)):
         schema = store[name].schema
-        columns = [
-            pa.repeat(stamp[f.name], rows.num_rows) if f.name in stamp else rows[f.name] for f in schema
-        ]
+        columns = [pa.repeat(stamp[f.name], rows.num_rows) if f.name in stamp else rows[f.name] for f in schema]
         store[name].append(pa.table(columns, schema=schema))

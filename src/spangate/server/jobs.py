@@ -43,9 +43,7 @@ class Job:
             self._metrics.job_failures.labels(self.name).inc()
             if self.failure is None:
                 expected = isinstance(error, SpangateError | OSError)
-                _logger.error(
-                    "%s failed, and will be tried again: %s", self.name, error, exc_info=not expected
-                )
+                _logger.error("%s failed, and will be tried again: %s", self.name, error, exc_info=not expected)
             self.failure = str(error) or type(error).__name__
         else:
             if self.failure is not None:

@@ -59,9 +59,7 @@ class OtlpRoutes:
         return _reply(media_type, statuses.message(status, text), code, headers)
 
 
-def _reply(
-    media_type: str, body: Message, code: int = 200, headers: dict[str, str] | None = None
-) -> Response:
+def _reply(media_type: str, body: Message, code: int = 200, headers: dict[str, str] | None = None) -> Response:
     if media_type == _PROTOBUF:
         return Response(body.SerializeToString(), code, headers, _PROTOBUF)
     return Response(json_format.MessageToJson(body, indent=None), code, headers, _JSON)

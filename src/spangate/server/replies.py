@@ -11,14 +11,12 @@ from spangate.otlp.schema import Rejection, Signal
 def accepted(signal: Signal | None, rejection: Rejection) -> Message:
     """With no signal, the request held metrics. SDKs send them to the same endpoint, and log any error."""
     if signal is None:
-        return ExportMetricsServiceResponse(
-            partial_success={"error_message": "spangate does not store metrics"}
-        )
-    response, counter = (
-        (ExportTraceServiceResponse, "rejected_spans")
-        if signal is Signal.SPANS
-        else (ExportLogsServiceResponse, "rejected_log_records")
-    )
-    if not rejection.count:
-        return response()
-    return response(partial_success={counter: rejection.count, "error_message": rejection.reason})
+        ignored = ExportMetricsServiceResponse()
+        ignored.partial_success.error_message = "spangate does not store metrics"
+        return ignored
+    response = ExportTraceServiceResponse() if signal is Signal.SPANS else ExportLogsServiceResponse()
+    if rejection.count:
+        counter = "rejected_spans" if signal is Signal.SPANS else "rejected_log_records"
+        setattr(response.partial_success, counter, rejection.count)
+        response.partial_success.error_message = rejection.reason
+    return response

@@ -26,9 +26,7 @@ router = APIRouter()
 
 def create(service: Service) -> FastAPI:
     # The interactive documentation pages load scripts from the network, so they stay off.
-    app = FastAPI(
-        title="spangate", version=version("spangate"), docs_url=None, redoc_url=None, redirect_slashes=False
-    )
+    app = FastAPI(title="spangate", version=version("spangate"), docs_url=None, redoc_url=None, redirect_slashes=False)
     app.state.service = service
     app.include_router(router)
     for kind in (SpangateError, OSError, HTTPException, RequestValidationError):
@@ -59,9 +57,7 @@ async def _raw_body(request: Request, service: Running) -> bytes:
 
 def _json_body(request: Request, body: Annotated[bytes, Depends(_raw_body)]) -> Any:
     try:
-        return json.loads(
-            compression.decompress(body, request.headers.get("content-encoding", ""), MAX_BODY_BYTES)
-        )
+        return json.loads(compression.decompress(body, request.headers.get("content-encoding", ""), MAX_BODY_BYTES))
     except (ValueError, RecursionError) as error:
         raise MalformedError(f"the body is not valid JSON: {error}") from None
 
@@ -75,9 +71,7 @@ def report_outcomes(body: Body, service: Running) -> dict[str, int]:
     """Store a JSON array of outcomes, all or none. The reply comes once they are on disk."""
     if not isinstance(body, list):
         raise MalformedError("the body should be a JSON array of outcomes")
-    outcomes: list[Outcome] = list(
-        loading.checked(parse(item, f"outcome {n}") for n, item in enumerate(body, 1))
-    )
+    outcomes: list[Outcome] = list(loading.checked(parse(item, f"outcome {n}") for n, item in enumerate(body, 1)))
     service.report_outcomes(outcomes)
     return {"outcomes": len(outcomes)}
 
@@ -85,9 +79,7 @@ def report_outcomes(body: Body, service: Running) -> dict[str, int]:
 @router.put("/api/canaries/{name}")
 def declare_canary(name: CanaryName, body: Body, service: Running) -> dict[str, Any]:
     """Declare a canary and freeze its contract. Repeating the call changes nothing."""
-    return service.canaries.declare(
-        name, validated(Declaration, body, "the canary"), service.contracts
-    ).to_json()
+    return service.canaries.declare(name, validated(Declaration, body, "the canary"), service.contracts).to_json()
 
 
 @router.get("/api/canaries/{name}")
@@ -104,9 +96,7 @@ async def alive() -> dict[str, str]:
 async def ready(service: Running) -> Response:
     """503 while the store cannot be written or runs cannot be scored."""
     failures = service.failures
-    return JSONResponse(
-        {"status": "failing" if failures else "ok", "failures": failures}, 503 if failures else 200
-    )
+    return JSONResponse({"status": "failing" if failures else "ok", "failures": failures}, 503 if failures else 200)
 
 
 @router.get("/metrics")

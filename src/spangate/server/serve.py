@@ -89,6 +89,4 @@ def _listen(host: str, port: int, option: str) -> socket.socket:
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
         )
     except OSError as error:
-        raise SpangateError(
-            f"cannot listen on {host} port {port}: {error.strerror}; see --host and {option}"
-        ) from None
+        raise SpangateError(f"cannot listen on {host} port {port}: {error.strerror}; see --host and {option}") from None

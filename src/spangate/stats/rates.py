@@ -70,16 +70,12 @@ class Rate:
 
     def pass_hat(self, k: int) -> float | None:
         """The chance that k trials of a task all succeed (Yao et al., arXiv 2406.12045). Unknown is not success."""
-        return _mean(
-            (math.comb(t.hits, k) / math.comb(t.runs, k), t.tasks) for t in self.tallies if t.runs >= k
-        )
+        return _mean((math.comb(t.hits, k) / math.comb(t.runs, k), t.tasks) for t in self.tallies if t.runs >= k)
 
     def pass_at(self, k: int) -> float | None:
         """The chance that any of k trials succeeds (Chen et al., arXiv 2107.03374)."""
         return _mean(
-            (1 - math.comb(t.runs - t.hits, k) / math.comb(t.runs, k), t.tasks)
-            for t in self.tallies
-            if t.runs >= k
+            (1 - math.comb(t.runs - t.hits, k) / math.comb(t.runs, k), t.tasks) for t in self.tallies if t.runs >= k
         )
 
 

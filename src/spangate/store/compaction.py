@@ -57,8 +57,7 @@ def _compact_parts(store: Store) -> None:
     parts.align_steps(store)
     steps = store["steps"].snapshot().files
     sized = [
-        File(f.name, steps[f.name].rows, f.size + steps[f.name].size)
-        for f in store["runs"].snapshot().files.values()
+        File(f.name, steps[f.name].rows, f.size + steps[f.name].size) for f in store["runs"].snapshot().files.values()
     ]
     for group in _groups(sized):
         merged = parts.write(store, _stream(store["runs"], group), _stream(store["steps"], group))

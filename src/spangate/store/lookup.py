@@ -5,6 +5,7 @@ Files never change, so the hashes of each file's keys are read once and kept: 10
 
 import threading
 from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -14,7 +15,7 @@ import pyarrow.compute as pc
 from spangate.store import parquet
 from spangate.store.table import Table
 
-Keys = pa.Array | pa.ChunkedArray | Sequence[str]
+Keys: TypeAlias = pa.Array | pa.ChunkedArray | Sequence[str]
 
 
 def keys_of(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
@@ -70,9 +71,7 @@ class Lookup:
                 del self._index[gone]
         return found
 
-    def rows(
-        self, wanted: Keys, columns: Sequence[str] | None = None, files: Iterable[str] | None = None
-    ) -> pa.Table:
+    def rows(self, wanted: Keys, columns: Sequence[str] | None = None, files: Iterable[str] | None = None) -> pa.Table:
         empty = self._table.schema.empty_table().select(columns or self._table.schema.names)
         return pa.concat_tables([empty, *self.by_file(wanted, columns, files).values()])
 

@@ -28,9 +28,7 @@ class Writer:
     def uncommitted(self) -> list[tuple[str, pa.Table]]:
         """Acknowledged rows that their tables may not hold yet. Ask this before reading the tables."""
         with self._guard:
-            return [
-                (name, rows) for s in self._segments for name, pieces in s.rows.items() for rows in pieces
-            ]
+            return [(name, rows) for s in self._segments for name, pieces in s.rows.items() for rows in pieces]
 
     def append(self, tables: Mapping[str, pa.Table]) -> None:
         if self.uncommitted_bytes > MAX_UNCOMMITTED_BYTES:

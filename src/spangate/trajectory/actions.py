@@ -10,16 +10,12 @@ _APPROVED = ["approved", "approve", "granted", "accepted", "true", "yes"]
 _REJECTED = ["rejected", "reject", "denied", "declined", "false", "no"]
 
 
-def merge(
-    spans: pl.DataFrame, turns: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.DataFrame
-) -> pl.DataFrame:
+def merge(spans: pl.DataFrame, turns: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.DataFrame) -> pl.DataFrame:
     """One row an action. `asked_in` and `read_by` are the turns that requested it and saw its result."""
     spans = _with_arguments(spans.rename({"tool": "name"})).with_row_index("position")
     requests = _with_arguments(outputs.filter(pl.col("kind") == "call").rename({"text": "arguments"}))
     requests = requests.with_row_index("request", offset=len(spans))
-    requests = requests.join(
-        messages.responses(requests, inputs, outputs), on="request", maintain_order="left"
-    )
+    requests = requests.join(messages.responses(requests, inputs, outputs), on="request", maintain_order="left")
     requests = requests.join(turns.select("turn", "trace_id", "span_id", "start", "end", "acting_agent"), on="turn")
     pairs = _pair(spans, requests)
     ran = spans.join(pairs, on="position", how="left").join(
@@ -28,9 +24,7 @@ def merge(
         how="left",
     )
     unmatched = requests.join(pairs, on="request", how="anti")
-    return _with_status(
-        pl.concat([_from_spans(ran), _from_messages(unmatched, turns)], how="diagonal_relaxed")
-    )
+    return _with_status(pl.concat([_from_spans(ran), _from_messages(unmatched, turns)], how="diagonal_relaxed"))
 
 
 def _prefixed(prefix: str) -> dict[str, str]:
@@ -49,28 +43,18 @@ def _pair(spans: pl.DataFrame, requests: pl.DataFrame) -> pl.DataFrame:
     ran = spans.filter(pl.col("role") != "approval").select(
         "run", "start", "name", "same", "position", "call_id", hands_off=pl.col("role") == "handoff"
     )
-    items = pl.concat([asked, ran], how="diagonal_relaxed").sort(
-        "start", "asker", "position", nulls_last=True
-    )
+    items = pl.concat([asked, ran], how="diagonal_relaxed").sort("start", "asker", "position", nulls_last=True)
     rows = items.select("position", "run", "asker", "name", "call_id", "same", "hands_off").rows()
     pairs = pairing.pair(list(map(pairing.Item._make, rows)))
     index = spans.schema["position"]
-    return pl.DataFrame(
-        [list(pairs), list(pairs.values())], {"position": index, "request": index}, orient="col"
-    )
+    return pl.DataFrame([list(pairs), list(pairs.values())], {"position": index, "request": index}, orient="col")
 
 
 def _from_spans(ran: pl.DataFrame) -> pl.DataFrame:
     # Some tracers record a lone argument without its name. The request still has it.
-    bare = (
-        ~pl.col("arguments").str.contains(r"^\s*\{").fill_null(False)
-        & pl.col("asked_arguments").is_not_null()
-    )
+    bare = ~pl.col("arguments").str.contains(r"^\s*\{").fill_null(False) & pl.col("asked_arguments").is_not_null()
     return ran.with_columns(
-        *(
-            pl.when(bare).then(f"asked_{n}").otherwise(n).alias(n)
-            for n in ("arguments", "same", "key_in_arguments")
-        ),
+        *(pl.when(bare).then(f"asked_{n}").otherwise(n).alias(n) for n in ("arguments", "same", "key_in_arguments")),
         name=pl.coalesce("name", "asked_name", pl.col("span_name").replace("", None)),
         call_id=pl.coalesce("call_id", "asked_id"),
         result=pl.coalesce("result", "response"),
@@ -96,9 +80,7 @@ def _with_status(actions: pl.DataFrame) -> pl.DataFrame:
     result, decision, approval = pl.col("result"), pl.col("decision"), pl.col("kind") == "approval"
     # MCP reports a tool's failure inside a successful reply.
     flagged = pl.when(result.str.contains_any(['"isError"', '"is_error"'])).then(result)
-    reports_error = pl.any_horizontal(
-        flagged.str.json_path_match(f"$.{n}") == "true" for n in ("isError", "is_error")
-    )
+    reports_error = pl.any_horizontal(flagged.str.json_path_match(f"$.{n}") == "true" for n in ("isError", "is_error"))
     status = (
         pl.when(approval & decision.is_in(_APPROVED)).then(pl.lit("ok"))
         .when(approval & decision.is_in(_REJECTED)).then(pl.lit("blocked"))

@@ -59,9 +59,7 @@ def find(tree: Tree) -> Calls:
     actions = read(_TOOL, tree.rows(role.is_in(["tool", "approval", "handoff"])))
     outermost = pl.Series(tree.forest.outermost(tree.mask(role.is_not_null())))
     framework = pl.Series(tree.forest.outermost(tree.mask(role == "agent"))) | outermost
-    tops = read(
-        [*USAGE, "cost_usd", "input", "output"], tree.rows(framework & role.is_in(["agent", "chain"]))
-    )
+    tops = read([*USAGE, "cost_usd", "input", "output"], tree.rows(framework & role.is_in(["agent", "chain"])))
     return Calls(
         _unwrap(models, _MODEL, same=pl.lit(True)),
         _unwrap(actions, _TOOL, same=_same_action()),

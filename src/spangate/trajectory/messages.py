@@ -13,9 +13,7 @@ def parts(calls: pl.DataFrame, column: str) -> pl.DataFrame:
 
 def answers(output: pl.DataFrame) -> pl.DataFrame:
     """The text of each turn that has any."""
-    said = output.filter(
-        _KIND == "text", _ROLE.fill_null("assistant") == "assistant", _TEXT.str.strip_chars() != ""
-    )
+    said = output.filter(_KIND == "text", _ROLE.fill_null("assistant") == "assistant", _TEXT.str.strip_chars() != "")
     return said.group_by("turn").agg(answer=_TEXT.str.join("\n").str.strip_chars())
 
 
@@ -41,9 +39,7 @@ def responses(requests: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.DataFram
         .with_columns(key=key)
         .select("run", "key", "after", from_end=from_end, read_by="turn", response="text", refused="failed")
     )
-    asked = requests.with_columns(key=key).select(
-        "request", "run", "key", after=pl.col("turn") + 1, from_end=from_end
-    )
+    asked = requests.with_columns(key=key).select("request", "run", "key", after=pl.col("turn") + 1, from_end=from_end)
     matched = asked.sort("after").join_asof(
         found.sort("after"),
         on="after",

@@ -33,9 +33,7 @@ def summarize(tree: Tree, calls: Calls, steps: Steps, recipe: Recipe) -> pl.Data
         duration_s=pl.when(pl.col("end") >= pl.col("start")).then((pl.col("end") - pl.col("start")) / 1e9),
     )
     return runs.with_columns(evidence_gap=_gap()).with_columns(
-        evidence=pl.when(pl.col("evidence_gap").is_null())
-        .then(pl.lit("complete"))
-        .otherwise(pl.lit("partial"))
+        evidence=pl.when(pl.col("evidence_gap").is_null()).then(pl.lit("complete")).otherwise(pl.lit("partial"))
     )
 
 

@@ -85,13 +85,9 @@ def _retry_of() -> pl.Expr:
     """A call retries the one before it with the same tool and arguments, or key, if that one failed."""
     options = []
     for alike in ("idempotency_key", "same"):
-        previous = [
-            pl.col(n).shift().over("run", "kind", "name", alike) for n in ("status", "ended_before", "step")
-        ]
+        previous = [pl.col(n).shift().over("run", "kind", "name", alike) for n in ("status", "ended_before", "step")]
         retries = (previous[0] == "error") & (previous[1] <= pl.col("step"))
-        options.append(
-            pl.when(retries & (pl.col(alike).is_not_null() | (pl.col("kind") == "model"))).then(previous[2])
-        )
+        options.append(pl.when(retries & (pl.col(alike).is_not_null() | (pl.col("kind") == "model"))).then(previous[2]))
     return pl.coalesce(options)
 
 
@@ -99,9 +95,7 @@ def _with_opening(steps: pl.DataFrame, turns: pl.DataFrame) -> pl.DataFrame:
     """The user's words on the agent's own span belong to the first step."""
     on_agent = turns.filter(pl.col("role") != "model").drop_nulls("user_input").sort("turn")
     opening = on_agent.group_by("run").agg(opening=pl.col("user_input").str.join("\n"))
-    words = pl.concat_str(
-        pl.when(pl.col("step") == 1).then("opening"), "user_input", separator="\n", ignore_nulls=True
-    )
+    words = pl.concat_str(pl.when(pl.col("step") == 1).then("opening"), "user_input", separator="\n", ignore_nulls=True)
     return steps.join(opening, on="run", how="left", maintain_order="left").with_columns(
         user_input=words.replace("", None)
     )

@@ -118,7 +118,7 @@ def _assign_runs(tree: Tree, recipe: Recipe) -> Tree:
         pl.coalesce(*(values for place, values in ids if place == "span"), nothing).alias("declared")
     )
     owner = tree.forest.nearest(tree.forest.outermost(tree.mask(pl.col("declared").is_not_null())))
-    options = [pl.col("declared"), *(values for place, values in ids if place == "resource")]
+    options: list[pl.Expr | pl.Series] = [pl.col("declared"), *(values for place, values in ids if place == "resource")]
     if recipe.group_by == "conversation":
         options += [values for _, values in given(tree, recipe.names_of("conversation_id"))]
         options.append(pl.col("conversation_id"))

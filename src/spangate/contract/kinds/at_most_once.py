@@ -10,9 +10,7 @@ class AtMostOnce(Kind, Section):
     key: Names | None = None
 
     def query(self, values: Parameters) -> str:
-        what = (
-            f"{values.bind(', '.join(self.key))} || ' ' || shown(key)" if self.key else "'the same arguments'"
-        )
+        what = f"{values.bind(', '.join(self.key))} || ' ' || shown(key)" if self.key else "'the same arguments'"
         return f"""
             WITH candidates AS (
                 SELECT

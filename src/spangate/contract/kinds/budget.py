@@ -44,9 +44,7 @@ class Budget(Kind, Section):
 
     def query(self, values: Parameters) -> str:
         limits = self.model_dump(exclude_none=True)
-        return " UNION ALL ".join(
-            _over(values.bind(limit), *_MEASURES[name]) for name, limit in limits.items()
-        )
+        return " UNION ALL ".join(_over(values.bind(limit), *_MEASURES[name]) for name, limit in limits.items())
 
 
 def _over(limit: str, total: str, running: str, unit: str) -> str:

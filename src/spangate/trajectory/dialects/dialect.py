@@ -64,7 +64,5 @@ class Dialect:
 
 def roles(subject: str, otherwise: str | None = None, **values: tuple[str, ...]) -> str:
     """An expression for the `role` fact: each keyword lists the values of `subject` that mean it."""
-    cases = (
-        f"WHEN {subject} IN ({', '.join(map(duck.literal, v))}) THEN '{role}'" for role, v in values.items()
-    )
+    cases = (f"WHEN {subject} IN ({', '.join(map(duck.literal, v))}) THEN '{role}'" for role, v in values.items())
     return f"CASE {' '.join(cases)} ELSE {duck.literal(otherwise) if otherwise else 'NULL'} END"

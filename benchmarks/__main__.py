@@ -1,0 +1,17 @@
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks import ingest, scoring
+
+BENCHMARKS = {"ingest": ingest.run, "scoring": scoring.run}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; all by default")
+parser.add_argument("--scale", type=float, default=1.0, help="multiplies the size of every workload")
+options = parser.parse_args()
+for name in options.names or BENCHMARKS:
+    with tempfile.TemporaryDirectory() as folder:
+        print(f"\n{name}")
+        for case, figures in BENCHMARKS[name](Path(folder), options.scale):
+            print(f"  {case:<44} {figures}", flush=True)
