@@ -15,7 +15,7 @@ Uncommitted = Sequence[tuple[str, pa.Table]]
 
 _SOURCES = ("spans", "logs")
 # How much new data one pass takes on, which bounds its memory.
-_PASS_ROWS = 100_000
+_PASS_ROWS = 30_000
 _PASS_BYTES = 8 << 20
 
 
