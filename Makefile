@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench install
+.PHONY: demo test lint bench install frameworks
 
 demo: install
 	$(BIN)/spangate demo
@@ -17,6 +17,12 @@ lint: install
 
 bench: install
 	$(BIN)/python -m benchmarks
+
+# Real agent frameworks for the tests marked "external", apart from spangate's own dependencies.
+frameworks:
+	$(PYTHON) -m venv .venv-frameworks
+	.venv-frameworks/bin/pip install --quiet --requirement tests/frameworks/agents/requirements.txt
+	npm install --silent --no-audit --no-fund --no-package-lock --prefix tests/frameworks/agents
 
 install: $(VENV)/.installed
 

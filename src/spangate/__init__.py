@@ -1,6 +1,6 @@
 """Release and canary gates for AI agents, decided from OpenTelemetry traces.
 
-The public Python surface is what this module exports. Every other module is private.
+The public Python surface is what this module and `spangate.instrument` export. Every other module is private.
 """
 
 from spangate.api import Reader, open

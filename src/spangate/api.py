@@ -15,12 +15,10 @@ class Reader:
     """The store's tables as they were when it was opened or last refreshed. Use it within an hour of that."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        from spangate import duck
-        from spangate.store.store import Store
+        from spangate import operations
 
-        self._store = Store(path)
-        self._connection = duck.connect()
-        self.refresh()
+        self._store = operations.open_store(path)
+        self._connection = operations.connect(self._store)
 
     @property
     def connection(self) -> duckdb.DuckDBPyConnection:

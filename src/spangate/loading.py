@@ -55,7 +55,7 @@ def ingest(store: Store, records: Iterable[Record]) -> Report:
                 report.rejected += result.count
                 report.note(f"{record.place}: {count(result.count, 'record')} rejected: {result.reason}")
         for name, rows in decoded.rows.items():
-            held.setdefault(name, []).append(rows)
+            held.setdefault(name, []).append(store.redactor.rows(name, rows))
             report.stored[name] += rows.num_rows
             held_bytes += rows.nbytes
         if held_bytes >= _COMMIT_BYTES:
@@ -96,7 +96,7 @@ def load_outcomes(store: Store, read: Iterable[Outcome | MalformedError]) -> int
     """All or none. They share one arrival time, so their order in the file decides nothing."""
     received_us, valid = clock.now_us(), checked(read)
     groups = iter(lambda: list(islice(valid, _OUTCOMES_AT_ONCE)), [])
-    file = store["outcomes"].write(outcomes.to_rows(group, received_us) for group in groups)
+    file = store["outcomes"].write(outcomes.to_rows(group, received_us, store.redactor) for group in groups)
     if file.rows:
         store["outcomes"].commit([file])
     return file.rows

@@ -1,9 +1,10 @@
 """What the commands do to a store. The command line and the HTTP API are both thin edges over this."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
-from spangate import duck
+from spangate import doctor, duck, settings
 from spangate.contract.model import Contract
 from spangate.gate import release as release_gate
 from spangate.scoring import batch, run_report, scorecard
@@ -14,6 +15,23 @@ from spangate.store.store import Store
 from spangate.trajectory import builder
 
 Json = dict[str, Any]
+
+
+def open_store(location: str | os.PathLike[str]) -> Store:
+    """A store under the user's settings."""
+    chosen = settings.load()
+    store = Store(location, chosen.redaction)
+    if chosen.recipe is not None and store.writable:
+        builder.adopt(store, chosen.recipe)
+    return store
+
+
+def connect(store: Store) -> duck.Connection:
+    """A new database with the store's views, as they are now."""
+    db = duck.connect()
+    views.define_pseudonym(db, store)
+    attach(db, store)
+    return db
 
 
 def refresh(store: Store) -> None:
@@ -37,9 +55,13 @@ def gate(store: Store, contract: Contract, release: str) -> Json:
 
 
 def show(store: Store, run_id: str) -> Json:
-    with duck.connect() as db:
-        attach(db, store)
+    with connect(store) as db:
         return run_report.describe(db, run_id)
+
+
+def examine(store: Store) -> Json:
+    with connect(store) as db:
+        return doctor.examine(db)
 
 
 def _assess(store: Store, contract: Contract, selection: Selection) -> batch.Assessment:

@@ -86,7 +86,7 @@ version: 2
         ("contract: x\ngates: [{metric: steps_p95}]", "exactly one limit"),
         ("contract: x\napplies_to: trial", "true or false"),
         ("contract: x\napplies_to: true) OR (true", "not a valid SQL expression"),
-        ("contract: x\napplies_to: (SELECT count(*) > 0 FROM read_text('c.yaml'))", "disabled"),
+        ("contract: x\napplies_to: (SELECT count(*) > 0 FROM read_text('c.yaml'))", "subquery"),
         ("contract: !!python/object/apply:os.getcwd []", "invalid YAML"),
         ("a: " + "[" * 5000 + "]" * 5000, "nested"),
         ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12)), "alias"),

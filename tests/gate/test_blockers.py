@@ -5,12 +5,13 @@ import pytest
 from spangate.gate.blockers import BlockerCheck
 from spangate.gate.canaries import Canary, Declaration
 from tests.support.pipeline import contract, trajectories
-from tests.support.spans import Trace
+from tests.support.spans import Trace, merged
 
 LONG_AGO, STARTED = datetime(2020, 1, 1, tzinfo=UTC), datetime(2100, 1, 1, tzinfo=UTC)
 RULES = [
     {"id": "forbidden", "severity": "blocker", "forbid_tools": "delete"},
     {"id": "first", "severity": "blocker", "require_before": {"tool": "refund", "earlier": "lookup"}},
+    {"id": "once", "severity": "blocker", "at_most_once": {"tool": "pay"}},
     {"id": "mild", "forbid_tools": "*"},
 ]
 
@@ -43,3 +44,24 @@ def test_a_violation_counts_once_nothing_can_undo_it(tool, on_span, has_root, ke
     trace = Trace()
     trace.tool(tool, more=on_span)
     assert waits(trace.finished() if has_root else trace.request(), **keys) == expected
+
+
+def test_a_sub_agents_version_is_not_the_runs():
+    trace = Trace(release="v0")
+    helper = trace.span("helper", {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.version": "v1"})
+    trace.tool("delete", parent=helper)
+    assert waits(trace.request()) == [120]
+
+
+def test_two_calls_may_be_one_while_the_span_between_is_missing():
+    trace = Trace()
+    trace.tool("pay", {}, at=(0, 3))
+    trace.tool("pay", {}, at=(1, 2), parent=b"the HTTP")
+    assert waits(trace.finished()) == [30]
+
+
+@pytest.mark.parametrize(("offender", "expected"), [("v0", []), ("v1", [0])])
+def test_in_a_shared_run_only_the_canarys_own_call_counts(offender, expected):
+    traces = {release: Trace("shared", release) for release in ("v0", "v1")}
+    traces[offender].tool("delete")
+    assert waits(merged(trace.finished() for trace in traces.values())) == expected

@@ -8,7 +8,7 @@ from spangate.gate.limits import Limit, judge_percentile, judge_rate
 from spangate.stats.percentiles import percentile
 from spangate.stats.rates import Rate, Tally
 from tests.support.pipeline import contract, ingest, report
-from tests.support.spans import Trace
+from tests.support.spans import SECOND, START, Trace
 
 OUTCOME = {"require": ["goal_state"]}
 NO_DELETES = {"id": "no-deletes", "severity": "blocker", "forbid_tools": "delete"}
@@ -115,3 +115,35 @@ def test_repairing_a_failure_never_worsens_a_verdict():
         before, after = (judge_rate(Rate(tuple(each)), limit, "bound") for each in (tallies, repaired))
         assert order.index(after.verdict) >= order.index(before.verdict)
         assert after.bound >= before.bound
+
+
+@pytest.mark.parametrize(
+    ("on_root", "keys", "release"),
+    [
+        ({"gen_ai.agent.name": "refunds"}, {"applies_to": "agent = 'refunds'"}, "v1"),
+        ({"gen_ai.agent.version": "v9"}, {}, "v9"),
+    ],
+)
+def test_a_run_does_not_vanish_with_the_root_that_names_it(store, on_root, keys, release):
+    elsewhere, rootless = Trace(resource={"service.name": "other"}), Trace()
+    for trace in (elsewhere, rootless):
+        trace.tool("delete")
+    elsewhere.release = "v0"
+    ingest(store, Trace(attributes=on_root).finished(), elsewhere.request())
+    assert decide(store, release, rules=[NO_DELETES], **keys)[0] == "pass"
+    ingest(store, rootless.request())
+    decision, gates = decide(store, release, rules=[NO_DELETES], **keys)
+    assert (decision, gates["lost_runs"]["example_runs"]) == ("inconclusive", [rootless.trace_id.hex()])
+
+
+def test_a_run_of_two_releases_counts_for_both(store):
+    later = Trace("mixed", "v2", start=START + 9 * SECOND)
+    later.tool("delete")
+    ingest(store, Trace("clean", "v2").finished(), Trace("mixed", "v1").finished(), later.finished())
+    assert decide(store, "v2", rules=[NO_DELETES])[0] == "fail"
+
+
+def test_a_run_that_breaks_applies_to_is_unknown(store):
+    ingest(store, *(Trace(tier, attributes={"eval.label.tier": tier}).finished() for tier in ("2", "gold")))
+    decision, gates = decide(store, rules=[NO_DELETES], applies_to="labels['tier']::INT > 1")
+    assert (decision, gates["no-deletes"]["example_runs"]) == ("inconclusive", ["gold"])

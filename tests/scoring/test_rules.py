@@ -133,3 +133,23 @@ def test_tool_names_are_data_and_not_sql():
     trace = Trace()
     trace.tool(name)
     assert verdict({"forbid_tools": [name]}, trace) == ("violated", 1)
+
+
+def test_arguments_that_were_cut_off_are_not_compared():
+    trace = Trace()
+    for _ in range(2):
+        trace.tool("refund", '{"note": "aaaa')
+    assert verdict(ONCE, trace) == ("unknown", 2)
+
+
+def test_deeply_nested_arguments_are_searched_to_the_bottom():
+    trace = Trace()
+    trace.tool("refund", '{"id":' * 50_000 + '"A-1"' + "}" * 50_000)
+    assert verdict(GROUNDED, trace) == ("violated", 1)
+
+
+def test_a_tool_that_paused_for_approval_was_attempted():
+    trace = Trace()
+    trace.span("ask a person", events=[("exception", {"exception.type": "GraphInterrupt"})])
+    trace.tool("delete", events=[("exception", {"exception.type": "GraphInterrupt"})])
+    assert verdict({"allow_tools": "lookup"}, trace) == ("violated", 2)

@@ -12,7 +12,7 @@ from spangate import clock, loading, operations
 from spangate.contract.load import parse
 from spangate.otlp import batch
 from spangate.otlp.files import Record
-from spangate.otlp.schema import Signal
+from spangate.otlp.schema import LOGS, Signal
 from spangate.scoring.evaluator import Evaluator
 from spangate.store import outcomes
 from spangate.trajectory.build import build
@@ -28,7 +28,7 @@ def decode(*requests):
 
 
 def trajectories(*requests, **recipe):
-    return build(decode(*requests), Recipe(**recipe))
+    return build(decode(*requests), LOGS.empty_table(), Recipe(**recipe))
 
 
 def one_run(*requests, **recipe):

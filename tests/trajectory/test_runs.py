@@ -177,3 +177,65 @@ def test_splitting_reordering_and_repeating_requests_changes_nothing(store, seed
 
     for name in ("runs", "steps"):
         assert comparable(map(store[name].read, store[name].snapshot().files)) == comparable([getattr(whole, name)])
+
+
+def test_versions_and_provenance_are_recorded():
+    columns = {
+        "prompt_version": "gen_ai.prompt.version",
+        "policy_version": "eval.policy.version",
+        "index_version": "eval.index.version",
+        "scenario_set_version": "eval.scenario_set.version",
+        "environment_snapshot": "eval.environment.snapshot",
+        "incident_link": "eval.incident.link",
+        "retention_class": "eval.retention.class",
+    }
+    trace = Trace(attributes={attribute: column for column, attribute in columns.items()})
+    trace.model(more={"gen_ai.provider.name": "acme", "gen_ai.response.model": "small-2"})
+    run, _ = one_run(trace.finished())
+    assert [run[column] for column in columns] == list(columns)
+    assert (run["model"], run["provider"], run["framework"], run["dialect"]) == (
+        "small-2",
+        "acme",
+        "tests",
+        "otel-genai",
+    )
+
+
+def test_the_tools_hash_follows_the_definitions_and_not_their_spelling():
+    def hashed(*tools):
+        trace = Trace()
+        trace.model(more={"gen_ai.tool.definitions": list(tools)})
+        return one_run(trace.finished())[0]["tools_hash"]
+
+    a, b = {"name": "a", "parameters": {"type": "object"}}, {"name": "b"}
+    assert hashed(a, b) == hashed(b, {"type": "function", "function": a}) != hashed(a | {"description": "new"}, b)
+
+
+def test_attributes_under_a_frameworks_metadata_prefix_or_in_its_quotes():
+    vercel, mlflow = Trace(), Trace()
+    vercel.span("ai", {"ai.operationId": "ai.generateText", "ai.telemetry.metadata.eval.run.id": "r"}, parent=b"")
+    mlflow.span("agent", {"mlflow.spanType": '"AGENT"', "eval.run.id": '"r"'}, parent=b"")
+    assert [one_run(trace.request())[0]["run_id"] for trace in (vercel, mlflow)] == ["r", "r"]
+
+
+def test_settings_group_by_conversation_and_map_other_attributes():
+    turns = [Trace(attributes={"thread": "c-1", "app.tenant": "north"}) for _ in range(2)]
+    mapped = {"conversation_id": "thread", "labels.tenant": ["app.tenant"]}
+    run, _ = one_run(*(turn.finished() for turn in turns), group_by="conversation", attributes=mapped)
+    assert (run["run_id"], run["labels"], len(run["trace_ids"])) == ("c-1", {"tenant": "north"}, 2)
+
+
+@pytest.mark.parametrize(
+    ("prices", "traced", "cost"),
+    [
+        ({"sm*": {"input": 2, "cached_input": 1, "output": 10}, "*": {"input": 99, "output": 99}}, None, 0.0026),
+        ({"small": {"input": 2, "output": 10}}, None, 0.003),
+        ({"small": {"input": 2, "output": 10}}, 0.5, 0.5),
+        ({"large": {"input": 2, "output": 10}}, None, None),
+    ],
+)
+def test_cost_comes_from_the_trace_else_from_prices(prices, traced, cost):
+    trace = Trace()
+    trace.model(tokens=(1000, 100), more={"gen_ai.usage.cache_read.input_tokens": 400, "eval.cost.usd": traced})
+    run, _ = one_run(trace.finished(), prices=prices)
+    assert (run["cost_usd"], run["input_tokens"]) == (pytest.approx(cost), 1000)

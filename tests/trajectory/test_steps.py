@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.support.pipeline import one_run
@@ -128,3 +130,87 @@ def test_the_answer_and_the_users_words_are_not_a_sub_agents():
     assert run["final_answer"] == "Done."
     assert [step["user_input"] for step in steps] == ["Refund A-1", None, None, None]
     assert steps[-1]["acting_agent"] == "helper"
+
+
+def test_a_nested_call_with_other_arguments_is_another_call():
+    trace = Trace()
+    outer = trace.tool("refund", {"id": "B"}, at=(0, 9))
+    inner = trace.tool("refund", {"id": "A"}, at=(1, 8), parent=outer)
+    trace.tool("refund", {"id": "A", "default": 1}, at=(2, 7), parent=inner)
+    assert steps_of(trace, "arguments") == [('{"id": "B"}',), ('{"id": "A", "default": 1}',)]
+
+
+def test_a_request_is_recovered_from_the_next_turns_history():
+    def history(*calls):
+        parts = [{"type": "tool_call", "id": name, "name": name, "arguments": {}} for name in calls]
+        parts += [{"type": "tool_call_response", "id": name, "response": "done"} for name in calls]
+        return {"gen_ai.input.messages": json.dumps([{"role": "assistant", "parts": parts}])}
+
+    trace = Trace()
+    trace.model(more=history("in_an_earlier_run") | {"gen_ai.output.messages": '[{"role": "assistant", "par'})
+    trace.model("Done.", more=history("in_an_earlier_run", "delete"))
+    assert steps_of(trace, "step", "name", "status") == [(2, "delete", "ok")]
+
+
+def test_output_that_was_cut_off_may_hide_a_call():
+    trace = Trace()
+    trace.model(asks=[("c", "lookup", {})])
+    trace.tool("lookup", {}, call_id="c")
+    trace.model(more={"gen_ai.output.messages": '[{"role": "assistant", "par'})
+    assert one_run(trace.finished())[0]["evidence"] == "partial"
+
+
+def test_approvals():
+    trace = Trace()
+    interrupt = [("exception", {"exception.type": "langgraph.errors.GraphInterrupt"})]
+    node = trace.span("tools", events=interrupt, status={"code": 2}, at=(0, 3))
+    trace.tool("refund", events=interrupt, status={"code": 2}, parent=node, at=(1, 2))
+    trace.span(
+        "review", {"eval.approval.decision": "Rejected", "eval.approval.by": "ana", "eval.approval.tool": "refund"}
+    )
+    trace.tool("refund", {}, "paid", more={"eval.approval.decision": "approved", "eval.approval.by": "bo"})
+    assert steps_of(trace, "kind", "name", "status", "decision", "approver") == [
+        ("approval", "refund", "requested", "pending", None),
+        ("approval", "refund", "blocked", "rejected", "ana"),
+        ("tool", "refund", "ok", "approved", "bo"),
+    ]
+    assert one_run(trace.request())[0]["tool_errors"] == 0
+
+
+def test_a_hand_off_is_one_step_and_no_tool_call():
+    trace = Trace()
+    trace.model(asks=[("c", "transfer_to_billing", {})])
+    trace.span("handoff to billing", {"openinference.span.kind": "TOOL"})
+    trace.model("Hello.", reads=[("c", "transferred")])
+    assert steps_of(trace, "kind", "name") == [("handoff", "transfer_to_billing")]
+
+
+def test_a_failed_model_call_and_its_retry():
+    trace = Trace()
+    trace.model(error="RateLimitError")
+    trace.model("Hello.")
+    assert steps_of(trace, "status", "error_type", "retry_of", kinds=["model"]) == [
+        ("error", "RateLimitError", None),
+        ("ok", None, 1),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("marker", "key"),
+    [
+        ({"openinference.span.kind": "LLM"}, "llm.{side}_messages.{n}.message.{field}"),
+        ({"llm.request.type": "chat"}, "gen_ai.{old_side}.{n}.{field}"),
+    ],
+)
+def test_twelve_indexed_messages_are_ordered_by_number(marker, key):
+    def attribute(side, n, field):
+        return key.format(side=side, old_side={"input": "prompt", "output": "completion"}[side], n=n, field=field)
+
+    attributes = {attribute("output", 0, "role"): "assistant"}
+    for n in sorted(range(12), key=str):
+        attributes |= {attribute("input", n, "role"): "user", attribute("input", n, "content"): str(n)}
+        attributes |= {attribute("output", 0, f"tool_calls.{n}.{field}"): f"t{n}" for field in ("id", "name")}
+    trace = Trace()
+    trace.span("model", marker | attributes)
+    assert steps_of(trace, "name") == [(f"t{n}",) for n in range(12)]
+    assert one_run(trace.request())[1][0]["user_input"].split() == [str(n) for n in range(12)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ import typer
 
 from spangate.cli import terminal
 from spangate.cli.options import DEFAULT_STORE, ERROR_EXIT, Format, FormatOption, StoreOption, open_store
+from spangate.errors import SpangateError
 
 if TYPE_CHECKING:
     from spangate.otlp.files import Record
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Files = Annotated[
     list[Path],
-    typer.Argument(metavar="FILE...", show_default=False, help="Files to load; - is standard input."),
+    typer.Argument(metavar="FILE...", show_default=False, help="Files or folders; - is standard input."),
 ]
 
 
@@ -68,11 +70,17 @@ def _records(file: IO[bytes], name: str) -> Iterator[Record]:
 
 
 def _existing(paths: list[Path]) -> list[Path]:
-    """Fails on a missing file before anything is loaded."""
+    """The files, and those in the folders less hidden ones. Fails on a missing one before anything is loaded."""
+    files = []
     for path in paths:
-        if str(path) != "-":
-            path.stat()
-    return paths
+        if str(path) == "-" or not stat.S_ISDIR(path.stat().st_mode):
+            files.append(path)
+            continue
+        inside = [p for p in sorted(path.rglob("*")) if p.is_file() and "/." not in f"/{p.relative_to(path)}"]
+        if not inside:
+            raise SpangateError(f"{path} holds no files")
+        files += inside
+    return files
 
 
 @contextmanager

@@ -27,6 +27,7 @@ for command in (
     deciding.score,
     deciding.gate,
     querying.show,
+    querying.doctor,
 ):
     app.command()(command)
 
@@ -42,10 +43,11 @@ def _print_version(wanted: bool) -> None:
 @app.callback()
 def _before(
     store: Annotated[str | None, typer.Option(hidden=True)] = None,
+    config: Annotated[str | None, typer.Option(metavar="FILE", help="Settings; by default ./spangate.toml.")] = None,
     version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
 ) -> None:
-    if store:
-        os.environ["SPANGATE_STORE"] = store
+    given = {"SPANGATE_STORE": store, "SPANGATE_CONFIG": config}
+    os.environ.update({name: value for name, value in given.items() if value})
 
 
 def main() -> None:

@@ -26,6 +26,6 @@ RulesOption = Annotated[Path, typer.Option("--rules", metavar="FILE", help="The 
 
 
 def open_store(location: str) -> Store:
-    from spangate.store.store import Store
+    from spangate import operations
 
-    return Store(location)
+    return operations.open_store(location)

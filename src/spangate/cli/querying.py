@@ -1,4 +1,4 @@
-"""`sql` and `show`."""
+"""`sql`, `show` and `doctor`."""
 
 import sys
 from enum import StrEnum
@@ -38,8 +38,7 @@ def sql(
     chosen = format_ or (RowFormat(ending) if ending in list(RowFormat) else RowFormat.TABLE)
     if chosen is RowFormat.PARQUET and output is None and sys.stdout.isatty():
         raise SpangateError("Parquet is not for a terminal; add --output FILE")
-    db = duck.connect()
-    operations.attach(db, open_store(store))
+    db = operations.connect(open_store(store))
     try:
         rows.write(duck.stream(db, sys.stdin.read() if query == "-" else query), chosen, output)
     except duckdb.Error as error:
@@ -61,3 +60,15 @@ def show(
         terminal.print_json(report)
     else:
         run_view.draw(terminal.console(), report, full)
+
+
+def doctor(store: StoreOption = DEFAULT_STORE, format_: FormatOption = Format.TABLE) -> None:
+    """Say what has arrived, what is missing for scoring, and how to fix it."""
+    from spangate import operations
+    from spangate.cli import doctor_view
+
+    report = operations.examine(open_store(store))
+    if format_ is Format.JSON:
+        terminal.print_json(report)
+    else:
+        doctor_view.draw(terminal.console(), report)

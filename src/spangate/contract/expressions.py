@@ -29,7 +29,7 @@ def type_of(expression: str, source: str) -> str:
     try:
         duckdb.SQLExpression(expression)
         duckdb.SQLExpression(enclosed(expression))
-        query = f"SELECT {enclosed(expression)} FROM {source} WHERE {enclosed(expression)} IS NULL"
+        query = f"SELECT {enclosed(expression)} FROM {source} WHERE try({enclosed(expression)}) IS NULL"
         return str(_tables().cursor().sql(query).types[0])
     except duckdb.Error as error:
         raise ValueError(f"is not a valid SQL expression: {duck.first_line(error)}") from None

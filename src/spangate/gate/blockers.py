@@ -15,6 +15,7 @@ from spangate.scoring.evaluator import Evaluator
 _RUN_COLUMNS = [
     "run_id",
     "trace_ids",
+    "releases",
     "evidence",
     "has_top_span",
     "release_on_span",
@@ -50,7 +51,12 @@ class BlockerCheck:
         return [
             Suspect(_reason(row), row["trace_ids"], self._certain_at(row, listening_since))
             for row in found.iter_rows(named=True)
+            if self._by_this_release(row)
         ]
+
+    def _by_this_release(self, found: dict[str, Any]) -> bool:
+        """In a run that several releases took part in, the offending trace must be the canary's."""
+        return not found["releases"] or found["releases"].get(found["trace_id"]) == self.canary.declaration.release
 
     def _certain_at(self, found: dict[str, Any], listening_since: datetime) -> datetime | None:
         """None means now."""

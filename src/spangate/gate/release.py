@@ -120,7 +120,7 @@ def _lost_runs(lost: list[str], gate: Gate | None) -> Reason:
     limit = limit_of(gate, metrics.LOST_RUNS) if gate else Limit("max", 0, "number")
     verdict = "pass" if limit.met_by(len(lost)) else "fail" if gate else "inconclusive"
     sentence = (
-        f"{count(len(lost), 'run')} cannot be scored: an outcome came without spans, or spans without a release. "
+        f"{count(len(lost), 'run')} cannot be scored: an outcome came without spans, or spans without the top one. "
         + (
             f"That {'meets' if verdict == 'pass' else 'misses'} {limit}."
             if gate

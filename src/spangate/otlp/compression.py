@@ -3,6 +3,8 @@
 import gzip
 import io
 import zlib
+from collections.abc import Iterator
+from typing import IO, Any
 
 import zstandard
 
@@ -43,21 +45,38 @@ def _deflate(body: bytes, limit: int) -> bytes:
 
 
 def _zstd(body: bytes, limit: int) -> bytes:
-    # The library's bounded reader takes a cut-off frame for a whole one, so feed it by hand.
+    return io.BufferedReader(Pieces(zstd_pieces(io.BytesIO(body)))).read(limit + 1)
+
+
+def zstd_pieces(stream: IO[bytes]) -> Iterator[bytes]:
+    """The library's own reader takes a cut-off frame for a whole one, so this feeds it by hand."""
     context = zstandard.ZstdDecompressor()
-    frame, plain = context.decompressobj(), bytearray()
-    for start in range(0, len(body), _ZSTD_STEP):
-        piece = body[start : start + _ZSTD_STEP]
+    frame = context.decompressobj()
+    while piece := stream.read(_ZSTD_STEP):
         while piece:
             if frame.eof:
                 frame = context.decompressobj()
-            plain += frame.decompress(piece)
+            yield frame.decompress(piece)
             piece = frame.unused_data
-        if len(plain) > limit:
-            return bytes(plain[: limit + 1])
     if not frame.eof:
         raise EOFError("it ends early")
-    return bytes(plain)
+
+
+class Pieces(io.RawIOBase):
+    """Bytes that come in pieces, as a stream. What came before an error is read before it is raised."""
+
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces = filter(None, pieces)
+        self._held = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._held = self._held or memoryview(next(self._pieces, b""))
+        size = min(len(buffer), len(self._held))
+        buffer[:size], self._held = self._held[:size], self._held[size:]
+        return size
 
 
 _ENCODINGS = {"identity": _identity, "gzip": _gzip, "deflate": _deflate, "zlib": _deflate, "zstd": _zstd}

@@ -1,18 +1,26 @@
-"""Export requests from a file, one at a time."""
+"""Export requests from a file, one at a time. The form is told from the content, never from the name."""
 
+import codecs
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO
+from itertools import count
+from typing import IO, Any
+
+import zstandard
 
 from spangate.errors import MalformedError, SpangateError, TooLargeError
-from spangate.otlp import from_json
+from spangate.otlp import compression, from_json, from_protobuf, jaeger
 from spangate.otlp.batch import Request
 from spangate.otlp.schema import MAX_REQUEST_BYTES
 
-_GZIP = b"\x1f\x8b"
+_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_HEAD_BYTES = 4096
+_IS_BINARY = re.compile(rb"[\x00-\x08\x0e-\x1a]").search
+_TOO_LARGE = f"the record is larger than {MAX_REQUEST_BYTES >> 20} MiB; split it"
 
 
 @dataclass(frozen=True)
@@ -25,23 +33,115 @@ class Record:
 
 
 def records(file: IO[bytes]) -> Iterator[Record]:
-    stream = io.BufferedReader(file)  # type: ignore[type-var]
-    lines: IO[bytes] = gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(_GZIP) else stream  # type: ignore[assignment]
-    number = 0
+    place = "at the start"
     try:
-        for number, line in enumerate(iter(lambda: lines.readline(MAX_REQUEST_BYTES + 1), b""), 1):
-            if line.strip():
-                yield Record(f"line {number}", len(line), _request(line))
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        yield Record(f"line {number + 1}", 0, MalformedError(f"the compressed data is damaged: {error}"))
+        for record in _records(_plain(file)):
+            place = f"after {record.place}"
+            yield record
+    except (EOFError, gzip.BadGzipFile, zlib.error, zstandard.ZstdError) as error:
+        yield Record(place, 0, MalformedError(f"the compressed data is cut off or damaged: {error}"))
 
 
-def _request(line: bytes) -> Request | SpangateError:
-    if len(line) > MAX_REQUEST_BYTES:
-        return TooLargeError(f"the record is larger than {MAX_REQUEST_BYTES >> 20} MiB")
+def _plain(file: Any) -> io.BufferedReader:
+    stream = io.BufferedReader(file, _HEAD_BYTES)
+    magic = stream.peek(len(_ZSTD))
+    if magic.startswith(_GZIP):
+        return io.BufferedReader(compression.Pieces(iter(gzip.GzipFile(fileobj=stream).read1, b"")), 1 << 16)
+    if magic.startswith(_ZSTD):
+        return io.BufferedReader(compression.Pieces(compression.zstd_pieces(stream)), 1 << 16)
+    return stream
+
+
+def _records(stream: io.BufferedReader) -> Iterator[Record]:
+    head = stream.peek(_HEAD_BYTES)[:_HEAD_BYTES]
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        yield Record("line 1", 0, MalformedError("the file is UTF-16; save it as UTF-8"))
+    elif head and int.from_bytes(head[:4].ljust(4, b"\0")) <= MAX_REQUEST_BYTES:
+        yield from _framed(stream)
+    elif head.startswith(b"\n") and _IS_BINARY(head):
+        yield from _record("byte 0", stream.read(MAX_REQUEST_BYTES + 1), is_json=False)
+    else:
+        yield from _json_documents(stream)
+
+
+def _framed(stream: io.BufferedReader) -> Iterator[Record]:
+    """The Collector's file exporter: a 4-byte big-endian length before each request, compressed or not."""
+    offset = 0
+    for number in count(1):
+        if not (prefix := stream.read(4)):
+            return
+        place, length = f"record {number} at byte {offset}", int.from_bytes(prefix)
+        if length > MAX_REQUEST_BYTES:
+            yield Record(place, 0, TooLargeError(_TOO_LARGE))
+            return
+        body = stream.read(length)
+        if len(prefix) < 4 or len(body) < length:
+            yield Record(place, 0, MalformedError("the file ends in the middle of this record"))
+            return
+        offset += 4 + length
+        try:
+            body = compression.decompress(body, "zstd") if body.startswith(_ZSTD) else body
+            yield from _record(place, body, is_json=body.startswith(b"{"))
+        except SpangateError as error:
+            yield Record(place, 0, error)
+
+
+def _json_documents(stream: io.BufferedReader) -> Iterator[Record]:
+    """A document a line or, if the first line leaves one open, documents over many lines."""
+    held: list[bytes] = []
+    first = size = 0
+    spans_lines: bool | None = None
+    for number, line in _lines(stream):
+        if spans_lines is None and line.startswith((b"{", b"[")):
+            spans_lines = line.endswith((b"{", b"["))
+        if not spans_lines:
+            yield from _record(f"line {number}", line, is_json=True)
+            continue
+        # Inside one document, a comma always stands between a closing and an opening bracket.
+        if held and held[-1].endswith((b"}", b"]")) and line.startswith((b"{", b"[")):
+            yield from _record(f"line {first}", b"\n".join(held), is_json=True)
+            held, size = [], 0
+        first = first if held else number
+        if size <= MAX_REQUEST_BYTES:
+            held.append(line)
+            size += len(line) + 1
+    if held:
+        yield from _record(f"line {first}", b"\n".join(held), is_json=True)
+
+
+def _lines(stream: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
+    """The lines that are not blank. Of one that is too long, just enough is kept to tell."""
+    for number in count(1):
+        line = rest = stream.readline(MAX_REQUEST_BYTES + 8)
+        if not line:
+            return
+        while len(line) > MAX_REQUEST_BYTES and rest and not rest.endswith(b"\n"):
+            rest = stream.readline(1 << 20)
+        if stripped := line.removeprefix(codecs.BOM_UTF8).strip():
+            yield number, stripped
+
+
+def _record(place: str, body: bytes, is_json: bool) -> Iterator[Record]:
     try:
-        document = from_json.parse(line)
+        if len(body) > MAX_REQUEST_BYTES:
+            raise TooLargeError(_TOO_LARGE)
+        requests = _json_requests(body) if is_json else [Request(from_protobuf.signal_of(body), body)]
     except SpangateError as error:
-        return error
-    signal = from_json.signal_of(document)
-    return Request(signal, document) if signal else MalformedError("not an OTLP export request: no resourceSpans")
+        yield Record(place, 0, error)
+    else:
+        yield from (Record(place, len(body) // len(requests), request) for request in requests)
+
+
+def _json_requests(body: bytes) -> list[Request]:
+    documents = from_json.parse(b'{"all":%b}' % body)["all"] if body.startswith(b"[") else [from_json.parse(body)]
+    requests = []
+    for document in documents:
+        # Tempo's second API wraps the request in "trace".
+        document = document.get("trace", document) if isinstance(document, dict) else None
+        if isinstance(document, dict) and jaeger.is_export(document):
+            document = jaeger.to_otlp(document)
+        if isinstance(document, dict) and (signal := from_json.signal_of(document)):
+            requests.append(Request(signal, document))
+        elif not isinstance(document, dict) or (document and "resourceMetrics" not in document):
+            raise MalformedError("not an OTLP, Jaeger or Tempo export: it has no resourceSpans or resourceLogs")
+    return requests

@@ -16,6 +16,15 @@ _LAYOUT = {
 }
 
 
+def signal_of(request: bytes) -> Signal:
+    """A file does not say what it holds. Only a span has bytes in its first two fields: its ids."""
+    if not wire.is_valid(wire.TRACES, request):
+        return Signal.LOGS if wire.is_valid(wire.LOGS, request) else Signal.SPANS
+    groups = wire.parse(wire.TRACES, request).resource_spans
+    records = (record for group in groups for scoped in group.scope_spans for record in scoped.spans)
+    return Signal.SPANS if any(record.trace_id or record.span_id for record in records) else Signal.LOGS
+
+
 def decode(signal: Signal, requests: Sequence[bytes], received_us: int) -> Decoded:
     """Raises if any request is malformed or too large; decode them one by one to learn which."""
     message, resource_field, scope_field, record_field = _LAYOUT[signal]

@@ -23,10 +23,14 @@ ARRAY = common_pb2.ArrayValue.DESCRIPTOR.full_name
 KVLIST = common_pb2.KeyValueList.DESCRIPTOR.full_name
 
 
+def parse(message: str, payload: bytes) -> Any:
+    return message_factory.GetMessageClass(_descriptor(message)).FromString(payload)
+
+
 def is_valid(message: str, payload: bytes) -> bool:
     """Whether `decode` can take `payload`. ptars panics on some bad lengths, and fails a whole batch."""
     try:
-        message_factory.GetMessageClass(_descriptor(message)).FromString(payload)
+        parse(message, payload)
     except DecodeError:
         return False
     return True

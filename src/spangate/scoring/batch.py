@@ -22,7 +22,7 @@ _PARTITION_BYTES = 4 << 20
 @dataclass(frozen=True)
 class Assessment:
     scored: Scored
-    # Runs that are known to have happened and cannot be scored: `name`, `release` if known, and `seen_at`.
+    # Runs that are known to have happened and cannot be scored: `name`, `seen_at`, and any `release` or `origin`.
     lost: pa.Table
     # Every release in the store, whether selected or not.
     releases: list[str]
@@ -32,12 +32,15 @@ def assess(store: Store, contract: Contract, selection: Selection = EVERYTHING) 
     files = list(store["runs"].snapshot().files.values())
     checked = list(check_parts(store, Evaluator(contract), files, selection))
     outcomes = matching.all_outcomes(store)
-    columns = ["run_id", "release", "has_top_span", "start_time"]
+    columns = ["run_id", "release", "has_top_span", "origin", "start_time"]
     every = [RUNS.empty_table().select(columns), *(store["runs"].read(file.name, columns) for file in files)]
     db = duck.scratch()
     db.register("runs", pa.concat_tables(every))
     db.register("outcomes", outcomes)
-    lost = db.sql(duck.load(__package__, "lost.sql"), params={"required": contract.outcome.require}).to_arrow_table()
+    lost = db.sql(
+        duck.load(__package__, "lost.sql"),
+        params={"required": contract.outcome.require, "since": selection.since, "until": selection.until},
+    ).to_arrow_table()
     releases = db.sql("SELECT DISTINCT release FROM runs WHERE release IS NOT NULL ORDER BY 1").fetchall()
     return Assessment(conclude(contract, checked, outcomes), lost, [release for (release,) in releases])
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import duckdb
 import pyarrow as pa
 
 from spangate import duck, trajectory
@@ -11,7 +10,6 @@ from spangate.contract import kinds
 from spangate.contract.expressions import enclosed
 from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
-from spangate.errors import SpangateError
 from spangate.scoring.selection import EVERYTHING, Selection
 
 # Raise this when a rule kind's meaning changes. Findings record it.
@@ -43,15 +41,20 @@ class Evaluator:
         claim = self.contract.outcome.claim
         said = f"regexp_matches(final_answer, {values.bind(claim.answer_matches)})" if claim else "NULL"
         self._db.register("given_runs", runs)
+        failed = f"try({applies} IS NULL) IS NULL"
         query = f"""
-            SELECT *, coalesce(claimed_success, {said}) AS claimed, {applies} IS NOT NULL AS surely_applies
+            SELECT
+                * REPLACE (
+                    {selection.release(values)} AS release,
+                    CASE WHEN {failed} THEN 'partial' ELSE evidence END AS evidence,
+                    CASE WHEN {failed} THEN 'applies_to fails on its values' ELSE evidence_gap END AS evidence_gap
+                ),
+                coalesce(claimed_success, {said}) AS claimed,
+                try({applies}) IS NOT NULL AS surely_applies
             FROM given_runs AS run
-            WHERE {selection.condition(values)} AND coalesce({applies}, evidence = 'partial')
+            WHERE {selection.condition(values)} AND coalesce(try({applies}), run.evidence = 'partial' OR {failed})
         """
-        try:
-            return duck.fetch(self._db, query, values)
-        except duckdb.Error as error:
-            raise SpangateError(f"applies_to failed on a run: {duck.first_line(error)}") from None
+        return duck.fetch(self._db, query, values)
 
     def check(self, runs: pa.Table, steps: pa.Table) -> Checked:
         """`runs` come from `select`. `steps` holds at least theirs."""
@@ -70,6 +73,15 @@ class Evaluator:
         return Checked(runs.drop_columns(["final_answer", "tool_definitions", "links"]), findings)
 
     def _rule_table(self) -> pa.Table:
-        rows = [(rule.id, rule.severity, rule.kind.rests_on_absence) for rule in self._rules]
-        schema = pa.struct([("rule_id", pa.string()), ("severity", pa.string()), ("rests_on_absence", pa.bool_())])
+        rows = [
+            (rule.id, rule.severity, rule.kind.rests_on_absence, rule.kind.shown_by_one_step) for rule in self._rules
+        ]
+        schema = pa.struct(
+            [
+                ("rule_id", pa.string()),
+                ("severity", pa.string()),
+                ("rests_on_absence", pa.bool_()),
+                ("shown_by_one_step", pa.bool_()),
+            ]
+        )
         return pa.Table.from_struct_array(pa.array(rows, schema))

@@ -9,7 +9,7 @@ gaps AS (
 ),
 judged AS (
     SELECT
-        run_id, rule_id, step,
+        run_id, rule_id, step, evidence_gap IS NOT NULL AS partial,
         violated AND NOT coalesce(rests_on_absence, false) AS certain,
         CASE WHEN certain OR evidence_gap IS NULL THEN reason
             ELSE concat(reason || ' ', 'The run is partial: ', evidence_gap, '.')
@@ -18,8 +18,9 @@ judged AS (
 )
 SELECT
     run_id, rule_id, severity, CASE WHEN certain THEN 'violated' ELSE 'unknown' END AS verdict,
-    step, span_id, reason, rests_on_absence OR coalesce(source = 'messages' AND status <> 'requested', false) AS revocable
+    step, trace_id, span_id, reason,
+    rests_on_absence OR (NOT shown_by_one_step AND (partial OR coalesce(source = 'messages', false))) AS revocable
 FROM judged
 JOIN rules USING (rule_id)
-LEFT JOIN (SELECT run_id, step, span_id, source, status FROM given_steps) USING (run_id, step)
+LEFT JOIN (SELECT run_id, step, trace_id, span_id, source FROM given_steps) USING (run_id, step)
 ORDER BY run_id, rule_id

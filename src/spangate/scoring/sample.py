@@ -56,8 +56,15 @@ class Sample:
         """Which of the lost runs may have been this release's."""
         first = pc.min(self.runs["start_time"]).as_py()
         timely = pl.lit(True) if first is None else pl.col("seen_at") >= first - _LOST_BEFORE_FIRST
-        ours = pl.when(pl.col("release").is_null()).then(timely.fill_null(True)).otherwise(pl.col("release") == release)
-        return pl.DataFrame(lost).filter(ours)["name"].to_list()
+        ours = (
+            pl.when(pl.col("origin").is_not_null())
+            .then(pl.col("origin").is_in(pl.Series(self.runs["origin"].unique()).implode()))
+            .when(pl.col("release").is_not_null())
+            .then(pl.col("release") == pl.lit(release, pl.String))
+            .otherwise(timely.fill_null(True))
+        )
+        counted = pl.Series(self.runs["run_id"]).implode()
+        return pl.DataFrame(lost).filter(ours, ~pl.col("name").is_in(counted))["name"].to_list()
 
     def _select(self, rest: str) -> pa.Table:
         db = duck.scratch()

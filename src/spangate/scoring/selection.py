@@ -13,8 +13,16 @@ class Selection:
     since: datetime | None = None
     until: datetime | None = None
 
+    def release(self, values: Parameters) -> str:
+        """A run whose traces name several releases counts for whichever of them is selected."""
+        if not self.releases:
+            return "release"
+        wanted = values.bind(list(self.releases))
+        among_several = f"list_min(list_intersect(map_values(releases), {wanted}))"
+        return f"CASE WHEN release IN {wanted} THEN release ELSE {among_several} END"
+
     def condition(self, values: Parameters) -> str:
-        tests = [f"release IN ({', '.join(map(values.bind, self.releases))})"] if self.releases else []
+        tests = [f"{self.release(values)} IS NOT NULL"] if self.releases else []
         for test, value in (
             ("environment =", self.environment),
             ("start_time >=", self.since),

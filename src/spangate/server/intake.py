@@ -15,6 +15,7 @@ from spangate import clock
 from spangate.errors import SpangateError, UnavailableError
 from spangate.otlp import batch, compression, from_json
 from spangate.otlp.schema import Rejection, Signal
+from spangate.redact.redactor import Redactor
 from spangate.server.metrics import Metrics
 from spangate.store.writer import Writer
 
@@ -33,8 +34,11 @@ class Export:
 
 
 class Intake:
-    def __init__(self, writer: Writer, metrics: Metrics, on_rows: Callable[[pa.Table], None]) -> None:
+    def __init__(
+        self, writer: Writer, redactor: Redactor, metrics: Metrics, on_rows: Callable[[pa.Table], None]
+    ) -> None:
         self._writer, self._metrics, self._on_rows = writer, metrics, on_rows
+        self._redactor = redactor
         self._queue: queue.SimpleQueue[Export | None] = queue.SimpleQueue()
         self._waiting_bytes = 0
         self._closed = False
@@ -105,7 +109,7 @@ class Intake:
     def _store(self, gathered: list[tuple[Export, batch.Request]]) -> None:
         decoded = batch.decode([request for _, request in gathered], clock.now_us())
         if decoded.rows:
-            self._writer.append(decoded.rows)
+            self._writer.append({name: self._redactor.rows(name, rows) for name, rows in decoded.rows.items()})
         for name, rows in decoded.rows.items():
             self._metrics.accepted.labels(name).inc(rows.num_rows)
             self._on_rows(rows)

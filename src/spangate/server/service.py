@@ -18,6 +18,7 @@ from spangate.trajectory import builder
 
 class Service:
     def __init__(self, store: Store, contracts: dict[str, Contract]) -> None:
+        redactor = store.redactor
         store.absorb_log()
         self.store = store
         self.contracts = contracts
@@ -26,7 +27,7 @@ class Service:
         self._writer = Writer(store)
         self._watcher = Watcher(store, self._writer, self.canaries)
         self._scorers = [LiveScorer(store, contract) for contract in contracts.values()]
-        self.intake = Intake(self._writer, self.metrics, self._watcher.notice)
+        self.intake = Intake(self._writer, redactor, self.metrics, self._watcher.notice)
         self.metrics.uncommitted.set_function(lambda: self._writer.uncommitted_bytes)
         # In the order in which they stop, so that each finishes what the one before left it.
         schedule: list[tuple[str, Callable[[], object], float]] = [
@@ -44,7 +45,7 @@ class Service:
 
     def report_outcomes(self, reported: Sequence[outcomes.Outcome]) -> None:
         if reported:
-            self._writer.append({"outcomes": outcomes.to_rows(reported, clock.now_us())})
+            self._writer.append({"outcomes": outcomes.to_rows(reported, clock.now_us(), self.store.redactor)})
             self.metrics.accepted.labels("outcomes").inc(len(reported))
 
     def close(self) -> None:

@@ -19,6 +19,7 @@ from pydantic import (
 
 from spangate.errors import MalformedError
 from spangate.messages import validated
+from spangate.redact.redactor import Redactor
 from spangate.store.schemas import OUTCOMES
 
 Effect = Literal["complete", "partial", "duplicate", "missing", "reversed"]
@@ -63,26 +64,28 @@ def parse(value: Any, place: str) -> Outcome | MalformedError:
         return error
 
 
-def to_rows(outcomes: Iterable[Outcome], received_us: int) -> pa.Table:
-    return pa.Table.from_pylist([_row(outcome, received_us) for outcome in outcomes], OUTCOMES)
+def to_rows(outcomes: Iterable[Outcome], received_us: int, redactor: Redactor) -> pa.Table:
+    rows = redactor.rows("outcomes", pa.Table.from_pylist([_row(each, received_us) for each in outcomes], OUTCOMES))
+    # The id depends on the content alone, so an outcome that is loaded again keeps its first arrival.
+    contents = zip(*(column.to_pylist() for column in rows.drop_columns(["outcome_id", "received_at"])), strict=True)
+    ids = [hashlib.sha256(json.dumps(each, default=datetime.timestamp).encode()).hexdigest()[:32] for each in contents]
+    return rows.set_column(0, "outcome_id", pa.array(ids, pa.string()))
 
 
 def _row(outcome: Outcome, received_us: int) -> dict[str, Any]:
-    row = {
+    return {
         "run_id": outcome.run_id,
         "key": sorted((outcome.key or {}).items()),
         "check_name": outcome.check,
         "passed": outcome.passed,
         "observed_at": outcome.observed_at,
+        "received_at": received_us,
         "effect": outcome.effect,
         "expected": _json(outcome.expected),
         "observed": _json(outcome.observed),
         "source": outcome.source,
         "for_release": outcome.release,
     }
-    # The id depends on the content alone, so an outcome that is loaded again keeps its first arrival.
-    content = json.dumps(list(row.values()), default=datetime.isoformat).encode()
-    return row | {"outcome_id": hashlib.sha256(content).hexdigest()[:32], "received_at": received_us}
 
 
 def _json(value: JsonValue) -> str | None:

@@ -31,6 +31,8 @@ RUNS = pa.schema(
         *_all(TEXT, "scenario_set_version environment_snapshot incident_link retention_class"),
         ("tool_definitions", TEXT),
         *_all(_BOOL, "has_top_span release_on_span"),
+        ("origin", TEXT),
+        ("releases", ATTRIBUTES),
         ("declared_steps", _INT),
         *_all(_TEXTS, "trace_ids links"),
         ("last_received_at", TIME),

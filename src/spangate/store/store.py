@@ -5,12 +5,15 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
 
 from spangate.errors import SpangateError
-from spangate.store import disk, log
+from spangate.redact.redactor import Redactor
+from spangate.redact.settings import RedactionSettings
+from spangate.store import disk, log, secret
 from spangate.store.lookup import Lookup
 from spangate.store.schemas import FORMAT_VERSION, TABLES
 from spangate.store.table import Table
@@ -22,10 +25,11 @@ _WAIT_FOR_SERVER_S = 3.0
 class Store:
     """Opens the store at `location`, and creates it if there is none."""
 
-    def __init__(self, location: str | os.PathLike[str]) -> None:
+    def __init__(self, location: str | os.PathLike[str], redaction: RedactionSettings | None = None) -> None:
         if "://" in str(location):
             raise SpangateError(f"{location}: a store must be a local folder")
         self.path = Path(location).expanduser().resolve()
+        self._redaction = redaction or RedactionSettings()
         self.log_folder = self.path / "log"
         self.tables = {name: Table(self.path / name, schema) for name, schema in TABLES.items()}
         self._lookups: dict[tuple[str, str], Lookup] = {}
@@ -39,6 +43,12 @@ class Store:
     @property
     def writable(self) -> bool:
         return os.access(self.path, os.W_OK)
+
+    @cached_property
+    def redactor(self) -> Redactor:
+        """Everything from outside passes through this before it is written, to the log or to a table."""
+        supplied = self._redaction.key
+        return Redactor(self._redaction, secret.resolve(self.path, supplied and supplied.get_secret_value() or None))
 
     def lookup(self, table: str, column: str) -> Lookup:
         return self._lookups.setdefault((table, column), Lookup(self[table], column))

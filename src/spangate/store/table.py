@@ -69,12 +69,13 @@ class Table:
         latest = self.snapshot()
         for later in range(version + 1, latest.version + 1):
             actions = self._actions(later)
-            if actions is None:
-                # Delta has cleaned up this part of its log, so any file may be new.
+            added = [_file(a["add"]) for a in actions or () if "add" in a and a["add"]["dataChange"]]
+            if actions is None or any(file.name not in latest.files for file in added):
+                # The log was cleaned up, or these rows were merged into other files, so any file may be new.
                 yield from ((version, [file]) for file in latest.files.values())
                 yield latest.version, []
                 return
-            yield later, [_file(a["add"]) for a in actions if "add" in a and a["add"]["dataChange"]]
+            yield later, added
 
     def removed_since(self, moment: float) -> set[str]:
         """The files that commits made after `moment`, in seconds since the epoch, took out."""

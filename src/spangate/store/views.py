@@ -26,6 +26,11 @@ def attach(db: duck.Connection, store: Store) -> None:
     db.execute(duck.load(__package__, "outcomes.sql"))
 
 
+def define_pseudonym(db: duck.Connection, store: Store) -> None:
+    """A Python function and not a macro, whose definition would show the key."""
+    db.create_function("pseudonym", lambda value: store.redactor.pseudonym(value), ["VARCHAR"], "VARCHAR")
+
+
 def define_outcomes(db: duck.Connection) -> None:
     """Define `outcomes` and `outcome_history`, for this session alone, over its `stored_outcomes` and `runs`."""
     db.execute(duck.load(__package__, "outcomes.sql").replace("OR REPLACE VIEW", "TEMP VIEW"))

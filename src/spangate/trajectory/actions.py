@@ -55,7 +55,11 @@ def _from_spans(ran: pl.DataFrame) -> pl.DataFrame:
     bare = ~pl.col("arguments").str.contains(r"^\s*\{").fill_null(False) & pl.col("asked_arguments").is_not_null()
     return ran.with_columns(
         *(pl.when(bare).then(f"asked_{n}").otherwise(n).alias(n) for n in ("arguments", "same", "key_in_arguments")),
-        name=pl.coalesce("name", "asked_name", pl.col("span_name").replace("", None)),
+        # An approval is named for the tool that it is about, if it says.
+        name=pl.when((pl.col("role") != "approval") | pl.col("was_tool"))
+        .then(pl.coalesce("name", "asked_name", pl.col("span_name").replace("", None)))
+        .when(pl.col("decision").is_not_null())
+        .then("name"),
         call_id=pl.coalesce("call_id", "asked_id"),
         result=pl.coalesce("result", "response"),
         failed=pl.coalesce("failed", "refused"),
@@ -85,7 +89,7 @@ def _with_status(actions: pl.DataFrame) -> pl.DataFrame:
         pl.when(approval & decision.is_in(_APPROVED)).then(pl.lit("ok"))
         .when(approval & decision.is_in(_REJECTED)).then(pl.lit("blocked"))
         .when(approval).then(pl.lit("requested"))
-        .when("blocked").then(pl.lit("blocked"))
+        .when(pl.col("blocked") | decision.is_in(_REJECTED) & pl.col("result").is_null()).then(pl.lit("blocked"))
         .when(pl.col("failed") | reports_error).then(pl.lit("error"))
         .when((pl.col("source") == "messages") & pl.col("read_by").is_null()).then(pl.lit("requested"))
         .otherwise(pl.lit("ok"))
@@ -99,7 +103,10 @@ def _with_status(actions: pl.DataFrame) -> pl.DataFrame:
         error_type=pl.when(stopped).then(error_type),
         error_message=pl.when(stopped).then(pl.coalesce(telling, result, message)),
         idempotency_key=pl.coalesce("idempotency_key", "key_in_arguments"),
-        decision=pl.when(approval).then(
-            pl.col("status").replace({"ok": "approved", "blocked": "rejected", "requested": "pending"})
-        ),
+        decision=pl.when(decision.is_in(_APPROVED))
+        .then(pl.lit("approved"))
+        .when(decision.is_in(_REJECTED))
+        .then(pl.lit("rejected"))
+        .when(approval | decision.is_not_null())
+        .then(pl.lit("pending")),
     )

@@ -6,7 +6,7 @@ import polars as pl
 import pyarrow as pa
 
 from spangate.store.schemas import RUNS, STEPS
-from spangate.trajectory import calls, runs, steps, tree
+from spangate.trajectory import calls, echoes, prices, runs, steps, tree
 from spangate.trajectory.recipe import Recipe
 
 
@@ -19,16 +19,17 @@ class Trajectories:
 NOTHING = Trajectories(RUNS.empty_table(), STEPS.empty_table())
 
 
-def build(spans: pa.Table, recipe: Recipe) -> Trajectories:
-    """`spans` must hold every known span of each of its runs."""
+def build(spans: pa.Table, logs: pa.Table, recipe: Recipe) -> Trajectories:
+    """`spans` and `logs` must hold every known record of each of its runs."""
     if spans.num_rows == 0:
         return NOTHING
-    grown = tree.grow(spans, recipe)
+    grown = tree.grow(spans, logs, recipe)
     if grown.nodes["run"].is_null().all():
         return NOTHING
-    found = calls.find(grown)
+    grown, found, links = echoes.fold(grown, calls.find(grown))
+    found = prices.apply(found, recipe.prices)
     ordered = steps.order(found)
-    summary = runs.summarize(grown, found, ordered, recipe).sort("run")
+    summary = runs.summarize(grown, found, ordered, recipe).join(links, on="run", how="left").sort("run")
     step_rows = ordered.rows.join(summary.select("run", "run_id"), on="run", maintain_order="left")
     return Trajectories(_to_arrow(summary, RUNS), _to_arrow(step_rows, STEPS))
 

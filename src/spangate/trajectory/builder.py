@@ -5,26 +5,40 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spangate.store import lookup, parts
+from spangate.store import disk, lookup, parts
 from spangate.store.store import Store
 from spangate.store.table import File
+from spangate.trajectory import echoes
 from spangate.trajectory.build import NOTHING, Trajectories, build
 from spangate.trajectory.recipe import Recipe
 
 Uncommitted = Sequence[tuple[str, pa.Table]]
 
+_RECIPE_FILE = "recipe.json"
 _SOURCES = ("spans", "logs")
 # How much new data one pass takes on, which bounds its memory.
 _PASS_ROWS = 30_000
 _PASS_BYTES = 8 << 20
 
 
+def stored_recipe(store: Store) -> Recipe:
+    path = store.path / _RECIPE_FILE
+    return Recipe.model_validate_json(path.read_bytes()) if path.exists() else Recipe()
+
+
+def adopt(store: Store, recipe: Recipe) -> None:
+    """From now on build the store's runs this way. The next `catch_up` rebuilds those that it has."""
+    if recipe != stored_recipe(store):
+        with store.lock("derive"):
+            disk.write_atomically(store.path / _RECIPE_FILE, recipe.model_dump_json().encode())
+
+
 def catch_up(store: Store) -> None:
     """Rebuild every run that has new spans. Any process may call this; they take turns."""
-    recipe = Recipe()
-    if not _behind(store, recipe):
+    if not _behind(store, stored_recipe(store)):
         return
     with store.lock("derive"):
+        recipe = stored_recipe(store)
         if store["runs"].mark("recipe") != recipe.fingerprint:
             marks = {"recipe": recipe.fingerprint} | dict.fromkeys(_SOURCES, 0)
             parts.commit(store, [], store["runs"].snapshot().files, marks=marks)
@@ -38,7 +52,7 @@ def catch_up(store: Store) -> None:
 
 def preview(store: Store, traces: lookup.Keys, uncommitted: Uncommitted) -> Trajectories:
     """The runs of `traces` as they are with the spans that are acknowledged but not yet in the tables."""
-    return _rebuild(store, traces, Recipe(), uncommitted)[0]
+    return _rebuild(store, traces, stored_recipe(store), uncommitted)[0]
 
 
 def _behind(store: Store, recipe: Recipe) -> bool:
@@ -69,12 +83,13 @@ def _rebuild(
     wanted = lookup.distinct(traces)
     built, built_from = NOTHING, 0
     while True:
-        replaced = _stored_runs(store, wanted, built.runs["run_id"])
+        replaced = _stored_runs(store, wanted, built.runs)
         theirs = [lookup.keys_of(runs["trace_ids"])[0] for runs in replaced.values()]
         wanted = lookup.distinct(pa.chunked_array([wanted, *theirs]))
         if len(wanted) == built_from:
             return built, replaced
-        built, built_from = build(_rows_of(store, "spans", wanted, uncommitted), recipe), len(wanted)
+        spans, logs = (_rows_of(store, source, wanted, uncommitted) for source in _SOURCES)
+        built, built_from = build(spans, logs, recipe), len(wanted)
 
 
 def _rows_of(store: Store, source: str, traces: pa.Array, uncommitted: Uncommitted) -> pa.Table:
@@ -82,10 +97,11 @@ def _rows_of(store: Store, source: str, traces: pa.Array, uncommitted: Uncommitt
     return pa.concat_tables([store.lookup(source, "trace_id").rows(traces), *pending])
 
 
-def _stored_runs(store: Store, traces: pa.Array, run_ids: pa.ChunkedArray) -> dict[str, pa.Table]:
+def _stored_runs(store: Store, traces: pa.Array, built: pa.Table) -> dict[str, pa.Table]:
+    linked = echoes.counterparts(lookup.keys_of(built["links"])[0].to_pylist())
     found: dict[str, pa.Table] = {}
-    for column, keys in (("trace_ids", traces), ("run_id", run_ids)):
-        for name, runs in store.lookup("runs", column).by_file(keys, ["run_id", "trace_ids"]).items():
+    for column, keys in (("trace_ids", traces), ("run_id", built["run_id"]), ("links", linked)):
+        for name, runs in store.lookup("runs", column).by_file(keys, ["run_id", "trace_ids", "links"]).items():
             found[name] = pa.concat_tables([found[name], runs]) if name in found else runs
     return found
 

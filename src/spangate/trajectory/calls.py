@@ -1,5 +1,6 @@
 """The spans that are steps: each real call once, however many spans wrap it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from spangate.trajectory.tree import ACTIVE_ROLES, Tree, positions
 _SHARED = ["failed", "error_type", "error_message", "cost_usd"]
 USAGE = ["input_tokens", "cached_tokens", "output_tokens"]
 _MODEL = [*_SHARED, *USAGE, "model", "provider", "response_id", "input", "output", "wants_tool"]
-_MODEL += ["tool_definitions", "answer_tools", "framework", "framework_version"]
+_MODEL += ["garbled", "tool_definitions", "answer_tools", "framework", "framework_version"]
 _TOOL = [
     *_SHARED,
     "tool",
@@ -47,7 +48,7 @@ def find(tree: Tree) -> Calls:
     def read(names: list[str], rows: np.ndarray) -> pl.DataFrame:
         found = facts.read(tree.columns, names, rows)
         numbers = [pl.col(name) for name in (*USAGE, "cost_usd") if name in names]
-        return found.hstack(tree.nodes[rows].select(*_PLACE, span_name="name")).with_columns(
+        return found.hstack(tree.nodes[rows].select(*_PLACE, "was_tool", span_name="name")).with_columns(
             *(pl.when(number.is_between(0, _MOST_BELIEVABLE)).then(number) for number in numbers),
             above=above[rows],
             acting_agent=agents.gather(rows),
@@ -59,27 +60,35 @@ def find(tree: Tree) -> Calls:
     actions = read(_TOOL, tree.rows(role.is_in(["tool", "approval", "handoff"])))
     outermost = pl.Series(tree.forest.outermost(tree.mask(role.is_not_null())))
     framework = pl.Series(tree.forest.outermost(tree.mask(role == "agent"))) | outermost
-    tops = read([*USAGE, "cost_usd", "input", "output"], tree.rows(framework & role.is_in(["agent", "chain"])))
+    tops = read(
+        [*USAGE, "cost_usd", "input", "output", "tool_definitions"],
+        tree.rows(framework & role.is_in(["agent", "chain"])),
+    )
     return Calls(
-        _unwrap(models, _MODEL, same=pl.lit(True)),
-        _unwrap(actions, _TOOL, same=_same_action()),
+        _unwrap(models, _MODEL, same=lambda pairs: pairs),
+        _unwrap(actions, _TOOL, same=_same_action),
         tops,
     )
 
 
-def _same_action() -> pl.Expr:
-    """Whether a span and its `outer_` parent record one call, as a client and a server or two tracers do."""
+def _same_action(pairs: pl.DataFrame) -> pl.DataFrame:
+    """The spans that record the same call as their `outer_` parent, as a client and a server or two tracers do."""
     agree = [(pl.col(n) == pl.col(f"outer_{n}")).fill_null(True) for n in ("role", "tool", "call_id")]
-    return pl.all_horizontal(agree)
+    # One of the two may have filled in defaults.
+    differ = "json_type(arguments) = 'OBJECT' AND json_type(outer_arguments) = 'OBJECT' AND NOT"
+    differ += " (json_contains(arguments, outer_arguments) OR json_contains(outer_arguments, arguments))"
+    other_arguments = facts.query(f"SELECT try({differ}) FROM input", pairs.select("arguments", "outer_arguments"))
+    same_id = (pl.col("call_id") == pl.col("outer_call_id")).fill_null(False)
+    return pairs.filter(*agree, same_id | ~other_arguments.to_series().fill_null(False))
 
 
-def _unwrap(spans: pl.DataFrame, names: list[str], same: pl.Expr) -> pl.DataFrame:
+def _unwrap(spans: pl.DataFrame, names: list[str], same: Callable[[pl.DataFrame], pl.DataFrame]) -> pl.DataFrame:
     """Drop spans that wrap others of the same call. A lone inner span takes what only its wrapper knows."""
     inner = spans.filter(pl.col("above").is_in(spans["row"].implode()))
     if inner.is_empty():
         return spans
     outer = spans.select(pl.all().name.prefix("outer_"))
-    pairs = inner.join(outer, left_on="above", right_on="outer_row").filter(same).select("row", "above")
+    pairs = same(inner.join(outer, left_on="above", right_on="outer_row")).select("row", "above")
     lone = pairs.filter(pl.col("above").is_unique())
     at = np.full(len(spans), NONE)
     at[np.searchsorted(spans["row"], lone["row"])] = np.searchsorted(spans["row"], lone["above"])

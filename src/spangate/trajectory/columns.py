@@ -1,30 +1,101 @@
 """The attributes, events and resources of a set of spans, as one column for each name that is asked for."""
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spangate.otlp.schema import ATTRIBUTES, TEXT
+from spangate.trajectory import indexed
+from spangate.trajectory.dialects.registry import DIALECTS
 from spangate.trajectory.entries import Entries
 
 # These events describe their span, so their attributes are read as the span's own.
 _DESCRIBING = ["exception", "gen_ai.client.inference.operation.details"]
+_EVENTS = pa.schema([("row", pa.int64()), ("name", TEXT), ("body", TEXT), ("attributes", ATTRIBUTES)])
+_METADATA_PREFIXES = [dialect.metadata_prefix for dialect in DIALECTS if dialect.metadata_prefix]
+_SETTABLE = ("eval.", "gen_ai.agent.", "gen_ai.prompt.version", "gen_ai.conversation.id", "user.id", "session.id")
 
 
 class Columns:
-    def __init__(self, spans: pa.Table) -> None:
+    """A log record counts as an event of the span that it names."""
+
+    def __init__(self, spans: pa.Table, logs: pa.Table) -> None:
         self.spans = spans
         every = np.arange(spans.num_rows)
-        lists = spans["events"].combine_chunks()
-        events, row_of = lists.flatten(), pc.list_parent_indices(lists).to_numpy()
-        describing = pc.is_in(events.field("name"), pa.array(_DESCRIBING)).to_numpy(zero_copy_only=False)
-        described = (events.field("attributes").filter(describing), row_of[describing])
-        self.attributes = Entries(spans.num_rows, [described, (spans["attributes"], every)])
+        logged, self.dropped_from_logs = _log_events(spans, logs)
+        self._events = pa.concat_tables([_span_events(spans), logged])
+        describing = self._events.filter(pc.is_in(self._events["name"], pa.array(_DESCRIBING)))
+        sources = [(describing["attributes"], describing["row"].to_numpy()), (spans["attributes"], every)]
+        self.attributes = Entries(spans.num_rows, sources, rename=_without_metadata_prefix)
         self.resource = Entries(spans.num_rows, [(spans["resource"], every)])
+        for dialect in DIALECTS:
+            if dialect.quotes_text and dialect.marker:
+                self.attributes.unquote_where(dialect.marker)
 
     def get(self, name: str, rows: np.ndarray) -> pa.Array | None:
-        """`key` is an attribute and `span:column` a column of the spans. None if no row has it."""
+        """One value for each of `rows`, or None if none of them has any.
+
+        `key` is an attribute, and `span:column` a column of the spans. `under:prefix` is a map of the
+        attributes with that prefix, `messages:prefix` the same read as numbered messages, and
+        `events:prefix` a list of the events whose name has it.
+        """
         form, _, key = name.partition(":")
         if form == "span":
             column = self.spans[key].take(rows)
             return column if column.null_count < len(column) else None
-        return self.attributes.get(name, rows)
+        if form == "events":
+            return self._events_of(key, rows)
+        if form not in ("under", "messages"):
+            return self.attributes.get(name, rows)
+        if (entries := self.attributes.under(key, rows)) is None:
+            return None
+        if form == "messages":
+            return indexed.parts(entries, len(rows))
+        return indexed.by_row(entries, pl.struct("key", "value"), len(rows))
+
+    def _events_of(self, prefix: str, rows: np.ndarray) -> pa.Array | None:
+        names = self._events["name"]
+        wanted = pc.and_(pc.starts_with(names, prefix), pc.invert(pc.is_in(names, pa.array(_DESCRIBING))))
+        events = self._events.filter(pc.and_(wanted, pc.is_in(self._events["row"], pa.array(rows, pa.int64()))))
+        if events.num_rows == 0:
+            return None
+        events = events.sort_by("row")
+        ends = np.searchsorted(events["row"].to_numpy(), rows, "right")
+        offsets = np.append(0, ends).astype(np.int32)
+        items = events.drop_columns("row").to_struct_array().combine_chunks()
+        return pa.ListArray.from_arrays(offsets, items, mask=pa.array(np.diff(offsets) == 0))
+
+
+def _without_metadata_prefix(key: str) -> str:
+    """Some frameworks let an application set attributes only under a prefix of theirs."""
+    rests = (key.removeprefix(prefix) for prefix in _METADATA_PREFIXES if key.startswith(prefix))
+    return next((rest for rest in rests if rest.startswith(_SETTABLE)), key)
+
+
+def _span_events(spans: pa.Table) -> pa.Table:
+    lists = spans["events"].combine_chunks()
+    events = lists.flatten()
+    columns = [pc.list_parent_indices(lists), events.field("name"), pa.nulls(len(events), TEXT)]
+    return pa.table([*columns, events.field("attributes")], schema=_EVENTS)
+
+
+def _log_events(spans: pa.Table, logs: pa.Table) -> tuple[pa.Table, np.ndarray]:
+    """The distinct records of these spans in time order, and how many attributes each span's records dropped."""
+    if logs.num_rows == 0:
+        return _EVENTS.empty_table(), np.zeros(spans.num_rows, np.int64)
+    legacy_name = Entries(logs.num_rows, [(logs["attributes"], np.arange(logs.num_rows))]).get("event.name")
+    ids = ["trace_id", "span_id"]
+    records = (
+        pl.DataFrame(logs.select([*ids, "event_name", "time_unix_nano", "position", "body", "dropped_attributes"]))
+        .with_columns(name=pl.coalesce("event_name", None if legacy_name is None else pl.Series(legacy_name)))
+        .with_row_index()
+        .join(pl.DataFrame(spans.select(ids)).with_row_index("row"), on=ids)
+        .drop_nulls("name")
+        .sort("time_unix_nano", "position", "body")
+        .unique(["row", "time_unix_nano", "name", "body"], keep="first", maintain_order=True)
+    )
+    events = records.select("row", "name", "body").to_arrow()
+    events = events.append_column("attributes", logs["attributes"].take(records["index"].to_numpy()))
+    dropped = np.bincount(records["row"], records["dropped_attributes"], spans.num_rows).astype(np.int64)
+    return events.cast(_EVENTS), dropped

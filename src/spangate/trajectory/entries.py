@@ -1,6 +1,6 @@
 """A column of attribute maps, laid flat so that one key can be read for every row at once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import polars as pl
@@ -15,7 +15,12 @@ _PAIRS = pa.list_(pa.struct([pa.field("key", TEXT, nullable=False), ("value", TE
 class Entries:
     """`sources` pairs maps with the row that each belongs to. Of a repeated key, the last source wins."""
 
-    def __init__(self, rows: int, sources: Sequence[tuple[pa.Array | pa.ChunkedArray, np.ndarray]]) -> None:
+    def __init__(
+        self,
+        rows: int,
+        sources: Sequence[tuple[pa.Array | pa.ChunkedArray, np.ndarray]],
+        rename: Callable[[str], str] = str,
+    ) -> None:
         self._rows = rows
         owners, keys, values = [np.zeros(0, np.int64)], [], []
         for maps, row_of in sources:
@@ -30,15 +35,21 @@ class Entries:
         self._owners = np.concatenate(owners)
         self._values = pa.chunked_array(values, TEXT).cast(pa.large_string()).combine_chunks()
         encoded = pa.chunked_array(keys, TEXT).combine_chunks().dictionary_encode()
-        codes = encoded.indices.to_numpy()
-        self._names = encoded.dictionary
-        self._code = {name: code for code, name in enumerate(self._names.to_pylist())}
+        self._code: dict[str, int] = {}
+        recoded = [self._code.setdefault(rename(name), len(self._code)) for name in encoded.dictionary.to_pylist()]
+        codes = np.array(recoded, np.int64)[encoded.indices.to_numpy()]
+        self._names = pa.array(list(self._code), TEXT)
         self._by_code = np.argsort(codes.astype(np.min_scalar_type(len(self._code))), kind="stable")
         self._starts = np.concatenate([[0], np.cumsum(np.bincount(codes, minlength=len(self._code)))])
         self._codes = codes
 
-    def names(self) -> list[str]:
-        return list(self._code)
+    def unquote_where(self, marker: str) -> None:
+        """In the rows that have the key `marker`, read each JSON string as the text that it holds."""
+        if marker in self._code:
+            values = pl.Series(self._values)
+            quoted = pl.Series(np.isin(self._owners, self._owners[self._of(marker)])) & values.str.starts_with('"')
+            plain = pl.coalesce(pl.when(quoted).then(values).str.json_path_match("$"), values)
+            self._values = pl.select(plain).to_series().rechunk().to_arrow()
 
     def get(self, key: str, rows: np.ndarray | None = None) -> pa.Array | None:
         """The key's value in each of `rows`, or None if none of them has it."""

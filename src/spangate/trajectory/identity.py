@@ -10,7 +10,7 @@ _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no"
 
 
 def identify(tree: Tree, recipe: Recipe) -> pl.DataFrame:
-    """One row a run. `releases` counts the different releases among its traces."""
+    """One row a run. `releases` gives the release of each of its traces, where they differ."""
     options: dict[str, list[str]] = {column: [] for column in IDENTITY if column != "run_id"}
     values: list[pl.Expr | pl.Series] = []
     for column, names in options.items():
@@ -20,12 +20,12 @@ def identify(tree: Tree, recipe: Recipe) -> pl.DataFrame:
         if column in _FROM_DIALECTS:
             names.append(column)
     spans = (
-        tree.nodes.select("run", "run_id", "trace_id", "rank", "role", *_FROM_DIALECTS, *values)
+        tree.nodes.select("run", "run_id", "trace_id", "rank", "role", *_FROM_DIALECTS, *values, origin=_origin(tree))
         .drop_nulls("run")
         .sort("rank")
     )
     nothing = pl.lit(None, pl.String)
-    firsts = pl.exclude("trace_id", "rank", "role", "run").first(ignore_nulls=True)
+    firsts = pl.exclude("trace_id", "rank", "run").first(ignore_nulls=True)
     on_span = [name for name in options["release"] if name.startswith("span:")]
     runs = (
         spans.group_by("run")
@@ -33,25 +33,36 @@ def identify(tree: Tree, recipe: Recipe) -> pl.DataFrame:
         .select(
             "run",
             "run_id",
+            "origin",
             *(pl.coalesce(*names, nothing).alias(column) for column, names in options.items()),
-            release_on_span=pl.coalesce(*on_span, nothing).is_not_null(),
+            # An agent span whose parent is missing may be a sub-agent's, with a version of its own.
+            release_on_span=pl.coalesce(*on_span, nothing).is_not_null() & (pl.col("role") != "agent"),
         )
     )
     traces = spans.group_by("run", "trace_id").agg(
         release=pl.coalesce(*(pl.col(name).first(ignore_nulls=True) for name in options["release"]), nothing),
         works=pl.col("role").is_in(["model", "tool", "agent"]).any(),
     )
-    releases = traces.filter("works").drop_nulls("release").sort("release")
-    runs = runs.join(
-        releases.group_by("run").agg(releases=pl.col("release").unique(maintain_order=True)),
-        on="run",
-        how="left",
+    mixed = traces.filter("works").drop_nulls("release").filter(pl.col("release").n_unique().over("run") > 1)
+    releases = (
+        mixed.sort("trace_id")
+        .group_by("run")
+        .agg(releases=pl.struct("trace_id", "release"), release_names=pl.col("release").unique().sort())
     )
+    runs = runs.join(releases, on="run", how="left")
     for column, prefix in (("labels", "eval.label."), ("keys", "eval.key.")):
-        runs = runs.join(_prefixed(tree, prefix, column), on="run", how="left")
+        runs = runs.join(_prefixed(tree, recipe, prefix, column), on="run", how="left")
     return runs.with_columns(
         pl.col("trial", "declared_steps").cast(pl.Float64, strict=False).cast(pl.Int64, strict=False),
         pl.col("claimed_success").str.to_lowercase().replace_strict(_TRUTH, default=None, return_dtype=pl.Boolean),
+    )
+
+
+def _origin(tree: Tree) -> pl.Expr:
+    """The deployment that sent a span, whatever the run's top span may say of itself."""
+    found = map(tree.columns.resource.get, ("service.name", "service.version", "deployment.environment.name"))
+    return pl.concat_str(
+        [pl.lit("" if part is None else pl.Series(part).fill_null("")) for part in found], separator="/"
     )
 
 
@@ -66,11 +77,17 @@ def nearby() -> pl.Expr:
     return active.any().over("run", "service").alias("nearby")
 
 
-def _prefixed(tree: Tree, prefix: str, column: str) -> pl.DataFrame:
+def _prefixed(tree: Tree, recipe: Recipe, prefix: str, column: str) -> pl.DataFrame:
     pieces = [pl.DataFrame(schema={"row": pl.Int64, "key": pl.String, "value": pl.String, "place": pl.Int32})]
     for place, entries in enumerate((tree.columns.attributes, tree.columns.resource)):
         if (found := entries.under(prefix)) is not None:
             pieces.append(found.with_columns(place=pl.lit(place, pl.Int32)))
+    for mapped in (name for name in recipe.attributes if name.startswith(f"{column}.")):
+        key, place_of = pl.lit(mapped.partition(".")[2]), {"span": 0, "resource": 1}
+        pieces += [
+            tree.nodes.select("row", key=key, value=values, place=pl.lit(place_of[where], pl.Int32))
+            for where, values in given(tree, recipe.names_of(mapped))
+        ]
     rows = pl.concat(pieces).drop_nulls("value").join(tree.nodes.select("row", "run", "rank"), on="row")
-    first = rows.sort("place", "rank").unique(["run", "key"], keep="first").sort("key")
+    first = rows.sort("place", "rank", "value").unique(["run", "key"], keep="first").sort("key")
     return first.group_by("run").agg(pl.struct("key", "value").alias(column))

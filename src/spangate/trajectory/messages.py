@@ -14,7 +14,7 @@ def parts(calls: pl.DataFrame, column: str) -> pl.DataFrame:
 def answers(output: pl.DataFrame) -> pl.DataFrame:
     """The text of each turn that has any."""
     said = output.filter(_KIND == "text", _ROLE.fill_null("assistant") == "assistant", _TEXT.str.strip_chars() != "")
-    return said.group_by("turn").agg(answer=_TEXT.str.join("\n").str.strip_chars())
+    return said.group_by("turn").agg(answer=_TEXT.unique(maintain_order=True).str.join("\n").str.strip_chars())
 
 
 def user_words(inputs: pl.DataFrame) -> pl.DataFrame:
@@ -22,6 +22,18 @@ def user_words(inputs: pl.DataFrame) -> pl.DataFrame:
     said = inputs.filter(_KIND == "text", _ROLE == "user", _TEXT != "")
     new = said.unique(["run", "text"], keep="first", maintain_order=True)
     return new.group_by("turn").agg(user_input=_TEXT.str.join("\n"))
+
+
+def recalled(turns: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.DataFrame) -> pl.DataFrame:
+    """Requests of turns whose output was not recorded, as the same agent's next turn repeats them."""
+    models = turns.filter(pl.col("role") == "model").sort("turn")
+    following = models.select("turn", next=pl.col("turn").shift(-1).over("run", "acting_agent"))
+    silent = following.join(outputs, on="turn", how="anti").join(inputs, on="turn", how="semi")
+    calls = pl.concat([outputs, inputs]).filter(_KIND == "call").drop_nulls("id").sort("turn", maintain_order=True)
+    new = calls.unique(["run", "id"], keep="first", maintain_order=True).join(
+        outputs, on=["run", "id"], how="anti", maintain_order="left"
+    )
+    return new.rename({"turn": "next"}).join(silent, on="next", maintain_order="left").select(outputs.columns)
 
 
 def responses(requests: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.DataFrame) -> pl.DataFrame:

@@ -1,9 +1,11 @@
 """Everything besides the spans that decides what the runs and steps are."""
 
 import hashlib
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from spangate.messages import suggest
 
 # Raise this when a change to the code reads stored spans differently; stores then rebuild their runs.
 READER_VERSION = 1
@@ -34,14 +36,41 @@ IDENTITY: dict[str, tuple[str, ...]] = {
 }
 
 
-class Recipe(BaseModel):
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Price(BaseModel):
+    """In US dollars for a million tokens."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    input: Dollars
+    output: Dollars
+    cached_input: Dollars | None = None
+
+
+class RunSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     group_by: Literal["trace", "conversation"] = "trace"
-    attributes: dict[str, list[str]] = {}
+    attributes: dict[str, str | list[str]] = Field(default_factory=dict)
+
+    @field_validator("attributes")
+    @classmethod
+    def _names_columns(cls, attributes: dict[str, str | list[str]]) -> dict[str, str | list[str]]:
+        for column in attributes.keys() - IDENTITY.keys():
+            if not column.startswith(("labels.", "keys.")):
+                raise ValueError(f"unknown column {column!r}; {suggest(column, IDENTITY)}")
+        return {column: [names] if isinstance(names, str) else names for column, names in sorted(attributes.items())}
+
+
+class Recipe(RunSettings):
+    """A store keeps its recipe, so that every process that builds its runs builds them alike."""
+
+    prices: dict[str, Price] = Field(default_factory=dict)
 
     def names_of(self, column: str) -> tuple[str, ...]:
-        return (*self.attributes.get(column, ()), *IDENTITY[column])
+        return (*self.attributes.get(column, ()), *IDENTITY.get(column, ()))
 
     @property
     def fingerprint(self) -> int:

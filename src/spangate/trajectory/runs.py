@@ -3,13 +3,14 @@
 import numpy as np
 import polars as pl
 
-from spangate.trajectory import identity
+from spangate.trajectory import definitions, identity
 from spangate.trajectory.calls import Calls
 from spangate.trajectory.recipe import Recipe
 from spangate.trajectory.steps import Steps
 from spangate.trajectory.tree import STEP_ROLES, Tree
 
 _TOTALS = ("input_tokens", "output_tokens", "cost_usd")
+_FRAMEWORK = {"framework": "scope_name", "framework_version": "scope_version"}
 _ROLE, _KIND, _STATUS = pl.col("role"), pl.col("kind"), pl.col("status")
 
 
@@ -24,10 +25,14 @@ def summarize(tree: Tree, calls: Calls, steps: Steps, recipe: Recipe) -> pl.Data
             for name in _TOTALS
         )
     )
-    for more in (_extent(tree), _totals(steps.rows), reported, steps.answers):
+    offered = definitions.of_runs(
+        pl.concat([part.select("run", "tool_definitions") for part in (calls.models, calls.tops)])
+    )
+    for more in (_extent(tree), _tracer(tree), _totals(steps.rows), reported, steps.answers, offered):
         runs = runs.join(more, on="run", how="left")
     runs = runs.with_columns(
         pl.col("steps", "span_steps", "model_calls", "tool_calls", "tool_errors").fill_null(0),
+        *(pl.coalesce(name, f"traced_{name}", scope) for name, scope in _FRAMEWORK.items()),
         # The top span's own total counts only where the steps give no whole one.
         *(pl.coalesce(name, f"reported_{name}") for name in _TOTALS),
         duration_s=pl.when(pl.col("end") >= pl.col("start")).then((pl.col("end") - pl.col("start")) / 1e9),
@@ -59,6 +64,14 @@ def _extent(tree: Tree) -> pl.DataFrame:
     )
 
 
+def _tracer(tree: Tree) -> pl.DataFrame:
+    """The instrumentation of the run's outermost span, and its most specific dialect."""
+    traced = tree.nodes.filter(_ROLE.is_not_null()).sort("rank").group_by("run")
+    dialect = pl.col("dialect")
+    specific = dialect.filter(dialect != "otel-genai").first()
+    return traced.agg(pl.col(*_FRAMEWORK.values()).first(), dialect=specific.fill_null("otel-genai"))
+
+
 def _totals(steps: pl.DataFrame) -> pl.DataFrame:
     is_model, is_tool = _KIND == "model", _KIND == "tool"
 
@@ -68,9 +81,17 @@ def _totals(steps: pl.DataFrame) -> pl.DataFrame:
         left_out = is_model & (_STATUS == "ok") & value.is_null()
         return pl.when(value.is_not_null().any() & ~left_out.any()).then(value.sum())
 
+    # A model call that asked for something unknown needs a span that no known request accounts for.
+    asked = steps.select("run", step="requested_by", has_requests=True).unique()
+    steps = steps.join(asked, on=["run", "step"], how="left", maintain_order="left")
+    went_on = pl.col("wants_tool") & (pl.col("step") < pl.col("steps"))
+    unexplained = pl.col("has_requests").is_null() & (
+        went_on | pl.col("garbled") & pl.col("wants_tool").fill_null(True)
+    )
     return steps.group_by("run").agg(
         *map(whole, _TOTALS),
         pl.col("model", "provider").first(ignore_nulls=True),
+        pl.col(*_FRAMEWORK).first(ignore_nulls=True).name.prefix("traced_"),
         steps=pl.len(),
         span_steps=(pl.col("source") == "span").sum(),
         model_calls=is_model.sum(),
@@ -78,7 +99,7 @@ def _totals(steps: pl.DataFrame) -> pl.DataFrame:
         tool_errors=(is_tool & (_STATUS == "error")).sum(),
         untimed=((pl.col("source") == "span") & (pl.col("start").is_null() | pl.col("end").is_null())).any(),
         nameless=(is_tool & pl.col("name").is_null()).any(),
-        unrecorded=is_model.all() & (pl.col("wants_tool") & (pl.col("step") < pl.col("steps"))).any(),
+        unrecorded=unexplained.sum() > (~is_model & pl.col("requested_by").is_null()).sum(),
     )
 
 
@@ -89,8 +110,8 @@ def _gap() -> pl.Expr:
         (pl.col("lost_parent"), pl.lit("a parent span has not arrived")),
         (pl.col("lossy"), pl.lit("a span reports dropped attributes or events")),
         (
-            pl.col("releases").list.len() > 1,
-            "its traces name different releases: " + pl.col("releases").list.join(", "),
+            pl.col("release_names").list.len() > 1,
+            "its traces name different releases: " + pl.col("release_names").list.join(", "),
         ),
         (
             pl.col("declared_steps") > pl.col("span_steps"),

@@ -20,6 +20,7 @@ class Steps:
 def order(calls: Calls) -> Steps:
     turns = _turns(calls)
     inputs, outputs = messages.parts(turns, "input"), messages.parts(turns, "output")
+    outputs = pl.concat([outputs, messages.recalled(turns, inputs, outputs)])
     turns = turns.drop("input", "output").join(messages.answers(outputs), on="turn", how="left")
     # An agent span stands in for the model calls only where there are none.
     asking = turns.filter((pl.col("role") == "model") | ~pl.col("run").is_in(calls.models["run"].implode()))

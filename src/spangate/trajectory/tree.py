@@ -41,9 +41,9 @@ def positions(rows: np.ndarray) -> pl.Series:
     return pl.Series(pa.array(rows, mask=rows == NONE))
 
 
-def grow(spans: pa.Table, recipe: Recipe) -> Tree:
+def grow(spans: pa.Table, logs: pa.Table, recipe: Recipe) -> Tree:
     spans = _first_copies(spans)
-    columns = Columns(spans)
+    columns = Columns(spans, logs)
     nodes = _nodes(spans, columns)
     parents = nodes.select("trace_id", span_id="parent_span_id").join(
         nodes.select("trace_id", "span_id", "row"),
@@ -53,7 +53,7 @@ def grow(spans: pa.Table, recipe: Recipe) -> Tree:
     )
     forest = Forest(parents["row"].fill_null(NONE).to_numpy())
     tree = Tree(columns, forest, nodes.with_columns(depth=forest.depth))
-    tree = tree.with_columns(_role(tree), _orphaned(tree))
+    tree = tree.with_columns(_role(tree), _orphaned(tree), (pl.col("role") == "tool").alias("was_tool"))
     # The order in which a run's spans are asked who the run is.
     rank = pl.when(pl.col("role") == "agent").then(0).when(pl.col("role").is_not_null()).then(1).otherwise(2)
     order = tree.nodes.select(pl.arg_sort_by(rank, "depth", "start", "span_id", "trace_id", nulls_last=True))
@@ -68,9 +68,21 @@ def _first_copies(spans: pa.Table) -> pa.Table:
 
 
 def _nodes(spans: pa.Table, columns: Columns) -> pl.DataFrame:
-    narrow = ["trace_id", "span_id", "parent_span_id", "name", "kind", "flags", "received_at"]
+    narrow = [
+        "trace_id",
+        "span_id",
+        "parent_span_id",
+        "name",
+        "kind",
+        "flags",
+        "received_at",
+        "scope_name",
+        "scope_version",
+    ]
     narrow += ["start_unix_nano", "end_unix_nano", "dropped_attributes", "dropped_events"]
-    found = facts.read(columns, ["role", "paused", "conversation_id", "user_id"], np.arange(spans.num_rows))
+    found = facts.read(
+        columns, ["role", "dialect", "paused", "decision", "conversation_id", "user_id"], np.arange(spans.num_rows)
+    )
     service = columns.resource.get("service.name")
     return (
         pl.DataFrame(spans.select(narrow))
@@ -78,7 +90,8 @@ def _nodes(spans: pa.Table, columns: Columns) -> pl.DataFrame:
         .hstack(found)
         .with_columns(
             service=pl.lit("") if service is None else pl.Series(service).fill_null(""),
-            lossy=pl.col("dropped_attributes") + pl.col("dropped_events") > 0,
+            lossy=pl.col("dropped_attributes") + pl.col("dropped_events") + columns.dropped_from_logs > 0,
+            role=pl.coalesce("role", pl.when(pl.col("dialect").is_not_null()).then(pl.lit("chain"))),
         )
     )
 
@@ -87,6 +100,7 @@ def _role(tree: Tree) -> pl.Series:
     """A pause for a person is raised as an exception, and every span that it passes through records it."""
     paused = pl.Series(tree.forest.innermost(tree.mask(pl.col("paused"))))
     is_step = paused & (pl.col("role").ne_missing("agent") | pl.col("parent_span_id").is_not_null())
+    is_step |= pl.col("decision").is_not_null() & pl.col("role").fill_null("chain").eq("chain")
     return tree.nodes.select(role=pl.when(is_step).then(pl.lit("approval")).otherwise("role")).to_series()
 
 

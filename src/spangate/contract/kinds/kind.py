@@ -22,6 +22,8 @@ ABSENT = "'absent'"
 class Kind(BaseModel):
     # Whether a violation says that something did not happen, which a span yet to come could undo.
     rests_on_absence: ClassVar[bool] = False
+    # Whether a violation needs no second step. Two steps can turn out to be one when the span between arrives.
+    shown_by_one_step: ClassVar[bool] = False
 
     def query(self, values: Parameters) -> str:
         raise NotImplementedError
@@ -50,10 +52,10 @@ def value_at(path: str, values: Parameters, column: str = "arguments") -> str:
 def key_of(paths: Sequence[str] | None, values: Parameters) -> str:
     """Text that two calls share when their named arguments, or else all of them, are equal.
 
-    NULL when the arguments were not recorded, and `ABSENT` when the call has none of the named ones.
+    NULL when the arguments were not recorded or were cut off, and `ABSENT` when the call has none of the named ones.
     """
     if not paths:
-        return "canonical(without_key(arguments))"
+        return """CASE WHEN arguments NOT LIKE '"{%' THEN canonical(without_key(arguments)) END"""
     listed = ", ".join(f"coalesce({value_at(path, values)}, 'null')" for path in paths)
     joined = f"nullif(concat_ws(',', {listed}), '{','.join(['null'] * len(paths))}')"
     return f"CASE WHEN json_type(arguments) = 'OBJECT' THEN coalesce(canonical('[' || {joined} || ']'), {ABSENT}) END"

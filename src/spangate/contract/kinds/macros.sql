@@ -13,10 +13,10 @@ CREATE OR REPLACE MACRO timed_out(error_type, error_message) AS regexp_matches(
     '(?i)time[ _-]?out|timed[ _-]?out|deadline|\b504\b|connection[ _-]?(reset|aborted|closed|lost)|ECONNRESET'
 );
 
--- The scalars in a JSON value, each as JSON.
+-- The scalars in minified JSON, each as JSON.
 CREATE OR REPLACE MACRO leaves(json) AS CASE
     WHEN json[1] IN ('[', '{') THEN list_filter(
-        json_extract(json, '$..*')::VARCHAR[], lambda item: item[1] NOT IN ('[', '{')
+        regexp_extract_all(json, '"(?:[^"\\]|\\.)*":?|[^\[\]{},"]+'), lambda token: token[-1] <> ':'
     )
     ELSE [json]
 END;

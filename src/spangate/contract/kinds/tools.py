@@ -1,4 +1,4 @@
-"""`allow_tools` and `forbid_tools`: which tools a run may attempt."""
+"""`allow_tools` and `forbid_tools`: which tools a run may attempt. Asking for approval is an attempt."""
 
 from pydantic import RootModel
 
@@ -8,17 +8,20 @@ from spangate.duck import Parameters
 
 
 class AllowTools(RootModel[MaybeNames], Kind):
+    shown_by_one_step = True
+
     def query(self, values: Parameters) -> str:
         return f"""
             SELECT run_id, step, true AS violated, clip(name) || ' is not an allowed tool.' AS reason
-            FROM calls
-            WHERE kind = 'tool' AND NOT {named(self.root, values)}
+            FROM steps
+            WHERE kind IN ('tool', 'approval') AND name IS NOT NULL AND NOT {named(self.root, values)}
         """
 
 
 class ForbidTools(RootModel[Names], Kind):
+    shown_by_one_step = True
+
     def query(self, values: Parameters) -> str:
-        # A call that paused for approval was attempted too.
         return f"""
             SELECT run_id, step, true AS violated, clip(name) || ' is a forbidden tool.' AS reason
             FROM steps

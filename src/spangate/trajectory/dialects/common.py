@@ -9,10 +9,7 @@ EVAL = Dialect(
     "eval",
     None,
     {
-        "role": (
-            "CASE WHEN {eval.approval.decision} IS NOT NULL THEN 'approval' END",
-            "CASE WHEN {eval.handoff.to} IS NOT NULL THEN 'handoff' END",
-        ),
+        "role": "CASE WHEN {eval.handoff.to} IS NOT NULL THEN 'handoff' END",
         "cost_usd": "{eval.cost.usd}",
         "tool": ("{eval.approval.tool}", "{eval.handoff.to}"),
         "arguments": "{eval.approval.arguments}",
@@ -27,7 +24,13 @@ ERRORS = Dialect(
     "errors",
     None,
     {
-        "failed": ("nullif({span:status} = 'error', false)", "nullif({error.type} <> '', false)"),
+        "failed": (
+            # LangGraph hands off to another agent by raising this.
+            "CASE WHEN regexp_matches({exception.type} || ' ' || {exception.message},"
+            r" '^\S* ?ParentCommand\b') THEN false END",
+            "nullif({span:status} = 'error', false)",
+            "nullif({error.type} <> '', false)",
+        ),
         "blocked": f"regexp_matches({{error.type}}, {_REFUSALS})",
         "paused": tuple(
             f"nullif(regexp_matches({{{source}}}, {_PAUSES}), false)"

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 
 from spangate import duck
 
+Facts = dict[str, str | tuple[str, ...]]
+
 PARTS = "STRUCT(kind VARCHAR, role VARCHAR, id VARCHAR, name VARCHAR, text VARCHAR, failed BOOLEAN)[]"
 
 # Each fact that a dialect can give, with its SQL type.
 FACTS = {
-    # model, tool, approval, handoff, agent, or chain for any other span of a framework
+    # model, tool, approval, handoff, agent or chain. A span of a dialect that gives none is a chain.
     "role": "VARCHAR",
     "dialect": "VARCHAR",
     "conversation_id": "VARCHAR",
@@ -35,6 +37,7 @@ FACTS = {
     "input": PARTS,
     "output": PARTS,
     "wants_tool": "BOOLEAN",
+    "garbled": "BOOLEAN",
     "tool_definitions": "VARCHAR",
     # Pretend tools through which a framework has the model give its final answer.
     "answer_tools": "VARCHAR[]",
@@ -53,13 +56,26 @@ class Dialect:
     name: str
     # The attribute that every span of this dialect has. With None, the facts apply to any span.
     marker: str | None
-    facts: dict[str, str | tuple[str, ...]]
+    facts: Facts
+    # What the framework puts before the names of attributes that an application sets.
+    metadata_prefix: str | None = None
+    # Whether it writes text attributes as JSON strings, quotes included.
+    quotes_text: bool = False
 
     def expressions(self, fact: str) -> tuple[str, ...]:
         if fact == "dialect":
             return (duck.literal(self.name),) if self.marker else ()
-        given = self.facts.get(fact, ())
-        return (given,) if isinstance(given, str) else given
+        return _options(self.facts, fact)
+
+
+def combined(*mappings: Facts) -> Facts:
+    names = dict.fromkeys(fact for mapping in mappings for fact in mapping)
+    return {fact: tuple(option for mapping in mappings for option in _options(mapping, fact)) for fact in names}
+
+
+def _options(facts: Facts, fact: str) -> tuple[str, ...]:
+    given = facts.get(fact, ())
+    return (given,) if isinstance(given, str) else given
 
 
 def roles(subject: str, otherwise: str | None = None, **values: tuple[str, ...]) -> str:

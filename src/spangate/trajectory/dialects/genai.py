@@ -2,6 +2,8 @@
 
 from spangate.trajectory.dialects.dialect import Dialect, roles
 
+_UNNAMED = "{gen_ai.operation.name} IS NULL"
+
 OPERATIONS = Dialect(
     "otel-genai",
     "gen_ai.operation.name",
@@ -12,7 +14,7 @@ OPERATIONS = Dialect(
             tool=("execute_tool",),
             agent=("invoke_agent", "invoke_workflow"),
             handoff=("agent_handoff", "handoff"),
-            otherwise="chain",
+            chain=("embeddings", "create_agent"),
         )
     },
 )
@@ -21,7 +23,10 @@ ATTRIBUTES = Dialect(
     "otel-genai",
     None,
     {
-        "role": "CASE WHEN {gen_ai.tool.name} IS NOT NULL THEN 'tool' END",
+        "role": (
+            f"CASE WHEN {{gen_ai.tool.name}} IS NOT NULL AND {_UNNAMED} THEN 'tool' END",
+            f"CASE WHEN {{gen_ai.request.model}} IS NOT NULL AND {_UNNAMED} THEN 'model' END",
+        ),
         "agent": "{gen_ai.agent.name}",
         "model": ("{gen_ai.response.model}", "{gen_ai.request.model}"),
         "provider": ("{gen_ai.provider.name}", "{gen_ai.system}"),
@@ -30,11 +35,16 @@ ATTRIBUTES = Dialect(
         "cached_tokens": ("{gen_ai.usage.cache_read.input_tokens}", "{gen_ai.usage.cache_read_input_tokens}"),
         "output_tokens": ("{gen_ai.usage.output_tokens}", "{gen_ai.usage.completion_tokens}"),
         "cost_usd": "{gen_ai.usage.cost}",
-        "input": "genai_parts({gen_ai.input.messages})",
-        "output": "genai_parts({gen_ai.output.messages})",
+        "input": ("genai_parts({gen_ai.input.messages})", "event_parts({events:gen_ai.}, '%.message')"),
+        "output": ("genai_parts({gen_ai.output.messages})", "event_parts({events:gen_ai.}, '%.choice')"),
         "wants_tool": "contains({gen_ai.response.finish_reasons}, 'tool')",
+        "garbled": "NOT json_valid({gen_ai.output.messages})",
         "tool_definitions": "{gen_ai.tool.definitions}",
-        "tool": ("{gen_ai.tool.name}", "regexp_extract({span:name}, '^execute_tool (.+)', 1)"),
+        "tool": (
+            "{gen_ai.tool.name}",
+            "{gen_ai.handoff.to_agent}",
+            "regexp_extract({span:name}, '^execute_tool (.+)', 1)",
+        ),
         "call_id": "{gen_ai.tool.call.id}",
         "arguments": "{gen_ai.tool.call.arguments}",
         "result": "{gen_ai.tool.call.result}",

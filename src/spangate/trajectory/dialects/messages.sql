@@ -23,3 +23,115 @@ CREATE OR REPLACE MACRO genai_parts(messages) AS flatten(list_transform(
         m.role, p.id, p.name, coalesce(p.arguments, p.response, p.result, p.content)
     )), said(m.role, m.content))
 ));
+
+CREATE OR REPLACE MACRO first_of(list) AS list_filter(list, lambda item: item IS NOT NULL)[1];
+
+-- The text of a result that came as content blocks, such as [{"text": "..."}]. Anything else is left alone.
+CREATE OR REPLACE MACRO unblocked(content) AS coalesce(
+    CASE WHEN regexp_matches(content, '^\[\s*\{\s*"(type"\s*:\s*"text|text|json)"') THEN list_transform(
+        [try(from_json(content, '[{"text": "VARCHAR", "json": "VARCHAR"}]'))],
+        lambda blocks: CASE WHEN list_bool_and(list_transform(blocks, lambda b: coalesce(b.text, b.json) IS NOT NULL))
+            THEN array_to_string(list_transform(blocks, lambda b: coalesce(b.text, b.json)), chr(10))
+        END
+    )[1] END,
+    content
+);
+
+-- Content blocks as OpenAI, Anthropic, Bedrock, Gemini and the Vercel AI SDK write them.
+CREATE OR REPLACE MACRO block_parts(content, role) AS list_filter(list_transform(
+    try(from_json(content, '[{
+        "type": "VARCHAR", "text": "VARCHAR", "thought": "BOOLEAN", "id": "VARCHAR", "name": "VARCHAR",
+        "input": "VARCHAR", "args": "VARCHAR", "output": "VARCHAR", "result": "VARCHAR", "content": "VARCHAR",
+        "toolCallId": "VARCHAR", "toolName": "VARCHAR", "tool_use_id": "VARCHAR", "is_error": "BOOLEAN",
+        "toolUse": {"toolUseId": "VARCHAR", "name": "VARCHAR", "input": "VARCHAR"},
+        "toolResult": {"toolUseId": "VARCHAR", "status": "VARCHAR", "content": "VARCHAR"},
+        "function_call": {"id": "VARCHAR", "name": "VARCHAR", "args": "VARCHAR"},
+        "function_response": {"id": "VARCHAR", "name": "VARCHAR", "response": "VARCHAR"}
+    }]')),
+    lambda b: part(
+        CASE
+            WHEN coalesce(b.toolUse.name, b.function_call.name) IS NOT NULL OR b.type IN ('tool-call', 'tool_use')
+                THEN 'call'
+            WHEN coalesce(b.toolResult.toolUseId, b.function_response.name) IS NOT NULL
+                OR b.type IN ('tool-result', 'tool_result') THEN 'response'
+            WHEN b.thought OR b.type IN ('reasoning', 'thinking') THEN 'thought'
+            WHEN b.text IS NOT NULL THEN 'text'
+        END,
+        role,
+        coalesce(
+            b.toolUse.toolUseId, b.toolResult.toolUseId, b.function_call.id, b.function_response.id,
+            b.toolCallId, b.tool_use_id, b.id
+        ),
+        coalesce(b.toolUse.name, b.function_call.name, b.function_response.name, b.toolName, b.name),
+        coalesce(
+            b.toolUse.input, b.function_call.args, b.function_response.response, b.input, b.args,
+            field(b.output, '$.value'), b.output, b.result, unblocked(coalesce(b.toolResult.content, b.content)), b.text
+        ),
+        failed := nullif(coalesce(b.is_error, b.toolResult.status = 'error', field(b.output, '$.type') LIKE 'error%'), false)
+    )
+), lambda p: p.kind IS NOT NULL);
+
+-- One chat message: {role, content, tool_calls}, bare or inside LangChain's or a choice's envelope.
+CREATE OR REPLACE MACRO chat_message(message, default_role) AS list_transform(
+    [from_json(
+        coalesce(first_of(list_transform(
+            json_extract(message, ['$.kwargs', '$.data', '$.message.kwargs', '$.message']),
+            lambda inner_message: CASE WHEN json_type(inner_message) = 'OBJECT' THEN inner_message END
+        )), message),
+        '{"role": "VARCHAR", "type": "VARCHAR", "content": "VARCHAR", "parts": "VARCHAR", "message": "VARCHAR",
+          "tool_calls": "VARCHAR", "tool_call_id": "VARCHAR", "id": "VARCHAR", "name": "VARCHAR", "status": "VARCHAR"}'
+    )],
+    lambda m: {
+        role: CASE lower(coalesce(m.role, m.type, default_role))
+            WHEN 'human' THEN 'user' WHEN 'ai' THEN 'assistant' WHEN 'aimessagechunk' THEN 'assistant'
+            WHEN 'model' THEN 'assistant' ELSE lower(coalesce(m.role, m.type, default_role))
+        END,
+        content: coalesce(field(m.content, '$.parts'), m.content, m.parts, m.message),
+        id: coalesce(m.tool_call_id, m.id),
+        name: m.name,
+        failed: nullif(m.status = 'error', false),
+        calls: coalesce(list_transform(
+            from_json(m.tool_calls, '[{"id": "VARCHAR", "name": "VARCHAR", "args": "VARCHAR",
+                                       "function": {"name": "VARCHAR", "arguments": "VARCHAR"}}]'),
+            lambda c: part('call', 'assistant', c.id, coalesce(c.function.name, c.name), coalesce(c.function.arguments, c.args))
+        ), [])
+    }
+)[1];
+
+CREATE OR REPLACE MACRO message_parts(messages) AS flatten(list_transform(
+    list_transform(messages, lambda m: struct_insert(m, blocks := coalesce(block_parts(m.content, m.role), []))),
+    lambda m: CASE
+        WHEN m.role = 'tool' AND NOT list_contains(list_transform(m.blocks, lambda p: p.kind), 'response')
+            THEN [part('response', 'tool', m.id, m.name, unblocked(m.content), failed := m.failed)]
+        WHEN len(m.blocks) = 0 THEN list_concat(said(m.role, nullif(m.content, '[]')), m.calls)
+        -- LangChain lists a call both as a block and in tool_calls.
+        ELSE list_concat(list_filter(m.blocks, lambda p: p.kind <> 'call' OR len(m.calls) = 0), m.calls)
+    END
+));
+
+CREATE OR REPLACE MACRO chat_parts(messages, default_role) AS
+    nullif(message_parts(list_transform(messages, lambda each_message: chat_message(each_message, default_role))), []);
+
+-- The messages at the first of several paths that has any.
+CREATE OR REPLACE MACRO listed(document, paths) AS from_json(
+    list_filter(json_extract(document, paths), lambda found: json_type(found) = 'ARRAY')[1], '["JSON"]'
+);
+
+-- The one message at the first of several paths that has it.
+CREATE OR REPLACE MACRO single(document, paths) AS
+    list_filter(json_extract(document, paths), lambda found: json_type(found) = 'OBJECT')[:1];
+
+-- Events named gen_ai.ROLE.message or gen_ai.choice. A log record has a body, a span event has attributes.
+CREATE OR REPLACE MACRO event_parts(events, pattern) AS nullif(message_parts(list_transform(
+    list_filter(events, lambda e: e.name LIKE pattern),
+    lambda e: chat_message(
+        coalesce(e.body, e.attributes['gen_ai.event.content'], to_json(e.attributes)::VARCHAR),
+        replace(split_part(e.name, '.', 2), 'choice', 'assistant')
+    )
+)), []);
+
+-- LangChain's ToolMessage, in whichever envelope a tracer put it. NULL for a tool's bare result.
+CREATE OR REPLACE MACRO tool_message(document) AS CASE WHEN contains(document, '"tool_call_id"') THEN list_filter(
+    try(json_extract(document, ['$.output.kwargs', '$.output', '$.data', '$.kwargs', '$'])),
+    lambda m: json_extract_string(m, '$.type') = 'tool' AND json_exists(m, '$.tool_call_id')
+)[1] END;

@@ -1,0 +1,27 @@
+"""The doctor's report on a terminal."""
+
+from typing import Any
+
+from rich.console import Console
+
+from spangate.cli.terminal import table, text
+from spangate.messages import count
+
+
+def draw(console: Console, report: dict[str, Any]) -> None:
+    nouns = {"spans": "span", "logs": "log record", "runs": "run", "outcomes": "outcome"}
+    console.print(", ".join(count(report["arrived"][name], noun) for name, noun in nouns.items()), "\n", style="bold")
+    drawn = table("Agent", "Release", "Dialect", "Framework", "Runs", "Model calls", "Tool calls", right=(4, 5, 6))
+    for source in report["sources"]:
+        framework = " ".join(filter(None, [source["framework"], source["framework_version"]]))
+        names = (text(name or "-") for name in (source["agent"], source["release"], source["dialect"], framework))
+        drawn.add_row(*names, *(f"{source[name]:,}" for name in ("runs", "model_calls", "tool_calls")))
+    if report["sources"]:
+        console.print(drawn, "")
+    for problem in report["problems"]:
+        console.print(text(problem["problem"] + (f" ({problem['count']:,})." if problem["count"] else "."), "yellow"))
+        if problem["examples"]:
+            console.print(text(f"  For example: {', '.join(problem['examples'])}", "dim", longest=300))
+        console.print(text(f"  Fix: {problem['fix']}"), "\n")
+    if not report["problems"]:
+        console.print("Nothing is missing for scoring.", style="green")

@@ -1,0 +1,141 @@
+"""What has arrived in a store, what keeps it from being scored, and how to fix each."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from spangate import duck
+from spangate.jsontext import rows_of
+from spangate.scoring.scorecard import SCHEMA_VERSION
+
+_MOST_EXAMPLES = 3
+_GENAI_CAPTURE = "Set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT, and export logs too if content goes there."
+_CAPTURE = {
+    "openinference": "Unset the OPENINFERENCE_HIDE_* variables.",
+    "openllmetry": "Set TRACELOOP_TRACE_CONTENT=true.",
+    "vercel-ai": "Leave recordInputs and recordOutputs on in experimental_telemetry.",
+    "pydantic-ai": "Use InstrumentationSettings(include_content=True).",
+    "langsmith": "Unset LANGSMITH_HIDE_INPUTS and LANGSMITH_HIDE_OUTPUTS.",
+}
+
+
+@dataclass(frozen=True)
+class _Check:
+    id: str
+    # Gives the `name` of each thing that has the problem, and the `dialect` of its run if it has one.
+    query: str
+    problem: str
+    fix: str
+
+
+def _runs(condition: str) -> str:
+    return f"SELECT run_id AS name, dialect FROM runs WHERE {condition}"
+
+
+_CHECKS = (
+    _Check(
+        "no_agent_spans",
+        "SELECT DISTINCT scope_name AS name, NULL AS dialect FROM stored_spans WHERE NOT EXISTS (FROM runs)",
+        "Spans arrived from these instrumentations, and none is an agent, model or tool span",
+        "Turn on the framework's own tracing. docs/instrumenting.md has the lines for each.",
+    ),
+    _Check(
+        "content_capture_off",
+        _runs(
+            "(model_calls > 0 AND final_answer IS NULL AND run_id NOT IN (SELECT run_id FROM steps "
+            "WHERE user_input IS NOT NULL OR requested_by IS NOT NULL)) "
+            "OR run_id IN (SELECT run_id FROM steps WHERE kind = 'tool' AND arguments IS NULL)"
+        ),
+        "Content capture is off: runs lack messages or tool arguments, so rules and claims that need them are unknown",
+        "",
+    ),
+    _Check(
+        "no_release",
+        _runs("release IS NULL"),
+        "Runs name no release, so no gate or canary can select them",
+        "Set OTEL_RESOURCE_ATTRIBUTES=service.version=YOUR_RELEASE.",
+    ),
+    _Check(
+        "no_root_span",
+        _runs("evidence_gap LIKE '% span has not arrived'"),
+        "Runs lack their root span or a parent span, so they are partial",
+        "Shut the tracer provider down before the process exits, and filter no span out of an agent's trace. "
+        "A run in progress looks the same.",
+    ),
+    _Check(
+        "lone_model_calls",
+        _runs(
+            "model_calls = 1 AND run_id IN (SELECT run_id FROM steps WHERE status = 'requested') AND run_id IN "
+            "(SELECT trace_id FROM stored_spans GROUP BY 1 HAVING count(DISTINCT span_id) = 1)"
+        ),
+        "Model calls have no root span around them, so each is a run of its own",
+        "Start one span around each request, as spangate.instrument.run does.",
+    ),
+    _Check(
+        "dropped_attributes",
+        "SELECT DISTINCT run_id AS name, dialect FROM (SELECT *, unnest(trace_ids) AS trace_id FROM runs) "
+        "SEMI JOIN (FROM stored_spans WHERE dropped_attributes + dropped_events > 0) USING (trace_id) "
+        "WHERE evidence = 'partial'",
+        "Spans report dropped attributes or events, so their runs are partial",
+        "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT and OTEL_SPAN_EVENT_COUNT_LIMIT; the default of 128 is soon reached.",
+    ),
+    _Check(
+        "other_gaps",
+        "SELECT run_id || ': ' || evidence_gap AS name, dialect FROM runs "
+        "WHERE evidence_gap NOT LIKE '% span has not arrived' AND evidence_gap NOT LIKE '% dropped %'",
+        "Runs are partial for other reasons",
+        "spangate show RUN_ID prints what did arrive.",
+    ),
+    _Check(
+        "no_tokens",
+        _runs("model_calls > 0 AND input_tokens IS NULL"),
+        "Runs lack token counts, so token budgets are unknown",
+        "When streaming, ask the provider to include usage.",
+    ),
+    _Check(
+        "no_outcomes",
+        _runs("run_id NOT IN (SELECT run_id FROM outcomes WHERE run_id IS NOT NULL)"),
+        "Runs have no outcome, so they cannot be verified",
+        "Have something other than the agent check the state, and load its findings with spangate outcomes.",
+    ),
+    _Check(
+        "unmatched_outcomes",
+        "SELECT DISTINCT coalesce(run_id, key::VARCHAR) AS name, NULL AS dialect "
+        "FROM outcomes ANTI JOIN runs USING (run_id)",
+        "Outcomes match no run, so they count as lost runs",
+        "Give the run the same eval.run.id, or the same eval.key.* attributes and a start before the outcome's time.",
+    ),
+)
+
+_SOURCES = """
+    SELECT agent, release, dialect, framework, framework_version, count(*) AS runs,
+        sum(model_calls)::BIGINT AS model_calls, sum(tool_calls)::BIGINT AS tool_calls,
+        max(last_received_at) AS last_received_at
+    FROM runs GROUP BY ALL ORDER BY last_received_at DESC, runs DESC, agent, release, dialect LIMIT 50
+"""
+
+
+def examine(db: duck.Connection) -> dict[str, Any]:
+    """`db` has the store's views."""
+    counts = ", ".join(f"(SELECT count(*) FROM {name}) AS {name}" for name in ("spans", "logs", "runs", "outcomes"))
+    (arrived,) = rows_of(duck.fetch(db, f"SELECT {counts}"))
+    problems = [problem for check in _CHECKS if (problem := _apply(db, check))]
+    if not arrived["spans"]:
+        fix = "Run spangate serve, and set OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:4318 for the agent."
+        problems.insert(0, {"id": "no_spans", "count": 0, "problem": "No span has arrived", "fix": fix, "examples": []})
+    sources = list(rows_of(duck.fetch(db, _SOURCES)))
+    return {"schema_version": SCHEMA_VERSION, "arrived": arrived, "sources": sources, "problems": problems}
+
+
+def _apply(db: duck.Connection, check: _Check) -> dict[str, Any] | None:
+    summary = f"SELECT count(*) AS count, min(name, {_MOST_EXAMPLES}) AS examples, list(DISTINCT dialect) AS dialects"
+    (found,) = rows_of(duck.fetch(db, f"{summary} FROM ({check.query})"))
+    if not found["count"]:
+        return None
+    fix = check.fix or " ".join(sorted({_CAPTURE.get(dialect, _GENAI_CAPTURE) for dialect in found["dialects"]}))
+    return {
+        "id": check.id,
+        "count": found["count"],
+        "problem": check.problem,
+        "fix": fix,
+        "examples": found["examples"] or [],
+    }

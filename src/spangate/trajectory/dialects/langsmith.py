@@ -1,0 +1,28 @@
+"""LangSmith's OpenTelemetry export, which puts every span's input and output in two attributes."""
+
+from spangate.trajectory.dialects import langchain
+from spangate.trajectory.dialects.dialect import Dialect, combined, roles
+
+_METADATA = "langsmith.metadata."
+
+DIALECT = Dialect(
+    "langsmith",
+    "langsmith.span.kind",
+    combined(
+        langchain.tool_message("gen_ai.completion"),
+        langchain.versions(f"{{{_METADATA}lc_versions}}"),
+        {
+            "role": roles("lower({langsmith.span.kind})", otherwise="chain", model=("llm",), tool=("tool",)),
+            "conversation_id": tuple(f"{{{_METADATA}{key}}}" for key in ("thread_id", "session_id", "conversation_id")),
+            "user_id": f"{{{_METADATA}user_id}}",
+            "response_id": "field({gen_ai.completion}, '$.llm_output.id')",
+            "input": "chat_parts(listed({gen_ai.prompt}, ['$.messages[0]', '$.messages']), NULL)",
+            "output": "chat_parts(single({gen_ai.completion},"
+            " ['$.generations[0][0]', '$.choices[0]', '$.messages[#-1]']), 'assistant')",
+            "tool": ("{gen_ai.tool.name}", "{langsmith.trace.name}"),
+            "arguments": "{gen_ai.prompt}",
+            "result": ("field({gen_ai.completion}, '$.output')", "nullif({gen_ai.completion}, '{}')"),
+        },
+    ),
+    metadata_prefix=_METADATA,
+)

@@ -1,0 +1,57 @@
+"""OpenLLMetry (Traceloop). Newer versions use the standard names, but keep their envelopes inside them."""
+
+from spangate.trajectory.dialects import langchain
+from spangate.trajectory.dialects.dialect import Dialect, combined, roles
+
+_PROPERTY = "traceloop.association.properties."
+_INPUT, _OUTPUT = "{traceloop.entity.input}", "{traceloop.entity.output}"
+
+ENTITIES = Dialect(
+    "openllmetry",
+    "traceloop.span.kind",
+    combined(
+        langchain.tool_message("traceloop.entity.output"),
+        {
+            "role": roles("{traceloop.span.kind}", tool=("tool",), agent=("agent",), handoff=("handoff",)),
+            "output": f"chat_parts(single({_OUTPUT}, ['$.outputs.messages[#-1]']), NULL)",
+            "tool": ("{gen_ai.tool.name}", "{traceloop.entity.name}"),
+            "call_id": (f"{{{_PROPERTY}lc_tool_call_id}}", f"field({_INPUT}, '$.kwargs.tool_call_id')"),
+            "arguments": (
+                f"CASE WHEN json_exists({_INPUT}, '$.input_str')"
+                f" THEN coalesce(field({_INPUT}, '$.inputs'), field({_INPUT}, '$.input_str')) END",
+                f"CASE WHEN json_exists({_INPUT}, '$.args') AND json_exists({_INPUT}, '$.kwargs')"
+                f" THEN coalesce(nullif(field({_INPUT}, '$.args'), '[]'), field({_INPUT}, '$.kwargs')) END",
+                "{gen_ai.tool.call.arguments}",
+                _INPUT,
+            ),
+            "result": (
+                f"CASE WHEN json_exists({_OUTPUT}, '$.kwargs') THEN field({_OUTPUT}, '$.output') END",
+                "{gen_ai.tool.call.result}",
+                _OUTPUT,
+            ),
+        },
+    ),
+    metadata_prefix=_PROPERTY,
+)
+
+MODEL_CALLS = Dialect(
+    "openllmetry",
+    "llm.request.type",
+    {
+        "role": roles("{llm.request.type}", model=("chat", "completion"), chain=("embedding", "rerank")),
+        "tool_definitions": "to_json({under:llm.request.functions.})",
+        "wants_tool": "contains({gen_ai.completion.0.finish_reason}, 'tool')",
+    },
+)
+
+ANY_SPAN = Dialect(
+    "openllmetry",
+    None,
+    {
+        "conversation_id": (f"{{{_PROPERTY}thread_id}}", f"{{{_PROPERTY}session_id}}"),
+        "user_id": f"{{{_PROPERTY}user_id}}",
+        "input": "{messages:gen_ai.prompt.}",
+        "output": "{messages:gen_ai.completion.}",
+        **langchain.versions(f"{{{_PROPERTY}lc_versions}}"),
+    },
+)
