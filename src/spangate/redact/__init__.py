@@ -1,0 +1,1 @@
+"""Replace secrets and personal data with keyed pseudonyms, before anything is stored."""

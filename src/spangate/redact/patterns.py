@@ -1,0 +1,32 @@
+"""Regular expressions that run on Rust's engine, which never backtracks."""
+
+import secrets
+from collections.abc import Iterator
+from itertools import accumulate
+
+import polars as pl
+from pydantic_core import SchemaError, SchemaValidator, core_schema
+
+
+class Pattern:
+    """Pydantic and Polars embed the same engine. One tests a string in 1 µs; only the other finds matches."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        try:
+            self._validator = SchemaValidator(core_schema.str_schema(pattern=source, regex_engine="rust-regex"))
+        except SchemaError as error:
+            cause = str(error).splitlines()[-1].strip().removeprefix("error: ")
+            raise ValueError(f"the pattern {source!r} is not valid in Rust's regex syntax: {cause}") from None
+
+    def occurs_in(self, text: str) -> bool:
+        return self._validator.isinstance_python(text)
+
+    def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        if self.occurs_in(text):
+            # Polars reports no offsets, so each match is fenced with a mark that the text cannot hold.
+            mark = f"<{secrets.token_hex(8)}>"
+            # Without the group, Polars takes a plain word for a literal and does not expand ${0}.
+            fenced = pl.Series([text]).str.replace_all(f"(?:){self.source}", f"{mark}${{0}}{mark}").item()
+            edges = list(accumulate(map(len, fenced.split(mark))))
+            yield from zip(edges[::2], edges[1::2], strict=False)

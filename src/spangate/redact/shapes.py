@@ -1,0 +1,110 @@
+"""Secrets known by their shape.
+
+Python's `re` can backtrack, so each repeat here is possessive or bounded, or starts only once in a run.
+"""
+
+import re
+from collections.abc import Iterator
+
+Span = tuple[int, int]
+
+_VENDOR_KEYS = (
+    r"sk-[A-Za-z0-9_-]{20}",
+    r"[sr]k_(?:live|test)_[A-Za-z0-9]{16}",
+    r"(?:whsec|gsk|hf|npm|gh[pousr])_[A-Za-z0-9]{30}",
+    r"(?:github_pat|lsv2)_[A-Za-z0-9_]{30}",
+    r"glpat-[A-Za-z0-9_-]{20}",
+    r"xox[abeprs]-[A-Za-z0-9-]{10}",
+    r"xai-[A-Za-z0-9]{40}",
+    r"A[KS]IA[A-Z0-9]{16}",
+    r"AIza[A-Za-z0-9_-]{35}",
+    r"ya29\.[A-Za-z0-9_-]{20}",
+)
+HINTS = (
+    *(
+        "%40",
+        "bearer",
+        "eyj",
+        "sk-[a-z0-9_-]{20}",
+        "k_live",
+        "k_test",
+        "whsec_",
+        "gsk_",
+        "hf_",
+        "npm_",
+        "github_pat",
+        "lsv2_",
+    ),
+    *("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "glpat-", "xox", "xai-", "akia", "asia", "aiza", "ya29"),
+)
+CARD_HINT = r"[0-9]{4}(?:[0-9]{9}|[ -][0-9]{4})"
+SUSPECT = "|".join(
+    (
+        *_VENDOR_KEYS,
+        r"@|%40|(?i-u:bearer)|eyJ|PRIVATE KEY",
+        r"(?:^|[^0-9]|\\u[0-9a-fA-F]{4}|%[0-9a-fA-F]{2})[2-6][0-9]{3}(?:[0-9]{9}|[ -][0-9]{4,6}[ -][0-9]{4})",
+    )
+)
+
+_API_KEY = re.compile(rf"(?<![A-Za-z0-9])(?:{'|'.join(_VENDOR_KEYS)})[A-Za-z0-9_-]*+")
+_JWT = re.compile(r"eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]*+(?:\.[\w-]*+)?(?:\.[\w-]++\.[\w-]++)?", re.ASCII)
+_BEARER = re.compile(r"\bbearer ++([\w~+/-]++(?:\.[\w~+/-]++)*+=*+)", re.ASCII | re.IGNORECASE)
+_WORD = re.compile(r"[A-Za-z][a-z]{0,19}(?:[-/][a-z]{1,19}){0,2}|[A-Z_]{1,19}|.{1,7}")
+# Without its last line, a key was cut short, and what is left of it is still secret.
+_PRIVATE_KEY = re.compile(
+    r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:[^\"'-]++|-(?!----END))*+(?:-----END [A-Z0-9 ]*+-*+)?"
+)
+_USERINFO = re.compile(r"://[^\s/:\"'\\]*+:((?:[^\s/@\"'\\]*+@)++)")
+
+# Scripts that write no spaces are left out, or the sentence around an address would become part of it.
+_LETTER = r"A-Za-z\u00c0-\u052f\u1e00-\u1eff"
+_DOMAIN = re.compile(rf"@(?:[{_LETTER}0-9-]++\.){{1,16}}(?:xn--[a-z0-9-]++|[{_LETTER}]{{2,}}+)")
+_LOCAL_REVERSED = re.compile(rf"(?:\.*+(?:[{_LETTER}0-9_+-]|'(?=[oOdD]\b)))++|\w++")
+_LONGEST_LOCAL = 128
+_IMAGE = re.compile(r"@[1-4]x\.(?:png|jpe?g|gif|svg|webp)")
+
+# The match is a look-ahead, so that digits just before a card do not hide it.
+_CARD = re.compile(
+    r"(?=[2-6])(?<![A-Za-z0-9])(?<![0-9]\.)(?=([0-9]{13,19}+"
+    r"|(?<![0-9a-fA-F]{4}-)[0-9]{4}([ -])(?:[0-9]{4}\2[0-9]{4}\2[0-9]{4}|[0-9]{6}\2[0-9]{4,5}+)(?!-[0-9a-fA-F]{4}))"
+    r"(?![A-Za-z0-9]|\.[0-9])(\2[0-9]{3}\b)?)"
+)
+_ISSUERS = re.compile(
+    r"4(?:\d{12}|\d{15}|\d{18})"  # Visa
+    r"|(?:5[1-5]\d\d|222[1-9]|22[3-9]\d|2[3-6]\d\d|27[01]\d|2720)\d{12}"  # Mastercard
+    r"|3[47]\d{13}"  # American Express
+    r"|3(?:0[0-5]|[689]\d)\d{11}(?:\d\d)?"  # Diners Club
+    r"|(?:6011|64[4-9]\d|6[25]\d\d|352[89]|35[3-8]\d)\d{12,15}"  # Discover, UnionPay, JCB
+)
+
+
+def find(text: str) -> Iterator[Span]:
+    if "@" in text:
+        yield from _addresses(text)
+    for pattern in (_API_KEY, _JWT, _PRIVATE_KEY):
+        yield from (match.span() for match in pattern.finditer(text))
+    yield from (match.span(1) for match in _BEARER.finditer(text) if not _WORD.fullmatch(match[1]))
+    for match in _CARD.finditer(text):
+        if _is_card(match[1]):
+            yield match.span(1)
+        elif match[3] and _is_card(match[1] + match[3]):
+            yield match.start(), match.end(3)
+
+
+def url_passwords(text: str) -> Iterator[Span]:
+    return ((match.start(1), match.end(1) - 1) for match in _USERINFO.finditer(text))
+
+
+def _addresses(text: str) -> Iterator[Span]:
+    before_hosts = {end for _, end in url_passwords(text)}
+    for domain in _DOMAIN.finditer(text):
+        at = domain.start()
+        local = _LOCAL_REVERSED.match(text[max(0, at - _LONGEST_LOCAL) : at][::-1])
+        if local and at not in before_hosts and not _IMAGE.fullmatch(domain[0]):
+            yield at - local.end(), domain.end()
+
+
+def _is_card(written: str) -> bool:
+    digits = written.replace(" ", "").replace("-", "")
+    luhn = (sum(divmod(int(digit) << (place % 2), 10)) for place, digit in enumerate(reversed(digits)))
+    return bool(_ISSUERS.fullmatch(digits)) and sum(luhn) % 10 == 0
