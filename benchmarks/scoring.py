@@ -10,7 +10,6 @@ from spangate.contract.load import parse
 from spangate.otlp.batch import Request
 from spangate.otlp.files import Record
 from spangate.otlp.schema import Signal
-from spangate.scoring.selection import EVERYTHING
 from spangate.store.outcomes import Outcome
 from spangate.store.store import Store
 
@@ -29,7 +28,7 @@ def run(folder: Path, scale: float) -> Iterator[tuple[str, str]]:
     runs = int(100_000 * scale)
     store, contract = filled(folder / "store", runs), parse(workload.CONTRACT)
     cpu, started = time.process_time(), time.monotonic()
-    card = operations.score(store, contract, EVERYTHING)["releases"]["v1"]
+    card = operations.score(store, operations.ScoreRequest(contract=contract))["releases"]["v1"]
     cpu, wall = time.process_time() - cpu, time.monotonic() - started
     assert card["rules"]["first"]["count"] == card["rules"]["grounded"]["count"] == runs // 100
     yield f"{runs:,} stored runs, five rules", f"{runs / cpu:,.0f} runs/CPU-s, {wall:.1f} s"

@@ -1,9 +1,13 @@
 """DuckDB connections that stay on this machine, and the SQL files that ship with each package."""
 
+import json
 import re
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -12,6 +16,7 @@ Connection = duckdb.DuckDBPyConnection
 
 _PARAMETER = re.compile(r"\$(value_\d+)")
 _BATCH_ROWS = 8192
+_PURE_TABLE_FUNCTIONS = {"range", "generate_series", "unnest", "json_each", "json_tree", "repeat"}
 _guard = threading.Lock()
 _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
@@ -30,8 +35,47 @@ def connect() -> Connection:
 def sandbox() -> Connection:
     """As `connect`, for SQL that users wrote: it sees only what is registered, and no file."""
     db = connect()
-    db.execute("SET enable_external_access = false; SET lock_configuration = true")
+    confine(db, [])
     return db
+
+
+def confine(db: Connection, folders: list[str]) -> None:
+    """From now on the database reaches no file outside `folders`, and no setting can change."""
+    db.execute(f"SET allowed_directories = [{', '.join(map(literal, folders))}]; SET temp_directory = ''")
+    db.execute("SET enable_external_access = false; SET lock_configuration = true")
+
+
+def check_reads_only(query: str) -> None:
+    """Raises ValueError unless the text is one SELECT that calls no table function with an effect."""
+    db = scratch()
+    statements = db.extract_statements(query)
+    if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+        raise ValueError("should be one SELECT statement")
+    (tree,) = db.execute("SELECT json_serialize_sql(?)", [statements[0].query]).fetchall()[0]
+    if unknown := set(_table_functions(json.loads(tree))) - _PURE_TABLE_FUNCTIONS:
+        raise ValueError(f"may read only the tables, and calls {min(unknown)}")
+
+
+def _table_functions(tree: Any) -> Iterator[str]:
+    if isinstance(tree, dict):
+        if tree.get("error") is True:
+            raise ValueError(tree["error_message"])
+        if tree.get("type") == "TABLE_FUNCTION":
+            yield str(tree["function"].get("function_name")).lower()
+        tree = list(tree.values())
+    for item in tree if isinstance(tree, list) else ():
+        yield from _table_functions(item)
+
+
+@contextmanager
+def deadline(db: Connection, seconds: float) -> Iterator[None]:
+    """Interrupts a query that is still running after `seconds`."""
+    timer = threading.Timer(seconds, db.interrupt)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def scratch() -> Connection:

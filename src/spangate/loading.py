@@ -12,6 +12,7 @@ from spangate.errors import MalformedError, SpangateError
 from spangate.messages import count
 from spangate.otlp import batch
 from spangate.otlp.files import Record
+from spangate.otlp.schema import Rejection
 from spangate.store import outcomes
 from spangate.store.outcomes import Outcome
 from spangate.store.store import Store
@@ -35,6 +36,16 @@ class Report:
         if len(self.problems) < _MOST_PROBLEMS:
             self.problems.append(problem)
 
+    def take(self, place: str, result: Rejection | SpangateError) -> bool:
+        """Note what was wrong with a request, if anything. Returns whether it could be read."""
+        if isinstance(result, SpangateError):
+            self.note(f"{place}: {result}")
+            return False
+        if result.count:
+            self.rejected += result.count
+            self.note(f"{place}: {count(result.count, 'record')} rejected: {result.reason}")
+        return True
+
     def listed(self) -> list[str]:
         more = self.problem_count - len(self.problems)
         return [*self.problems, *([f"and {count(more, 'more problem')}"] if more else [])]
@@ -49,11 +60,7 @@ def ingest(store: Store, records: Iterable[Record]) -> Report:
         requests = [record.content for record in group if isinstance(record.content, batch.Request)]
         decoded = batch.decode(requests, clock.now_us())
         for record, result in zip(group, decoded.results, strict=True):
-            if isinstance(result, SpangateError):
-                report.note(f"{record.place}: {result}")
-            elif result.count:
-                report.rejected += result.count
-                report.note(f"{record.place}: {count(result.count, 'record')} rejected: {result.reason}")
+            report.take(record.place, result)
         for name, rows in decoded.rows.items():
             held.setdefault(name, []).append(store.redactor.rows(name, rows))
             report.stored[name] += rows.num_rows
@@ -70,7 +77,7 @@ def _groups(records: Iterable[Record], report: Report) -> Iterator[list[Record]]
     size = 0
     for record in records:
         if isinstance(record.content, SpangateError):
-            report.note(f"{record.place}: {record.content}")
+            report.take(record.place, record.content)
             continue
         group.append(record)
         size += record.size

@@ -1,20 +1,38 @@
 """What the commands do to a store. The command line and the HTTP API are both thin edges over this."""
 
 import os
-from collections.abc import Sequence
 from typing import Any
+
+from pydantic import Field
 
 from spangate import doctor, duck, settings
 from spangate.contract.model import Contract
+from spangate.contract.values import Section
 from spangate.gate import release as release_gate
 from spangate.scoring import batch, run_report, scorecard
 from spangate.scoring.scored import record
-from spangate.scoring.selection import Selection
+from spangate.scoring.selection import EVERYTHING, Selection
 from spangate.store import views
 from spangate.store.store import Store
 from spangate.trajectory import builder
 
 Json = dict[str, Any]
+
+
+class _Request(Section):
+    contract: Contract
+    selection: Selection = EVERYTHING
+
+    def to_json(self) -> Json:
+        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+
+
+class ScoreRequest(_Request):
+    by: list[str] = Field(default_factory=list)
+
+
+class GateRequest(_Request):
+    release: str
 
 
 def open_store(location: str | os.PathLike[str]) -> Store:
@@ -46,12 +64,13 @@ def attach(db: duck.Connection, store: Store) -> None:
     views.attach(db, store)
 
 
-def score(store: Store, contract: Contract, selection: Selection, by: Sequence[str] = ()) -> Json:
-    return scorecard.scorecard(_assess(store, contract, selection), by)
+def score(store: Store, request: ScoreRequest) -> Json:
+    return scorecard.scorecard(_assess(store, request.contract, request.selection), request.by)
 
 
-def gate(store: Store, contract: Contract, release: str) -> Json:
-    return release_gate.decide(_assess(store, contract, Selection((release,))), release)
+def gate(store: Store, request: GateRequest) -> Json:
+    selection = request.selection.model_copy(update={"releases": [request.release]})
+    return release_gate.decide(_assess(store, request.contract, selection), request.release)
 
 
 def show(store: Store, run_id: str) -> Json:

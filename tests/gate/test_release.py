@@ -3,11 +3,10 @@ import random
 import numpy as np
 import pytest
 
-from spangate import operations
 from spangate.gate.limits import Limit, judge_percentile, judge_rate
 from spangate.stats.percentiles import percentile
 from spangate.stats.rates import Rate, Tally
-from tests.support.pipeline import contract, ingest, report
+from tests.support.pipeline import contract, gate, ingest, report
 from tests.support.spans import SECOND, START, Trace
 
 OUTCOME = {"require": ["goal_state"]}
@@ -16,8 +15,8 @@ VERIFIED = {"id": "outcome", "metric": "verified_completion", "min": 0.95}
 
 
 def decide(store, release="v1", **keys):
-    decided = operations.gate(store, contract(outcome=OUTCOME, **keys), release)
-    return decided["decision"], {gate["id"]: gate for gate in decided["gates"]}
+    decided = gate(store, contract(outcome=OUTCOME, **keys), release)
+    return decided["decision"], {each["id"]: each for each in decided["gates"]}
 
 
 def fill(store, verified, runs=200, tasks=50, deletes=0):

@@ -1,6 +1,4 @@
-from spangate import operations
-from spangate.scoring.selection import EVERYTHING
-from tests.support.pipeline import contract, ingest, query, report
+from tests.support.pipeline import contract, ingest, query, report, score
 from tests.support.spans import Trace
 
 OUTCOME = {"require": ["goal_state", "email"], "claim": {"answer_matches": "(?i)issued"}}
@@ -44,7 +42,7 @@ def test_verified_claimed_and_passed(store):
         {"id": "x", "forbid_tools": "delete"},
         {"id": "y", "severity": "warning", "forbid_tools": "chatty"},
     ]
-    card = operations.score(store, contract(outcome=OUTCOME, rules=rules), EVERYTHING)["releases"]["v1"]
+    card = score(store, contract(outcome=OUTCOME, rules=rules))["releases"]["v1"]
     assert query(store, "SELECT verified, claimed, false_success, passed FROM scores ORDER BY run_id") == [
         (True, True, False, True),
         (False, True, True, False),
@@ -60,14 +58,14 @@ def test_verified_claimed_and_passed(store):
 def test_without_required_checks_nothing_is_verified(store):
     ingest(store, run("a"))
     report(store, {"run_id": "a", "passed": True})
-    assert operations.score(store, contract(), EVERYTHING)["releases"]["v1"]["verified_completion"]["unknown"] == 1
+    assert score(store, contract())["releases"]["v1"]["verified_completion"]["unknown"] == 1
 
 
 def test_tables_show_each_contract_names_latest_scoring_and_keep_the_rest(store):
     ingest(store, run("a", tool="delete"))
     strict = [{"id": "x", "forbid_tools": "delete"}]
     for each in (contract(rules=strict), contract(contract="other", rules=strict), contract()):
-        operations.score(store, each, EVERYTHING)
+        score(store, each)
     assert query(store, "SELECT contract FROM findings") == [("other",)]
     assert len(query(store, "FROM scores")) == len(query(store, "FROM stored_findings")) == 2
 
@@ -75,5 +73,5 @@ def test_tables_show_each_contract_names_latest_scoring_and_keep_the_rest(store)
 def test_applies_to_and_slices(store):
     ingest(store, run("a", eval_label_tenant="x"), run("b"), run("c", eval_cohort="load test"))
     limited = contract(applies_to="cohort IS DISTINCT FROM 'load test' -- why")
-    card = operations.score(store, limited, EVERYTHING, by=["tenant"])["releases"]["v1"]
+    card = score(store, limited, by=["tenant"])["releases"]["v1"]
     assert {value: part["runs"] for value, part in card["slices"]["tenant"].items()} == {"x": 1, "(none)": 1}

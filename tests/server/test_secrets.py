@@ -5,9 +5,8 @@ import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from spangate import SpangateError, operations
-from spangate.scoring.selection import EVERYTHING
 from spangate.server import child
-from tests.support.pipeline import channel, contract, ingest, post, query, report
+from tests.support.pipeline import channel, contract, ingest, post, query, report, score
 from tests.support.spans import Trace, any_value, to_json
 
 EMAIL, PASSWORD, CARD = "mia" + "@example.com", "correct" + "-horse", "4111" + "1111" * 3
@@ -52,7 +51,7 @@ def test_rules_still_work_on_pseudonyms(store):
         for recipient in recipients:
             trace.tool("send", {"to": recipient}, "sent")
         ingest(store, trace.finished())
-    operations.score(store, contract(rules=RULES), EVERYTHING)
+    score(store, contract(rules=RULES))
     found = query(store, "SELECT run_id, rule_id, verdict FROM findings ORDER BY ALL")
     assert found == [("invented", "grounded", "violated"), ("twice", "once", "violated")]
 

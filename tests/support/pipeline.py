@@ -65,6 +65,14 @@ def report(store, *reported):
     loading.load_outcomes(store, (outcomes.parse({"check": "goal_state"} | each, "test") for each in reported))
 
 
+def score(store, contract, **options):
+    return operations.score(store, operations.ScoreRequest(contract=contract, **options))
+
+
+def gate(store, contract, release="v1", **options):
+    return operations.gate(store, operations.GateRequest(contract=contract, release=release, **options))
+
+
 def query(store, sql, *parameters):
     with spangate.open(store.path) as reader:
         return reader.connection.execute(sql, parameters).fetchall()

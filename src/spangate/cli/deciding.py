@@ -5,7 +5,15 @@ from typing import Annotated
 import typer
 
 from spangate.cli import terminal
-from spangate.cli.options import DEFAULT_STORE, Format, FormatOption, RulesOption, StoreOption, open_store
+from spangate.cli.options import (
+    DEFAULT_STORE,
+    Format,
+    FormatOption,
+    RulesOption,
+    ServerOption,
+    StoreOption,
+    open_backend,
+)
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 
@@ -19,6 +27,7 @@ def score(
     release: Annotated[list[str] | None, typer.Option(help="Score this release only. May be repeated.")] = None,
     by: Annotated[list[str] | None, typer.Option(metavar="LABEL", help="Also score each value of a label.")] = None,
     store: StoreOption = DEFAULT_STORE,
+    server: ServerOption = None,
     format_: FormatOption = Format.TABLE,
 ) -> None:
     """Evaluate a contract, store its findings and print the scorecard."""
@@ -28,7 +37,9 @@ def score(
     from spangate.scoring.selection import Selection
 
     contract = load(rules)
-    report = operations.score(open_store(store), contract, Selection(tuple(release or ())), by or ())
+    report = open_backend(store, server).score(
+        operations.ScoreRequest(contract=contract, selection=Selection(releases=release or []), by=by or [])
+    )
     if format_ is Format.JSON:
         terminal.print_json(report)
     else:
@@ -39,6 +50,7 @@ def gate(
     rules: RulesOption,
     release: Annotated[str, typer.Option(help="The release to decide on.", show_default=False)],
     store: StoreOption = DEFAULT_STORE,
+    server: ServerOption = None,
     format_: FormatOption = Format.TABLE,
 ) -> None:
     """Score a release, then decide. Exits with 0 for pass, 1 for fail and 3 for inconclusive."""
@@ -47,7 +59,7 @@ def gate(
     from spangate.contract.load import load
 
     contract = load(rules)
-    report = operations.gate(open_store(store), contract, release)
+    report = open_backend(store, server).gate(operations.GateRequest(contract=contract, release=release))
     if format_ is Format.JSON:
         terminal.print_json(report)
     else:

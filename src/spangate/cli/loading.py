@@ -13,7 +13,15 @@ from typing import IO, TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 from spangate.cli import terminal
-from spangate.cli.options import DEFAULT_STORE, ERROR_EXIT, Format, FormatOption, StoreOption, open_store
+from spangate.cli.options import (
+    DEFAULT_STORE,
+    ERROR_EXIT,
+    Format,
+    FormatOption,
+    ServerOption,
+    StoreOption,
+    open_backend,
+)
 from spangate.errors import SpangateError
 
 if TYPE_CHECKING:
@@ -26,17 +34,15 @@ Files = Annotated[
 ]
 
 
-def ingest(files: Files, store: StoreOption = DEFAULT_STORE, format_: FormatOption = Format.TABLE) -> None:
+def ingest(
+    files: Files, store: StoreOption = DEFAULT_STORE, server: ServerOption = None, format_: FormatOption = Format.TABLE
+) -> None:
     """Load trace and log files. Readable records are kept even if others are not; the exit code is then 2."""
-    from spangate import loading, operations
     from spangate.messages import count
 
     paths = _existing(files)
-    opened = open_store(store)
     with _reading(paths, _records) as records:
-        report = loading.ingest(opened, records)
-    with terminal.console(stderr=True).status("Building runs"):
-        operations.refresh(opened)
+        report = open_backend(store, server).ingest(records)
     spans, logs = report.stored["spans"], report.stored["logs"]
     if format_ is Format.JSON:
         terminal.print_json({"spans": spans, "logs": logs, "rejected": report.rejected, "problems": report.listed()})
@@ -48,15 +54,16 @@ def ingest(files: Files, store: StoreOption = DEFAULT_STORE, format_: FormatOpti
         raise typer.Exit(ERROR_EXIT)
 
 
-def outcomes(files: Files, store: StoreOption = DEFAULT_STORE, format_: FormatOption = Format.TABLE) -> None:
+def outcomes(
+    files: Files, store: StoreOption = DEFAULT_STORE, server: ServerOption = None, format_: FormatOption = Format.TABLE
+) -> None:
     """Load state checks. If any is invalid, none is loaded."""
-    from spangate import loading
     from spangate.messages import count
     from spangate.store import outcome_files
 
     paths = _existing(files)
     with _reading(paths, outcome_files.read) as read:
-        loaded = loading.load_outcomes(open_store(store), read)
+        loaded = open_backend(store, server).load_outcomes(read)
     if format_ is Format.JSON:
         terminal.print_json({"outcomes": loaded})
     else:

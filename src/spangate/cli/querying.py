@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from spangate.cli import terminal
-from spangate.cli.options import DEFAULT_STORE, Format, FormatOption, StoreOption, open_store
+from spangate.cli.options import DEFAULT_STORE, Format, FormatOption, ServerOption, StoreOption, open_backend
 from spangate.errors import SpangateError
 
 
@@ -22,6 +22,7 @@ class RowFormat(StrEnum):
 def sql(
     query: Annotated[str, typer.Argument(help="DuckDB SQL; - reads it from standard input.", show_default=False)],
     store: StoreOption = DEFAULT_STORE,
+    server: ServerOption = None,
     format_: Annotated[
         RowFormat | None,
         typer.Option("--format", case_sensitive=False, help="By default, as the output file ends, else a table."),
@@ -31,16 +32,15 @@ def sql(
     """Query spans, runs, steps, outcomes, findings and scores."""
     import duckdb
 
-    from spangate import duck, operations
     from spangate.cli import rows
 
     ending = output.suffix.lower().lstrip(".") if output else ""
     chosen = format_ or (RowFormat(ending) if ending in list(RowFormat) else RowFormat.TABLE)
     if chosen is RowFormat.PARQUET and output is None and sys.stdout.isatty():
         raise SpangateError("Parquet is not for a terminal; add --output FILE")
-    db = operations.connect(open_store(store))
+    backend = open_backend(store, server)
     try:
-        rows.write(duck.stream(db, sys.stdin.read() if query == "-" else query), chosen, output)
+        rows.write(backend.sql(sys.stdin.read() if query == "-" else query), chosen, output)
     except duckdb.Error as error:
         raise SpangateError(str(error)) from None
 
@@ -48,26 +48,27 @@ def sql(
 def show(
     run_id: Annotated[str, typer.Argument(help="A run id, or the id of one of its traces.", show_default=False)],
     store: StoreOption = DEFAULT_STORE,
+    server: ServerOption = None,
     format_: FormatOption = Format.TABLE,
     full: Annotated[bool, typer.Option("--full", help="Do not shorten arguments and results.")] = False,
 ) -> None:
     """Print one run's trajectory, with its first divergence marked."""
-    from spangate import operations
     from spangate.cli import run_view
 
-    report = operations.show(open_store(store), run_id)
+    report = open_backend(store, server).show(run_id)
     if format_ is Format.JSON:
         terminal.print_json(report)
     else:
         run_view.draw(terminal.console(), report, full)
 
 
-def doctor(store: StoreOption = DEFAULT_STORE, format_: FormatOption = Format.TABLE) -> None:
+def doctor(
+    store: StoreOption = DEFAULT_STORE, server: ServerOption = None, format_: FormatOption = Format.TABLE
+) -> None:
     """Say what has arrived, what is missing for scoring, and how to fix it."""
-    from spangate import operations
     from spangate.cli import doctor_view
 
-    report = operations.examine(open_store(store))
+    report = open_backend(store, server).examine()
     if format_ is Format.JSON:
         terminal.print_json(report)
     else:

@@ -10,7 +10,7 @@ from pydantic import Field, WithJsonSchema
 from spangate.contract import metrics
 from spangate.contract.expressions import RunCondition
 from spangate.contract.rule import Rule
-from spangate.contract.values import Duration, Fraction, MaybeNames, Name, Pattern, Section
+from spangate.contract.values import Duration, Fraction, MaybeNames, Name, Names, Pattern, Section
 
 # A number, a percentage or a duration. Which of them fits depends on the metric.
 Limit = Annotated[Any, WithJsonSchema({"type": ["number", "string"]})]
@@ -22,6 +22,8 @@ class Claim(Section):
 
 class Outcome(Section):
     require: MaybeNames = Field(default_factory=list)
+    # Task families that need other checks than `require`.
+    by_family: dict[Name, Names] = Field(default_factory=dict)
     claim: Claim | None = None
 
 

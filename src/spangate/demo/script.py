@@ -13,7 +13,6 @@ from spangate.contract.load import load
 from spangate.demo import agent, verifier
 from spangate.demo.shop import Shop, ticket
 from spangate.errors import SpangateError
-from spangate.scoring.selection import EVERYTHING
 from spangate.server import child
 from spangate.store.store import Store
 
@@ -57,11 +56,14 @@ def run(folder: Path | None, audience: Audience) -> Json:
         )
         for release in RELEASES:
             stage.serve_customers(release, "ci", lambda served: served < TASKS * TRIALS)
-        scorecard = operations.score(store, contract, EVERYTHING)
+        scorecard = operations.score(store, operations.ScoreRequest(contract=contract))
         audience.scorecard(scorecard)
 
         audience.stage("The release gate")
-        gates = {release: operations.gate(store, contract, release) for release in RELEASES}
+        gates = {
+            release: operations.gate(store, operations.GateRequest(contract=contract, release=release))
+            for release in RELEASES
+        }
         for report in gates.values():
             audience.gate(report)
 

@@ -43,7 +43,9 @@ class Canary:
     @property
     def selection(self) -> Selection:
         declared = self.declaration
-        return Selection((declared.release,), declared.environment, declared.since or self.declared_at)
+        return Selection(
+            releases=[declared.release], environment=declared.environment, since=declared.since or self.declared_at
+        )
 
     def to_json(self) -> dict[str, Any]:
         holding = Reason("blockers", "hold", "blockers", "No run has broken a blocker rule.")

@@ -4,7 +4,7 @@ import json
 from importlib.metadata import version
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, FastAPI, Path, Request, Response
+from fastapi import APIRouter, FastAPI, Path, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -14,12 +14,10 @@ from spangate import loading
 from spangate.errors import MalformedError, SpangateError
 from spangate.gate.canaries import Declaration
 from spangate.messages import validated
-from spangate.otlp import compression
-from spangate.server import bodies, statuses
+from spangate.server import reading_routes, statuses
+from spangate.server.dependencies import Body, Running
 from spangate.server.service import Service
 from spangate.store.outcomes import Outcome, parse
-
-MAX_BODY_BYTES = 16 << 20
 
 router = APIRouter()
 
@@ -29,6 +27,7 @@ def create(service: Service) -> FastAPI:
     app = FastAPI(title="spangate", version=version("spangate"), docs_url=None, redoc_url=None, redirect_slashes=False)
     app.state.service = service
     app.include_router(router)
+    app.include_router(reading_routes.router)
     for kind in (SpangateError, OSError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _error)
     return app
@@ -42,27 +41,6 @@ async def _error(request: Request, error: Exception) -> Response:
     return Response(json.dumps({"error": text}), status.http, statuses.headers(status), "application/json")
 
 
-async def _service(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service
-
-
-Running = Annotated[Service, Depends(_service)]
-
-
-async def _raw_body(request: Request, service: Running) -> bytes:
-    with service.intake.room() as claim:
-        return await bodies.read(request, MAX_BODY_BYTES, claim)
-
-
-def _json_body(request: Request, body: Annotated[bytes, Depends(_raw_body)]) -> Any:
-    try:
-        return json.loads(compression.decompress(body, request.headers.get("content-encoding", ""), MAX_BODY_BYTES))
-    except (ValueError, RecursionError) as error:
-        raise MalformedError(f"the body is not valid JSON: {error}") from None
-
-
-Body = Annotated[Any, Depends(_json_body)]
 CanaryName = Annotated[str, Path(max_length=200)]
 
 

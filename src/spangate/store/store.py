@@ -48,7 +48,7 @@ class Store:
     def redactor(self) -> Redactor:
         """Everything from outside passes through this before it is written, to the log or to a table."""
         supplied = self._redaction.key
-        return Redactor(self._redaction, secret.resolve(self.path, supplied and supplied.get_secret_value() or None))
+        return Redactor(self._redaction, secret.resolve(self.path, (supplied and supplied.get_secret_value()) or None))
 
     def lookup(self, table: str, column: str) -> Lookup:
         return self._lookups.setdefault((table, column), Lookup(self[table], column))

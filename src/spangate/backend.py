@@ -1,0 +1,59 @@
+"""What a command works through: a store, or a running server. Both give the same results."""
+
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+import duckdb
+import pyarrow as pa
+
+from spangate import duck, loading, operations
+from spangate.errors import MalformedError, SpangateError
+from spangate.operations import GateRequest, ScoreRequest
+from spangate.otlp.files import Record
+from spangate.store.outcomes import Outcome
+from spangate.store.store import Store
+
+Json = dict[str, Any]
+
+
+class Backend(Protocol):
+    def sql(self, query: str) -> pa.RecordBatchReader:
+        """Sees everything acknowledged before the call."""
+
+    def ingest(self, records: Iterable[Record]) -> loading.Report: ...
+    def load_outcomes(self, read: Iterable[Outcome | MalformedError]) -> int: ...
+    def score(self, request: ScoreRequest) -> Json: ...
+    def gate(self, request: GateRequest) -> Json: ...
+    def show(self, run_id: str) -> Json: ...
+    def examine(self) -> Json: ...
+
+
+class Local:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    def sql(self, query: str) -> pa.RecordBatchReader:
+        try:
+            return duck.stream(operations.connect(self.store), query)
+        except duckdb.Error as error:
+            raise SpangateError(str(error)) from None
+
+    def ingest(self, records: Iterable[Record]) -> loading.Report:
+        report = loading.ingest(self.store, records)
+        operations.refresh(self.store)
+        return report
+
+    def load_outcomes(self, read: Iterable[Outcome | MalformedError]) -> int:
+        return loading.load_outcomes(self.store, read)
+
+    def score(self, request: ScoreRequest) -> Json:
+        return operations.score(self.store, request)
+
+    def gate(self, request: GateRequest) -> Json:
+        return operations.gate(self.store, request)
+
+    def show(self, run_id: str) -> Json:
+        return operations.show(self.store, run_id)
+
+    def examine(self) -> Json:
+        return operations.examine(self.store)

@@ -1,0 +1,53 @@
+"""The routes behind `--server`: what the commands would do on the store itself."""
+
+from typing import Annotated, Any
+
+import pyarrow as pa
+from fastapi import APIRouter, Header, Query, Response
+from fastapi.responses import JSONResponse
+
+from spangate import operations
+from spangate.contract.values import Section
+from spangate.jsontext import rows_of
+from spangate.messages import validated
+from spangate.remote_backend import ARROW
+from spangate.server import querying
+from spangate.server.dependencies import Body, Running
+
+router = APIRouter(prefix="/api")
+
+
+class SqlRequest(Section):
+    query: str
+
+
+@router.post("/sql")
+def sql(body: Body, service: Running, accept: Annotated[str, Header()] = "") -> Response:
+    """Run one SELECT. The reply is a JSON list of rows, or an Arrow stream if that is accepted."""
+    rows = querying.run(service.store, validated(SqlRequest, body, "the request").query)
+    if ARROW not in accept:
+        return JSONResponse(list(rows_of(rows)))
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, rows.schema) as writer:
+        writer.write_table(rows)
+    return Response(sink.getvalue().to_pybytes(), media_type=ARROW)
+
+
+@router.post("/score")
+def score(body: Body, service: Running) -> dict[str, Any]:
+    return operations.score(service.store, validated(operations.ScoreRequest, body, "the request"))
+
+
+@router.post("/gate")
+def gate(body: Body, service: Running) -> dict[str, Any]:
+    return operations.gate(service.store, validated(operations.GateRequest, body, "the request"))
+
+
+@router.get("/run")
+def show(run_id: Annotated[str, Query(alias="id")], service: Running) -> dict[str, Any]:
+    return operations.show(service.store, run_id)
+
+
+@router.get("/doctor")
+def doctor(service: Running) -> dict[str, Any]:
+    return operations.examine(service.store)
