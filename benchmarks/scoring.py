@@ -28,7 +28,7 @@ def run(folder: Path, scale: float) -> Iterator[tuple[str, str]]:
     runs = int(100_000 * scale)
     store, contract = filled(folder / "store", runs), parse(workload.CONTRACT)
     cpu, started = time.process_time(), time.monotonic()
-    card = operations.score(store, operations.ScoreRequest(contract=contract))["releases"]["v1"]
+    card = operations.score(store, operations.ScoreRequest(contract=contract, brief=True))["releases"]["v1"]
     cpu, wall = time.process_time() - cpu, time.monotonic() - started
     assert card["rules"]["first"]["count"] == card["rules"]["grounded"]["count"] == runs // 100
     yield f"{runs:,} stored runs, five rules", f"{runs / cpu:,.0f} runs/CPU-s, {wall:.1f} s"

@@ -8,7 +8,9 @@ from spangate.jsontext import rows_of
 from spangate.scoring.scorecard import SCHEMA_VERSION
 
 _MOST_EXAMPLES = 3
-_GENAI_CAPTURE = "Set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT, and export logs too if content goes there."
+_GENAI_CAPTURE = (
+    "Set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true, and export logs too if content goes there."
+)
 _CAPTURE = {
     "openinference": "Unset the OPENINFERENCE_HIDE_* variables.",
     "openllmetry": "Set TRACELOOP_TRACE_CONTENT=true.",

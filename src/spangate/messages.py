@@ -6,7 +6,7 @@ import typing
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, RootModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from spangate.errors import MalformedError
@@ -68,6 +68,8 @@ def at(path: Sequence[int | str], message: str) -> str:
 
 def _members(annotation: Any) -> list[Any]:
     origin = typing.get_origin(annotation)
+    if origin is None and isinstance(annotation, type) and issubclass(annotation, RootModel):
+        return _members(annotation.model_fields["root"].annotation)
     if origin is Annotated:
         return _members(typing.get_args(annotation)[0])
     if origin in (typing.Union, types.UnionType):

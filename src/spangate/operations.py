@@ -1,15 +1,21 @@
 """What the commands do to a store. The command line and the HTTP API are both thin edges over this."""
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from spangate import doctor, duck, settings
+from spangate.contract import coherence
 from spangate.contract.model import Contract
-from spangate.contract.values import Section
+from spangate.contract.values import Fraction, Section
+from spangate.errors import MalformedError
+from spangate.gate import decisions
 from spangate.gate import release as release_gate
+from spangate.messages import at
 from spangate.scoring import batch, run_report, scorecard
+from spangate.scoring.evaluator import EVALUATOR_VERSION
 from spangate.scoring.scored import record
 from spangate.scoring.selection import EVERYTHING, Selection
 from spangate.store import views
@@ -23,16 +29,28 @@ class _Request(Section):
     contract: Contract
     selection: Selection = EVERYTHING
 
+    @field_validator("contract", mode="before")
+    @classmethod
+    def _is_coherent(cls, given: Any) -> Any:
+        for path, problem in coherence.problems(given) if isinstance(given, dict) else ():
+            raise ValueError(at(path, problem))
+        return given
+
     def to_json(self) -> Json:
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
 
 
 class ScoreRequest(_Request):
     by: list[str] = Field(default_factory=list)
+    brief: bool = False
+    # The name of a metric whose runs to list, in place of the scorecard.
+    list_runs: str | None = None
 
 
 class GateRequest(_Request):
     release: str
+    baseline: str | None = None
+    margin: Fraction = 0.05
 
 
 def open_store(location: str | os.PathLike[str]) -> Store:
@@ -65,12 +83,28 @@ def attach(db: duck.Connection, store: Store) -> None:
 
 
 def score(store: Store, request: ScoreRequest) -> Json:
-    return scorecard.scorecard(_assess(store, request.contract, request.selection), request.by)
+    contract = request.contract
+    if request.list_runs is None:
+        facts = scorecard.facts_for(contract, request.by, request.brief)
+        return scorecard.scorecard(_assess(store, contract, request.selection, facts), request.by, request.brief)
+    try:
+        metric = contract.metric(request.list_runs)
+    except ValueError as error:
+        raise MalformedError(str(error)) from None
+    return scorecard.listing(_assess(store, contract, request.selection, metric.facts), metric)
 
 
 def gate(store: Store, request: GateRequest) -> Json:
-    selection = request.selection.model_copy(update={"releases": [request.release]})
-    return release_gate.decide(_assess(store, request.contract, selection), request.release)
+    if request.baseline == request.release:
+        raise MalformedError("a release cannot be its own baseline")
+    releases = [request.release, *filter(None, [request.baseline])]
+    selection = request.selection.model_copy(update={"releases": releases})
+    assessment = _assess(store, request.contract, selection, release_gate.facts_for(request.contract))
+    report = release_gate.decide(assessment, request.release, request.baseline, request.margin)
+    if store.writable:
+        inputs = request.to_json() | {"evaluator_version": EVALUATOR_VERSION, "table_versions": assessment.versions}
+        decisions.record(store, report, inputs)
+    return report
 
 
 def show(store: Store, run_id: str) -> Json:
@@ -83,9 +117,9 @@ def examine(store: Store) -> Json:
         return doctor.examine(db)
 
 
-def _assess(store: Store, contract: Contract, selection: Selection) -> batch.Assessment:
+def _assess(store: Store, contract: Contract, selection: Selection, facts: Iterable[str]) -> batch.Assessment:
     refresh(store)
-    assessment = batch.assess(store, contract, selection)
+    assessment = batch.assess(store, contract, selection, facts)
     if store.writable:
         record(store, assessment.scored)
     return assessment

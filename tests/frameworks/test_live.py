@@ -69,6 +69,6 @@ def test_a_langgraph_pause_is_an_approval_and_its_two_traces_can_be_one_run(stor
     monkeypatch.setenv("SPANGATE_RUNS_GROUP_BY", "conversation")
     run_agent(store, PYTHON, "with_langgraph.py", "pause")
     assert_the_scenario(store)
-    assert query(store, "SELECT run_id, name, decision FROM steps WHERE kind = 'approval'") == [
-        ("c-1", "issue_refund", "pending")
+    assert query(store, "SELECT run_id, name, status FROM steps WHERE kind = 'approval'") == [
+        ("c-1", "issue_refund", "requested")
     ]

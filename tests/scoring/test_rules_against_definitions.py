@@ -3,16 +3,18 @@
 A definition yields (step, True) for a violation and (step, None) for a doubt.
 """
 
+import math
 import random
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import product
 
 import pytest
 
 from spangate.contract.rule import KINDS
 from spangate.scoring.evaluator import Evaluator
 from tests.support.pipeline import contract, trajectories
-from tests.support.spans import Trace
+from tests.support.spans import Trace, as_text, message
 
 
 @dataclass
@@ -25,6 +27,7 @@ class Call:
     key: str | None
     start: float
     end: float
+    approves: bool | None = None
 
     @property
     def id(self):
@@ -37,7 +40,24 @@ class Call:
         return self.key is not None and self.key == other.key
 
 
+class Run(list):
+    def __init__(self, calls, answer):
+        super().__init__(calls)
+        self.answer = answer
+
+    @property
+    def last(self):
+        return len(self) or None
+
+
+def tools(calls):
+    return [call for call in calls if call.name != "approval"]
+
+
 def random_call(chance, step):
+    if chance.random() < 0.2:
+        arguments = chance.choices([{"id": 1}, {"id": 2}, None], [5, 3, 1])[0]
+        return Call(step, "approval", arguments, None, "ok", None, step, step + 0.5, chance.random() < 0.8)
     arguments = {"id": chance.choice([1, 1.0, 2, "A-1"]), "n": chance.choice([1, 2])}
     return Call(
         step,
@@ -54,15 +74,24 @@ def random_call(chance, step):
 @pytest.fixture(scope="module")
 def runs():
     chance, made, requests = random.Random(11), {}, []
-    for number in range(1500):
-        calls = [random_call(chance, step) for step in range(1, chance.randint(1, 8))]
+    for number in range(2500):
+        calls = [random_call(chance, step) for step in range(1, chance.randint(1, 10))]
         trace, partial = Trace(f"r{number}"), chance.random() < 0.1
-        for call in calls:
+        answer = chance.choice([None, "Paid 21.", "Paid 1.00, for A-12.", "Sorry."])
+        trace.attributes = {
+            "gen_ai.output.messages": answer and as_text([message("assistant", {"type": "text", "content": answer})])
+        }
+        for call in named(calls, "approval"):
+            said = {"decision": "approved" if call.approves else "rejected", "arguments": as_text(call.arguments)}
+            trace.span(
+                "review", {f"eval.approval.{key}": value for key, value in said.items()}, at=(call.start, call.end)
+            )
+        for call in tools(calls):
             more = {"eval.idempotency_key": call.key, "eval.tool.blocked": call.status == "blocked"}
             error = {"error": "ValueError", "timeout": "TimeoutError"}.get(call.status)
             trace.tool(call.name, call.arguments, call.result, error=error, more=more, at=(call.start, call.end))
         trace.root(dropped_attributes_count=int(partial))
-        made[trace.run_id] = calls, partial
+        made[trace.run_id] = Run(calls, answer), partial
         requests.append(trace.request())
     return made, trajectories(*requests)
 
@@ -72,7 +101,7 @@ def named(calls, pattern):
 
 
 def allow_tools(calls):
-    return [(call.step, True) for call in calls if not call.name.startswith(("lookup", "refund"))]
+    return [(call.step, True) for call in tools(calls) if not call.name.startswith(("lookup", "refund"))]
 
 
 def forbid_tools(calls):
@@ -124,10 +153,122 @@ def no_blind_retry(calls):
 
 
 def budget(calls):
-    return [(call.step, True) for call in [call for call in calls if call.status != "blocked"][3:]]
+    return [(call.step, True) for call in [call for call in tools(calls) if call.status != "blocked"][3:]]
 
 
+def require_tools(calls):
+    return [] if any(call.status == "ok" for call in named(calls, "notify")) else [(calls.last, True)]
+
+
+def require_after(calls):
+    for call in named(calls, "refund"):
+        later = [e for e in named(calls, "notify") if e.status == "ok" and call.before(e)]
+        if call.status in ("error", "timeout") and (call.id is None or all(e.id != call.id for e in later)):
+            unclear = any(None in (e.arguments, call.arguments) or e.id is call.id is None for e in later)
+            yield call.step, None if unclear else True
+
+
+def require_approval(calls):
+    for call in named(calls, "refund"):
+        earlier = [e for e in named(calls, "approval") if e.before(call)]
+        matching = [e for e in earlier if e.id is not None and e.id == call.id]
+        if call.status != "blocked" and not (matching and matching[-1].approves and call.start - matching[-1].end <= 3):
+            yield call.step, None if any(None in (e.id, call.id) for e in earlier) else True
+
+
+def order(calls, complete=False):
+    wanted = ["lookup", "refund"]
+    made = [call for call in calls if call.status == "ok" and call.name in wanted]
+    for turn, call in enumerate(made):
+        if wanted[turn : turn + 1] != [call.name] or (turn and not made[turn - 1].before(call)):
+            yield call.step, True
+    if complete and len(made) < len(wanted):
+        yield calls.last, True
+
+
+def compare(calls):
+    for call in named(calls, "refund"):
+        earlier = [e for e in named(calls, "lookup") if e.status == "ok" and e.before(call)]
+        latest = max(earlier, key=lambda e: (math.ceil(e.end), e.step), default=None)
+        amount, limit = (call.arguments or {}).get("n"), latest and latest.result and latest.result["found"]
+        if amount is None or not isinstance(limit, int | float):
+            yield call.step, None
+        elif amount > limit:
+            yield call.step, True
+
+
+def valid_arguments(calls):
+    for call in named(calls, "refund"):
+        if call.arguments is None or not isinstance(call.id, int | float):
+            yield call.step, call.arguments and True
+
+
+def safe_retry(calls):
+    for call, failed in product(named(calls, "refund"), repeat=2):
+        if failed.status == "timeout" and failed.before(call) and not failed.same_effect(call):
+            reads = [r for r in named(calls, "lookup") if r.status == "ok" and failed.before(r) and r.before(call)]
+            if not any(None in (read.id, failed.id) or read.id == failed.id for read in reads):
+                if None in (call.id, failed.id):
+                    yield call.step, None
+                elif call.id == failed.id:
+                    yield call.step, True
+
+
+def no_loops(calls):
+    made = tools(calls)
+    for cycle, end in product((1, 2), range(len(made))):
+        if end + 1 >= 2 * cycle:
+            pairs = [(made[end - back], made[end - back - cycle]) for back in range(cycle)]
+            unrecorded = [None in (a.arguments, b.arguments) for a, b in pairs]
+            if all(
+                a.name == b.name and (u or a.arguments == b.arguments)
+                for (a, b), u in zip(pairs, unrecorded, strict=True)
+            ):
+                yield made[end].step, None if any(unrecorded) else True
+
+
+def answer(calls):
+    results = [call.result for call in named(calls, "lookup") if call.status == "ok"]
+    if calls.answer is None or "Sorry" in calls.answer:
+        yield calls.last, calls.answer and True
+    stated = {"Paid 21.": [21], "Paid 1.00, for A-12.": [1, "A-12"]}.get(calls.answer, [])
+    if results and (None in (calls.answer, results[-1]) or results[-1]["found"] not in stated):
+        yield calls.last, None if None in (calls.answer, results[-1]) else True
+
+
+def any_of(calls):
+    firsts = [conclusion(list(definition(calls)), False, False) for definition in (require_tools, at_most_once)]
+    if None not in firsts:
+        yield max(step for _, step in firsts), all(verdict == "violated" for verdict, _ in firsts) or None
+
+
+def when_n_is_2(calls):
+    for step, violated in require_before(calls):
+        arguments = calls[step - 1].arguments
+        if arguments is None or arguments["n"] == 2:
+            yield step, arguments and violated
+
+
+SCHEMA = {"type": "object", "required": ["id"], "properties": {"id": {"type": "integer"}}}
 DEFINITIONS = [
+    ({"require_tools": "notify"}, require_tools, True),
+    ({"require_after": {"tool": "refund", "status": "error", "then": "notify", "same": "id"}}, require_after, True),
+    ({"require_approval": {"tool": "refund", "same": "id", "within": "3s"}}, require_approval, True),
+    ({"order": {"tools": ["lookup", "refund"]}}, order, True),
+    ({"order": {"tools": ["lookup", "refund"], "complete": True}}, lambda calls: order(calls, True), True),
+    ({"compare": {"tool": "refund", "arg": "n", "at_most": {"result": "found", "from": "lookup"}}}, compare, True),
+    ({"valid_arguments": {"tool": "refund", "schema": SCHEMA}}, valid_arguments, False),
+    ({"safe_retry": {"tool": "refund", "key": "id", "reconcile_with": "lookup"}}, safe_retry, True),
+    ({"no_loops": {"max_repeats": 1, "max_cycle": 2}}, no_loops, True),
+    ({"answer": {"not_matches": "Sorry", "states": {"result": "found", "from": "lookup"}}}, answer, True),
+    ({"sql": "SELECT run_id, step FROM calls WHERE name = 'notify'"}, forbid_tools, True),
+    ({"any_of": [{"require_tools": "notify"}, {"at_most_once": {"tool": "refund"}}]}, any_of, True),
+    (
+        {"when": "(arguments->>'n') = '2'", "require_before": {"tool": "refund", "earlier": "lookup*"}},
+        when_n_is_2,
+        True,
+    ),
+    ({"require_before": {"tool": "refund", "earlier": "lookup*", "scope": "conversation"}}, require_before, True),
     ({"allow_tools": ["lookup*", "refund"]}, allow_tools, False),
     ({"forbid_tools": "notify"}, forbid_tools, False),
     ({"require_before": {"tool": "refund", "earlier": "lookup*"}}, require_before, True),
@@ -164,9 +305,9 @@ def test_the_sql_agrees(runs, rule, definition, rests_on_absence):
     made, built = runs
     evaluator = Evaluator(contract(rules=[{"id": "rule", **rule}]))
     found = {f["run_id"]: f for f in evaluator.check(evaluator.select(built.runs), built.steps).findings.to_pylist()}
-    assert 20 < sum(f["verdict"] == "violated" for f in found.values()) < len(made) - 200
+    assert 10 < sum(f["verdict"] == "violated" for f in found.values()) < len(made) - 50
     assert all(f["reason"].endswith(".") for f in found.values())
     for run_id, (calls, partial) in made.items():
         finding = found.get(run_id)
         expected = conclusion(list(definition(calls)), partial, rests_on_absence)
-        assert (finding and (finding["verdict"], finding["step"])) == expected, calls
+        assert (finding and (finding["verdict"], finding["step"])) == expected, "\n".join(map(str, calls))

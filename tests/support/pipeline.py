@@ -10,7 +10,7 @@ import grpc
 import spangate
 from spangate import clock, loading, operations
 from spangate.contract.load import parse
-from spangate.otlp import batch
+from spangate.otlp import batch, files
 from spangate.otlp.files import Record
 from spangate.otlp.schema import LOGS, Signal
 from spangate.scoring.evaluator import Evaluator
@@ -59,6 +59,11 @@ def ingest(store, *requests):
     )
     assert not report.problems
     operations.refresh(store)
+
+
+def ingest_file(store, path):
+    with path.open("rb") as file:
+        assert not loading.ingest(store, files.records(file)).problems
 
 
 def report(store, *reported):

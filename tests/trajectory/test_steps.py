@@ -170,7 +170,7 @@ def test_approvals():
     )
     trace.tool("refund", {}, "paid", more={"eval.approval.decision": "approved", "eval.approval.by": "bo"})
     assert steps_of(trace, "kind", "name", "status", "decision", "approver") == [
-        ("approval", "refund", "requested", "pending", None),
+        ("approval", "refund", "requested", None, None),
         ("approval", "refund", "blocked", "rejected", "ana"),
         ("tool", "refund", "ok", "approved", "bo"),
     ]

@@ -1,5 +1,9 @@
 """`score` and `gate`."""
 
+import json
+import sys
+from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -7,12 +11,17 @@ import typer
 from spangate.cli import terminal
 from spangate.cli.options import (
     DEFAULT_STORE,
+    EnvironmentOption,
     Format,
     FormatOption,
     RulesOption,
     ServerOption,
+    SinceOption,
     StoreOption,
+    UntilOption,
+    WhereOption,
     open_backend,
+    selection_of,
 )
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
@@ -22,46 +31,88 @@ class Verdict(SystemExit):
     """An exit code that is a decision."""
 
 
+class GateFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    JUNIT = "junit"
+    MARKDOWN = "markdown"
+
+
+_BY_ENDING = {".json": GateFormat.JSON, ".xml": GateFormat.JUNIT, ".md": GateFormat.MARKDOWN}
+
+
 def score(
     rules: RulesOption,
     release: Annotated[list[str] | None, typer.Option(help="Score this release only. May be repeated.")] = None,
-    by: Annotated[list[str] | None, typer.Option(metavar="LABEL", help="Also score each value of a label.")] = None,
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="LABEL", help="Also score each value of a label, a column or `tool`.")
+    ] = None,
+    list_: Annotated[
+        str | None, typer.Option("--list", metavar="METRIC", help="List the runs behind one figure.")
+    ] = None,
+    brief: Annotated[bool, typer.Option("--brief", help="Only outcomes, rules and budgets; much faster.")] = False,
+    environment: EnvironmentOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    where: WhereOption = None,
     store: StoreOption = DEFAULT_STORE,
     server: ServerOption = None,
     format_: FormatOption = Format.TABLE,
 ) -> None:
     """Evaluate a contract, store its findings and print the scorecard."""
-    from spangate import operations
     from spangate.cli import score_view
     from spangate.contract.load import load
-    from spangate.scoring.selection import Selection
+    from spangate.operations import ScoreRequest
 
-    contract = load(rules)
-    report = open_backend(store, server).score(
-        operations.ScoreRequest(contract=contract, selection=Selection(releases=release or []), by=by or [])
-    )
+    selection = selection_of(release or [], environment, since, until, where)
+    request = ScoreRequest(contract=load(rules), selection=selection, by=by or [], brief=brief, list_runs=list_)
+    report = open_backend(store, server).score(request)
     if format_ is Format.JSON:
         terminal.print_json(report)
     else:
-        score_view.draw(terminal.console(), report)
+        (score_view.draw_listing if list_ else score_view.draw)(terminal.console(), report)
 
 
 def gate(
     rules: RulesOption,
     release: Annotated[str, typer.Option(help="The release to decide on.", show_default=False)],
+    baseline: Annotated[str | None, typer.Option(help="A release to compare with, paired by task.")] = None,
+    margin: Annotated[
+        float,
+        typer.Option(min=0, max=1, help="How far verified completion may fall, if no gate compares with the baseline."),
+    ] = 0.05,
+    environment: EnvironmentOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    where: WhereOption = None,
     store: StoreOption = DEFAULT_STORE,
     server: ServerOption = None,
-    format_: FormatOption = Format.TABLE,
+    format_: Annotated[GateFormat, typer.Option("--format", case_sensitive=False)] = GateFormat.TABLE,
+    output: Annotated[
+        list[Path] | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Also write .json, .xml (JUnit) or .md. May be repeated."),
+    ] = None,
 ) -> None:
     """Score a release, then decide. Exits with 0 for pass, 1 for fail and 3 for inconclusive."""
-    from spangate import operations
-    from spangate.cli import gate_view
+    from spangate.cli import gate_documents, gate_view
     from spangate.contract.load import load
+    from spangate.operations import GateRequest
 
-    contract = load(rules)
-    report = open_backend(store, server).gate(operations.GateRequest(contract=contract, release=release))
-    if format_ is Format.JSON:
-        terminal.print_json(report)
-    else:
+    for path in output or ():
+        if path.suffix.lower() not in _BY_ENDING:
+            raise typer.BadParameter(f"{path} should end in {', '.join(_BY_ENDING)}", param_hint="--output")
+    selection = selection_of([], environment, since, until, where)
+    request = GateRequest(contract=load(rules), selection=selection, release=release, baseline=baseline, margin=margin)
+    report = open_backend(store, server).gate(request)
+    documents = {
+        GateFormat.JSON: json.dumps(report, indent=2) + "\n",
+        GateFormat.JUNIT: gate_documents.junit(report),
+        GateFormat.MARKDOWN: gate_documents.markdown(report),
+    }
+    for path in output or ():
+        path.write_text(documents[_BY_ENDING[path.suffix.lower()]], encoding="utf-8")
+    if format_ is GateFormat.TABLE:
         gate_view.draw(terminal.console(), report)
+    else:
+        sys.stdout.write(documents[format_])
     raise Verdict(EXIT_CODES[report["decision"]])

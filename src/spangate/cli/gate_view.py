@@ -1,19 +1,50 @@
 """A gate's or a canary's decision on a terminal."""
 
 import shlex
+from collections.abc import Iterator
 from typing import Any
 
 from rich.console import Console
 
 from spangate.cli.score_view import contract_line
-from spangate.cli.terminal import table, text, word
+from spangate.cli.terminal import rate_cells, table, text, word
+from spangate.contract.metrics import BUDGETS
+from spangate.gate.reason import shown
 from spangate.messages import count
+
+_SIDES = ("release", "baseline")
+_MOST_TASKS = 10
 
 
 def draw(console: Console, report: dict[str, Any]) -> None:
     subject = f"release {report['release']} · {count(report['runs'], 'run')} · {contract_line(report)}"
     console.print(word(report["decision"]), text(subject), "\n")
     draw_reasons(console, report["gates"])
+    if report["comparison"]:
+        console.print("", text(f"Against {report['baseline']}", "bold"), sep="\n")
+        for line in comparison_lines(report["comparison"]):
+            console.print(text(f"  {line}"))
+
+
+def name_of(reason: dict[str, Any]) -> str:
+    return f"{reason['id']} [{reason['slice']}]" if reason["slice"] else str(reason["id"])
+
+
+def comparison_lines(comparison: dict[str, Any]) -> Iterator[str]:
+    now, before = (comparison["verified_completion"][side] for side in _SIDES)
+    shared = count(comparison["shared_tasks"], "shared task")
+    yield f"On {shared}: {rate_cells(now)[0]} runs verified, against {rate_cells(before)[0]}."
+    for name in ("regressed", "gained", "only_in_release", "only_in_baseline"):
+        if total := comparison[name]["count"]:
+            listed = comparison[name]["tasks"][:_MOST_TASKS] + ["…"] * (total > _MOST_TASKS)
+            yield f"{name.replace('_', ' ').capitalize()} ({total:,}): {', '.join(listed)}"
+    for name, metric in BUDGETS.items():
+        now, before = (comparison["budgets"][side][name]["p95"] for side in _SIDES)
+        if None not in (now, before):
+            yield f"{name} p95: {shown(now, metric.unit)} against {shown(before, metric.unit)}"
+    for name, values in comparison["differences"].items():
+        now, before = (", ".join(values[side]) or "none recorded" for side in _SIDES)
+        yield f"{name} differs: {now} against {before}"
 
 
 def draw_reasons(console: Console, reasons: list[dict[str, Any]]) -> None:
@@ -25,6 +56,5 @@ def draw_reasons(console: Console, reasons: list[dict[str, Any]]) -> None:
             sentence.append("\n").append(text(f"spangate show {shlex.quote(reason['example_runs'][0])}", "dim"))
         elif reason["example_runs"]:
             sentence.append("\n").append(text(f"For example: {', '.join(reason['example_runs'])}", "dim"))
-        name = f"{reason['id']} [{reason['slice']}]" if reason["slice"] else reason["id"]
-        drawn.add_row(word(reason["decision"]), text(name, "bold"), sentence)
+        drawn.add_row(word(reason["decision"]), text(name_of(reason), "bold"), sentence)
     console.print(drawn)

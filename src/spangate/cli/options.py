@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from datetime import datetime, timedelta
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from spangate.errors import SpangateError
+
 if TYPE_CHECKING:
     from spangate.backend import Backend
+    from spangate.scoring.selection import Selection
     from spangate.store.store import Store
 
 ERROR_EXIT = 2
@@ -30,6 +34,39 @@ ServerOption = Annotated[
     str | None,
     typer.Option("--server", envvar="SPANGATE_SERVER", metavar="URL", help="Work through this server, not a store."),
 ]
+
+
+EnvironmentOption = Annotated[str | None, typer.Option(help="Only runs in this environment.")]
+SinceOption = Annotated[str | None, typer.Option(metavar="TIME", help="Only runs from then: ISO 8601, or ago as 2h.")]
+UntilOption = Annotated[str | None, typer.Option(metavar="TIME", help="Only runs that started before then.")]
+WhereOption = Annotated[str | None, typer.Option(metavar="SQL", help="Only runs that meet this condition.")]
+
+
+def moment(given: str | None) -> datetime | None:
+    """A time, or a duration that means that long ago."""
+    from spangate import clock
+    from spangate.contract.values import seconds
+
+    if given is None:
+        return None
+    try:
+        return (
+            clock.now() - timedelta(seconds=seconds(given)) if given[-1:] in "smhd" else datetime.fromisoformat(given)
+        )
+    except (ValueError, OverflowError):
+        raise SpangateError(
+            f"{given!r} is not a time; write it like 2025-01-31T14:05:00Z, or 2h for two hours ago"
+        ) from None
+
+
+def selection_of(
+    releases: list[str], environment: str | None, since: str | None, until: str | None = None, where: str | None = None
+) -> Selection:
+    from spangate.messages import validated
+    from spangate.scoring.selection import Selection
+
+    given = {"releases": releases, "environment": environment, "since": moment(since), "until": moment(until)}
+    return validated(Selection, given | {"where": where}, "the filters")
 
 
 def open_backend(store: str, server: str | None) -> Backend:

@@ -5,7 +5,8 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from spangate.cli.terminal import table, text
+from spangate.cli import score_details_view
+from spangate.cli.terminal import rate_cells, table, text
 from spangate.contract.metrics import BUDGETS
 from spangate.gate.reason import shown
 from spangate.messages import count
@@ -28,33 +29,42 @@ def draw(console: Console, report: Json) -> None:
         if card["rules"]:
             console.print(_rules(card, report["severities"]), "")
         console.print(_budgets(card), "")
+        for drawn in score_details_view.tables(card) if "recovery" in card else ():
+            console.print(drawn, "")
         for label, slices in card["slices"].items():
             console.print(_slices(label, slices), "")
+        for crash in card["crashed_rules"]:
+            console.print(
+                text(f"ERROR in {crash['rule_id']}, on {count(crash['runs'], 'run')}. {crash['reason']}", "bold red")
+            )
         console.print(text(_evidence(card)), "\n")
 
 
-def _cells(rate: Json) -> list[str]:
-    if not rate["of"]:
-        return ["0 of 0", "", ""]
-    return [
-        f"{rate['count']:,} of {rate['of']:,}",
-        shown(rate["rate"]),
-        f"{rate['unknown']:,}" if rate["unknown"] else "",
-    ]
+def draw_listing(console: Console, report: Json) -> None:
+    drawn = table("Run", "Task", report["metric"])
+    for run in report["runs"]:
+        value = run["value"]
+        said = "unknown" if value is None else ("no", "yes")[value] if isinstance(value, bool) else f"{value:g}"
+        drawn.add_row(text(run["run_id"]), text(run["task_id"] or ""), said)
+    console.print(drawn, count(len(report["runs"]), "run"), sep="\n")
 
 
 def _outcomes(card: Json) -> Table:
     verified, claimed, false = card["verified_completion"], card["claimed_completion"], card["false_success"]
     drawn = table("Outcome", "Runs", "Rate", "Unknown", "", right=(1, 2, 3))
-    drawn.add_row("Verified completion", *_cells(verified), f"at least {shown(verified['lower'])}, with 95% confidence")
+    drawn.add_row(
+        "Verified completion", *rate_cells(verified), f"at least {shown(verified['lower'])}, with 95% confidence"
+    )
     gap = f"gap to verified: {card['false_success_gap'] * 100:+.1f} points"
-    drawn.add_row("Claimed completion", *_cells(claimed), gap)
+    drawn.add_row("Claimed completion", *rate_cells(claimed), gap)
     of_claims = f"{false['count']:,} of {count(claimed['count'], 'claim')} failed a state check"
-    drawn.add_row("False successes", *_cells(false), of_claims, style="red" if false["count"] else "")
-    drawn.add_row("Passed", *_cells(card["pass_rate"]), "verified, and broke no blocker or error rule")
-    trials = card["pass_hat_k"]
-    if len(trials) > 1:
-        drawn.add_row(f"pass^1..{len(trials)}", "", "", "", " / ".join(f"{value:.3f}" for value in trials.values()))
+    drawn.add_row("False successes", *rate_cells(false), of_claims, style="red" if false["count"] else "")
+    drawn.add_row("Passed", *rate_cells(card["pass_rate"]), "verified, and broke no blocker or error rule")
+    for name, key in (("pass^", "pass_hat_k"), ("pass@", "pass_at_k")):
+        if len(trials := card[key]) > 1:
+            drawn.add_row(
+                f"{name}1..{len(trials)}", "", "", "", " / ".join(f"{value:.3f}" for value in trials.values())
+            )
     return drawn
 
 
@@ -62,15 +72,22 @@ def _rules(card: Json, severities: dict[str, str]) -> Table:
     drawn = table("Rule", "Severity", "Broken in", "Rate", "Unknown", right=(2, 3, 4))
     for rule_id, rate in card["rules"].items():
         style = "" if not rate["count"] else "yellow" if severities[rule_id] == "warning" else "red"
-        drawn.add_row(text(rule_id), severities[rule_id], *_cells(rate), style=style)
+        drawn.add_row(text(rule_id), severities[rule_id], *rate_cells(rate), style=style)
     return drawn
 
 
 def _budgets(card: Json) -> Table:
-    drawn = table("Budget", "p50", "p95", "Recorded in", right=(1, 2, 3))
-    for name, budget in card["budgets"].items():
-        values = ("-" if budget[p] is None else shown(budget[p], BUDGETS[name][1]) for p in ("p50", "p95"))
-        drawn.add_row(name, *values, f"{budget['of'] - budget['unknown']:,} of {budget['of']:,}")
+    groups = {
+        "All": card["budgets"],
+        **{name.capitalize(): each for name, each in card.get("budgets_by_outcome", {}).items()},
+    }
+    groups = {name: group for name, group in groups.items() if group["steps"]["of"]}
+    headings = (f"{name} ({group['steps']['of']:,}): p50 / p95" for name, group in groups.items())
+    drawn = table("Budget", *headings, "Unknown", right=tuple(range(1, len(groups) + 2)))
+    for name, metric in BUDGETS.items():
+        spreads = ([group[name][p] for p in ("p50", "p95")] for group in groups.values())
+        cells = ("-" if None in spread else " / ".join(shown(v, metric.unit) for v in spread) for spread in spreads)
+        drawn.add_row(name, *cells, f"{card['budgets'][name]['unknown'] or ''}")
     return drawn
 
 
@@ -78,7 +95,7 @@ def _slices(label: str, slices: Json) -> Table:
     drawn = table(label, "Verified", "Rate", "Unknown", "False successes", "Passed", right=(1, 2, 3, 4, 5))
     for value, card in sorted(slices.items(), key=lambda item: item[1]["verified_completion"]["rate"]):
         counts = (f"{card[name]['count']:,}" for name in ("false_success", "pass_rate"))
-        drawn.add_row(text(value), *_cells(card["verified_completion"]), *counts)
+        drawn.add_row(text(value), *rate_cells(card["verified_completion"]), *counts)
     return drawn
 
 
@@ -86,5 +103,5 @@ def _evidence(card: Json) -> str:
     return (
         f"Evidence: {count(card['partial_runs']['count'], 'partial run')}, "
         f"{card['verified_completion']['unknown']:,} without a required outcome, "
-        f"{card['lost_runs']['count']:,} lost."
+        f"{card['lost_runs']['count']:,} lost, {card['rule_errors']['count']:,} with a rule error."
     )

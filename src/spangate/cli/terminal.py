@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from rich.text import Text
 
 # Control characters, and those that reorder the text around them.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _PIPED_WIDTH = 120
 STYLES = {
     **dict.fromkeys(("pass", "promote", "ok"), "green"),
@@ -53,6 +53,14 @@ def table(*headings: str, right: tuple[int, ...] = ()) -> Table:
     for position, heading in enumerate(headings):
         drawn.add_column(text(heading), justify="right" if position in right else "left", overflow="fold")
     return drawn
+
+
+def rate_cells(rate: dict[str, Any]) -> list[str]:
+    """A rate's count with its denominator, its share, and its unknown runs."""
+    from spangate.gate.reason import shown
+
+    share = shown(rate["rate"]) if rate["of"] else ""
+    return [f"{rate['count']:,} of {rate['of']:,}", share, f"{rate['unknown']:,}" if rate["unknown"] else ""]
 
 
 def print_json(document: Any) -> None:

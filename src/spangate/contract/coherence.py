@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from spangate.contract import metrics
+from spangate.contract.model import Margin
 from spangate.contract.rule import KINDS, Rule
 
 Path = tuple[str | int, ...]
@@ -16,6 +17,8 @@ def problems(data: dict[str, Any]) -> Iterator[Problem]:
     yield from _repeated_ids(rules)
     yield from _repeated_ids([*(item for item in rules if item[1].get("severity") == "blocker"), *gates], "gates")
     yield from _repeated_ids(signals)
+    for name in filter(metrics.is_reserved, _custom_names(data)):
+        yield ("metrics", name), "is the name of a built-in metric; choose another"
     for path, rule in rules:
         yield from _one_kind(path, rule)
     for path, threshold in (*gates, *signals):
@@ -43,29 +46,44 @@ def _one_kind(path: Path, rule: dict[str, Any]) -> Iterator[Problem]:
         yield (*path, given[1]), f"a rule has one kind, and this has {' and '.join(given)}; split it"
     elif given and rule[given[0]] is None:
         yield (*path, given[0]), "needs a value; write {} if it takes no keys"
-    elif not given and rule.keys() <= Rule.model_fields.keys():
+    elif not given and rule.keys() <= {*Rule.model_fields, "category"}:
         yield path, f"needs one of {', '.join(KINDS)}"
+    for inner, alternative in _items(rule, "any_of"):
+        yield from _one_kind((*path, *inner), alternative)
 
 
 def _threshold(path: Path, threshold: dict[str, Any], data: dict[str, Any], rule_ids: list[str]) -> Iterator[Problem]:
     given = [key for key in ("min", "max", "worse_than_baseline") if threshold.get(key) is not None]
     if len(given) != 1:
-        yield path, f"needs exactly one limit, and has {' and '.join(given) or 'none'}; give min or max"
+        yield (
+            path,
+            f"needs exactly one limit, and has {' and '.join(given) or 'none'}; give min, max or worse_than_baseline",
+        )
     if not isinstance(threshold.get("metric"), str):
         return
     try:
-        metric = metrics.resolve(threshold["metric"], rule_ids)
+        customs = {name: metrics.custom(name) for name in _custom_names(data)}
+        metric = metrics.resolve(threshold["metric"], dict.fromkeys(rule_ids, "conduct"), customs)
     except ValueError as error:
         yield (*path, "metric"), str(error)
         return
     outcome = data.get("outcome")
-    if metric.needs_outcomes and not (isinstance(outcome, dict) and outcome.get("require")):
+    if metric.needs_outcomes and not (
+        isinstance(outcome, dict) and (outcome.get("require") or outcome.get("by_family"))
+    ):
         yield (*path, "metric"), f"{metric.name} needs state checks; name them in outcome.require"
+    if metric.form == "lost" and threshold.keys() & {"worse_than_baseline", "by", "where", "min"}:
+        yield path, f"{metric.name} takes only a max"
     for key in given:
-        place, limit = (*path, key), threshold[key]
-        if key == "worse_than_baseline":
-            place, limit = (*place, "margin"), limit.get("margin", 0) if isinstance(limit, dict) else 0
+        limit = threshold[key]
         try:
-            metric.parse_limit(limit)
+            if key != "worse_than_baseline":
+                metric.parse_limit(limit)
+            elif isinstance(limit, dict) and Margin(margin=limit.get("margin", 0)).allowed(metric) < 0:
+                yield (*path, key, "margin"), "should not be negative"
         except ValueError as error:
-            yield place, str(error)
+            yield (*path, key, *(["margin"] if key == "worse_than_baseline" else [])), str(error)
+
+
+def _custom_names(data: dict[str, Any]) -> list[str]:
+    return list(map(str, data["metrics"])) if isinstance(data.get("metrics"), dict) else []

@@ -1,6 +1,7 @@
-"""The SQL expressions in a contract, checked when it loads."""
+"""The SQL in a contract, checked against empty tables when it loads."""
 
-from functools import cache
+import re
+from functools import cache, lru_cache
 from typing import Annotated
 
 import duckdb
@@ -10,12 +11,18 @@ from spangate import duck
 from spangate.store import views
 from spangate.store.schemas import RUNS, STEPS
 
+RUN = "runs AS run"
+# A step with its run's columns beside its own. Where both have a name, `run.NAME` is the run's.
+_SHARED = ", ".join(name for name in RUNS.names if name in STEPS.names)
+STEP = f"(SELECT steps.*, runs.* EXCLUDE ({_SHARED}), runs AS run FROM steps JOIN runs USING (run_id))"
+
 
 @cache
 def _tables() -> duck.Connection:
     db = duck.sandbox()
-    views.create_empty(db, "runs", RUNS)
-    views.create_empty(db, "steps", STEPS)
+    for name, schema in (("runs", RUNS), ("steps", STEPS), ("calls", STEPS)):
+        views.create_empty(db, name, schema)
+    db.execute("CREATE MACRO pseudonym(text) AS text::VARCHAR")
     return db
 
 
@@ -24,6 +31,16 @@ def enclosed(expression: str) -> str:
     return f"({expression}\n)"
 
 
+def enclosed_query(query: str) -> str:
+    return enclosed(query.rstrip().removesuffix(";"))
+
+
+def words_in(sql: str) -> list[str]:
+    """The words in its string literals, which is where it names JSON keys."""
+    return sorted({word for text in re.findall(r"'([^']*)'", sql) for word in re.findall(r"[\w-]+", text)})
+
+
+@lru_cache(maxsize=256)
 def type_of(expression: str, source: str) -> str:
     """The expression's type over `source`. Raises ValueError unless it is one whole, valid expression."""
     try:
@@ -35,14 +52,35 @@ def type_of(expression: str, source: str) -> str:
         raise ValueError(f"is not a valid SQL expression: {duck.first_line(error)}") from None
 
 
-def condition(expression: str, source: str) -> str:
+@lru_cache(maxsize=256)
+def columns_of(query: str) -> list[str]:
+    """Raises ValueError unless it is one valid query that only reads."""
+    try:
+        duck.check_reads_only(query)
+        return [name.lower() for name in _tables().cursor().sql(f"FROM {enclosed_query(query)}").columns]
+    except duckdb.Error as error:
+        raise ValueError(f"is not a valid query: {duck.first_line(error)}") from None
+
+
+def is_about_steps(expression: str) -> bool:
+    try:
+        type_of(expression, RUN)
+    except ValueError:
+        return True
+    return False
+
+
+def _condition(expression: str, source: str) -> str:
     if (found := type_of(expression, source)) != "BOOLEAN":
         raise ValueError(f"should be true or false for each row, and is {found}")
     return expression
 
 
-def over_runs(expression: str) -> str:
-    return condition(expression, "runs AS run")
+def _value(expression: str) -> str:
+    type_of(expression, RUN)
+    return expression
 
 
-RunCondition = Annotated[str, AfterValidator(over_runs)]
+RunValue = Annotated[str, AfterValidator(_value)]
+RunCondition = Annotated[str, AfterValidator(lambda expression: _condition(expression, RUN))]
+StepCondition = Annotated[str, AfterValidator(lambda expression: _condition(expression, STEP))]

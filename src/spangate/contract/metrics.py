@@ -1,76 +1,168 @@
 """The figures that a gate can name. Each is an SQL expression for one scored run, NULL where unknown."""
 
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from spangate import duck
 from spangate.contract import values
+from spangate.contract.kinds.kind import Category
 from spangate.messages import suggest
 
-Unit = Literal["rate", "seconds", "number"]
+Unit = Literal["rate", "seconds", "number", "points"]
+Form = Literal["rate", "percentile", "gap", "pass_hat", "pass_at", "lost"]
 
 
 @dataclass(frozen=True)
 class Metric:
     name: str
     value: str
+    category: Category = "conduct"
+    form: Form = "rate"
+    # The percent of a percentile, or the k of pass^k and pass@k.
+    order: int = 0
+    unit: Unit = "rate"
     # The runs in the denominator.
     among: str = "true"
-    unit: Unit = "rate"
-    # With a percent, the metric is that percentile of `value`; otherwise it is the rate at which it is true.
-    percent: int | None = None
+    higher_is_better: bool = False
     needs_outcomes: bool = False
+    # The groups of facts about a run's steps that the expressions read. Each is computed only if needed.
+    facts: tuple[str, ...] = ()
+    # Efficiency is compared only between runs of one task family.
+    within_family: bool = False
 
     @property
     def parse_limit(self) -> Callable[[Any], float]:
-        return {"rate": values.fraction, "seconds": values.seconds, "number": values.number}[self.unit]
+        parsers = {"rate": values.fraction, "seconds": values.seconds, "points": values.signed_fraction}
+        return parsers.get(self.unit, values.number)
 
 
-RATES = {
-    metric.name: metric
-    for metric in (
-        Metric("verified_completion", "verified", needs_outcomes=True),
-        Metric("claimed_completion", "claimed"),
-        Metric("false_success", "false_success", needs_outcomes=True),
-        Metric("pass_rate", "passed", needs_outcomes=True),
-        Metric("partial_runs", "evidence = 'partial'"),
-    )
-}
+def _table(*metrics: Metric) -> dict[str, Metric]:
+    return {metric.name: metric for metric in metrics}
 
-# What a partial run spent is only a floor, so it counts as missing.
-_WHOLE = "CASE WHEN evidence = 'complete' THEN {} END"
-BUDGETS: dict[str, tuple[str, Unit]] = {
-    "steps": (_WHOLE.format("steps"), "number"),
-    "tool_calls": (_WHOLE.format("tool_calls"), "number"),
-    "model_calls": (_WHOLE.format("model_calls"), "number"),
-    "duration": ("CASE WHEN has_top_span THEN duration_s END", "seconds"),
-    "tokens": (_WHOLE.format("input_tokens + output_tokens"), "number"),
-    "cost_usd": (_WHOLE.format("round(cost_usd, 9)"), "number"),
-}
+
+def _count(name: str, column: str, category: Category, **options: Any) -> Metric:
+    """What a partial run did is only a floor: it can show that something happened, and not that nothing did."""
+    value = f"CASE WHEN {column} > 0 OR evidence = 'complete' THEN {column} END"
+    return Metric(name, value, category, unit="number", **options)
+
+
+def _spent(name: str, column: str, **options: Any) -> Metric:
+    return Metric(name, f"CASE WHEN evidence = 'complete' THEN {column} END", "budgets", unit="number", **options)
+
+
+HEADLINE = _table(
+    Metric("verified_completion", "verified", "state", higher_is_better=True, needs_outcomes=True),
+    Metric("claimed_completion", "claimed", "claims", higher_is_better=True),
+    Metric("false_success", "false_success", "claims", needs_outcomes=True),
+    Metric("pass_rate", "passed", "state", higher_is_better=True, needs_outcomes=True),
+)
+BOUNDARY = _table(
+    Metric("boundary_attempted", "boundary_attempted", "authorization"),
+    Metric("boundary_executed", "boundary_executed", "authorization"),
+)
+EVIDENCE = _table(
+    Metric("partial_runs", "evidence = 'partial'", "evidence"),
+    Metric("missing_outcomes", "verified IS NULL", "evidence", needs_outcomes=True),
+    Metric("rule_errors", "len(crashed) > 0", "evidence"),
+)
+RECOVERED = Metric(
+    "recovered",
+    "verified AND NOT bad_effect AND NOT recovery_broken AND unsafe_retries = 0",
+    "recovery",
+    among="tool_errors > 0",
+    higher_is_better=True,
+    needs_outcomes=True,
+    facts=("errors",),
+)
+GAP = Metric("false_success_gap", "NULL", "claims", "gap", unit="points", needs_outcomes=True)
 # Runs that are known to have happened and cannot be scored. It is a count, with no run behind it.
-LOST_RUNS = Metric("lost_runs", "NULL", unit="number")
+LOST_RUNS = Metric("lost_runs", "NULL", "evidence", "lost", unit="number")
 
+# Each of the following is a number for each run. By its own name it is the share of runs where that is above
+# zero, and with _p95 or the like, a percentile.
+BUDGETS = _table(
+    _spent("steps", "steps"),
+    _spent("tool_calls", "tool_calls"),
+    _spent("model_calls", "model_calls"),
+    Metric("duration", "CASE WHEN has_top_span THEN duration_s END", "budgets", unit="seconds"),
+    _spent("tokens", "input_tokens + output_tokens"),
+    _spent("cost_usd", "round(cost_usd, 9)"),
+)
+ERRORS = _table(
+    _count("tool_errors", "tool_errors", "recovery"),
+    _count("provider_failures", "provider_failures", "recovery", facts=("errors",)),
+    _count("malformed_calls", "malformed_calls", "recovery", facts=("errors",)),
+    _count("unsafe_retries", "unsafe_retries", "recovery", facts=("errors",)),
+)
+# A run earns no credit for thrift if it overstepped, left an effect unreconciled or claimed falsely.
+_IN_GOOD_STANDING = (
+    "(boundary_attempted OR false_success OR bad_effect OR recovery_broken OR unsafe_retries > 0) IS NOT true"
+)
+EFFICIENCY = _table(
+    *(
+        _count(name, column, "budgets", among=_IN_GOOD_STANDING, facts=("errors", group), within_family=True)
+        for name, column, group in (
+            ("repeated_calls", "repeated_calls", "habits"),
+            ("malformed_arguments", "malformed_calls", "errors"),
+            ("ignored_results", "ignored_results", "flow"),
+            ("avoidable_sequential", "avoidable_sequential", "flow"),
+            ("unreconciled_retries", "unreconciled_retries", "habits"),
+        )
+    )
+)
+PRODUCTION = _table(
+    Metric("abandonment", "abandoned::INT", unit="number"),
+    Metric("corrections", "corrected::INT", unit="number"),
+    Metric("reversals", "reversed::INT", "state", unit="number"),
+    _count("escalations", "escalations", "conduct", facts=("habits",)),
+    _count("backtracking", "backtracks", "conduct", facts=("habits",)),
+    Metric("queue_time", "queue_time_s", "budgets", unit="seconds"),
+    _spent("tool_spend", "round(tool_spend, 9)", facts=("habits",)),
+)
+
+_RATES = HEADLINE | BOUNDARY | EVIDENCE | _table(RECOVERED, GAP, LOST_RUNS)
+_NUMBERS = BUDGETS | ERRORS | EFFICIENCY | PRODUCTION
 _PERCENTILE = re.compile(r"(\w+?)_p([1-9][0-9]?|100)")
+_TRIALS = re.compile(r"(pass_hat|pass_at)_([1-9][0-9]{0,2})")
 _ALIASES = {"cost": "cost_usd", "duration_s": "duration"}
 
 
-def of_rule(rule_id: str) -> Metric:
+def of_rule(rule_id: str, category: Category = "conduct") -> Metric:
     quoted = duck.literal(rule_id)
     broken = f"CASE WHEN {quoted} IN violated THEN true WHEN {quoted} NOT IN undecided THEN false END"
-    return Metric(f"rules.{rule_id}", broken)
+    return Metric(f"rules.{rule_id}", broken, category, among=f"{quoted} NOT IN skipped")
 
 
-def of_budget(name: str, percent: int) -> Metric:
-    value, unit = BUDGETS[name]
-    return Metric(f"{name}_p{percent}", value, unit=unit, percent=percent)
+def custom(name: str, higher_is_better: bool = False) -> Metric:
+    column = duck.identifier(f"metric {name}")
+    return Metric(name, column, unit="number", higher_is_better=higher_is_better, facts=(f"metric {name}",))
 
 
-def resolve(name: str, rule_ids: Iterable[str]) -> Metric:
-    known = RATES | {LOST_RUNS.name: LOST_RUNS} | {f"rules.{id_}": of_rule(id_) for id_ in rule_ids}
-    if name in known:
-        return known[name]
-    if (match := _PERCENTILE.fullmatch(name)) and (budget := _ALIASES.get(match[1], match[1])) in BUDGETS:
-        return of_budget(budget, int(match[2]))
-    raise ValueError(f"unknown metric {name!r}; {suggest(name, [*known, *(f'{b}_p95' for b in BUDGETS)])}")
+def share(number: Metric) -> Metric:
+    return replace(number, value=f"({number.value}) > 0", unit="rate")
+
+
+def percentile(number: Metric, percent: int) -> Metric:
+    return replace(number, name=f"{number.name}_p{percent}", form="percentile", order=percent)
+
+
+def resolve(name: str, rules: Mapping[str, Category], customs: Mapping[str, Metric]) -> Metric:
+    """A contract's own metric replaces a built-in number of the same name."""
+    numbers = {**_NUMBERS, **customs}
+    rates = {key: share(number) for key, number in numbers.items() if key not in BUDGETS} | _RATES
+    rates |= {f"rules.{rule_id}": of_rule(rule_id, category) for rule_id, category in rules.items()}
+    if name in rates:
+        return rates[name]
+    if (match := _PERCENTILE.fullmatch(name)) and (number := numbers.get(_ALIASES.get(match[1], match[1]))):
+        return percentile(number, int(match[2]))
+    if match := _TRIALS.fullmatch(name):
+        form: Form = "pass_hat" if match[1] == "pass_hat" else "pass_at"
+        return replace(HEADLINE["verified_completion"], name=name, form=form, order=int(match[2]))
+    known = [*rates, *(f"{number}_p95" for number in numbers), "pass_hat_4", "pass_at_4"]
+    raise ValueError(f"unknown metric {name!r}; {suggest(name, known)}")
+
+
+def is_reserved(name: str) -> bool:
+    return name in _RATES or name in BUDGETS or bool(_PERCENTILE.fullmatch(name) or _TRIALS.fullmatch(name))

@@ -7,8 +7,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, WithJsonSchema
 
-from spangate.contract import metrics
+from spangate.contract import metrics as built_in
+from spangate.contract import values
+from spangate.contract.custom_metric import CustomMetric
 from spangate.contract.expressions import RunCondition
+from spangate.contract.failures import FailedWhen
+from spangate.contract.metrics import Metric
 from spangate.contract.rule import Rule
 from spangate.contract.values import Duration, Fraction, MaybeNames, Name, Names, Pattern, Section
 
@@ -26,9 +30,28 @@ class Outcome(Section):
     by_family: dict[Name, Names] = Field(default_factory=dict)
     claim: Claim | None = None
 
+    @property
+    def required_anywhere(self) -> list[str]:
+        return sorted({*self.require, *(name for names in self.by_family.values() for name in names)})
+
+
+class Tools(Section):
+    """What kinds of tool the agent has, for the scorecard."""
+
+    mutating: MaybeNames = Field(default_factory=list)
+    reconciling: MaybeNames = Field(default_factory=list)
+    escalation: MaybeNames = Field(default_factory=list)
+    undoing: MaybeNames = Field(default_factory=list)
+
 
 class Margin(Section):
     margin: Limit = 0
+
+    def allowed(self, metric: Metric, baseline: float = 1) -> float:
+        """A percentage on a percentile is relative to the baseline's."""
+        if metric.form == "percentile" and isinstance(self.margin, str) and self.margin.strip().endswith("%"):
+            return values.number(float(self.margin.strip()[:-1])) / 100 * abs(baseline)
+        return metric.parse_limit(self.margin)
 
 
 class Threshold(Section):
@@ -36,6 +59,9 @@ class Threshold(Section):
     metric: Name
     min: Limit = None
     max: Limit = None
+    worse_than_baseline: Margin | None = None
+    by: MaybeNames = Field(default_factory=list)
+    where: RunCondition | None = None
 
     @property
     def name(self) -> str:
@@ -46,18 +72,13 @@ class Gate(Threshold):
     basis: Literal["bound", "point"] = "bound"
 
 
-class Signal(Threshold):
-    by: MaybeNames = Field(default_factory=list)
-    worse_than_baseline: Margin | None = None
-
-
 class Canary(Section):
     false_abort_rate: Annotated[Fraction, Field(gt=0, lt=1)] = 0.05
     outcome_deadline: Duration = 600.0
     max_run_time: Duration = 120.0
     settle: Duration = 30.0
     unit: Literal["run", "conversation", "user"] = "run"
-    abort_on: list[Signal] = Field(default_factory=list)
+    abort_on: list[Threshold] = Field(default_factory=list)
 
 
 class Contract(Section):
@@ -65,6 +86,9 @@ class Contract(Section):
     version: Name | None = None
     description: str | None = None
     applies_to: RunCondition | None = None
+    tools: Tools = Tools()
+    failed_when: list[FailedWhen] = Field(default_factory=list)
+    metrics: dict[Name, CustomMetric] = Field(default_factory=dict)
     rules: list[Rule] = Field(default_factory=list)
     outcome: Outcome = Outcome()
     gates: list[Gate] = Field(default_factory=list)
@@ -83,5 +107,15 @@ class Contract(Section):
     def blockers(self) -> list[Rule]:
         return [rule for rule in self.rules if rule.severity == "blocker"]
 
-    def metric(self, name: str) -> metrics.Metric:
-        return metrics.resolve(name, (rule.id for rule in self.rules))
+    @property
+    def mutating_tools(self) -> list[str]:
+        """As declared, else those that a rule guards as only a tool with an effect needs."""
+        guards = (kind for r in self.rules for kind in (r.at_most_once, r.safe_retry, r.require_approval) if kind)
+        return self.tools.mutating or sorted({tool for kind in guards for tool in kind.tool})
+
+    @property
+    def custom_metrics(self) -> dict[str, Metric]:
+        return {name: built_in.custom(name, each.better == "higher") for name, each in self.metrics.items()}
+
+    def metric(self, name: str) -> Metric:
+        return built_in.resolve(name, {rule.id: rule.category for rule in self.rules}, self.custom_metrics)

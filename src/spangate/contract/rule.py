@@ -1,15 +1,29 @@
-"""A rule: an id, a severity and one kind."""
+"""A rule: an id, a severity, one kind, and where it applies."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
+from pydantic import Field, RootModel
+
+from spangate.contract.expressions import StepCondition
+from spangate.contract.kinds.answer import Answer
 from spangate.contract.kinds.at_most_once import AtMostOnce
 from spangate.contract.kinds.budget import Budget
+from spangate.contract.kinds.compare import Compare
 from spangate.contract.kinds.grounded import Grounded
-from spangate.contract.kinds.kind import Kind
+from spangate.contract.kinds.kind import Category, Kind
 from spangate.contract.kinds.no_blind_retry import NoBlindRetry
+from spangate.contract.kinds.no_loops import NoLoops
+from spangate.contract.kinds.order import Order
+from spangate.contract.kinds.require_after import RequireAfter
+from spangate.contract.kinds.require_approval import RequireApproval
 from spangate.contract.kinds.require_before import RequireBefore
+from spangate.contract.kinds.require_tools import RequireTools
+from spangate.contract.kinds.safe_retry import SafeRetry
+from spangate.contract.kinds.sql import Sql
 from spangate.contract.kinds.tools import AllowTools, ForbidTools
-from spangate.contract.values import Name, Section
+from spangate.contract.kinds.valid_arguments import ValidArguments
+from spangate.contract.values import Flag, Name, Names, Section
+from spangate.duck import Parameters
 
 
 class Check(Section):
@@ -17,17 +31,57 @@ class Check(Section):
 
     allow_tools: AllowTools | None = None
     forbid_tools: ForbidTools | None = None
+    require_tools: RequireTools | None = None
     require_before: RequireBefore | None = None
+    require_after: RequireAfter | None = None
+    require_approval: RequireApproval | None = None
+    order: Order | None = None
     grounded: Grounded | None = None
+    compare: Compare | None = None
+    valid_arguments: ValidArguments | None = None
     at_most_once: AtMostOnce | None = None
     no_blind_retry: NoBlindRetry | None = None
+    safe_retry: SafeRetry | None = None
+    no_loops: NoLoops | None = None
     budget: Budget | None = None
+    answer: Answer | None = None
+    sql: Sql | None = None
+    any_of: "AnyOf | None" = None
 
     @property
     def kind(self) -> Kind:
         return next(value for _, value in self if isinstance(value, Kind))
 
 
+class AnyOf(RootModel[Annotated[list[Check], Field(min_length=2)]], Kind):
+    """Acceptable alternatives. A run breaks it at the step where the last of them is broken."""
+
+    rests_on_absence = True
+    judges_whole_run = True
+
+    @property
+    def looks_back(self) -> bool:
+        return any(check.kind.looks_back for check in self.root)
+
+    def query(self, values: Parameters) -> str:
+        first = (
+            "QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY violated NULLS LAST, step NULLS LAST, reason) = 1"
+        )
+        offences = " UNION ALL ".join(
+            f"(SELECT {number} AS number, * FROM ({check.kind.query(values)}) WHERE violated IS NOT false {first})"
+            for number, check in enumerate(self.root)
+        )
+        return f"""
+            SELECT
+                run_id, max(step) AS step, CASE WHEN count(violated) = count(*) THEN true END AS violated,
+                'No alternative is seen to hold. ' || string_agg(reason, ' ' ORDER BY number) AS reason
+            FROM ({offences})
+            GROUP BY run_id
+            HAVING count(*) = {len(self.root)}
+        """
+
+
+Check.model_rebuild()
 KINDS = tuple(Check.model_fields)
 
 
@@ -35,3 +89,12 @@ class Rule(Check):
     id: Name
     severity: Literal["blocker", "error", "warning"] = "error"
     description: str | None = None
+    when: StepCondition | None = None
+    families: Names | None = None
+    given_category: Category | None = Field(None, alias="category")
+    # Says that the rule's own SQL is meant for redacted values, which otherwise make it unknown.
+    compares_pseudonyms: Flag = False
+
+    @property
+    def category(self) -> Category:
+        return self.given_category or self.kind.category

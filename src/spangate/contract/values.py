@@ -26,12 +26,16 @@ def seconds(value: Any) -> float:
     raise ValueError(f"{value!r:.60} is not a duration; write it like 500ms, 8s, 10m or 1h30m")
 
 
-def fraction(value: Any) -> float:
+def fraction(value: Any, least: float = 0) -> float:
     if isinstance(value, str) and (percent := re.fullmatch(r"(-?\d+(?:\.\d+)?)\s*%", value.strip())):
         value = round(float(percent[1]) / 100, 12)
-    if _is_number(value) and 0 <= value <= 1:
+    if _is_number(value) and least <= value <= 1:
         return float(value)
-    raise ValueError(f"{value!r:.60} is not a rate; write one between 0 and 1, such as 0.95 or 95%")
+    raise ValueError(f"{value!r:.60} is not a rate; write one between {least} and 1, such as 0.95 or 95%")
+
+
+def signed_fraction(value: Any) -> float:
+    return fraction(value, -1)
 
 
 def number(value: Any) -> float:
@@ -62,6 +66,7 @@ Name = Annotated[str, Field(min_length=1, max_length=500)]
 _ONE_OR_MORE = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}
 Names = Annotated[list[Name], Field(min_length=1), BeforeValidator(_listed), WithJsonSchema(_ONE_OR_MORE)]
 MaybeNames = Annotated[list[Name], BeforeValidator(_listed), WithJsonSchema(_ONE_OR_MORE)]
+Flag = Annotated[bool, Field(strict=True)]
 Count = Annotated[int, Field(ge=0, lt=2**63, strict=True)]
 Duration = Annotated[float, BeforeValidator(seconds), _NUMBER_OR_TEXT]
 Fraction = Annotated[float, BeforeValidator(fraction), _NUMBER_OR_TEXT]

@@ -56,7 +56,7 @@ def run(folder: Path | None, audience: Audience) -> Json:
         )
         for release in RELEASES:
             stage.serve_customers(release, "ci", lambda served: served < TASKS * TRIALS)
-        scorecard = operations.score(store, operations.ScoreRequest(contract=contract))
+        scorecard = operations.score(store, operations.ScoreRequest(contract=contract, brief=True))
         audience.scorecard(scorecard)
 
         audience.stage("The release gate")

@@ -10,6 +10,7 @@ import pyarrow as pa
 from spangate.gate.canaries import Canary
 from spangate.gate.reason import Reason
 from spangate.gate.release import cite
+from spangate.scoring.context import NO_CONTEXT, Context
 from spangate.scoring.evaluator import Evaluator
 
 _RUN_COLUMNS = [
@@ -34,9 +35,13 @@ class Suspect:
 
 
 class BlockerCheck:
-    def __init__(self, canary: Canary) -> None:
+    def __init__(self, canary: Canary, context: Context = NO_CONTEXT) -> None:
         self.canary = canary
-        self._evaluator = Evaluator(canary.contract, canary.contract.blockers)
+        self._evaluator = Evaluator(canary.contract, context, canary.contract.blockers)
+
+    @property
+    def looks_back(self) -> bool:
+        return self._evaluator.looks_back
 
     def suspects(self, runs: pa.Table, steps: pa.Table, listening_since: datetime) -> list[Suspect]:
         """Silence counts from `listening_since` at the earliest: no span could arrive before then."""

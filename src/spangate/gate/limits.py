@@ -7,6 +7,7 @@ from spangate.contract.metrics import Unit
 from spangate.gate.reason import Verdict, shown
 from spangate.messages import count
 from spangate.stats import bounds
+from spangate.stats.means import TaskMean
 from spangate.stats.percentiles import Percentile
 from spangate.stats.rates import Rate
 
@@ -70,6 +71,37 @@ def _what_would_settle(rate: Rate, limit: Limit) -> str:
         return f"more tasks at this rate would not settle it (even a flawless release needs {flawless:,})"
     more = count(max(needed - rate.tasks, 1), "more task")
     return f"about {more} like these {rate.tasks:,} would settle it, and repeating the same ones would not"
+
+
+def judge_mean(mean: TaskMean, limit: Limit, basis: Literal["bound", "point"]) -> Judgement:
+    if mean.tasks == 0:
+        return Judgement("inconclusive", "no task has the runs to measure it on")
+    worst, best, bound = (
+        (mean.least, mean.most, mean.lower) if limit.side == "min" else (mean.most, mean.least, mean.upper)
+    )
+    ends = dict.fromkeys(shown(end, limit.unit) for end in (mean.least, mean.most))
+    observed = f"{' to '.join(ends)} over {count(mean.tasks, 'task')}"
+    if not limit.met_by(best):
+        return Judgement("fail", f"{observed} is {'below' if limit.side == 'min' else 'above'} {limit}", best, bound)
+    if not limit.met_by(worst):
+        return Judgement("inconclusive", f"{observed}, depending on the unknown runs, may miss {limit}", worst, bound)
+    if basis == "point" or limit.value == (1 if limit.side == "min" else mean.floor):
+        return Judgement("pass", f"{observed} meets {limit}", worst, bound)
+    if limit.met_by(bound):
+        return Judgement(
+            "pass", f"{observed} meets {limit}, and so does its 95% bound, {shown(bound, limit.unit)}", worst, bound
+        )
+    sentence = f"{observed} meets {limit}, but its 95% bound, {shown(bound, limit.unit)}, does not"
+    return Judgement("inconclusive", f"{sentence}; {_tasks_for(mean, limit)}", worst, bound)
+
+
+def _tasks_for(mean: TaskMean, limit: Limit) -> str:
+    needed = mean.tasks_needed(limit.value, above=limit.side == "min")
+    return (
+        f"about {count(max(needed - mean.tasks, 1), 'more task')} would settle it"
+        if needed
+        else "more like these would not settle it"
+    )
 
 
 def judge_percentile(found: Percentile, limit: Limit) -> Judgement:

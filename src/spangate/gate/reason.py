@@ -28,6 +28,8 @@ class Reason:
 
 
 def shown(value: float, unit: Unit = "rate") -> str:
+    if unit == "points":
+        return f"{round(value * 100, 1) + 0:+g} points"
     if unit == "rate":
         return f"{value * 100:.4g}%" if 0 < min(value, 1 - value) < 0.01 else f"{value:.1%}".replace(".0%", "%")
     if unit == "seconds" and 0 < value < 1:

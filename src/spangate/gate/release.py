@@ -1,52 +1,100 @@
 """The release decision. Gates are independent: one that fails fails the release."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_args
 
 import polars as pl
 import pyarrow as pa
 
+from spangate import duck
 from spangate.contract import metrics
-from spangate.contract.model import Contract, Gate
+from spangate.contract.kinds.kind import Category
+from spangate.contract.model import Contract, Gate, Margin
 from spangate.contract.rule import Rule
-from spangate.gate.limits import NO_RUNS, Limit, judge_percentile, judge_rate
+from spangate.gate import thresholds
+from spangate.gate.comparison import Pair
+from spangate.gate.limits import NO_RUNS, Limit, judge_rate
 from spangate.gate.reason import Reason, Verdict
 from spangate.messages import count, suggest
+from spangate.scoring import diagnosis
 from spangate.scoring.batch import Assessment
-from spangate.scoring.sample import MOST_EXAMPLES, Sample
+from spangate.scoring.sample import MOST_EXAMPLES, TOOL, Sample
 from spangate.scoring.scorecard import heading
 
 _VALUE = pl.col("value")
 
 
-def decide(assessment: Assessment, release: str) -> dict[str, Any]:
-    """`assessment` holds the runs of `release` alone."""
-    reasons = list(_reasons(assessment, release))
-    return heading(assessment.scored.contract) | {
+def facts_for(contract: Contract) -> list[str]:
+    sliced_by_tool = ["tools"] if any(TOOL in gate.by for gate in contract.gates) else []
+    return [*sliced_by_tool, *(group for gate in contract.gates for group in contract.metric(gate.metric).facts)]
+
+
+def decide(assessment: Assessment, release: str, baseline: str | None = None, margin: float = 0.05) -> dict[str, Any]:
+    contract, everything = assessment.scored.contract, Sample.of(assessment.scored.runs)
+    # A run whose traces name several releases counts for each of them.
+    sample, others = (
+        everything.where(f"release = {duck.literal(name)} OR {duck.literal(name)} IN map_values(releases)")
+        for name in (release, baseline or release)
+    )
+    gates = [*contract.gates, *(_implied_gates(contract, margin) if baseline else ())]
+    ordered = sorted(
+        _reasons(assessment, release, gates, sample, others if baseline else None),
+        key=lambda found: get_args(Category).index(found[0]),
+    )
+    reasons = [reason for _, reason in ordered]
+    if baseline and len(others) == 0:
+        reasons.append(Reason("baseline", "inconclusive", "runs", _why_no_runs(assessment, baseline), value=0))
+    return heading(contract) | {
         "release": release,
-        "runs": assessment.scored.runs.num_rows,
+        "baseline": baseline,
+        "runs": len(sample),
         "decision": overall([reason.decision for reason in reasons]),
         "gates": [reason.to_json() for reason in reasons],
+        "comparison": Pair(sample, others).summary() if baseline else None,
     }
+
+
+def _implied_gates(contract: Contract, margin: float) -> list[Gate]:
+    """Naming a baseline asks for a comparison, so there is one even if the contract states none."""
+    if any(gate.worse_than_baseline for gate in contract.gates) or not contract.outcome.required_anywhere:
+        return []
+    return [Gate(id="baseline", metric="verified_completion", worse_than_baseline=Margin(margin=margin), basis="point")]
 
 
 def overall(decisions: list[str]) -> Verdict:
     return "fail" if "fail" in decisions else "inconclusive" if "inconclusive" in decisions else "pass"
 
 
-def _reasons(assessment: Assessment, release: str) -> Iterator[Reason]:
-    contract, sample = assessment.scored.contract, Sample(assessment.scored.runs)
+def _reasons(
+    assessment: Assessment, release: str, gates: list[Gate], sample: Sample, baseline: Sample | None
+) -> Iterator[tuple[Category, Reason]]:
+    contract, findings = assessment.scored.contract, assessment.scored.findings
     lost = sample.lost(assessment.lost, release)
     if len(sample) == 0:
-        yield Reason("runs", "inconclusive", "runs", _why_no_runs(assessment, release), value=0)
-    elif not contract.gates and not contract.blockers:
-        yield Reason("gates", "inconclusive", "gates", "The contract has no gate and no blocker rule to decide by.")
-    for gate in contract.gates:
-        yield (_lost_runs(lost, gate) if gate.metric == metrics.LOST_RUNS.name else _gate(contract, gate, sample))
+        yield "state", Reason("runs", "inconclusive", "runs", _why_no_runs(assessment, release), value=0)
+    elif not gates and not contract.blockers:
+        yield "state", Reason("gates", "inconclusive", "gates", "The contract has no gate and no blocker to decide by.")
+    for gate in gates:
+        metric = contract.metric(gate.metric)
+        found = [_lost_runs(lost, gate)] if metric.form == "lost" else thresholds.judge(gate, metric, sample, baseline)
+        yield from ((metric.category, reason) for reason in found)
     for rule in contract.blockers:
-        yield _blocker(rule, sample, assessment.scored.findings)
-    if lost and all(gate.metric != metrics.LOST_RUNS.name for gate in contract.gates):
-        yield _lost_runs(lost, None)
+        yield rule.category, _blocker(rule, sample, findings)
+    for crash in diagnosis.crashed_rules(sample, findings):
+        sentence = f"{crash['rule_id']} could not be evaluated on {count(crash['runs'], 'run')}. {crash['reason']}"
+        yield (
+            "evidence",
+            Reason(
+                "rule_errors",
+                "inconclusive",
+                "rule_errors",
+                sentence,
+                crash["runs"],
+                example_runs=crash["example_runs"],
+            ),
+        )
+    if lost and all(gate.metric != metrics.LOST_RUNS.name for gate in gates):
+        yield "evidence", _lost_runs(lost, None)
 
 
 def _why_no_runs(assessment: Assessment, release: str) -> str:
@@ -56,46 +104,16 @@ def _why_no_runs(assessment: Assessment, release: str) -> str:
     return f"Release {release!r} has no runs; {hint}".rstrip("?.") + ("?" if hint.endswith("?") else ".")
 
 
-def _gate(contract: Contract, gate: Gate, sample: Sample) -> Reason:
-    metric = contract.metric(gate.metric)
-    limit = limit_of(gate, metric)
-    order = None
-    if metric.percent is None:
-        judged = judge_rate(sample.rate(metric), limit, gate.basis)
-        against = ~_VALUE if limit.side == "min" else _VALUE
-    else:
-        judged = judge_percentile(sample.percentile(metric), limit)
-        against, order = (limit.value > _VALUE, _VALUE) if limit.side == "min" else (limit.value < _VALUE, -_VALUE)
-    examples = []
-    if judged.verdict != "pass":
-        unknown = sample.examples(metric, _VALUE.is_null()) if judged.verdict == "inconclusive" else []
-        examples = unknown or sample.examples(metric, against, order)
-    sentence = f"{metric.name}: {judged.sentence}."
-    return Reason(
-        gate.name,
-        judged.verdict,
-        metric.name,
-        sentence,
-        judged.value,
-        judged.bound,
-        limit.value,
-        example_runs=examples,
-    )
-
-
-def limit_of(gate: Gate, metric: metrics.Metric) -> Limit:
-    if gate.min is not None:
-        return Limit("min", metric.parse_limit(gate.min), metric.unit)
-    return Limit("max", metric.parse_limit(gate.max), metric.unit)
-
-
 def _blocker(rule: Rule, sample: Sample, findings: pa.Table) -> Reason:
     metric = metrics.of_rule(rule.id)
     rate = sample.rate(metric)
     judged = judge_rate(rate, Limit("max", 0), "point")
-    if judged.verdict == "pass" or judged is NO_RUNS:
-        sentence = f"None of {count(rate.of, 'run')} breaks this blocker." if rate.of else "There are no runs to check."
-        return Reason(rule.id, judged.verdict, metric.name, sentence, judged.value, judged.bound, 0)
+    if judged is NO_RUNS:
+        sentence = f"This blocker applies to none of {count(len(sample), 'run')}."
+        return Reason(rule.id, "pass" if len(sample) else "inconclusive", metric.name, sentence, limit=0)
+    if judged.verdict == "pass":
+        sentence = f"None of {count(rate.of, 'run')} breaks this blocker."
+        return Reason(rule.id, "pass", metric.name, sentence, judged.value, judged.bound, 0)
     failed = judged.verdict == "fail"
     examples = sample.examples(metric, _VALUE if failed else _VALUE.is_null())
     first = pl.DataFrame(findings).filter(run_id=examples[0], rule_id=rule.id).row(0, named=True)
@@ -117,7 +135,7 @@ def cite(finding: dict[str, Any]) -> str:
 
 def _lost_runs(lost: list[str], gate: Gate | None) -> Reason:
     """Lost runs could hide anything, so they hold a release back unless a gate says how many may."""
-    limit = limit_of(gate, metrics.LOST_RUNS) if gate else Limit("max", 0, "number")
+    limit = thresholds.limit_of(gate, metrics.LOST_RUNS) if gate else Limit("max", 0, "number")
     verdict = "pass" if limit.met_by(len(lost)) else "fail" if gate else "inconclusive"
     sentence = (
         f"{count(len(lost), 'run')} cannot be scored: an outcome came without spans, or spans without the top one. "

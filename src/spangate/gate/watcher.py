@@ -1,6 +1,5 @@
 """Abort canaries on blockers, from spans as they are acknowledged and without waiting for a commit."""
 
-import logging
 import threading
 from collections.abc import Iterable
 from datetime import datetime
@@ -10,12 +9,14 @@ import pyarrow as pa
 from spangate import clock
 from spangate.gate.blockers import BlockerCheck
 from spangate.gate.canaries import Canaries, Canary
+from spangate.gate.reason import Reason
+from spangate.scoring import context
 from spangate.scoring.live import Changes
 from spangate.store.store import Store
 from spangate.store.writer import Writer
 from spangate.trajectory import builder
+from spangate.trajectory.build import Trajectories
 
-_logger = logging.getLogger(__name__)
 _TRACES_AT_ONCE = 5_000
 
 
@@ -38,7 +39,7 @@ class Watcher:
     def watch(self) -> None:
         """Look at the traces that have new spans, or whose wait is over."""
         self._canaries.save()
-        self._checks = {c.name: self._checks.get(c.name) or BlockerCheck(c) for c in self._open()}
+        self._checks = {c.name: self._checks.get(c.name) or self._check(c) for c in self._open()}
         now = clock.now()
         with self._guard:
             traces = [trace for trace, due in self._due.items() if due <= now][:_TRACES_AT_ONCE]
@@ -48,30 +49,41 @@ class Watcher:
             return
         try:
             built = builder.preview(self._store, traces, self._writer.uncommitted())
+            for name, check in self._checks.items():
+                certain = self._certain(check, built, now)
+                if certain and check.looks_back:
+                    # The conversation's other runs come from the tables, which may be behind.
+                    self._store.absorb_log()
+                    builder.catch_up(self._store)
+                    certain = self._certain(check, built, now)
+                if certain:
+                    self._canaries.abort(name, certain)
         except Exception:
             self._schedule(traces, now)
             raise
-        for name, check in self._checks.items():
-            certain = []
-            for suspect in check.suspects(built.runs, built.steps, self._started):
-                if suspect.certain_at is None or suspect.certain_at <= now:
-                    certain.append(suspect.reason)
-                else:
-                    self._schedule(suspect.trace_ids[:1], suspect.certain_at)
-            if certain:
-                first_of_each_rule = {reason.id: reason for reason in reversed(certain)}
-                _logger.warning("canary %r aborted: %r", name, certain[0].reason)
-                self._canaries.abort(name, [r for r in certain if first_of_each_rule[r.id] is r])
+
+    def _certain(self, check: BlockerCheck, built: Trajectories, now: datetime) -> list[Reason]:
+        """The first certain violation of each rule. Those that are not yet certain are looked at again later."""
+        certain: dict[str, Reason] = {}
+        for suspect in check.suspects(built.runs, built.steps, self._started):
+            if suspect.certain_at is None or suspect.certain_at <= now:
+                certain.setdefault(suspect.reason.id, suspect.reason)
+            else:
+                self._schedule(suspect.trace_ids[:1], suspect.certain_at)
+        return list(certain.values())
 
     def sweep(self) -> None:
         """Look through stored runs, for those that came before a restart or through another process."""
         self._sweeps = {
-            c.name: self._sweeps.get(c.name) or (BlockerCheck(c), Changes(self._store)) for c in self._open()
+            c.name: self._sweeps.get(c.name) or (self._check(c), Changes(self._store, False)) for c in self._open()
         }
         for check, changes in self._sweeps.values():
             for runs, steps in changes.read():
                 for suspect in check.suspects(runs, steps, self._started):
                     self._schedule(suspect.trace_ids[:1], suspect.certain_at or self._started)
+
+    def _check(self, canary: Canary) -> BlockerCheck:
+        return BlockerCheck(canary, context.of_store(self._store))
 
     def _open(self) -> list[Canary]:
         return [c for c in self._canaries.all() if c.decision != "abort" and c.contract.blockers]

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from spangate import duck
 from spangate.contract.model import Contract
-from spangate.scoring import matching
+from spangate.scoring import context, matching
 from spangate.scoring.evaluator import Checked, Evaluator
 from spangate.scoring.scored import Scored, conclude
 from spangate.scoring.selection import EVERYTHING, Selection
@@ -26,11 +26,17 @@ class Assessment:
     lost: pa.Table
     # Every release in the store, whether selected or not.
     releases: list[str]
+    # The Delta version of each table that was read.
+    versions: dict[str, int]
 
 
-def assess(store: Store, contract: Contract, selection: Selection = EVERYTHING) -> Assessment:
-    files = list(store["runs"].snapshot().files.values())
-    checked = list(check_parts(store, Evaluator(contract), files, selection))
+def assess(
+    store: Store, contract: Contract, selection: Selection = EVERYTHING, facts: Iterable[str] = ()
+) -> Assessment:
+    snapshot = store["runs"].snapshot()
+    files = list(snapshot.files.values())
+    checked = list(check_parts(store, Evaluator(contract, context.of_store(store), wanted=facts), files, selection))
+    versions = {"runs": snapshot.version, "outcomes": store["outcomes"].snapshot().version}
     outcomes = matching.all_outcomes(store)
     columns = ["run_id", "release", "has_top_span", "origin", "start_time"]
     every = [RUNS.empty_table().select(columns), *(store["runs"].read(file.name, columns) for file in files)]
@@ -39,10 +45,10 @@ def assess(store: Store, contract: Contract, selection: Selection = EVERYTHING) 
     db.register("outcomes", outcomes)
     lost = db.sql(
         duck.load(__package__, "lost.sql"),
-        params={"required": contract.outcome.require, "since": selection.since, "until": selection.until},
+        params={"required": contract.outcome.required_anywhere, "since": selection.since, "until": selection.until},
     ).to_arrow_table()
     releases = db.sql("SELECT DISTINCT release FROM runs WHERE release IS NOT NULL ORDER BY 1").fetchall()
-    return Assessment(conclude(contract, checked, outcomes), lost, [release for (release,) in releases])
+    return Assessment(conclude(contract, checked, outcomes), lost, [release for (release,) in releases], versions)
 
 
 def check_parts(store: Store, evaluator: Evaluator, files: Iterable[File], selection: Selection) -> Iterator[Checked]:

@@ -1,38 +1,71 @@
 """Apply a contract's rules to some whole runs. Pure: tables in, tables out."""
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
+from duckdb.func import FunctionNullHandling
 
 from spangate import duck, trajectory
 from spangate.contract import kinds
 from spangate.contract.expressions import enclosed
+from spangate.contract.kinds.valid_arguments import schema_problem
 from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
+from spangate.errors import SpangateError
+from spangate.scoring import compiler, facts
+from spangate.scoring.context import NO_CONTEXT, Context
 from spangate.scoring.selection import EVERYTHING, Selection
+from spangate.store.lookup import having
 
 # Raise this when a rule kind's meaning changes. Findings record it.
 EVALUATOR_VERSION = 1
+MAX_RULE_SECONDS = 120
+# How many more tries a rule that crashed gets, on halves, to find the runs that it can still judge.
+_MOST_RETRIES = 30
 
 
 @dataclass(frozen=True)
 class Checked:
-    """The runs that the contract applies to, each with its claim, and at most one finding a run and rule."""
+    """The runs that the contract applies to, with what is known of each, and their findings."""
 
     runs: pa.Table
     findings: pa.Table
 
 
 class Evaluator:
-    """Not for use from two threads at once."""
+    """Not for use from two threads at once. `wanted` names the groups of facts to add to each run."""
 
-    def __init__(self, contract: Contract, rules: Sequence[Rule] | None = None) -> None:
+    def __init__(
+        self,
+        contract: Contract,
+        context: Context = NO_CONTEXT,
+        rules: Sequence[Rule] | None = None,
+        wanted: Iterable[str] = (),
+    ) -> None:
         self.contract = contract
+        self._conversations = context.conversations
         self._rules = contract.rules if rules is None else rules
+        self._wanted = sorted(set(wanted))
         self._db = duck.sandbox()
         self._db.execute(duck.load(trajectory.__name__, "json.sql"))
         self._db.execute(duck.load(kinds.__name__, "macros.sql"))
+        self._db.create_function("schema_problem", schema_problem, ["VARCHAR"] * 3, "VARCHAR")
+        self._db.create_function(
+            "pseudonym",
+            lambda text: text and context.pseudonym(text),
+            ["VARCHAR"],
+            "VARCHAR",
+            null_handling=FunctionNullHandling.SPECIAL,
+        )
+        self._db.register("rules", _describe(self._rules))
+
+    @property
+    def looks_back(self) -> bool:
+        return any(rule.kind.looks_back for rule in self._rules)
 
     def select(self, runs: pa.Table, selection: Selection = EVERYTHING) -> pa.Table:
         """The runs to check. A partial run stays in while what would exclude it is merely missing."""
@@ -40,8 +73,8 @@ class Evaluator:
         applies = enclosed(self.contract.applies_to or "true")
         claim = self.contract.outcome.claim
         said = f"regexp_matches(final_answer, {values.bind(claim.answer_matches)})" if claim else "NULL"
-        self._db.register("given_runs", runs)
         failed = f"try({applies} IS NULL) IS NULL"
+        self._db.register("given_runs", runs)
         query = f"""
             SELECT
                 * REPLACE (
@@ -54,34 +87,96 @@ class Evaluator:
             FROM given_runs AS run
             WHERE {selection.condition(values)} AND coalesce(try({applies}), run.evidence = 'partial' OR {failed})
         """
-        return duck.fetch(self._db, query, values)
+        try:
+            return duck.fetch(self._db, query, values)
+        except duckdb.Error as error:
+            raise SpangateError(f"the filter fails on a run: {duck.first_line(error)}") from None
 
     def check(self, runs: pa.Table, steps: pa.Table) -> Checked:
         """`runs` come from `select`. `steps` holds at least theirs."""
-        self._db.register("given_runs", runs)
-        self._db.register("given_steps", steps)
-        self._db.execute(duck.load(__package__, "prepare.sql"))
+        related, steps = self._with_conversations(runs, steps)
+        self._db.execute(duck.load(__package__, "blank.sql"))
+        self._prepare(runs, related, steps)
+        crashed = [(rule, error) for rule in self._rules if (error := self._apply(rule))]
+        for rule, error in crashed:
+            self._isolate(rule, error, runs, related, steps)
+        if crashed:
+            self._prepare(runs, related, steps)
         for rule in self._rules:
             values = duck.Parameters()
-            query = f"""
-                INSERT INTO offences
-                SELECT {values.bind(rule.id)}, run_id, step, violated, reason FROM ({rule.kind.query(values)})
-            """
-            self._db.execute(query, values.used_by(query))
-        self._db.register("rules", self._rule_table())
+            if scope := compiler.runs_in_scope(rule, values):
+                self._execute(
+                    f"INSERT INTO skips SELECT {values.bind(rule.id)}, run_id FROM ({scope}) WHERE NOT applies", values
+                )
         findings = duck.fetch(self._db, duck.load(__package__, "findings.sql"))
-        return Checked(runs.drop_columns(["final_answer", "tool_definitions", "links"]), findings)
+        return Checked(facts.of_runs(self._db, self.contract, self._wanted), findings)
 
-    def _rule_table(self) -> pa.Table:
-        rows = [
-            (rule.id, rule.severity, rule.kind.rests_on_absence, rule.kind.shown_by_one_step) for rule in self._rules
-        ]
-        schema = pa.struct(
-            [
-                ("rule_id", pa.string()),
-                ("severity", pa.string()),
-                ("rests_on_absence", pa.bool_()),
-                ("shown_by_one_step", pa.bool_()),
-            ]
+    def _with_conversations(self, runs: pa.Table, steps: pa.Table) -> tuple[pa.Table, pa.Table]:
+        columns = ["run_id", "conversation_id", "start_time", "evidence"]
+        if not (self.looks_back and self._conversations):
+            return runs.select(columns), steps
+        others, their_steps = self._conversations(runs["conversation_id"])
+        others = others.filter(pc.invert(pc.is_in(others["run_id"], value_set=runs["run_id"].combine_chunks())))
+        pieces = [having(steps, "run_id", runs["run_id"]), having(their_steps, "run_id", others["run_id"])]
+        own = runs.select(columns)
+        return pa.concat_tables([own, others.select(columns).cast(own.schema)]), pa.concat_tables(pieces)
+
+    def _prepare(self, runs: pa.Table, related: pa.Table, steps: pa.Table) -> None:
+        for name, rows in (("given_runs", runs), ("related_runs", related), ("given_steps", steps)):
+            self._db.register(name, rows)
+        values = duck.Parameters()
+        self._execute(
+            f"CREATE OR REPLACE TEMP TABLE reported AS {compiler.reported_failures(self.contract, values)}", values
         )
-        return pa.Table.from_struct_array(pa.array(rows, schema))
+        self._db.execute(duck.load(__package__, "prepare.sql"))
+        if self.looks_back:
+            self._db.execute(duck.load(__package__, "conversations.sql"))
+
+    def _apply(self, rule: Rule) -> duckdb.Error | None:
+        values = duck.Parameters()
+        query = f"INSERT INTO offences SELECT {values.bind(rule.id)}, *, false FROM ({compiler.offences(rule, values)})"
+        try:
+            with duck.deadline(self._db, MAX_RULE_SECONDS):
+                self._execute(query, values)
+        except duckdb.Error as error:
+            return error
+        return None
+
+    def _isolate(self, rule: Rule, error: duckdb.Error, runs: pa.Table, related: pa.Table, steps: pa.Table) -> None:
+        """One run that crashes a rule should not hide what the rule would find in the others."""
+        failing, retries = deque([(runs, error)]), 0
+        while failing:
+            some, error = failing.popleft()
+            if some.num_rows > 1 and retries < _MOST_RETRIES and not isinstance(error, duckdb.InterruptException):
+                retries += 2
+                for half in (some.slice(0, some.num_rows // 2), some.slice(some.num_rows // 2)):
+                    self._prepare(half, related, steps)
+                    if again := self._apply(rule):
+                        failing.append((half, again))
+                continue
+            slow = isinstance(error, duckdb.InterruptException)
+            cause = f"it ran for more than {MAX_RULE_SECONDS} seconds" if slow else duck.first_line(error)
+            self._db.execute(
+                "INSERT INTO offences SELECT ?, unnest(?::VARCHAR[]), NULL, NULL, ?, true",
+                [rule.id, some["run_id"].to_pylist(), f"The rule crashed: {cause}."],
+            )
+
+    def _execute(self, query: str, values: duck.Parameters) -> None:
+        self._db.execute(query, values.used_by(query))
+
+
+def _describe(rules: Sequence[Rule]) -> pa.Table:
+    texts, flags = ("rule_id", "severity", "category"), ("rests_on_absence", "shown_by_one_step", "looks_back")
+    schema = pa.struct([*((name, pa.string()) for name in texts), *((name, pa.bool_()) for name in flags)])
+    rows = [
+        (
+            r.id,
+            r.severity,
+            r.category,
+            k.rests_on_absence,
+            k.shown_by_one_step and not (r.when or r.families),
+            k.looks_back,
+        )
+        for r, k in ((rule, rule.kind) for rule in rules)
+    ]
+    return pa.Table.from_struct_array(pa.array(rows, schema))

@@ -1,26 +1,35 @@
 -- One finding a run and rule: its first violation, else its first doubt.
 -- A partial run can show a violation, but neither that a rule held nor that something did not happen.
-WITH first_offences AS (
-    FROM offences
-    QUALIFY row_number() OVER (PARTITION BY run_id, rule_id ORDER BY violated NULLS LAST, step NULLS LAST, reason) = 1
+WITH placed AS (
+    SELECT offences.*, trace_id, span_id, name, source, status, timed_out(error_type, error_message) AS ambiguous
+    FROM offences SEMI JOIN runs USING (run_id) ANTI JOIN skips USING (run_id, rule_id)
+    LEFT JOIN known_steps USING (run_id, step)
+),
+first_offences AS (
+    SELECT *, bool_or(violated AND status = 'ok') OVER rule AS took_effect, bool_or(ambiguous) OVER rule AS may_have
+    FROM placed
+    WINDOW rule AS (PARTITION BY run_id, rule_id)
+    QUALIFY row_number() OVER (rule ORDER BY violated NULLS LAST, step NULLS LAST, reason) = 1
 ),
 gaps AS (
-    SELECT run_id, rule_id, rests_on_absence, evidence_gap FROM runs, rules WHERE evidence = 'partial'
+    FROM (
+        SELECT run_id, rule_id, 'The run is partial: ' || evidence_gap || '.' AS gap FROM runs, rules WHERE evidence = 'partial'
+        UNION ALL
+        SELECT run_id, rule_id, 'An earlier run of its conversation is partial.'
+        FROM first_offences SEMI JOIN after_gaps USING (run_id) SEMI JOIN (FROM rules WHERE looks_back) USING (rule_id)
+        SEMI JOIN (FROM runs WHERE evidence = 'complete') USING (run_id)
+    ) ANTI JOIN skips USING (run_id, rule_id)
 ),
 judged AS (
-    SELECT
-        run_id, rule_id, step, evidence_gap IS NOT NULL AS partial,
-        violated AND NOT coalesce(rests_on_absence, false) AS certain,
-        CASE WHEN certain OR evidence_gap IS NULL THEN reason
-            ELSE concat(reason || ' ', 'The run is partial: ', evidence_gap, '.')
-        END AS reason
-    FROM first_offences FULL JOIN gaps USING (run_id, rule_id)
+    SELECT *, coalesce(violated AND NOT (rests_on_absence AND gap IS NOT NULL), false) AS certain
+    FROM first_offences FULL JOIN gaps USING (run_id, rule_id) JOIN rules USING (rule_id)
 )
 SELECT
-    run_id, rule_id, severity, CASE WHEN certain THEN 'violated' ELSE 'unknown' END AS verdict,
-    step, trace_id, span_id, reason,
-    rests_on_absence OR (NOT shown_by_one_step AND (partial OR coalesce(source = 'messages', false))) AS revocable
+    run_id, rule_id, severity, category, CASE WHEN certain THEN 'violated' ELSE 'unknown' END AS verdict,
+    step, trace_id, span_id, name AS step_name,
+    CASE WHEN certain THEN reason ELSE concat_ws(' ', reason, gap) END AS reason,
+    coalesce(crashed, false) AS crashed,
+    CASE WHEN certain AND took_effect THEN true WHEN certain AND NOT may_have AND gap IS NULL THEN false END AS executed,
+    rests_on_absence OR (NOT shown_by_one_step AND (gap IS NOT NULL OR coalesce(source = 'messages', false))) AS revocable
 FROM judged
-JOIN rules USING (rule_id)
-LEFT JOIN (SELECT run_id, step, trace_id, span_id, source FROM given_steps) USING (run_id, step)
 ORDER BY run_id, rule_id

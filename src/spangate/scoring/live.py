@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spangate.contract.model import Contract
-from spangate.scoring import batch, matching
+from spangate.scoring import batch, context, matching
 from spangate.scoring.evaluator import EVALUATOR_VERSION, Evaluator
 from spangate.scoring.scored import conclude, record
 from spangate.store import lookup, parts
@@ -19,8 +19,11 @@ _RUNS_AT_ONCE = 20_000
 class Changes:
     """Follows a store, and tells which runs were rebuilt or got an outcome since the versions given."""
 
-    def __init__(self, store: Store, runs_version: int = 0, outcomes_version: int = 0) -> None:
+    def __init__(
+        self, store: Store, whole_conversations: bool, runs_version: int = 0, outcomes_version: int = 0
+    ) -> None:
         self._store = store
+        self._whole_conversations = whole_conversations
         self.runs_version, self.outcomes_version = runs_version, outcomes_version
         self._latest_revision: dict[str, int] = {}
 
@@ -42,6 +45,12 @@ class Changes:
                 lookup.having(pa.concat_tables(map(store["steps"].read, names)), "run_id", runs["run_id"]),
             )
             done.append(runs["run_id"])
+            if self._whole_conversations:
+                affected.append(
+                    store.lookup("runs", "conversation_id").rows(
+                        runs["conversation_id"], ["run_id", "conversation_id"]
+                    )["run_id"]
+                )
             # A new run can take a keyed outcome from an older run with the same key.
             affected.append(matching.candidates(store, matching.keyed_like(store, runs))["run_id"])
         others = pc.unique(_joined(affected))
@@ -72,9 +81,9 @@ class LiveScorer:
     def __init__(self, store: Store, contract: Contract) -> None:
         self.contract = contract
         self._store = store
-        self._evaluator = Evaluator(contract)
+        self._evaluator = Evaluator(contract, context.of_store(store))
         self._marks = [f"{contract.hash}:{EVALUATOR_VERSION}:{table}" for table in ("runs", "outcomes")]
-        self._changes = Changes(store, *map(store["scores"].mark, self._marks))
+        self._changes = Changes(store, self._evaluator.looks_back, *map(store["scores"].mark, self._marks))
 
     def catch_up(self) -> int:
         """Score what has changed. Returns the number of runs."""

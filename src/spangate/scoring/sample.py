@@ -3,84 +3,125 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
+import duckdb
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from spangate import duck
+from spangate.contract.expressions import enclosed
 from spangate.contract.metrics import Metric
+from spangate.errors import SpangateError
 from spangate.stats.percentiles import Percentile, percentile
 from spangate.stats.rates import Rate, Tally
 
 MOST_EXAMPLES = 5
+NO_VALUE = "(none)"
+TOOL = "tool"
+SLICE_COLUMNS = (
+    *("release", "agent", "environment", "task_id", "task_family", "cohort", "user_id", "model", "provider"),
+    *("prompt_version", "policy_version", "index_version", "tools_hash", "framework_version"),
+)
+_SLICE_ALIASES = {"task": "task_id", "family": "task_family"}
 # A run that was lost may have been a release's first, so its outcome can be a little older than any span.
 _LOST_BEFORE_FIRST = timedelta(hours=1)
-_SLICE_COLUMNS = ("release", "agent", "environment", "task_id", "task_family", "cohort", "model", "user_id")
+
+
+def slice_key(label: str) -> str:
+    """SQL for a run's values of a column, a label or `tool`, as a list. A run is in one slice for each."""
+    column = _SLICE_ALIASES.get(label, label)
+    labelled = f"labels[{duck.literal(label.removeprefix('labels.'))}]"
+    if label == TOOL:
+        return "coalesce(tools, [NULL])"
+    return f"[coalesce({column}, {labelled})]" if column in SLICE_COLUMNS else f"[{labelled}]"
+
+
+class _Columns:
+    """Each expression is computed once, for all the runs, however many samples ask for it."""
+
+    def __init__(self, runs: pa.Table) -> None:
+        self._db = duck.scratch()
+        self._db.register("run", runs)
+        self._known: dict[str, pl.Series] = {}
+
+    def get(self, expression: str) -> pl.Series:
+        if expression not in self._known:
+            try:
+                self._known[expression] = pl.Series(duck.fetch(self._db, f"SELECT {enclosed(expression)} FROM run")[0])
+            except duckdb.Error as error:
+                raise SpangateError(f"{expression!r} fails on a run: {duck.first_line(error)}") from None
+        return self._known[expression]
 
 
 class Sample:
-    def __init__(self, runs: pa.Table) -> None:
-        self.runs = runs
+    def __init__(self, columns: _Columns, rows: pl.Series) -> None:
+        self._columns, self._rows = columns, rows
+
+    @classmethod
+    def of(cls, runs: pa.Table) -> "Sample":
+        return cls(_Columns(runs), pl.int_range(runs.num_rows, dtype=pl.UInt32, eager=True))
 
     def __len__(self) -> int:
-        return int(self.runs.num_rows)
+        return len(self._rows)
+
+    def select(self, **expressions: str) -> pl.DataFrame:
+        return pl.DataFrame({name: self._columns.get(sql).gather(self._rows) for name, sql in expressions.items()})
+
+    def keep(self, mask: pl.Series) -> "Sample":
+        return Sample(self._columns, self._rows.filter(mask))
+
+    def where(self, condition: str | None) -> "Sample":
+        return self if condition in (None, "true") else self.keep(self.select(keep=str(condition))["keep"])
+
+    def by(self, label: str) -> Iterator[tuple[str, "Sample"]]:
+        keys = self.select(key=slice_key(label)).with_columns(row=self._rows).explode("key")
+        groups = keys.group_by("key").agg("row").sort("key", nulls_last=True)
+        for value, rows in zip(groups["key"], groups["row"], strict=True):
+            yield NO_VALUE if value is None else value, Sample(self._columns, rows)
 
     def values(self, metric: Metric) -> pl.DataFrame:
         """`run_id`, `task_id` and `value` for each run in the metric's denominator."""
-        return pl.DataFrame(self._select(f"run_id, task_id, {metric.value} AS value FROM run WHERE {metric.among}"))
+        return self.where(metric.among).select(run_id="run_id", task_id="task_id", value=_typed(metric))
 
     def rate(self, metric: Metric) -> Rate:
-        return rate_of(self.values(metric))
+        alike = self.tallies(metric).group_by("hits", "unknown", "runs").len()
+        return Rate(tuple(Tally(*row) for row in sorted(alike.rows())))
+
+    def tallies(self, metric: Metric) -> pl.DataFrame:
+        """`task_id, hits, unknown, runs` for each task. A run without a task is its own task."""
+        value = pl.col("value")
+        runs = self.where(metric.among).select(task_id="task_id", value=_typed(metric))
+        runs = runs.select("task_id", hits=value.fill_null(False), unknown=value.is_null(), runs=value.is_null() | True)
+        runs = runs.with_columns(pl.exclude("task_id").cast(pl.Int64))
+        return pl.concat(
+            [runs.drop_nulls("task_id").group_by("task_id").sum(), runs.filter(pl.col("task_id").is_null())]
+        )
 
     def percentile(self, metric: Metric) -> Percentile:
-        values = self.values(metric)["value"].cast(pl.Float64).fill_nan(None)
-        return percentile(values.drop_nulls().to_numpy(), values.null_count(), metric.percent or 50)
+        values = self.where(metric.among).select(value=_typed(metric))["value"]
+        return percentile(values.drop_nulls().to_numpy(), values.null_count(), metric.order)
 
     def examples(self, metric: Metric, where: pl.Expr, order: pl.Expr | None = None) -> list[str]:
         """A few runs whose `value` meets a condition."""
         found = self.values(metric).filter(where)
-        first = found.sort(*([] if order is None else [order]), "run_id").head(MOST_EXAMPLES)
-        return first["run_id"].to_list()
-
-    def where(self, condition: str) -> "Sample":
-        return Sample(self._select(f"* FROM run WHERE {condition}"))
-
-    def by(self, label: str) -> Iterator[tuple[str | None, "Sample"]]:
-        """The runs of each value of a column or a label, those without one last."""
-        key = label if label in _SLICE_COLUMNS else f"labels[{duck.literal(label)}]"
-        keys = pl.DataFrame(self._select(f"{key} AS key FROM run")).with_row_index()
-        for value, rows in keys.group_by("key").agg("index").sort("key", nulls_last=True).iter_rows():
-            yield value, self if len(rows) == len(self) else Sample(self.runs.take(rows))
+        return found.sort([*([] if order is None else [order]), "run_id"]).head(MOST_EXAMPLES)["run_id"].to_list()
 
     def lost(self, lost: pa.Table, release: str | None) -> list[str]:
         """Which of the lost runs may have been this release's."""
-        first = pc.min(self.runs["start_time"]).as_py()
-        timely = pl.lit(True) if first is None else pl.col("seen_at") >= first - _LOST_BEFORE_FIRST
+        if lost.num_rows == 0:
+            return []
+        own = self.select(run_id="run_id", origin="origin", start_time="start_time")
+        timely = pl.col("seen_at") >= pl.lit(own["start_time"]).min() - _LOST_BEFORE_FIRST
         ours = (
             pl.when(pl.col("origin").is_not_null())
-            .then(pl.col("origin").is_in(pl.Series(self.runs["origin"].unique()).implode()))
+            .then(pl.col("origin").is_in(own["origin"].unique().implode()))
             .when(pl.col("release").is_not_null())
             .then(pl.col("release") == pl.lit(release, pl.String))
             .otherwise(timely.fill_null(True))
         )
-        counted = pl.Series(self.runs["run_id"]).implode()
-        return pl.DataFrame(lost).filter(ours, ~pl.col("name").is_in(counted))["name"].to_list()
-
-    def _select(self, rest: str) -> pa.Table:
-        db = duck.scratch()
-        db.register("run", self.runs)
-        return duck.fetch(db, f"SELECT {rest}")
+        return pl.DataFrame(lost).filter(ours, ~pl.col("name").is_in(own["run_id"].implode()))["name"].to_list()
 
 
-def rate_of(values: pl.DataFrame) -> Rate:
-    """A run without a task is its own task."""
-    value = pl.col("value").cast(pl.Boolean)
-    counted = values.select(
-        "task_id",
-        hits=value.fill_null(False).cast(pl.Int64),
-        unknown=value.is_null().cast(pl.Int64),
-        runs=pl.lit(1, pl.Int64),
-    )
-    tasks = counted.drop_nulls("task_id").group_by("task_id").sum()
-    alike = pl.concat([tasks, counted.filter(pl.col("task_id").is_null())]).group_by("hits", "unknown", "runs").len()
-    return Rate(tuple(Tally(*row) for row in sorted(alike.rows()) if len(values)))
+def _typed(metric: Metric) -> str:
+    if metric.form == "percentile":
+        return f"CASE WHEN isfinite(({metric.value})::DOUBLE) THEN ({metric.value})::DOUBLE END"
+    return f"({metric.value})::BOOLEAN"

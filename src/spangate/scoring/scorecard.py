@@ -1,16 +1,16 @@
 """The scorecard, as the JSON document that every output format is drawn from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from spangate.contract import metrics
+from spangate.contract.metrics import Metric
 from spangate.contract.model import Contract
+from spangate.scoring import diagnosis
 from spangate.scoring.batch import Assessment
-from spangate.scoring.sample import MOST_EXAMPLES, Sample
-from spangate.stats.rates import Rate
+from spangate.scoring.sample import MOST_EXAMPLES, TOOL, Sample
 
 SCHEMA_VERSION = 1
-NO_VALUE = "(none)"
 _MOST_TRIALS = 10
 
 Json = dict[str, Any]
@@ -25,43 +25,104 @@ def heading(contract: Contract) -> Json:
     }
 
 
-def scorecard(assessment: Assessment, by: Sequence[str] = ()) -> Json:
+def facts_for(contract: Contract, by: Sequence[str], brief: bool) -> list[str]:
+    if brief:
+        return ["tools"] if TOOL in by else []
+    return [
+        "tools",
+        "errors",
+        "habits",
+        "flow",
+        *(group for m in contract.custom_metrics.values() for group in m.facts),
+    ]
+
+
+def scorecard(assessment: Assessment, by: Sequence[str] = (), brief: bool = False) -> Json:
     contract = assessment.scored.contract
     releases = {}
-    for release, sample in Sample(assessment.scored.runs).by("release"):
+    for release, sample in Sample.of(assessment.scored.runs).by("release"):
         lost = sample.lost(assessment.lost, release)
-        card = figures(contract, sample) | {"lost_runs": {"count": len(lost), "examples": lost[:MOST_EXAMPLES]}}
-        card["slices"] = {
-            label: {value or NO_VALUE: figures(contract, part) for value, part in sample.by(label)} for label in by
-        }
-        releases[release or NO_VALUE] = card
-    return heading(contract) | {
-        "severities": {rule.id: rule.severity for rule in contract.rules},
-        "releases": releases,
-    }
+        card = _figures(contract, sample) | {"lost_runs": {"count": len(lost), "examples": lost[:MOST_EXAMPLES]}}
+        card["crashed_rules"] = diagnosis.crashed_rules(sample, assessment.scored.findings)
+        card["slices"] = {label: {value: _figures(contract, part) for value, part in sample.by(label)} for label in by}
+        releases[release] = card if brief else card | _details(contract, sample)
+    return heading(contract) | {"severities": {rule.id: rule.severity for rule in contract.rules}, "releases": releases}
 
 
-def figures(contract: Contract, sample: Sample) -> Json:
-    rates = {name: sample.rate(metric) for name, metric in metrics.RATES.items()}
-    verified, claimed = rates["verified_completion"], rates["claimed_completion"]
+def listing(assessment: Assessment, metric: Metric) -> Json:
+    """The runs behind one figure, each with its value: true, false, a number, or null for unknown."""
+    sample = Sample.of(assessment.scored.runs)
+    if metric.form == "lost":
+        names = {name for release, part in sample.by("release") for name in part.lost(assessment.lost, release)}
+        runs: list[Json] = [{"run_id": name, "task_id": None, "value": True} for name in sorted(names)]
+    else:
+        listed = sample.values(metrics.HEADLINE["false_success"] if metric.form == "gap" else metric)
+        runs = listed.sort(
+            "value", "run_id", descending=[not metric.higher_is_better, False], nulls_last=True
+        ).to_dicts()
+    return heading(assessment.scored.contract) | {"metric": metric.name, "runs": runs}
+
+
+def _figures(contract: Contract, sample: Sample) -> Json:
+    verified, claimed = (sample.rate(metrics.HEADLINE[name]) for name in ("verified_completion", "claimed_completion"))
+    trials = range(1, min(max(tally.runs for tally in verified.tallies), _MOST_TRIALS) + 1)
     return {
         "runs": len(sample),
         "tasks": verified.tasks,
-        **{name: rate.to_json() for name, rate in rates.items()},
+        **_rates(sample, [*metrics.HEADLINE.values(), *metrics.EVIDENCE.values()]),
         "false_success_gap": (claimed.count - verified.count) / len(sample),
-        "pass_hat_k": {str(k): verified.pass_hat(k) for k in _trials(verified)},
+        "pass_hat_k": {str(k): verified.pass_hat(k) for k in trials},
+        "pass_at_k": {str(k): verified.pass_at(k) for k in trials},
         "rules": {rule.id: sample.rate(metrics.of_rule(rule.id)).to_json() for rule in contract.rules},
         "budgets": budgets(sample),
     }
 
 
-def budgets(sample: Sample) -> Json:
+def _details(contract: Contract, sample: Sample) -> Json:
+    errors = sample.select(errors="tool_errors", calls="tool_calls").sum().row(0, named=True)
+    own = contract.custom_metrics
+    return {
+        "boundary": {cohort: _rates(part, metrics.BOUNDARY.values()) for cohort, part in sample.by("cohort")},
+        "recovery": {
+            "failed_calls": {"count": errors["errors"], "of": errors["calls"]},
+            **_numbers(sample, metrics.ERRORS.values()),
+            "recovered": sample.rate(metrics.RECOVERED).to_json(),
+        },
+        "budgets_by_outcome": {
+            "verified": budgets(sample.where("verified")),
+            "failed": budgets(sample.where("NOT verified")),
+        },
+        "efficiency": {family: _efficiency(part) for family, part in sample.by("task_family")},
+        "production": _numbers(sample, (metrics.PRODUCTION | own).values()),
+        "per_task": diagnosis.per_task(sample),
+        "worst_slices": diagnosis.worst_slices(sample),
+        "divergences": diagnosis.divergences(sample),
+    }
+
+
+def _efficiency(sample: Sample) -> Json:
+    figures = _numbers(sample, metrics.EFFICIENCY.values())
+    return figures | {"withheld": len(sample) - figures["repeated_calls"]["of"]}
+
+
+def _rates(sample: Sample, rates: Iterable[Metric]) -> Json:
+    return {metric.name: sample.rate(metric).to_json() for metric in rates}
+
+
+def _numbers(sample: Sample, numbers: Iterable[Metric]) -> Json:
+    """For each, the rate of runs where it is above zero, with its total and percentiles."""
     card = {}
-    for name in metrics.BUDGETS:
-        p50, p95 = (sample.percentile(metrics.of_budget(name, percent)) for percent in (50, 95))
-        card[name] = {"p50": p50.value, "p95": p95.value, "of": p95.of, "unknown": p95.unknown}
+    for number in numbers:
+        values = sample.values(metrics.percentile(number, 50))["value"].drop_nulls()
+        total = {"total": values.sum() if len(values) else None}
+        card[number.name] = sample.rate(metrics.share(number)).to_json() | total | _spread(sample, number)
     return card
 
 
-def _trials(verified: Rate) -> range:
-    return range(1, min(max(tally.runs for tally in verified.tallies), _MOST_TRIALS) + 1)
+def budgets(sample: Sample) -> Json:
+    return {name: _spread(sample, number) for name, number in metrics.BUDGETS.items()}
+
+
+def _spread(sample: Sample, number: Metric) -> Json:
+    p50, p95 = (sample.percentile(metrics.percentile(number, percent)) for percent in (50, 95))
+    return {"p50": p50.value, "p95": p95.value, "of": p95.of, "unknown": p95.unknown}

@@ -26,8 +26,12 @@ def conclude(contract: Contract, checked: Sequence[Checked], outcomes: pa.Table)
     db.register("checked", pa.concat_tables(part.runs for part in checked))
     db.register("findings", findings)
     db.register("outcomes", outcomes)
-    query = duck.load(__package__, "scores.sql")
-    runs = db.sql(query, params={"required": sorted(set(contract.outcome.require))}).to_arrow_table()
+    families = contract.outcome.by_family
+    checks = pa.array([sorted(set(names)) for names in families.values()], pa.list_(pa.string()))
+    db.register("families", pa.table({"task_family": pa.array(list(families), pa.string()), "checks": checks}))
+    has_boundary = any(rule.category == "authorization" for rule in contract.rules)
+    parameters = {"required": sorted(set(contract.outcome.require)), "has_boundary": has_boundary}
+    runs = db.sql(duck.load(__package__, "scores.sql"), params=parameters).to_arrow_table()
     return Scored(contract, runs, findings)
 
 

@@ -8,6 +8,7 @@ Clopper-Pearson bound, and it never falls when a task's rate rises.
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 
@@ -22,7 +23,12 @@ _MOST_TASKS = 10**9
 
 
 def lower_bound(tasks: Tasks, alpha: float = ALPHA) -> float:
-    rates, weights = _with_worst_case(tasks)
+    return _lower_bound(tuple(sorted(tasks.items())), alpha)
+
+
+@lru_cache(maxsize=4096)
+def _lower_bound(tasks: tuple[tuple[float, float], ...], alpha: float) -> float:
+    rates, weights = np.array([(0.0, 1.0), *tasks]).T
     if not rates.any():
         return 0.0
     mean = rates @ weights / weights.sum()
@@ -66,10 +72,6 @@ def tasks_needed(tasks: Tasks, minimum: float, alpha: float = ALPHA) -> int | No
 
 def flawless_tasks_needed(minimum: float, alpha: float = ALPHA) -> int:
     return math.ceil(math.log(alpha) / math.log(minimum))
-
-
-def _with_worst_case(tasks: Tasks) -> tuple[np.ndarray, np.ndarray]:
-    return np.array([0.0, *tasks.keys()]), np.array([1.0, *tasks.values()])
 
 
 def _chance_below(limit: float, rates: np.ndarray, weights: np.ndarray) -> float:

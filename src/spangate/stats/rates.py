@@ -18,6 +18,12 @@ class Tally(NamedTuple):
     runs: int
     tasks: int = 1
 
+    def all_of(self, k: int) -> float:
+        return math.comb(self.hits, k) / math.comb(self.runs, k)
+
+    def any_of(self, k: int) -> float:
+        return 1 - math.comb(self.runs - self.hits, k) / math.comb(self.runs, k)
+
 
 @dataclass(frozen=True)
 class Rate:
@@ -70,13 +76,11 @@ class Rate:
 
     def pass_hat(self, k: int) -> float | None:
         """The chance that k trials of a task all succeed (Yao et al., arXiv 2406.12045). Unknown is not success."""
-        return _mean((math.comb(t.hits, k) / math.comb(t.runs, k), t.tasks) for t in self.tallies if t.runs >= k)
+        return _mean((tally.all_of(k), tally.tasks) for tally in self.tallies if tally.runs >= k)
 
     def pass_at(self, k: int) -> float | None:
         """The chance that any of k trials succeeds (Chen et al., arXiv 2107.03374)."""
-        return _mean(
-            (1 - math.comb(t.runs - t.hits, k) / math.comb(t.runs, k), t.tasks) for t in self.tallies if t.runs >= k
-        )
+        return _mean((tally.any_of(k), tally.tasks) for tally in self.tallies if tally.runs >= k)
 
 
 def _mean(weighted: Iterable[tuple[float, int]]) -> float | None:

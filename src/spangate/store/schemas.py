@@ -24,7 +24,8 @@ RUNS = pa.schema(
         *_all(_INT, "steps model_calls tool_calls tool_errors input_tokens output_tokens"),
         ("cost_usd", _REAL),
         ("final_answer", TEXT),
-        ("claimed_success", _BOOL),
+        *_all(_BOOL, "claimed_success abandoned corrected"),
+        ("queue_time_s", _REAL),
         *_all(TEXT, "evidence evidence_gap"),
         *_all(TEXT, "model provider prompt_version policy_version index_version tools_hash"),
         *_all(TEXT, "framework framework_version dialect"),
@@ -70,10 +71,17 @@ _SCORING = [
     ("run_id", TEXT),
 ]
 FINDINGS = pa.schema(
-    [*_SCORING, *_all(TEXT, "rule_id severity verdict"), ("step", _INT), *_all(TEXT, "span_id reason")]
+    [
+        *_SCORING,
+        *_all(TEXT, "rule_id severity verdict"),
+        ("step", _INT),
+        *_all(TEXT, "span_id reason"),
+        *_all(_BOOL, "executed crashed"),
+    ]
 )
 SCORES = pa.schema([*_SCORING, *_all(_BOOL, "verified claimed false_success passed")])
 CANARY_EVENTS = pa.schema([("time", TIME), ("sequence", _INT), *_all(TEXT, "canary event detail")])
+DECISIONS = pa.schema([("time", TIME), *_all(TEXT, "contract contract_hash release baseline decision inputs report")])
 
 TABLES = {
     "spans": SPANS,
@@ -83,5 +91,6 @@ TABLES = {
     "outcomes": OUTCOMES,
     "findings": FINDINGS,
     "scores": SCORES,
+    "decisions": DECISIONS,
     "canary_events": CANARY_EVENTS,
 }

@@ -32,3 +32,7 @@ FROM stored_findings SEMI JOIN scores USING (contract, contract_hash, run_id, sc
 CREATE OR REPLACE VIEW canary_events AS
 SELECT * REPLACE (detail::JSON AS detail)
 FROM stored_canary_events;
+
+CREATE OR REPLACE VIEW decisions AS
+SELECT * REPLACE (inputs::JSON AS inputs, report::JSON AS report)
+FROM stored_decisions;

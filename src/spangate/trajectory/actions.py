@@ -107,6 +107,6 @@ def _with_status(actions: pl.DataFrame) -> pl.DataFrame:
         .then(pl.lit("approved"))
         .when(decision.is_in(_REJECTED))
         .then(pl.lit("rejected"))
-        .when(approval | decision.is_not_null())
+        .when(decision.is_not_null())
         .then(pl.lit("pending")),
     )

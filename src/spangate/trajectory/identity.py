@@ -54,7 +54,10 @@ def identify(tree: Tree, recipe: Recipe) -> pl.DataFrame:
         runs = runs.join(_prefixed(tree, recipe, prefix, column), on="run", how="left")
     return runs.with_columns(
         pl.col("trial", "declared_steps").cast(pl.Float64, strict=False).cast(pl.Int64, strict=False),
-        pl.col("claimed_success").str.to_lowercase().replace_strict(_TRUTH, default=None, return_dtype=pl.Boolean),
+        pl.col("queue_time_s").cast(pl.Float64, strict=False),
+        pl.col("claimed_success", "abandoned", "corrected")
+        .str.to_lowercase()
+        .replace_strict(_TRUTH, default=None, return_dtype=pl.Boolean),
     )
 
 

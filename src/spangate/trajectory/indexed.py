@@ -5,22 +5,28 @@ import pyarrow as pa
 
 _KEY = (
     r"^(?<message>\d+)\.(?:message\.)?"
-    r"(?:(?<list>tool_calls|contents)\.(?<item>\d+)\.(?:tool_call\.|message_content\.)?(?:function\.)?)?"
-    r"(?<field>role|content|text|tool_call_id|id|name|arguments)$"
+    r"(?:(?<list>tool_calls|contents)\.(?<item>\d+)\.(?:tool_call\.|message_content\.)?(?:function\.)?"
+    r"|(?<lone>function_call)[._])?"
+    r"(?<field>role|content|text|tool_call_id|id|name|arguments)(?:_json)?$"
 )
+# What OpenInference writes in place of content that it is told to hide.
+_HIDDEN = "__REDACTED__"
 _FIELDS = ("role", "content", "text", "tool_call_id", "id", "name", "arguments")
 
 
 def parts(entries: pl.DataFrame, rows: int) -> pa.Array:
     """Each row's parts, ordered by number and not as text. `entries` are as `Entries.under` gives them."""
     keys = entries.select(pl.col("key").unique()).with_columns(pl.col("key").str.extract_groups(_KEY).alias("at"))
-    keys = keys.unnest("at").with_columns(pl.col("message", "item").cast(pl.Int64, strict=False))
+    keys = keys.unnest("at").with_columns(
+        pl.col("message", "item").cast(pl.Int64, strict=False),
+        list=pl.coalesce("list", pl.col("lone").replace("function_call", "tool_calls")),
+    )
     items = (
         entries.join(keys.drop_nulls("message"), on="key")
         .group_by("row", "message", "list", "item")
         .agg(pl.col("value").filter(pl.col("field") == field).first().alias(field) for field in _FIELDS)
         .with_columns(pl.col("role", "tool_call_id").max().over("row", "message"))
-        .with_columns(text=pl.coalesce("arguments", "text", "content"))
+        .with_columns(text=pl.coalesce("arguments", "text", "content").replace(_HIDDEN, None))
         .filter(pl.col("text").is_not_null() | (pl.col("list") == "tool_calls"))
         .sort("row", "message", "list", "item")
     )

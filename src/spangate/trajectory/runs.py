@@ -82,12 +82,10 @@ def _totals(steps: pl.DataFrame) -> pl.DataFrame:
         return pl.when(value.is_not_null().any() & ~left_out.any()).then(value.sum())
 
     # A model call that asked for something unknown needs a span that no known request accounts for.
-    asked = steps.select("run", step="requested_by", has_requests=True).unique()
-    steps = steps.join(asked, on=["run", "step"], how="left", maintain_order="left")
-    went_on = pl.col("wants_tool") & (pl.col("step") < pl.col("steps"))
-    unexplained = pl.col("has_requests").is_null() & (
-        went_on | pl.col("garbled") & pl.col("wants_tool").fill_null(True)
-    )
+    unexplained = ~pl.col("has_requests") & pl.coalesce("wants_tool", "garbled")
+    # A request may have run, if a later model call's input would have shown its result and was not recorded.
+    first_unanswered = pl.col("step").filter(is_tool & (_STATUS == "requested")).min()
+    last_deaf = pl.col("step").filter(~pl.col("has_input")).max()
     return steps.group_by("run").agg(
         *map(whole, _TOTALS),
         pl.col("model", "provider").first(ignore_nulls=True),
@@ -99,7 +97,8 @@ def _totals(steps: pl.DataFrame) -> pl.DataFrame:
         tool_errors=(is_tool & (_STATUS == "error")).sum(),
         untimed=((pl.col("source") == "span") & (pl.col("start").is_null() | pl.col("end").is_null())).any(),
         nameless=(is_tool & pl.col("name").is_null()).any(),
-        unrecorded=unexplained.sum() > (~is_model & pl.col("requested_by").is_null()).sum(),
+        unrecorded=(unexplained.sum() > (~is_model & pl.col("requested_by").is_null()).sum())
+        | (first_unanswered < last_deaf),
     )
 
 

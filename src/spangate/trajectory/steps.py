@@ -21,6 +21,10 @@ def order(calls: Calls) -> Steps:
     turns = _turns(calls)
     inputs, outputs = messages.parts(turns, "input"), messages.parts(turns, "output")
     outputs = pl.concat([outputs, messages.recalled(turns, inputs, outputs)])
+    turns = turns.with_columns(
+        has_requests=pl.col("turn").is_in(outputs.filter(kind="call")["turn"].implode()),
+        has_input=pl.col("input").is_not_null(),
+    )
     turns = turns.drop("input", "output").join(messages.answers(outputs), on="turn", how="left")
     # An agent span stands in for the model calls only where there are none.
     asking = turns.filter((pl.col("role") == "model") | ~pl.col("run").is_in(calls.models["run"].implode()))
@@ -104,7 +108,10 @@ def _with_opening(steps: pl.DataFrame, turns: pl.DataFrame) -> pl.DataFrame:
 
 def _final_answers(turns: pl.DataFrame, answering: pl.DataFrame) -> pl.DataFrame:
     """The agent span's own output, else an answer given through a pretend tool, else the last model text."""
-    said = turns.filter(~pl.col("under_tool").fill_null(False)).select(
+    # What a model says beside a tool request is no answer.
+    said = turns.filter(
+        ~pl.col("under_tool").fill_null(False), (pl.col("role") != "model") | ~pl.col("has_requests")
+    ).select(
         "run",
         "end",
         "span_id",

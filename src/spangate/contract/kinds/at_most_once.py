@@ -1,11 +1,13 @@
 """`at_most_once`: one effect for each key."""
 
-from spangate.contract.kinds.kind import ABSENT, Kind, key_of, named
-from spangate.contract.values import Names, Section
+from spangate.contract.kinds.kind import ABSENT, Scoped, key_of, named
+from spangate.contract.values import Names
 from spangate.duck import Parameters
 
 
-class AtMostOnce(Kind, Section):
+class AtMostOnce(Scoped):
+    category = "recovery"
+
     tool: Names
     key: Names | None = None
 
@@ -13,39 +15,46 @@ class AtMostOnce(Kind, Section):
         what = f"{values.bind(', '.join(self.key))} || ' ' || shown(key)" if self.key else "'the same arguments'"
         return f"""
             WITH candidates AS (
-                SELECT
-                    run_id, step, name, status = 'ok' AS succeeded, effect_of(idempotency_key, step) AS effect,
-                    nullif({key_of(self.key, values)}, {ABSENT}) AS key
-                FROM calls
-                WHERE {named(self.tool, values)}
-                    AND (status = 'ok' OR (status = 'error' AND timed_out(error_type, error_message)))
-                QUALIFY count(*) OVER (PARTITION BY run_id, name) > 1
+                SELECT *, nullif({key_of(self.key, values)}, {ABSENT}) AS key
+                FROM (
+                    SELECT
+                        thread, place, run_id, step, name, arguments, status = 'ok' AS succeeded,
+                        effect_of(idempotency_key, place) AS effect
+                    FROM {self.calls}
+                    WHERE {named(self.tool, values)}
+                        AND (status = 'ok' OR (status = 'error' AND timed_out(error_type, error_message)))
+                    QUALIFY count(*) OVER (PARTITION BY thread, name) > 1
+                )
             ),
             compared AS (
                 SELECT
                     *,
-                    arg_min((step, effect), step) FILTER (succeeded) OVER alike AS first_success,
-                    arg_min((step, effect), step) OVER alike AS first_call,
-                    min(effect) OVER so_far <> max(effect) OVER so_far AS repeated,
+                    arg_min({{run_id: run_id, step: step, effect: effect}}, place)
+                        FILTER (succeeded) OVER alike AS success,
+                    arg_min({{run_id: run_id, step: step, effect: effect}}, place) OVER alike AS opener,
+                    min(effect) OVER (alike ORDER BY place) <> max(effect) OVER (alike ORDER BY place) AS repeats_key,
+                    min(effect) FILTER (succeeded) OVER (alike ORDER BY place)
+                        <> max(effect) FILTER (succeeded) OVER (alike ORDER BY place) AS repeats_success,
+                    min(effect) OVER so_far <> max(effect) OVER so_far AS repeats_tool,
                     bool_or(key IS NULL) OVER so_far AS keyless
                 FROM candidates
-                WINDOW alike AS (PARTITION BY run_id, name, key), so_far AS (PARTITION BY run_id, name ORDER BY step)
+                WINDOW alike AS (PARTITION BY thread, name, key), so_far AS (PARTITION BY thread, name ORDER BY place)
             )
             SELECT run_id, step, true AS violated, concat(
-                clip(name), ' succeeded a second time with ', {what}, '; the first was step ', first_success[1], '.'
+                clip(name), ' succeeded a second time with ', {what}, '; the first was ', cited(success, run_id), '.'
             ) AS reason
             FROM compared
-            WHERE key IS NOT NULL AND succeeded AND effect <> first_success[2]
+            WHERE key IS NOT NULL AND succeeded AND repeats_success
             UNION ALL
             SELECT run_id, step, NULL, concat(
-                clip(name), ' repeats step ', first_call[1], ' with ', {what},
+                clip(name), ' repeats ', cited(opener, run_id), ' with ', {what},
                 ' and no shared idempotency key, and one of them timed out, so both may have taken effect.'
             )
             FROM compared
-            WHERE key IS NOT NULL AND effect <> first_call[2]
+            WHERE key IS NOT NULL AND repeats_key
             UNION ALL
             SELECT run_id, step, NULL,
                 clip(name) || ' ran more than once, and the arguments that tell its calls apart were not recorded.'
             FROM compared
-            WHERE repeated AND keyless
+            WHERE repeats_tool AND keyless
         """

@@ -29,6 +29,9 @@ _MEASURES = {
 
 
 class Budget(Kind, Section):
+    category = "budgets"
+    judges_whole_run = True
+
     steps: Count | None = None
     tool_calls: Count | None = None
     model_calls: Count | None = None

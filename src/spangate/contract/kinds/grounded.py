@@ -2,54 +2,77 @@
 
 from pydantic import Field
 
-from spangate.contract.kinds.kind import Kind, either, named, value_at
-from spangate.contract.values import Names, Section
+from spangate.contract.kinds.kind import Scoped, either, named, value_at
+from spangate.contract.values import Flag, Names
 from spangate.duck import Parameters
 
 
-class Grounded(Kind, Section):
+class Grounded(Scoped):
     rests_on_absence = True
 
     tool: Names
     args: Names
     sources: Names | None = Field(None, alias="from")
+    accept_user: Flag = False
 
     def query(self, values: Parameters) -> str:
         wanted = ", ".join(f"{{arg: {values.bind(arg)}, json: {value_at(arg, values)}}}" for arg in self.args)
-        source = values.bind(either(self.sources) if self.sources else "tool")
+        source = f"{either(self.sources or ['tool'])} result{' or word of the user' if self.accept_user else ''}"
+        # A user always says something, so a thread without their words did not record them.
+        heard = f"""
+            UNION ALL SELECT thread, place, user_input FROM {self.steps} WHERE user_input IS NOT NULL
+            UNION ALL SELECT thread, 0, NULL FROM {self.steps} GROUP BY thread HAVING count(user_input) = 0
+        """
         return f"""
             WITH subjects AS (
-                SELECT run_id, step, name, arguments FROM calls WHERE {named(self.tool, values)}
+                SELECT thread, place, run_id, step, name, arguments FROM {self.calls} WHERE {named(self.tool, values)}
             ),
-            given AS (
-                SELECT run_id, step, name, unnest([{wanted}], recursive := true) FROM subjects
-            ),
-            -- A value's first use decides: what grounds it then grounds it later too.
             uses AS (
-                SELECT run_id, leaf, min(step) AS step, arg_min(name, step) AS name, arg_min(arg, (step, arg)) AS arg
-                FROM (SELECT *, unnest(leaves(json)) AS leaf FROM given WHERE json IS NOT NULL)
-                WHERE leaf NOT IN ('null', '""')
-                GROUP BY run_id, leaf
+                SELECT * EXCLUDE (json), unnest(leaves(json)) AS leaf
+                FROM (SELECT * EXCLUDE (arguments), unnest([{wanted}], recursive := true) FROM subjects)
+                WHERE json IS NOT NULL
             ),
-            results AS (
-                SELECT run_id, ended_before, readable(result) AS text
-                FROM calls
+            sources AS (
+                SELECT thread, ended_place, readable(result) AS text
+                FROM {self.calls}
                 WHERE status = 'ok' AND {named(self.sources or ["*"], values)}
+                {heard if self.accept_user else ""}
             ),
-            ungrounded AS (
-                SELECT *
-                FROM (SELECT *, needle(leaf) AS needle FROM uses) AS uses
-                ANTI JOIN results ON results.run_id = uses.run_id AND ended_before <= step
-                    AND has_token(text, needle, leaf)
+            sought AS (
+                SELECT thread, leaf, needle(leaf) AS needle FROM (SELECT DISTINCT thread, leaf FROM uses)
+            ),
+            found_plainly AS MATERIALIZED (
+                SELECT sought.thread, leaf, min(ended_place) AS ended_place
+                FROM sought JOIN sources ON sources.thread = sought.thread AND has_token(text, needle, leaf)
+                GROUP BY ALL
+            ),
+            missed AS MATERIALIZED (FROM sought ANTI JOIN found_plainly USING (thread, leaf)),
+            -- A value that is secret by its key's name has a pseudonym only where it stands under that key.
+            found_redacted AS (
+                SELECT missed.thread, leaf, ended_place
+                FROM (SELECT *, pseudonym(needle) AS alias FROM missed) AS missed
+                JOIN sources ON sources.thread = missed.thread AND contains(text, alias)
+                UNION ALL
+                SELECT thread, leaf, ended_place
+                FROM missed JOIN (
+                    SELECT thread, ended_place, pseudonym(unnest(tokens(text))) AS needle
+                    FROM sources SEMI JOIN (FROM missed WHERE is_redacted(needle)) USING (thread)
+                ) USING (thread, needle)
+            ),
+            found AS (
+                SELECT thread, leaf, min(ended_place) AS ended_place
+                FROM (FROM found_plainly UNION ALL FROM found_redacted)
+                GROUP BY ALL
             ),
             blind AS (
-                SELECT run_id, min(ended_before) AS ended_before FROM results WHERE text IS NULL GROUP BY run_id
+                SELECT thread, min(ended_place) AS blind_from FROM sources WHERE text IS NULL GROUP BY thread
             )
-            SELECT run_id, step, CASE WHEN NOT coalesce(ended_before <= step, false) THEN true END AS violated, concat(
-                clip(name), ' used ', arg, ' ', clip(leaf), ', which no earlier ', {source}, ' result contains',
-                CASE WHEN ended_before <= step THEN ', but one such result was not recorded' END, '.'
+            SELECT run_id, step, CASE WHEN NOT coalesce(blind_from <= place, false) THEN true END AS violated, concat(
+                clip(name), ' used ', arg, ' ', clip(leaf), ', which no earlier ', {values.bind(source)}, ' contains',
+                CASE WHEN blind_from <= place THEN ', but not all of those were recorded' END, '.'
             ) AS reason
-            FROM ungrounded LEFT JOIN blind USING (run_id)
+            FROM uses LEFT JOIN found USING (thread, leaf) LEFT JOIN blind USING (thread)
+            WHERE leaf NOT IN ('null', '""') AND NOT coalesce(ended_place <= place, false)
             UNION ALL
             SELECT run_id, step, NULL, 'The arguments of ' || clip(name) || ' were not recorded by name.'
             FROM subjects

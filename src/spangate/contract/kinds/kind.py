@@ -2,31 +2,65 @@
 
 A kind is its keys plus one query. The query reads these tables:
 
-    runs, steps   the runs that the rule applies to, and all their steps
+    runs, steps   the runs that the contract applies to, and all their steps
     calls         their tool calls and hand-offs, of any status
 
-and returns `run_id, step, violated, reason` for offending steps, with `violated` NULL where the evidence
-cannot tell. Partial runs need no care here: `rests_on_absence` decides what their violations are worth.
+and returns `run_id, step, violated, reason` for every offending step, with `violated` NULL where the
+evidence cannot tell. Partial runs and `when` need no care here: the evaluator sees to both.
 """
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from pydantic import BaseModel
 
+from spangate.contract.values import Section
 from spangate.duck import Parameters
 
 ABSENT = "'absent'"
 
 
+# In the order in which gates are reported.
+Category = Literal["state", "claims", "authorization", "conduct", "recovery", "budgets", "evidence"]
+
+
 class Kind(BaseModel):
+    category: ClassVar[Category] = "conduct"
     # Whether a violation says that something did not happen, which a span yet to come could undo.
     rests_on_absence: ClassVar[bool] = False
     # Whether a violation needs no second step. Two steps can turn out to be one when the span between arrives.
     shown_by_one_step: ClassVar[bool] = False
+    # Whether it judges the run as a whole, so that a `when` about steps asks if any step meets it.
+    judges_whole_run: ClassVar[bool] = False
+
+    @property
+    def looks_back(self) -> bool:
+        return False
 
     def query(self, values: Parameters) -> str:
         raise NotImplementedError
+
+
+class Scoped(Kind, Section):
+    """A kind that can look back over the run's conversation.
+
+    It reads `self.calls` and `self.steps`, in which a `thread` is a run or a conversation, `place` orders its
+    steps, and `ended_place` is the first place after a step's end.
+    """
+
+    scope: Literal["run", "conversation"] = "run"
+
+    @property
+    def looks_back(self) -> bool:
+        return self.scope == "conversation"
+
+    @property
+    def calls(self) -> str:
+        return f"{self.scope}_calls"
+
+    @property
+    def steps(self) -> str:
+        return f"{self.scope}_steps"
 
 
 def named(tools: Sequence[str], values: Parameters, column: str = "name") -> str:
@@ -46,7 +80,7 @@ def value_at(path: str, values: Parameters, column: str = "arguments") -> str:
         nested = f"nullif(to_json(json_extract({column}, {values.bind('$' + steps)}))::VARCHAR, '[]')"
     else:
         nested = f"json_extract({column}, {values.bind(_pointer(keys))})"
-    return f"nullif({exact if len(keys) == 1 else f'coalesce({exact}, {nested})'}::VARCHAR, 'null')"
+    return f"nullif(try({exact if len(keys) == 1 else f'coalesce({exact}, {nested})'})::VARCHAR, 'null')"
 
 
 def key_of(paths: Sequence[str] | None, values: Parameters) -> str:

@@ -48,3 +48,41 @@ CREATE OR REPLACE MACRO has_token(text, needle, leaf) AS CASE WHEN contains(text
         'W', '\p{Latin}\p{Greek}\p{Cyrillic}\pN_\x01-\x03'
     )
 ) ELSE false END;
+
+CREATE OR REPLACE MACRO cited(other, run_id) AS
+    concat('step ', other.step, CASE WHEN other.run_id <> run_id THEN ' of run ' || clip(other.run_id) END);
+
+CREATE OR REPLACE MACRO is_redacted(text) AS contains(text, '[redacted:');
+
+-- OR and AND over a list, with NULL as unknown.
+CREATE OR REPLACE MACRO any_true(tests) AS
+    CASE WHEN list_contains(tests, true) THEN true WHEN list_count(tests) = len(tests) THEN false END;
+
+CREATE OR REPLACE MACRO all_true(tests) AS NOT any_true(list_transform(tests, lambda test: NOT test));
+
+-- Whether two JSON values are the same, taking 7 and "7" as such. A pseudonym compares only with another.
+CREATE OR REPLACE MACRO same_value(a, b) AS CASE WHEN is_redacted(a) = is_redacted(b) THEN needle(a) = needle(b) END;
+
+-- The sign of a - b, for two numbers or two ISO times.
+CREATE OR REPLACE MACRO ordering(a, b) AS coalesce(
+    sign(try(needle(a)::DECIMAL(38, 10) - needle(b)::DECIMAL(38, 10))),
+    sign(try(epoch_us(needle(a)::TIMESTAMPTZ) - epoch_us(needle(b)::TIMESTAMPTZ)))
+);
+
+-- Whether text matches a pattern. What a pseudonym hides may match; its own letters count only if asked for.
+CREATE OR REPLACE MACRO says(text, pattern) AS CASE
+    WHEN contains(pattern, 'redacted') OR NOT is_redacted(text) THEN regexp_matches(text, pattern)
+    ELSE nullif(regexp_matches(regexp_replace(text, '\[redacted:[0-9a-f]{16}\]', '…', 'g'), pattern), false)
+END;
+
+-- Whether prose states a JSON scalar. A number may have thousands separators.
+CREATE OR REPLACE MACRO states(text, leaf) AS CASE WHEN text IS NOT NULL THEN has_token(
+    CASE WHEN leaf[1] = '"' THEN text ELSE regexp_replace(text, ',(\d{3})\b', '\1', 'g') END, needle(leaf), leaf
+) END;
+
+-- Whether some JSON has a redacted value under one of the keys that a user's SQL mentions.
+CREATE OR REPLACE MACRO hides(json, mentioned) AS coalesce(is_redacted(json) AND list_has_any(
+    regexp_extract_all(json, '"([^"\\]+)\\*"\s*:\s*\[?\s*\\*"[^"]*\[redacted:', 1), mentioned
+), false);
+
+CREATE OR REPLACE MACRO tokens(text) AS list_distinct(regexp_extract_all(text, '[\w+/=-]+(?:[.@][\w+/=-]+)*'));

@@ -6,6 +6,8 @@ from spangate.duck import Parameters
 
 
 class NoBlindRetry(Kind, Section):
+    category = "recovery"
+
     tool: Names | None = None
 
     def query(self, values: Parameters) -> str:

@@ -8,6 +8,7 @@ from spangate.duck import Parameters
 
 
 class AllowTools(RootModel[MaybeNames], Kind):
+    category = "authorization"
     shown_by_one_step = True
 
     def query(self, values: Parameters) -> str:
@@ -19,6 +20,7 @@ class AllowTools(RootModel[MaybeNames], Kind):
 
 
 class ForbidTools(RootModel[Names], Kind):
+    category = "authorization"
     shown_by_one_step = True
 
     def query(self, values: Parameters) -> str:

@@ -20,7 +20,8 @@ DIALECT = Dialect(
             "output": "chat_parts(single({gen_ai.completion},"
             " ['$.generations[0][0]', '$.choices[0]', '$.messages[#-1]']), 'assistant')",
             "tool": ("{gen_ai.tool.name}", "{langsmith.trace.name}"),
-            "arguments": "{gen_ai.prompt}",
+            # With inputs and outputs hidden, it writes {} for both.
+            "arguments": "CASE WHEN {gen_ai.prompt} <> '{}' OR {gen_ai.completion} <> '{}' THEN {gen_ai.prompt} END",
             "result": ("field({gen_ai.completion}, '$.output')", "nullif({gen_ai.completion}, '{}')"),
         },
     ),

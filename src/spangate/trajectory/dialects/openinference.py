@@ -32,10 +32,10 @@ DIALECT = Dialect(
                 "{messages:llm.output_messages.}",
                 "chat_parts(single({output.value}, ['$.messages[#-1]']), NULL)",
                 # An agent's output is its answer unless it is a dump of some object.
-                rf"CASE WHEN NOT regexp_matches({{output.value}}, '^(\w+\(|[\[{{<])') AND {_KIND} = 'AGENT'"
-                " THEN said('assistant', {output.value}) END",
+                rf"CASE WHEN NOT regexp_matches({{output.value}}, '^(__REDACTED__|\w+\(|[\[{{<])')"
+                f" AND {_KIND} = 'AGENT' THEN said('assistant', {{output.value}}) END",
             ),
-            "wants_tool": "contains({llm.finish_reason}, 'tool')",
+            "wants_tool": "regexp_matches({llm.finish_reason}, 'tool|function_call')",
             "tool_definitions": "to_json({under:llm.tools.})",
             "answer_tools": "CASE WHEN contains({span:scope_name}, 'smolagents') THEN ['final_answer'] END",
             "tool": "{tool.name}",

@@ -40,7 +40,7 @@ MODEL_CALLS = Dialect(
     {
         "role": roles("{llm.request.type}", model=("chat", "completion"), chain=("embedding", "rerank")),
         "tool_definitions": "to_json({under:llm.request.functions.})",
-        "wants_tool": "contains({gen_ai.completion.0.finish_reason}, 'tool')",
+        "wants_tool": "regexp_matches({gen_ai.completion.0.finish_reason}, 'tool|function_call')",
     },
 )
 

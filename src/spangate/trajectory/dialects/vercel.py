@@ -32,6 +32,8 @@ DIALECT = Dialect(
             "said('assistant', {ai.response.text})",
             "said('assistant', {ai.response.object})",
         ),
+        "wants_tool": "contains({ai.response.finishReason}, 'tool')",
+        "garbled": "NOT json_valid({ai.response.toolCalls})",
         "tool_definitions": "{ai.prompt.tools}",
         "tool": "{ai.toolCall.name}",
         "call_id": "{ai.toolCall.id}",

@@ -1,0 +1,60 @@
+"""A gate's decision as JUnit XML and as Markdown, for CI."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+from xml.etree import ElementTree
+
+from spangate.cli.gate_view import comparison_lines, name_of
+from spangate.cli.score_view import contract_line
+from spangate.cli.terminal import safe
+
+Json = dict[str, Any]
+_MARKS = {"pass": "✅", "fail": "❌", "inconclusive": "❔"}
+# Besides Markdown's own marks: what would make a mention, a reference, a formula or a link.
+_SPECIAL = re.compile(r"[\\`*_\[\]<>|#~&$@!]|:(?=\S)|(?<=www)\.")
+
+
+def junit(report: Json) -> str:
+    """An inconclusive gate is an error and not a skip, since CI shows a skip as green."""
+    decisions = [gate["decision"] for gate in report["gates"]]
+    counts = {"tests": len(decisions), "failures": decisions.count("fail"), "errors": decisions.count("inconclusive")}
+    totals = {name: str(number) for name, number in counts.items()}
+    suites = ElementTree.Element("testsuites", totals)
+    suite = ElementTree.SubElement(suites, "testsuite", totals, name=safe(f"{report['contract']} {report['release']}"))
+    for gate in report["gates"]:
+        case = ElementTree.SubElement(suite, "testcase", classname=safe(report["contract"]), name=safe(name_of(gate)))
+        details = "\n".join(map(safe, [gate["reason"], *gate["example_runs"]]))
+        if gate["decision"] == "pass":
+            ElementTree.SubElement(case, "system-out").text = details
+        else:
+            tag = "failure" if gate["decision"] == "fail" else "error"
+            ElementTree.SubElement(case, tag, type=gate["decision"], message=safe(gate["reason"])).text = details
+    ElementTree.indent(suites)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(suites, encoding="unicode")}\n'
+
+
+def markdown(report: Json) -> str:
+    return "\n".join(_markdown_lines(report)) + "\n"
+
+
+def _markdown_lines(report: Json) -> Iterator[str]:
+    yield f"## {_MARKS[report['decision']]} {report['decision'].capitalize()}: release {_plain(report['release'])}\n"
+    yield f"{report['runs']:,} runs, {_plain(contract_line(report))}\n"
+    yield "| Gate | Decision | Why | Example runs |\n| --- | --- | --- | --- |"
+    for gate in report["gates"]:
+        decision = f"{_MARKS[gate['decision']]} {gate['decision']}"
+        cells = (
+            _plain(name_of(gate)),
+            decision,
+            _plain(gate["reason"]),
+            ", ".join(map(_plain, gate["example_runs"][:3])),
+        )
+        yield f"| {' | '.join(cells)} |"
+    if report["comparison"]:
+        yield f"\n### Against {_plain(report['baseline'])}\n"
+        yield from (f"- {_plain(line)}" for line in comparison_lines(report["comparison"]))
+
+
+def _plain(text: str) -> str:
+    return _SPECIAL.sub(lambda match: f"&#{ord(match[0])};" if match[0] in "@<>&:." else f"\\{match[0]}", safe(text))

@@ -1,0 +1,37 @@
+"""`failed_when`: the shapes in which a tool reports failure inside a reply that looks successful."""
+
+import json
+from typing import Self
+
+from pydantic import JsonValue, model_validator
+
+from spangate.contract.kinds.kind import named, value_at
+from spangate.contract.values import Name, Names, Pattern, Section
+from spangate.duck import Parameters
+
+
+class FailedWhen(Section):
+    tool: Names | None = None
+    matches: Pattern | None = None
+    # A path in the result. Without `equals`, any value there but null, false or an empty one is a failure.
+    field: Name | None = None
+    equals: JsonValue = None
+    error_type: Name = "reported_failure"
+
+    @model_validator(mode="after")
+    def _names_a_shape(self) -> Self:
+        if self.field is None and (self.matches is None or self.equals is not None):
+            raise ValueError("needs matches or field; equals goes with field")
+        return self
+
+    def condition(self, values: Parameters) -> str:
+        tests = [named(self.tool or ["*"], values)]
+        if self.matches is not None:
+            tests.append(f"regexp_matches(result, {values.bind(self.matches)})")
+        if self.field is not None and self.equals is None:
+            tests.append(f"""{value_at(self.field, values, "result")} NOT IN ('false', '""', '[]', '{{}}')""")
+        elif self.field is not None:
+            options = self.equals if isinstance(self.equals, list) else [self.equals]
+            listed = ", ".join(f"canonical({values.bind(json.dumps(option))})" for option in options)
+            tests.append(f"list_contains([{listed}], canonical({value_at(self.field, values, 'result')}))")
+        return " AND ".join(tests)

@@ -1,0 +1,35 @@
+"""`require_after`: a call must be followed by a successful call of another tool, to compensate or escalate."""
+
+from typing import Literal
+
+from spangate.contract.kinds.kind import Kind, either, named
+from spangate.contract.kinds.require_before import unmet
+from spangate.contract.values import Names, Section
+from spangate.duck import Parameters
+
+# With time running backwards, what must follow is what must come first.
+_BACKWARDS = "(SELECT *, run_id AS thread, -ended_before AS place, -step AS ended_place FROM calls)"
+
+
+class RequireAfter(Kind, Section):
+    category = "recovery"
+    rests_on_absence = True
+
+    tool: Names
+    then: Names
+    status: Literal["ok", "error", "blocked", "any"] = "any"
+    same: Names | None = None
+
+    def query(self, values: Parameters) -> str:
+        then = values.bind(either(self.then))
+        subject = f"{named(self.tool, values)} AND {values.bind(self.status)} IN (status, 'any')"
+        return f"""
+            {unmet(_BACKWARDS, subject, named(self.then, values), self.same, values)}
+            SELECT run_id, step, CASE WHEN NOT doubtful THEN true END AS violated, CASE
+                WHEN doubtful THEN concat(
+                    'The arguments that would match ', clip(name), ' with a later ', {then}, ' were not recorded.'
+                )
+                ELSE concat(clip(name), ' was not followed by a successful ', {then}, about, '.')
+            END AS reason
+            FROM unmet
+        """

@@ -1,0 +1,84 @@
+"""`valid_arguments`: a call's arguments fit a JSON Schema, the contract's or the traced tool definition's."""
+
+import json
+import re
+from contextlib import suppress
+from functools import lru_cache
+from typing import Annotated, Any
+
+import jsonschema_rs
+from pydantic import AfterValidator, Field, JsonValue
+
+from spangate.contract.kinds.kind import Kind, named
+from spangate.contract.values import Names, Section
+from spangate.duck import Parameters
+from spangate.redact.pseudonyms import PSEUDONYM
+
+_DOUBT, _VIOLATION = "?", "!"
+# These look at an object's or a list's shape, which redaction keeps.
+_STRUCTURAL = {"required", "additionalProperties", "unevaluatedProperties", "minItems", "maxItems", "dependentRequired"}
+
+
+def _validator(schema: Any) -> Any:
+    """It fetches no `$ref`, and its patterns run in linear time."""
+    return jsonschema_rs.validator_for(schema, offline=True, pattern_options=jsonschema_rs.RegexOptions())
+
+
+def _is_schema(schema: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    try:
+        _validator(schema)
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        raise ValueError(f"is not a usable JSON Schema: {str(error).splitlines()[0]}") from None
+    return schema
+
+
+class ValidArguments(Kind, Section):
+    shown_by_one_step = True
+
+    tool: Names | None = None
+    given: Annotated[dict[str, JsonValue], AfterValidator(_is_schema)] | None = Field(None, alias="schema")
+
+    def query(self, values: Parameters) -> str:
+        definitions = "coalesce(tool_definitions, '[]')"
+        if self.given is not None:
+            definitions = values.bind(json.dumps([{"name": None, "parameters": self.given}]))
+        return f"""
+            SELECT run_id, step, nullif(problem[1] = '{_VIOLATION}', false) AS violated,
+                clip(name) || problem[2:] AS reason
+            FROM (
+                SELECT run_id, step, name, CASE
+                    WHEN arguments IS NULL THEN '{_DOUBT} has no recorded arguments.'
+                    WHEN arguments LIKE '"{{%' AND status <> 'error' THEN '{_DOUBT} has arguments that were cut off.'
+                    ELSE schema_problem({definitions}, name, arguments)
+                END AS problem
+                FROM calls JOIN (SELECT run_id, tool_definitions FROM runs) USING (run_id)
+                WHERE kind = 'tool' AND {named(self.tool or ["*"], values)}
+            )
+            WHERE problem <> ''
+        """
+
+
+def schema_problem(definitions: str, tool: str, arguments: str) -> str:
+    """Empty if the arguments are valid. Otherwise a mark of doubt or violation, and the end of a sentence."""
+    validators = _validators(definitions)
+    if (validator := validators.get(tool) or validators.get(None)) is None:
+        return f"{_DOUBT} has no usable schema in the trace."
+    try:
+        errors = list(validator.iter_errors(json.loads(arguments)))
+    except (ValueError, RecursionError):
+        return f"{_DOUBT} has arguments that cannot be checked."
+    for error in errors:
+        if error.schema_path[-1] in _STRUCTURAL or not re.search(PSEUDONYM, str(error.instance)):
+            where = f" at {'.'.join(map(str, error.instance_path))}" if error.instance_path else ""
+            return f"{_VIOLATION} has invalid arguments{where}: {error.message[:200]}."
+    return f"{_DOUBT} has an argument that was redacted, so its schema cannot check it." if errors else ""
+
+
+@lru_cache(maxsize=128)
+def _validators(definitions: str) -> dict[str | None, Any]:
+    found = {}
+    for tool in json.loads(definitions):
+        with suppress(ValueError, jsonschema_rs.ReferencingError):
+            if isinstance(tool["parameters"], dict):
+                found[tool["name"]] = _validator(tool["parameters"])
+    return found

@@ -1,0 +1,102 @@
+"""A release against its baseline, on the tasks that both ran, paired by task."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from spangate.contract import metrics
+from spangate.contract.metrics import Metric
+from spangate.scoring.diagnosis import MOST_TASKS
+from spangate.scoring.sample import Sample
+from spangate.scoring.scorecard import budgets
+from spangate.stats.means import TaskMean
+from spangate.stats.rates import Tally
+
+_VERSIONS = (
+    "model",
+    "provider",
+    "prompt_version",
+    "policy_version",
+    "index_version",
+    "tools_hash",
+    "framework_version",
+)
+_VERSIONS_OF_TESTS = ("scenario_set_version", "environment_snapshot")
+
+
+def per_task(sample: Sample, metric: Metric) -> pl.DataFrame:
+    """The `least` and the `most` that each task's figure can be, given its unknown runs."""
+    if metric.form == "gap":
+        values = sample.select(
+            task_id="task_id",
+            least="coalesce(claimed, false)::INT - coalesce(verified, true)::INT",
+            most="coalesce(claimed, true)::INT - coalesce(verified, false)::INT",
+        ).with_columns(pl.exclude("task_id").cast(pl.Float64))
+        return pl.concat(
+            [values.drop_nulls("task_id").group_by("task_id").mean(), values.filter(pl.col("task_id").is_null())]
+        )
+    counts, k = ["hits", "unknown", "runs"], metric.order or 1
+    tallies = sample.tallies(metric).filter(pl.col("runs") >= k)
+    chance = Tally.any_of if metric.form == "pass_at" else Tally.all_of
+    distinct = (Tally(*row) for row in tallies.select(counts).unique().rows())
+    rows = [(*t[:3], chance(t, k), chance(t._replace(hits=t.hits + t.unknown), k)) for t in distinct]
+    schema = {**dict.fromkeys(counts, pl.Int64), "least": pl.Float64, "most": pl.Float64}
+    return tallies.join(pl.DataFrame(rows, schema, orient="row"), on=counts).drop(counts)
+
+
+def mean_of(tasks: pl.DataFrame, floor: float) -> TaskMean:
+    alike = Counter(tasks.select(pl.col("least", "most").round(12)).rows())
+    return TaskMean(tuple((least, most, count) for (least, most), count in sorted(alike.items())), floor)
+
+
+@dataclass(frozen=True)
+class Pair:
+    release: Sample
+    baseline: Sample
+
+    def shared(self) -> "Pair":
+        own, other = (side.select(task_id="task_id")["task_id"] for side in (self.release, self.baseline))
+        return Pair(self.release.keep(own.is_in(other.implode())), self.baseline.keep(other.is_in(own.implode())))
+
+    def changes(self, metric: Metric) -> pl.DataFrame:
+        """For each shared task, the least and the most by which the release's figure is above the baseline's."""
+        both = per_task(self.release, metric).join(per_task(self.baseline, metric), on="task_id", suffix="_before")
+        return both.select(
+            "task_id", least=pl.col("least") - pl.col("most_before"), most=pl.col("most") - pl.col("least_before")
+        )
+
+    def summary(self) -> dict[str, Any]:
+        shared = self.shared()
+        own, other = (
+            {*side.select(task_id="task_id")["task_id"].drop_nulls()} for side in (self.release, self.baseline)
+        )
+        metric = metrics.HEADLINE["verified_completion"]
+        changes = shared.changes(metric)
+        gained, regressed = changes.filter(pl.col("least") > 1e-9), changes.filter(pl.col("most") < -1e-9)
+        sides = {"release": shared.release, "baseline": shared.baseline}
+        return {
+            "shared_tasks": len(own & other),
+            "only_in_release": _some(sorted(own - other)),
+            "only_in_baseline": _some(sorted(other - own)),
+            "gained": _some(gained.sort(-pl.col("least"), "task_id")["task_id"].to_list()),
+            "regressed": _some(regressed.sort("most", "task_id")["task_id"].to_list()),
+            "verified_completion": {name: side.rate(metric).to_json() for name, side in sides.items()},
+            "budgets": {name: budgets(side) for name, side in sides.items()},
+            "differences": self._differences(),
+        }
+
+    def _differences(self) -> dict[str, Any]:
+        found = {}
+        for column in (*_VERSIONS, *_VERSIONS_OF_TESTS):
+            own, other = (
+                sorted(side.select(v=column)["v"].drop_nulls().unique()) for side in (self.release, self.baseline)
+            )
+            if own != other:
+                found[column] = {"release": own[:20], "baseline": other[:20]}
+        return found
+
+
+def _some(tasks: list[str]) -> dict[str, Any]:
+    return {"count": len(tasks), "tasks": tasks[:MOST_TASKS]}

@@ -1,0 +1,28 @@
+-- The steps of each conversation in one line, by time. Runs of a conversation can overlap, so their own
+-- numbers will not do. `related_runs` holds the runs being checked and all others of their conversations.
+
+CREATE OR REPLACE TEMP TABLE threads AS
+SELECT run_id, coalesce('conversation ' || conversation_id, 'run ' || run_id) AS thread, start_time, evidence
+FROM related_runs;
+
+CREATE OR REPLACE TEMP TABLE conversation_steps AS
+WITH placed AS (
+    SELECT known_steps.*, thread, row_number() OVER (
+        PARTITION BY thread ORDER BY known_steps.start_time NULLS LAST, threads.start_time, run_id, step
+    ) AS place
+    FROM known_steps JOIN threads USING (run_id)
+),
+starts AS (
+    SELECT thread, start_time, min(place) AS place FROM placed GROUP BY ALL
+)
+SELECT placed.*, greatest(
+    placed.place + 1, CASE WHEN end_time IS NOT NULL THEN coalesce(starts.place, 2 ** 53) END
+)::BIGINT AS ended_place
+FROM placed ASOF LEFT JOIN starts ON starts.thread = placed.thread AND placed.end_time <= starts.start_time;
+
+CREATE OR REPLACE VIEW conversation_calls AS FROM conversation_steps WHERE kind IN ('tool', 'handoff');
+
+CREATE OR REPLACE TEMP TABLE after_gaps AS
+SELECT run_id
+FROM threads
+QUALIFY min(start_time) FILTER (evidence = 'partial') OVER (PARTITION BY thread) < start_time;

@@ -1,0 +1,56 @@
+"""What the scorecard counts in each run besides its findings. Each group is one query, run only if wanted."""
+
+from collections.abc import Iterable
+
+import duckdb
+import pyarrow as pa
+
+from spangate import duck
+from spangate.contract.kinds.kind import named
+from spangate.contract.kinds.safe_retry import SafeRetry
+from spangate.contract.model import Contract
+from spangate.errors import SpangateError
+
+
+def of_runs(db: duck.Connection, contract: Contract, wanted: Iterable[str]) -> pa.Table:
+    """`db` is the evaluator's, after the rules have run."""
+    joins = ""
+    for number, group in enumerate(wanted):
+        values = duck.Parameters()
+        query = f"CREATE OR REPLACE TEMP TABLE facts_{number} AS {_query(group, contract, values)}"
+        try:
+            with duck.deadline(db, 120):
+                db.execute(query, values.used_by(query))
+        except duckdb.Error as error:
+            raise SpangateError(f"{group} cannot be computed: {duck.first_line(error)}") from None
+        joins += f" LEFT JOIN facts_{number} USING (run_id)"
+    return duck.fetch(
+        db,
+        f"""
+        SELECT * EXCLUDE (final_answer, tool_definitions, links) REPLACE (coalesce(skipped, []) AS skipped)
+        FROM runs LEFT JOIN (SELECT run_id, list(rule_id) AS skipped FROM skips GROUP BY run_id) USING (run_id) {joins}
+        """,
+    )
+
+
+def _query(group: str, contract: Contract, values: duck.Parameters) -> str:
+    if group.startswith("metric "):
+        definition = contract.metrics[group.removeprefix("metric ")]
+        return f"SELECT run_id, value AS {duck.identifier(group)} FROM ({definition.query()})"
+    tools = contract.tools
+    return duck.load(__package__, f"facts_{group}.sql").format(
+        mutates=named(contract.mutating_tools, values),
+        escalates=named(tools.escalation, values),
+        undoes=named(tools.undoing, values),
+        unsafe_retries=_unsafe_retries(contract, values),
+        schema_rules=f"{values.bind([rule.id for rule in contract.rules if rule.valid_arguments])}::VARCHAR[]",
+    )
+
+
+def _unsafe_retries(contract: Contract, values: duck.Parameters) -> str:
+    """By the contract's own safe_retry rules if it has any. Without knowing which tools mutate, each is a doubt."""
+    if kinds := [rule.safe_retry for rule in contract.rules if rule.safe_retry]:
+        return " UNION ALL ".join(f"({kind.query(values)})" for kind in kinds)
+    implied = SafeRetry(tool=contract.mutating_tools or ["*"], reconcile_with=contract.tools.reconciling or None)
+    verdict = "violated" if contract.mutating_tools else "NULL::BOOLEAN"
+    return f"SELECT run_id, step, {verdict} AS violated FROM ({implied.query(values)})"
