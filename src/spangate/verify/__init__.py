@@ -1,0 +1,1 @@
+"""State checks, run against the system of record."""
