@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from spangate.cli import deciding, loading, querying, serving
+from spangate.cli import deciding, loading, querying, serving, verifying
 from spangate.cli.options import ERROR_EXIT
 from spangate.cli.terminal import complain
 from spangate.errors import SpangateError
@@ -23,6 +23,7 @@ for command in (
     serving.serve,
     loading.ingest,
     loading.outcomes,
+    verifying.verify,
     querying.sql,
     deciding.score,
     deciding.gate,

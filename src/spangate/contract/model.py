@@ -9,6 +9,7 @@ from pydantic import Field, WithJsonSchema
 
 from spangate.contract import metrics as built_in
 from spangate.contract import values
+from spangate.contract.checks import StateCheck
 from spangate.contract.custom_metric import CustomMetric
 from spangate.contract.expressions import RunCondition
 from spangate.contract.failures import FailedWhen
@@ -29,6 +30,7 @@ class Outcome(Section):
     # Task families that need other checks than `require`.
     by_family: dict[Name, Names] = Field(default_factory=dict)
     claim: Claim | None = None
+    checks: dict[Name, StateCheck] = Field(default_factory=dict)
 
     @property
     def required_anywhere(self) -> list[str]:
