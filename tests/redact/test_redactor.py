@@ -166,3 +166,65 @@ def test_a_plain_word_as_a_pattern():
 
 def test_a_card_after_an_escape_that_ends_in_a_digit():
     assert json.loads(redact(json.dumps(["\u00a0" + CARD]))) == ["\u00a0" + P(CARD)]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("password_confirmation", "password1", "db_pass", "OPENAI_KEY", "ACME_KEY", "openaiKey", "SECRET_KEY_BASE"),
+        *("auth", "access_tokens", "app.api_keys.0", "app.credentials.value", "app.access_tokens.1"),
+    ],
+)
+def test_secret_names_in_every_syntax(name):
+    assert redact(WORD, name) == P(WORD)
+    for template in ('{"%s": "%s"}', '{"%s": ["%s"]}', "%s=%s", "run --%s %s"):
+        assert redact(template % (name, WORD)) == template % (name, P(WORD))
+
+
+@pytest.mark.parametrize("name", ["cache_key", "PRIMARY_KEY", "eval.key.value", "first_pass", "author", "tokens.0"])
+def test_more_names_that_only_look_secret(name):
+    assert redact(WORD, name) == WORD
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        *("Authorization: Api-Key @@", "Authorization: Key @@", "**Password:** @@", "**Password**: `@@`"),
+        *("password=SecretStr('@@')", "mysql --password @@ db", "<password>@@</password>"),
+        '<a:Password type="text"><![CDATA[@@]]></a:Password>',
+        '["run", "--api-key", "@@", "next"]',
+        "['run', '--api-key', '@@', 'next']",
+        '[["accept", "a"], ["x-api-key", "@@"]]',
+        "[(b'x-api-key', b'@@')]",
+        '[{"name": "password", "type": "text", "value": "@@"}, {"name": "a", "value": "b"}]',
+        '{"value": "@@", "key": "password"}',
+        "{'key': 'password', 'value': '@@'}",
+        '{"auth": {"user": "mia", "password": "@@"}, "access_tokens": 12}',
+    ],
+)
+def test_the_value_is_hidden_and_not_its_neighbours(template):
+    text, expected = template.replace("@@", WORD), template.replace("@@", P(WORD))
+    assert redact(text) == expected
+    assert redact(json.dumps({"a": text})) == json.dumps({"a": expected})
+
+
+def test_an_unknown_scheme_goes_with_its_token():
+    assert redact(f"Authorization: Acme {WORD}") == "Authorization: " + P(f"Acme {WORD}")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['{"required": ["password", "user"]}', '["--password", "--host"]', "psql --no-password db", "login <token> now"],
+)
+def test_neighbours_that_are_no_value(text):
+    assert redact(text) == text
+
+
+@pytest.mark.parametrize("name", ["service.version", "gen_ai.agent.version", "langsmith.metadata.eval.task.id"])
+@pytest.mark.parametrize("label", ["bot@v2.canary", "agent@1.2.3-rc.beta"])
+def test_a_label_is_not_an_address(name, label):
+    assert redact(label, name) == label
+    for text in (json.dumps({name: label}), f"{name}={label}"):
+        assert redact(text) == text
+    assert redact(label, name, redactor(keys=[name])) == P(label)
+    assert redact(f"password={WORD}", name) == f"password={P(WORD)}"

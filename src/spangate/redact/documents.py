@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from spangate.redact import schemas
+from spangate.redact import schemas, siblings
 from spangate.redact.escapes import well_formed
 from spangate.redact.names import Names, Role
 from spangate.redact.pseudonyms import PSEUDONYM
@@ -41,19 +41,23 @@ def is_document(text: str) -> bool:
 def rewrite(text: str, role: Role, names: Names, redact: Callable[[str, Role], str]) -> str:
     places = [_Place(role)]
     name = ""
+    named = {value.start: value.role for value in siblings.find(text, names)}
 
     def replace(token: re.Match[str]) -> str:
         nonlocal role, name
         written, (body, end, colon, number) = token[0], token.groups()
+        own = role if role is Role.EXEMPT else named.get(token.start(), role)
         if number:
-            hidden = redact(number, role)
+            hidden = redact(number, own)
             # Part of a number cannot be replaced, and digits inside a timestamp or a float are no secret.
             return f'"{hidden}"' if PSEUDONYM.fullmatch(hidden) else written
         if body is None:
             if written in "{[":
-                is_schema = role.is_secret and written == "{"
+                if own is Role.SECRET_UNLESS_OBJECT and written == "{":
+                    own = Role.PLAIN
+                is_schema = own.is_secret and written == "{"
                 is_schema = is_schema and (places[-1].name in schemas.HOLDERS or schemas.starts_at(text, token.start()))
-                places.append(_Place(role, name, is_schema))
+                places.append(_Place(own, name, is_schema))
             elif len(places) > 1:
                 places.pop()
             role, name = places[-1].role, ""
@@ -65,7 +69,7 @@ def rewrite(text: str, role: Role, names: Names, redact: Callable[[str, Role], s
                 role = places[-1].role
             hidden = value if places[-1].role is Role.EXEMPT else redact(value, Role.PLAIN)
         else:
-            hidden = redact(value, role)
+            hidden = redact(value, own)
         if hidden == value:
             return written
         return f"{json.dumps(hidden, ensure_ascii=body.isascii())[:-1]}{end}{colon or ''}"
@@ -79,6 +83,8 @@ def _role(name: str, place: _Place, names: Names) -> Role:
         return Role.EXEMPT
     if place.is_schema and name in schemas.KEYWORDS:
         return Role.PLAIN
+    if place.role.is_secret and role is Role.SECRET_UNLESS_OBJECT:
+        return Role.SECRET
     if place.role.is_secret and not role.is_secret:
         return Role.SECRET_OR_COUNT if role is Role.COUNT else place.role
     return role

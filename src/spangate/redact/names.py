@@ -8,15 +8,38 @@ from functools import lru_cache
 
 RUN_KEY_PREFIX = "eval.key."
 # How the name of a credential ends, in lower case and without separators.
-_QUALIFIED_KEYS = "api|access|secret|private|signing|encryption|subscription|account|master|license"
-_WORDS = "password|passwd|passphrase|pwd|secret|token|authorization|cookie|credential|cvv|cvc|signature"
+_QUALIFIED_KEYS = (
+    "api|access|secret|private|signing|encryption|subscription|account|master|license|auth|ssh|jwt|hmac"
+    "|openai|anthropic|claude|gemini|mistral|cohere|groq|openrouter|deepseek|azure|aws|stripe|sendgrid|twilio"
+)
+_QUALIFIED_PASS = "db|database|sql|pg|postgres|redis|mongo|smtp|mail|ftp|ssh|ldap|proxy|admin|root|user|auth|login"
+_WORDS = "pass|pwd|secret|token|auth|cookie|credential|cvv|cvc|signature"
+# Endings that say which copy or part of a credential this is.
+_PARTS = "confirmation|confirm|again|repeat|base|values|value|plaintext|plain|raw|hash|b64"
 HINTS = (*_WORDS.split("|"), "key")
-SUSPECT = rf"""(?i-u:{_WORDS}|(?:{_QUALIFIED_KEYS})[_. -]*key)[sS]?[_. -]*(?:[\\"'\s]|\\[nrt])*[:=]"""
+_NAME_END = (
+    rf"(?:(?i-u:{_WORDS}|password|passwd|passphrase|authorization|(?:{_QUALIFIED_KEYS})[_. -]*key)|_KEY)"
+    rf"(?i-u:s?(?:[_. 0-9-]|{_PARTS})*)"
+)
+SUSPECT = rf"""{_NAME_END}(?:["']|(?:[\\"'\s*`]|\\[nrt])*[:=>]|\\+["'])|(?:--|<)[A-Za-z0-9_.:-]*{_NAME_END}\s"""
 
 _SECRET = re.compile(
     rf"(?:passwords?|passwd|passphrase|pwd|secrets?|token|authorization|cookies?|credentials?|cvv|cvc"
-    rf"|(?:{_QUALIFIED_KEYS})keys?|(?:amz|goog)signature)\Z"
+    rf"|(?:{_QUALIFIED_KEYS})keys?|(?:{_QUALIFIED_PASS})pass|(?:amz|goog)signature)\Z"
 )
+_PART = re.compile(rf"(?:_(?:{_PARTS})|_?[0-9]{{1,6}}+){{1,4}}\Z")
+_TOKEN_LIST = re.compile(r"_(?:access|refresh|o?auth|api|bearer|id|csrf|secret)_?tokens\Z")
+# No list of vendors is complete, but an environment variable that ends in _KEY is seldom anything else.
+_VARIABLE = re.compile(r"(?<![\w-])[A-Z][A-Z0-9_]*_KEYS?(?:_?[0-9]{1,6})?\Z")
+_HARMLESS_KEY = re.compile(
+    r"_(?:idempotency|cache|primary|foreign|unique|partition|sort|range|hash|row|shard|routing|group|lookup|dedupe?"
+    r"|index|object|s3|public|publishable|project|issue|order|eval|run|invalid|missing|duplicate)_keys?\Z"
+)
+# Releases and tasks are told apart by these, and `bot@v2.canary` has the shape of an address.
+_LABEL = re.compile(
+    r"(?:\A|\.)(?:(?:service|gen_ai\.agent)\.(?:name|version)|deployment\.environment(?:\.name)?|eval\.task\.id)\Z"
+)
+_LABEL_VALUE = re.compile(r"""(?:[^"'=:<{\[]|:(?!//|\s))*+""")
 _HARMLESS_TOKEN = re.compile(
     r"(?:page|next|prev|previous|cursor|continuation|pagination|sync|resume|idempotency"
     r"|_per|first|last|max|stop|_eos|_bos|_pad|_unk|input|output|prompt|completion|total)_?token\Z"
@@ -38,14 +61,19 @@ class Role(IntEnum):
     ID = 4
     # A user's `*token*` must catch `refresh_tokens` and spare `input_tokens`; only the value tells them apart.
     SECRET_OR_COUNT = 5
+    # `auth` holds a credential, or an object of settings that have names of their own.
+    SECRET_UNLESS_OBJECT = 6
+    LABEL = 7
 
     @property
     def is_secret(self) -> bool:
-        return self in (Role.SECRET, Role.SECRET_OR_COUNT)
+        return self in (Role.SECRET, Role.SECRET_OR_COUNT, Role.SECRET_UNLESS_OBJECT)
 
     def spares(self, value: str) -> bool:
         if self in (Role.COUNT, Role.SECRET_OR_COUNT):
             return bool(_COUNT_VALUE.fullmatch(value))
+        if self is Role.LABEL:
+            return bool(_LABEL_VALUE.fullmatch(value))
         return self is Role.EXEMPT or (self is Role.ID and bool(_ID_VALUE.fullmatch(value)))
 
 
@@ -64,14 +92,25 @@ class Names:
             return Role.EXEMPT
         if self._secret.match(lower):
             return Role.SECRET_OR_COUNT if _COUNT.search(joined) else Role.SECRET
+        if _LABEL.search(lower):
+            return Role.LABEL
+        words = _PART.sub("", _SEPARATORS.sub("_", "_" + _WORD_START.sub("_", name).lower()).rstrip("_"))
+        if _TOKEN_LIST.search(words):
+            return Role.SECRET_OR_COUNT
         if _COUNT.search(joined):
             return Role.COUNT
         if _ID.search(joined):
             return Role.ID
-        if name.endswith("-"):
+        if name.endswith("-") or _HARMLESS_TOKEN.search(words):
             return Role.PLAIN
-        words = _SEPARATORS.sub("_", "_" + _WORD_START.sub("_", name).lower())
-        return Role.SECRET if _SECRET.search(joined) and not _HARMLESS_TOKEN.search(words) else Role.PLAIN
+        if _SECRET.search(words.replace("_", "")) or (_VARIABLE.search(name) and not _HARMLESS_KEY.search(words)):
+            return Role.SECRET
+        return Role.SECRET_UNLESS_OBJECT if words.endswith("_auth") else Role.PLAIN
+
+    def of_flag(self, flag: str) -> Role:
+        """The role of the argument after `--flag`. A switch such as `--no-password` takes none."""
+        name = flag.lstrip("-")
+        return Role.PLAIN if name.startswith(("no-", "ask-", "with-", "use-", "skip-")) else self.role(name)
 
 
 def hint_of(glob: str) -> str:

@@ -4,7 +4,7 @@ import hmac
 import re
 
 PSEUDONYM = re.compile(r"\[redacted:[0-9a-f]{16}\]")
-SCHEME = r"(?i:bearer|basic|token|digest|negotiate|apikey) ++"
+SCHEME = r"(?i:bearer|basic|token|digest|negotiate|ntlm|oauth|ssws|bot|(?:api[-_]?)?key) ++"
 _SCHEME = re.compile(SCHEME)
 _NO_SECRET = frozenset(("", "true", "false", "null", "True", "False", "None"))
 
