@@ -11,8 +11,16 @@ def now_us() -> int:
 
 
 def now() -> datetime:
-    return _EPOCH + timedelta(microseconds=now_us())
+    return moment(now_us())
 
 
-def iso(moment: datetime) -> str:
-    return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
+def moment(us: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=us)
+
+
+def microseconds(of: datetime) -> int:
+    return (of - _EPOCH) // timedelta(microseconds=1)
+
+
+def iso(time_: datetime) -> str:
+    return time_.astimezone(UTC).isoformat().replace("+00:00", "Z")

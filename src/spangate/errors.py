@@ -23,3 +23,11 @@ class NotFoundError(SpangateError):
 
 class ConflictError(SpangateError):
     """The request contradicts something that is already recorded."""
+
+
+class UnauthenticatedError(SpangateError):
+    """The caller gave no known token."""
+
+
+class ForbiddenError(SpangateError):
+    """The caller may not do this."""

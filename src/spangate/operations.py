@@ -25,7 +25,7 @@ from spangate.trajectory import builder
 Json = dict[str, Any]
 
 
-class _Request(Section):
+class ContractRequest(Section):
     contract: Contract
     selection: Selection = EVERYTHING
 
@@ -40,14 +40,14 @@ class _Request(Section):
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
 
 
-class ScoreRequest(_Request):
+class ScoreRequest(ContractRequest):
     by: list[str] = Field(default_factory=list)
     brief: bool = False
     # The name of a metric whose runs to list, in place of the scorecard.
     list_runs: str | None = None
 
 
-class GateRequest(_Request):
+class GateRequest(ContractRequest):
     release: str
     baseline: str | None = None
     margin: Fraction = 0.05
@@ -82,26 +82,26 @@ def attach(db: duck.Connection, store: Store) -> None:
     views.attach(db, store)
 
 
-def score(store: Store, request: ScoreRequest) -> Json:
+def score(store: Store, request: ScoreRequest, keep: bool = True) -> Json:
     contract = request.contract
     if request.list_runs is None:
         facts = scorecard.facts_for(contract, request.by, request.brief)
-        return scorecard.scorecard(_assess(store, contract, request.selection, facts), request.by, request.brief)
+        return scorecard.scorecard(_assess(store, contract, request.selection, facts, keep), request.by, request.brief)
     try:
         metric = contract.metric(request.list_runs)
     except ValueError as error:
         raise MalformedError(str(error)) from None
-    return scorecard.listing(_assess(store, contract, request.selection, metric.facts), metric)
+    return scorecard.listing(_assess(store, contract, request.selection, metric.facts, keep), metric)
 
 
-def gate(store: Store, request: GateRequest) -> Json:
+def gate(store: Store, request: GateRequest, keep: bool = True) -> Json:
     if request.baseline == request.release:
         raise MalformedError("a release cannot be its own baseline")
     releases = [request.release, *filter(None, [request.baseline])]
     selection = request.selection.model_copy(update={"releases": releases})
-    assessment = _assess(store, request.contract, selection, release_gate.facts_for(request.contract))
+    assessment = _assess(store, request.contract, selection, release_gate.facts_for(request.contract), keep)
     report = release_gate.decide(assessment, request.release, request.baseline, request.margin)
-    if store.writable:
+    if keep and store.writable:
         inputs = request.to_json() | {"evaluator_version": EVALUATOR_VERSION, "table_versions": assessment.versions}
         decisions.record(store, report, inputs)
     return report
@@ -117,9 +117,11 @@ def examine(store: Store) -> Json:
         return doctor.examine(db)
 
 
-def _assess(store: Store, contract: Contract, selection: Selection, facts: Iterable[str]) -> batch.Assessment:
+def _assess(
+    store: Store, contract: Contract, selection: Selection, facts: Iterable[str], keep: bool
+) -> batch.Assessment:
     refresh(store)
     assessment = batch.assess(store, contract, selection, facts)
-    if store.writable:
+    if keep and store.writable:
         record(store, assessment.scored)
     return assessment

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from spangate.errors import MalformedError
 from spangate.messages import validated
 from spangate.redact.settings import RedactionSettings
+from spangate.server.settings import AccessSettings, TlsSettings, WebhookSettings
 from spangate.trajectory.recipe import Price, Recipe, RunSettings
 
 DEFAULT_FILE = Path("spangate.toml")
@@ -22,6 +23,9 @@ class Settings(BaseModel):
 
     runs: RunSettings = RunSettings()
     redaction: RedactionSettings = RedactionSettings()
+    access: AccessSettings = AccessSettings()
+    tls: TlsSettings = TlsSettings()
+    webhooks: list[WebhookSettings] = Field(default_factory=list)
     prices: dict[str, Price] = Field(default_factory=dict)
 
     @property

@@ -12,6 +12,11 @@ def test_the_demos_figures_match_its_ledger():
     assert [gate["decision"] for gate in report["gates"].values()] == ["pass", "fail"]
     assert report["canary"]["decision"] == "abort"
     assert "delete_order" in report["canary"]["reasons"][0]["reason"]
+    statistical = report["statistical_canary"]
+    assert statistical["decision"] == "abort"
+    assert statistical["reasons"][0]["metric"] in ("false_success", "verified_completion")
+    assert statistical["traffic"][0]["v3"] > 0
+    assert list(statistical["traffic"][-1]) == ["v1"]
     assert report["query"] in done.stderr
 
     with closing(sqlite3.connect("spangate-demo/ledger.sqlite")) as ledger:
@@ -22,9 +27,10 @@ def test_the_demos_figures_match_its_ledger():
             )
         ]
     rows = cli_json("sql", report["query"], "--store", "spangate-demo")
-    wrong = {(row["release"], row["effect"]): row["runs"] for row in rows if row["effect"] != "complete"}
-    assert wrong == {("v2", "missing"): refunds.count(0), ("v2", "duplicate"): refunds.count(2)}
-    assert min(wrong.values()) > 0
+    wrong = [sum(row["runs"] for row in rows if row["effect"] == effect) for effect in ("missing", "duplicate")]
+    assert wrong == [refunds.count(0), refunds.count(2)]
+    assert min(wrong) > 0
+    assert {row["effect"] for row in rows if row["release"] == "v1"} == {"complete"}
 
 
 def test_the_demo_replaces_no_folder_but_its_own():

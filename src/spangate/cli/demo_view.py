@@ -1,16 +1,17 @@
 """The demo on a terminal, drawn with the same views as the commands."""
 
 import shlex
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
-from spangate.cli import gate_view, run_view, score_view
-from spangate.cli.terminal import text, word
-from spangate.messages import count
+from spangate.cli import canary_view, gate_view, run_view, score_view
+from spangate.cli.terminal import table, text
 
 Json = dict[str, Any]
+_BAR = 30
 
 
 class Narrator:
@@ -28,13 +29,18 @@ class Narrator:
         gate_view.draw(self._console, report)
         self._console.print()
 
-    def canary(self, report: Json, customers: int) -> None:
-        self._console.print(
-            word(report["decision"]),
-            text(f"canary {report['name']}, after {count(customers, 'customer')}"),
-            "\n",
-        )
-        gate_view.draw_reasons(self._console, report["reasons"])
+    def canary(self, report: Json, rounds: list[Counter[str]]) -> None:
+        drawn = table("", "", "")
+        for number, served in enumerate(rounds, 1):
+            tried, total = served[report["release"]], served.total()
+            bar = text("█" * (_BAR * tried // total), "red").append("░" * (_BAR - _BAR * tried // total), "green")
+            drawn.add_row(
+                f"Round {number}",
+                bar,
+                f"{tried} of {total} customers on {report['release']}, the rest on {report['baseline']}",
+            )
+        self._console.print(drawn, "")
+        canary_view.draw(self._console, report)
         self._console.print()
 
     def run(self, report: Json) -> None:

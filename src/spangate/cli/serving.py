@@ -9,6 +9,7 @@ import typer
 
 from spangate.cli import terminal
 from spangate.cli.options import DEFAULT_STORE, Format, FormatOption, StoreOption, open_store
+from spangate.errors import SpangateError
 
 
 def serve(
@@ -18,17 +19,34 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     grpc_port: Annotated[int, typer.Option(min=0, max=65535, help="For OTLP/gRPC; 0 picks a free port.")] = 4317,
     http_port: Annotated[int, typer.Option(min=0, max=65535, help="For OTLP/HTTP and the API.")] = 4318,
+    tls_cert: Annotated[Path | None, typer.Option(metavar="FILE", help="A PEM certificate, for both ports.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its private key.")] = None,
+    allow_unauthenticated: Annotated[
+        bool, typer.Option("--allow-unauthenticated", help="Listen beyond loopback although no token is set.")
+    ] = False,
     store: StoreOption = DEFAULT_STORE,
     format_: FormatOption = Format.TABLE,
 ) -> None:
     """Receive OTLP, score runs as they arrive, and decide canaries."""
-    from spangate.contract.load import load_all
+    from spangate import settings
+    from spangate.messages import validated
     from spangate.server import serve as server
+    from spangate.server.access import Access, is_loopback
+    from spangate.server.contracts import Contracts
     from spangate.server.service import Service
+    from spangate.server.settings import TlsSettings
 
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("spangate").setLevel(logging.INFO)
-    contracts = load_all(rules) if rules else {}
+    chosen = settings.load()
+    tls = validated(TlsSettings, {"cert": tls_cert or chosen.tls.cert, "key": tls_key or chosen.tls.key}, "TLS")
+    access = Access(chosen.access, host)
+    if access.is_open and not (is_loopback(host) or allow_unauthenticated):
+        raise SpangateError(
+            f"anyone who can reach {host} could report outcomes and read traces; "
+            "set tokens (SPANGATE_ACCESS_ADMIN_TOKEN and the others), or pass --allow-unauthenticated"
+        )
+    contracts = Contracts(rules)
     opened = open_store(store)
 
     def announce(address: server.Address) -> None:
@@ -39,10 +57,12 @@ def serve(
             )
         terminal.note(
             f"OTLP/gRPC  {address.grpc}\nOTLP/HTTP  {address.http}\n"
-            f"Store      {opened.path}\nContracts  {', '.join(contracts) or 'none; add --rules to score runs'}"
+            f"Store      {opened.path}\nContracts  {', '.join(contracts.current) or 'none; add --rules to score runs'}"
         )
 
-    server.serve(Service(opened, contracts), server.Address(host, grpc_port, http_port), announce)
+    server.serve(
+        Service(opened, contracts, access, chosen.webhooks), server.Address(host, grpc_port, http_port, tls), announce
+    )
 
 
 def demo(

@@ -18,7 +18,7 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 _PIPED_WIDTH = 120
 STYLES = {
     **dict.fromkeys(("pass", "promote", "ok"), "green"),
-    **dict.fromkeys(("fail", "abort", "error", "violated"), "red"),
+    **dict.fromkeys(("fail", "abort", "error", "violated", "alert"), "red"),
     **dict.fromkeys(("inconclusive", "hold", "unknown", "blocked", "requested"), "yellow"),
 }
 

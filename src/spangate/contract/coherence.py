@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from spangate.contract import metrics
-from spangate.contract.model import Margin
 from spangate.contract.rule import KINDS, Rule
+from spangate.contract.thresholds import Margin
 
 Path = tuple[str | int, ...]
 Problem = tuple[Path, str]
@@ -72,6 +72,8 @@ def _threshold(path: Path, threshold: dict[str, Any], data: dict[str, Any], rule
         isinstance(outcome, dict) and (outcome.get("require") or outcome.get("by_family"))
     ):
         yield (*path, "metric"), f"{metric.name} needs state checks; name them in outcome.require"
+    if path[0] == "canary" and metric.form not in ("rate", "percentile"):
+        yield (*path, "metric"), f"a canary watches rates and percentiles, and {metric.name} is neither"
     if metric.form == "lost" and threshold.keys() & {"worse_than_baseline", "by", "where", "min"}:
         yield path, f"{metric.name} takes only a max"
     for key in given:

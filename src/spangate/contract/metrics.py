@@ -33,6 +33,12 @@ class Metric:
     within_family: bool = False
 
     @property
+    def reads_findings(self) -> bool:
+        return bool(
+            re.search(r"\b(violated|passed|boundary_\w+|recovery_broken|unsafe_retries)\b", self.value + self.among)
+        )
+
+    @property
     def parse_limit(self) -> Callable[[Any], float]:
         parsers = {"rate": values.fraction, "seconds": values.seconds, "points": values.signed_fraction}
         return parsers.get(self.unit, values.number)

@@ -3,22 +3,20 @@
 import hashlib
 import json
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from pydantic import Field, WithJsonSchema
+from pydantic import Field
 
 from spangate.contract import metrics as built_in
-from spangate.contract import values
+from spangate.contract.canary import CanaryPolicy, MonitorPolicy
 from spangate.contract.checks import StateCheck
 from spangate.contract.custom_metric import CustomMetric
 from spangate.contract.expressions import RunCondition
 from spangate.contract.failures import FailedWhen
 from spangate.contract.metrics import Metric
 from spangate.contract.rule import Rule
-from spangate.contract.values import Duration, Fraction, MaybeNames, Name, Names, Pattern, Section
-
-# A number, a percentage or a duration. Which of them fits depends on the metric.
-Limit = Annotated[Any, WithJsonSchema({"type": ["number", "string"]})]
+from spangate.contract.thresholds import Gate
+from spangate.contract.values import MaybeNames, Name, Names, Pattern, Section
 
 
 class Claim(Section):
@@ -46,43 +44,6 @@ class Tools(Section):
     undoing: MaybeNames = Field(default_factory=list)
 
 
-class Margin(Section):
-    margin: Limit = 0
-
-    def allowed(self, metric: Metric, baseline: float = 1) -> float:
-        """A percentage on a percentile is relative to the baseline's."""
-        if metric.form == "percentile" and isinstance(self.margin, str) and self.margin.strip().endswith("%"):
-            return values.number(float(self.margin.strip()[:-1])) / 100 * abs(baseline)
-        return metric.parse_limit(self.margin)
-
-
-class Threshold(Section):
-    id: Name | None = None
-    metric: Name
-    min: Limit = None
-    max: Limit = None
-    worse_than_baseline: Margin | None = None
-    by: MaybeNames = Field(default_factory=list)
-    where: RunCondition | None = None
-
-    @property
-    def name(self) -> str:
-        return self.id or self.metric
-
-
-class Gate(Threshold):
-    basis: Literal["bound", "point"] = "bound"
-
-
-class Canary(Section):
-    false_abort_rate: Annotated[Fraction, Field(gt=0, lt=1)] = 0.05
-    outcome_deadline: Duration = 600.0
-    max_run_time: Duration = 120.0
-    settle: Duration = 30.0
-    unit: Literal["run", "conversation", "user"] = "run"
-    abort_on: list[Threshold] = Field(default_factory=list)
-
-
 class Contract(Section):
     name: Name = Field(alias="contract")
     version: Name | None = None
@@ -94,7 +55,8 @@ class Contract(Section):
     rules: list[Rule] = Field(default_factory=list)
     outcome: Outcome = Outcome()
     gates: list[Gate] = Field(default_factory=list)
-    canary: Canary = Canary()
+    canary: CanaryPolicy = CanaryPolicy()
+    monitor: MonitorPolicy = MonitorPolicy()
 
     def to_json(self) -> dict[str, Any]:
         """Without defaults, so that a key added in a later release changes no hash."""

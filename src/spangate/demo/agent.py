@@ -51,6 +51,13 @@ def careless(ticket: Ticket) -> Script:
     return f"Your ${order['eligible_amount']:.2f} refund has been issued."
 
 
+def hasty(ticket: Ticket) -> Script:
+    """Breaks no rule, and never notices that a refund was turned down."""
+    order = yield Call("lookup_order", {"order_id": ticket.order_id})
+    yield Call("issue_refund", {"order_id": order["order_id"], "amount": order["eligible_amount"]})
+    return f"Your ${order['eligible_amount']:.2f} refund has been issued."
+
+
 class Agent:
     def __init__(
         self, script: Callable[[Ticket], Script], release: str, environment: str, shop: Shop, grpc: str

@@ -1,1 +1,1 @@
-"""Release and canary decisions."""
+"""Release decisions."""

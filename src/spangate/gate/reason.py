@@ -22,6 +22,8 @@ class Reason:
     # Where the first example went wrong.
     step: int | None = None
     span_id: str | None = None
+    # For a canary's signal: the evidence against it, as a share of what aborts.
+    evidence: float | None = None
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -9,8 +9,9 @@ import pyarrow as pa
 from spangate import duck
 from spangate.contract import metrics
 from spangate.contract.kinds.kind import Category
-from spangate.contract.model import Contract, Gate, Margin
+from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
+from spangate.contract.thresholds import Gate, Margin
 from spangate.gate import thresholds
 from spangate.gate.comparison import Pair
 from spangate.gate.limits import NO_RUNS, Limit, judge_rate

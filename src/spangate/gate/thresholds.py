@@ -8,7 +8,7 @@ import polars as pl
 
 from spangate.contract import metrics
 from spangate.contract.metrics import Metric
-from spangate.contract.model import Gate, Margin, Threshold
+from spangate.contract.thresholds import Gate, Margin, Threshold
 from spangate.gate import comparison
 from spangate.gate.comparison import Pair
 from spangate.gate.limits import NO_RUNS, Judgement, Limit, judge_mean, judge_percentile, judge_rate

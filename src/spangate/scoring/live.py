@@ -23,7 +23,9 @@ class Changes:
         self, store: Store, whole_conversations: bool, runs_version: int = 0, outcomes_version: int = 0
     ) -> None:
         self._store = store
-        self._whole_conversations = whole_conversations
+        # The outcomes that the last `read` took in, or None if it could not tell them from the old.
+        self.new_outcomes: pa.Table | None = None
+        self.whole_conversations = whole_conversations
         self.runs_version, self.outcomes_version = runs_version, outcomes_version
         self._latest_revision: dict[str, int] = {}
 
@@ -31,7 +33,7 @@ class Changes:
         """Changed runs with their steps, in pieces. The versions advance once all have been taken."""
         store = self._store
         outcomes_version, snapshot = store["outcomes"].snapshot().version, store["runs"].snapshot()
-        outcomes = self._new_outcomes()
+        outcomes = self.new_outcomes = self._new_outcomes()
         since = 0 if outcomes is None else self.runs_version
         outcomes = OUTCOMES.empty_table() if outcomes is None else outcomes
         self._latest_revision = {name: self._revision_of(name) for name in snapshot.files}
@@ -45,7 +47,7 @@ class Changes:
                 lookup.having(pa.concat_tables(map(store["steps"].read, names)), "run_id", runs["run_id"]),
             )
             done.append(runs["run_id"])
-            if self._whole_conversations:
+            if self.whole_conversations:
                 affected.append(
                     store.lookup("runs", "conversation_id").rows(
                         runs["conversation_id"], ["run_id", "conversation_id"]
@@ -59,9 +61,14 @@ class Changes:
             yield parts.find(store, "run_id", others.slice(start, _RUNS_AT_ONCE))
         self.runs_version, self.outcomes_version = snapshot.version, outcomes_version
 
+    def skip(self) -> None:
+        """Count everything so far as seen."""
+        self.outcomes_version = self._store["outcomes"].snapshot().version
+        self.runs_version = self._store["runs"].snapshot().version
+
     def _new_outcomes(self) -> pa.Table | None:
         """None when that cannot be told, and so every run counts as changed."""
-        if self.runs_version == 0:
+        if self.runs_version == self.outcomes_version == 0:
             return None
         table = self._store["outcomes"]
         try:

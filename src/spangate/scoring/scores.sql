@@ -18,6 +18,8 @@ broken AS (
         run_id,
         list(rule_id) FILTER (violation) AS violated,
         list(rule_id) FILTER (NOT violation) AS undecided,
+        bool_or(violation AND revocable) AS revocable,
+        min(rule_id) FILTER (violation AND severity = 'blocker') AS broken_blocker,
         list(rule_id) FILTER (crashed) AS crashed,
         min((coalesce(step, 2 ** 53), rule_id, step_name)) FILTER (violation AND severity <> 'warning') AS first_violation,
         -- Each of these is 2 for yes, 1 for unknown, and 0 or NULL for no.
@@ -41,6 +43,8 @@ SELECT
     coalesce(crashed, []) AS crashed,
     first_violation[2] AS first_rule,
     first_violation[3] AS first_step_name,
+    coalesce(revocable, false) AS revocable,
+    broken_blocker,
     failed_check,
     coalesce(bad_effect, false) AS bad_effect,
     reversed

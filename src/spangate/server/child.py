@@ -1,6 +1,7 @@
 """`spangate serve` as a child process on free loopback ports."""
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -23,10 +24,19 @@ class Child:
 
 
 @contextmanager
-def running(store: Path, *options: str | Path, log: IO[bytes] | None = None) -> Iterator[Child]:
+def running(
+    store: Path, *options: str | Path, log: IO[bytes] | None = None, own_settings: bool = False
+) -> Iterator[Child]:
+    """With `own_settings` it has the defaults, and not the user's tokens or webhooks."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("SPANGATE_")}
     command = [sys.executable, "-m", "spangate", "serve", "--store", str(store), "--format", "json"]
     command += ["--grpc-port", "0", "--http-port", "0", *map(str, options)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as process:
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=log,
+        env=environment | {"SPANGATE_CONFIG": os.devnull} if own_settings else None,
+    ) as process:
         try:
             announced = process.stdout.readline() if process.stdout else b""
             if not announced:

@@ -12,6 +12,10 @@ class Metrics:
         self.refused = self._counter("requests_refused", "Whole requests that were not accepted", "cause")
         self.scored = self._counter("runs_scored", "Scorings of a run as it arrived or changed", "contract")
         self.job_failures = self._counter("job_failures", "Rounds of a background job that failed", "job")
+        self.deliveries = self._counter("webhook_deliveries", "Attempts to deliver an event", "result")
+        self.owed = self._gauge("webhook_events_owed", "Events that an endpoint has yet to accept")
+        self.lag = self._gauge("scorer_lag_seconds", "How far scoring is behind what was acknowledged")
+        self.contracts_valid = self._gauge("contracts_valid", "0 while the contract files have errors")
         self.waiting = self._gauge("waiting_bytes", "Request bodies that are not yet answered")
         self.uncommitted = self._gauge("uncommitted_bytes", "Acknowledged data that is only in the log")
 

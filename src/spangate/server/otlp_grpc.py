@@ -7,6 +7,7 @@ import grpc
 from spangate.errors import SpangateError
 from spangate.otlp.schema import MAX_REQUEST_BYTES, Rejection, Signal
 from spangate.server import replies, statuses
+from spangate.server.access import Role, token_in
 from spangate.server.intake import Export
 from spangate.server.service import Service
 
@@ -33,6 +34,8 @@ def create(service: Service) -> grpc.aio.Server:
 def _handler(service: Service, signal: Signal | None) -> "grpc.RpcMethodHandler[Any, Any]":
     async def export(body: bytes, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
         try:
+            metadata = {key: str(value) for key, value in context.invocation_metadata() or ()}
+            service.access.require(token_in(metadata), Role.SEND)
             with service.intake.room() as claim:
                 claim(len(body))
                 rejection = await service.intake.accept(Export(signal, body)) if signal else Rejection()

@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from spangate.errors import SpangateError
 from spangate.otlp.schema import MAX_REQUEST_BYTES, Rejection, Signal
 from spangate.server import bodies, replies, statuses
+from spangate.server.access import Role, token_in
 from spangate.server.intake import Export
 from spangate.server.service import Service
 
@@ -38,6 +39,8 @@ class OtlpRoutes:
             return self._refuse(media_type, 415, f"send with Content-Type {_PROTOBUF} or {_JSON}")
         signal, encoding = _SIGNALS[path], request.headers.get("content-encoding", "")
         try:
+            self._service.access.check_origin(request.headers)
+            self._service.access.require(token_in(request.headers), Role.SEND)
             with self._service.intake.room() as claim:
                 body = await bodies.read(request, MAX_REQUEST_BYTES, claim)
                 export = signal and Export(signal, body, media_type == _JSON, encoding)

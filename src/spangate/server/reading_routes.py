@@ -12,16 +12,17 @@ from spangate.jsontext import rows_of
 from spangate.messages import validated
 from spangate.remote_backend import ARROW
 from spangate.server import querying
-from spangate.server.dependencies import Body, Running
+from spangate.server.access import Role
+from spangate.server.dependencies import READ, Body, Running, described
 
-router = APIRouter(prefix="/api")
+router = APIRouter(prefix="/api", tags=["reading"], dependencies=[READ])
 
 
 class SqlRequest(Section):
     query: str
 
 
-@router.post("/sql")
+@router.post("/sql", openapi_extra=described(SqlRequest))
 def sql(body: Body, service: Running, accept: Annotated[str, Header()] = "") -> Response:
     """Run one SELECT. The reply is a JSON list of rows, or an Arrow stream if that is accepted."""
     rows = querying.run(service.store, validated(SqlRequest, body, "the request").query)
@@ -33,19 +34,27 @@ def sql(body: Body, service: Running, accept: Annotated[str, Header()] = "") -> 
     return Response(sink.getvalue().to_pybytes(), media_type=ARROW)
 
 
-@router.post("/score")
-def score(body: Body, service: Running) -> dict[str, Any]:
-    return operations.score(service.store, validated(operations.ScoreRequest, body, "the request"))
+@router.post("/score", openapi_extra=described(operations.ScoreRequest))
+def score(body: Body, service: Running, role: Annotated[Role, READ]) -> dict[str, Any]:
+    """Only the admin token stores the findings."""
+    return operations.score(service.store, validated(operations.ScoreRequest, body, "the request"), role is Role.ADMIN)
 
 
-@router.post("/gate")
-def gate(body: Body, service: Running) -> dict[str, Any]:
-    return operations.gate(service.store, validated(operations.GateRequest, body, "the request"))
+@router.post("/gate", openapi_extra=described(operations.GateRequest))
+def gate(body: Body, service: Running, role: Annotated[Role, READ]) -> dict[str, Any]:
+    """Only the admin token stores the decision, since a canary can be set to rely on it."""
+    return operations.gate(service.store, validated(operations.GateRequest, body, "the request"), role is Role.ADMIN)
 
 
 @router.get("/run")
 def show(run_id: Annotated[str, Query(alias="id")], service: Running) -> dict[str, Any]:
     return operations.show(service.store, run_id)
+
+
+@router.get("/contracts")
+def contracts(service: Running) -> dict[str, Any]:
+    """The contracts in use, by name."""
+    return {name: {"version": each.version, "hash": each.hash} for name, each in service.contracts.current.items()}
 
 
 @router.get("/doctor")

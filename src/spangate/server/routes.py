@@ -1,10 +1,9 @@
-"""The JSON API: outcomes, canaries and operations."""
+"""The JSON API: how its routes are put together, outcomes, and operations."""
 
 import json
 from importlib.metadata import version
-from typing import Annotated, Any
 
-from fastapi import APIRouter, FastAPI, Path, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -12,10 +11,9 @@ from starlette.exceptions import HTTPException
 
 from spangate import loading
 from spangate.errors import MalformedError, SpangateError
-from spangate.gate.canaries import Declaration
-from spangate.messages import validated
-from spangate.server import reading_routes, statuses
-from spangate.server.dependencies import Body, Running
+from spangate.server import canary_routes, flagger_routes, ofrep_routes, openapi, reading_routes, statuses
+from spangate.server.access import Role
+from spangate.server.dependencies import READ, Body, Running, allowed, described, same_origin
 from spangate.server.service import Service
 from spangate.store.outcomes import Outcome, parse
 
@@ -23,13 +21,21 @@ router = APIRouter()
 
 
 def create(service: Service) -> FastAPI:
-    # The interactive documentation pages load scripts from the network, so they stay off.
-    app = FastAPI(title="spangate", version=version("spangate"), docs_url=None, redoc_url=None, redirect_slashes=False)
+    app = FastAPI(
+        title="spangate",
+        version=version("spangate"),
+        # The interactive documentation pages load scripts from the network, so they stay off.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        dependencies=[Depends(same_origin)],
+    )
     app.state.service = service
-    app.include_router(router)
-    app.include_router(reading_routes.router)
+    for routes in (router, reading_routes.router, canary_routes.router, flagger_routes.router, ofrep_routes.router):
+        app.include_router(routes)
     for kind in (SpangateError, OSError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _error)
+    openapi.complete(app)
     return app
 
 
@@ -41,28 +47,14 @@ async def _error(request: Request, error: Exception) -> Response:
     return Response(json.dumps({"error": text}), status.http, statuses.headers(status), "application/json")
 
 
-CanaryName = Annotated[str, Path(max_length=200)]
-
-
-@router.post("/api/outcomes")
+@router.post("/api/outcomes", dependencies=[Depends(allowed(Role.REPORT))], openapi_extra=described(Outcome, many=True))
 def report_outcomes(body: Body, service: Running) -> dict[str, int]:
     """Store a JSON array of outcomes, all or none. The reply comes once they are on disk."""
     if not isinstance(body, list):
         raise MalformedError("the body should be a JSON array of outcomes")
-    outcomes: list[Outcome] = list(loading.checked(parse(item, f"outcome {n}") for n, item in enumerate(body, 1)))
+    outcomes = list(loading.checked(parse(item, f"outcome {n}") for n, item in enumerate(body, 1)))
     service.report_outcomes(outcomes)
     return {"outcomes": len(outcomes)}
-
-
-@router.put("/api/canaries/{name}")
-def declare_canary(name: CanaryName, body: Body, service: Running) -> dict[str, Any]:
-    """Declare a canary and freeze its contract. Repeating the call changes nothing."""
-    return service.canaries.declare(name, validated(Declaration, body, "the canary"), service.contracts).to_json()
-
-
-@router.get("/api/canaries/{name}")
-def get_canary(name: CanaryName, service: Running) -> dict[str, Any]:
-    return service.canaries.get(name).to_json()
 
 
 @router.get("/healthz")
@@ -72,11 +64,12 @@ async def alive() -> dict[str, str]:
 
 @router.get("/readyz")
 async def ready(service: Running) -> Response:
-    """503 while the store cannot be written or runs cannot be scored."""
-    failures = service.failures
-    return JSONResponse({"status": "failing" if failures else "ok", "failures": failures}, 503 if failures else 200)
+    """503 while the store cannot be written. Other failing jobs are named, and stop no traffic."""
+    failing = service.failing_jobs
+    status = 503 if "commit" in failing else 200
+    return JSONResponse({"status": "failing" if failing else "ok", "failing_jobs": failing}, status)
 
 
-@router.get("/metrics")
+@router.get("/metrics", dependencies=[READ])
 def metrics(service: Running) -> Response:
     return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)

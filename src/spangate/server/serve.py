@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import signal
 import socket
+import ssl
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import grpc
 import uvicorn
 import uvloop
 
@@ -14,6 +16,7 @@ from spangate.errors import SpangateError
 from spangate.server import otlp_grpc, routes
 from spangate.server.otlp_http import OtlpRoutes
 from spangate.server.service import Service
+from spangate.server.settings import TlsSettings
 
 _DRAIN_S = 10
 # Longer than the Collector's 90 seconds, so that the sender is the one to close an idle connection.
@@ -25,6 +28,7 @@ class Address:
     host: str
     grpc_port: int
     http_port: int
+    tls: TlsSettings
 
     @property
     def grpc(self) -> str:
@@ -32,7 +36,7 @@ class Address:
 
     @property
     def http(self) -> str:
-        return f"http://{self._authority}:{self.http_port}"
+        return f"{'https' if self.tls.cert else 'http'}://{self._authority}:{self.http_port}"
 
     @property
     def _authority(self) -> str:
@@ -58,9 +62,11 @@ async def _run(service: Service, address: Address, on_ready: Callable[[Address],
     # gRPC reports a taken port without the cause, so find out first.
     _listen(address.host, address.grpc_port, "--grpc-port").close()
     grpc_server = otlp_grpc.create(service)
-    bound = Address(address.host, grpc_server.add_insecure_port(address.grpc), listener.getsockname()[1])
+    bound = replace(address, grpc_port=_bind(grpc_server, address), http_port=listener.getsockname()[1])
     config = uvicorn.Config(
         OtlpRoutes(routes.create(service), service),
+        ssl_certfile=address.tls.cert,
+        ssl_keyfile=address.tls.key,
         http="httptools",
         ws="none",
         lifespan="off",
@@ -81,6 +87,18 @@ async def _run(service: Service, address: Address, on_ready: Callable[[Address],
         await http_server.serve([listener])
     finally:
         await grpc_server.stop(_DRAIN_S)
+
+
+def _bind(server: grpc.aio.Server, address: Address) -> int:
+    cert, key = address.tls.cert, address.tls.key
+    if cert is None or key is None:
+        return server.add_insecure_port(address.grpc)
+    pair = (key.read_bytes(), cert.read_bytes())
+    try:
+        ssl.create_default_context(ssl.Purpose.CLIENT_AUTH).load_cert_chain(cert, key, password="")
+    except ssl.SSLError as error:
+        raise SpangateError(f"{cert} and {key} are not a PEM certificate and its unencrypted key: {error}") from None
+    return server.add_secure_port(address.grpc, grpc.ssl_server_credentials([pair]))
 
 
 def _listen(host: str, port: int, option: str) -> socket.socket:

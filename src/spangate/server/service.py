@@ -1,47 +1,79 @@
 """Everything that a running server holds, apart from its sockets."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from spangate import clock
-from spangate.contract.model import Contract
-from spangate.gate.canaries import Canaries
-from spangate.gate.watcher import Watcher
+from spangate.canary.canary import Canary
+from spangate.canary.desk import Desk
+from spangate.canary.registry import Registry
+from spangate.canary.supervisor import Supervisor
+from spangate.canary.watcher import Watcher
 from spangate.scoring.live import LiveScorer
+from spangate.server.access import Access
+from spangate.server.contracts import Contracts
+from spangate.server.decision_metrics import DecisionMetrics
 from spangate.server.intake import Intake
 from spangate.server.jobs import Job
 from spangate.server.metrics import Metrics
+from spangate.server.settings import WebhookSettings
+from spangate.server.webhooks import Outbox
 from spangate.store import compaction, outcomes
 from spangate.store.store import Store
 from spangate.store.writer import Writer
 from spangate.trajectory import builder
 
 
+class _LiveDesk(Desk):
+    """Answers from what the supervisor last found, so that asking costs nothing."""
+
+    def __init__(self, store: Store, registry: Registry, supervisor: Supervisor) -> None:
+        super().__init__(store, registry)
+        self._supervisor = supervisor
+
+    def report(self, canary: Canary) -> dict[str, Any]:
+        return self._supervisor.report(canary)
+
+
 class Service:
-    def __init__(self, store: Store, contracts: dict[str, Contract]) -> None:
+    def __init__(
+        self, store: Store, contracts: Contracts, access: Access, webhooks: Sequence[WebhookSettings] = ()
+    ) -> None:
         redactor = store.redactor
         store.absorb_log()
-        self.store = store
-        self.contracts = contracts
-        self.metrics = Metrics()
-        self.canaries = Canaries(store)
+        self.store, self.contracts, self.access = store, contracts, access
+        self.metrics = metrics = Metrics()
+        self.registry = Registry(store)
         self._writer = Writer(store)
-        self._watcher = Watcher(store, self._writer, self.canaries)
-        self._scorers = [LiveScorer(store, contract) for contract in contracts.values()]
-        self.intake = Intake(self._writer, redactor, self.metrics, self._watcher.notice)
-        self.metrics.uncommitted.set_function(lambda: self._writer.uncommitted_bytes)
+        self._watcher = Watcher(store, self._writer, self.registry)
+        self._supervisor = Supervisor(store, self.registry)
+        self.desk: Desk = _LiveDesk(store, self.registry, self._supervisor)
+        self._scorers: dict[str, LiveScorer] = {}
+        self._scored_until = clock.now_us()
+        self.intake = Intake(self._writer, redactor, metrics, self._watcher.notice)
+        outboxes = [Outbox(store, self.registry, webhook, metrics) for webhook in webhooks]
+
+        metrics.registry.register(DecisionMetrics(self.registry, self._supervisor))
+        metrics.uncommitted.set_function(lambda: self._writer.uncommitted_bytes)
+        metrics.lag.set_function(lambda: (clock.now_us() - self._scored_until) / 1e6)
+        metrics.contracts_valid.set_function(lambda: contracts.error is None)
+        metrics.owed.set_function(lambda: sum(outbox.owed for outbox in outboxes))
         # In the order in which they stop, so that each finishes what the one before left it.
         schedule: list[tuple[str, Callable[[], object], float]] = [
+            ("reload", contracts.reload, 1.0),
             ("commit", self._writer.commit, 1.0),
             ("score", self._score, 1.0),
             ("watch", self._watcher.watch, 0.1),
+            ("decide", self._supervisor.decide, 0.25),
+            *((outbox.name, outbox.deliver, 0.2) for outbox in outboxes),
             ("compact", lambda: compaction.compact(store), 10.0),
             ("vacuum", lambda: compaction.vacuum(store), 600.0),
         ]
-        self._jobs = [Job(name, work, interval_s, self.metrics) for name, work, interval_s in schedule]
+        self._jobs = [Job(name, work, interval_s, metrics) for name, work, interval_s in schedule]
 
     @property
-    def failures(self) -> dict[str, str]:
-        return {job.name: job.failure for job in self._jobs if job.failure}
+    def failing_jobs(self) -> list[str]:
+        return [job.name for job in self._jobs if job.failure]
 
     def report_outcomes(self, reported: Sequence[outcomes.Outcome]) -> None:
         if reported:
@@ -54,7 +86,14 @@ class Service:
             job.stop()
 
     def _score(self) -> None:
+        until = self._writer.committed_until
         builder.catch_up(self.store)
         self._watcher.sweep()
-        for scorer in self._scorers:
-            self.metrics.scored.labels(scorer.contract.name).inc(scorer.catch_up())
+        try:
+            self._supervisor.feed(until)
+        finally:
+            current = self.contracts.current.values()
+            self._scorers = {c.hash: self._scorers.get(c.hash) or LiveScorer(self.store, c) for c in current}
+            for scorer in self._scorers.values():
+                self.metrics.scored.labels(scorer.contract.name).inc(scorer.catch_up())
+        self._scored_until = until

@@ -6,7 +6,15 @@ import grpc
 from google.protobuf.duration_pb2 import Duration
 from google.rpc import error_details_pb2, status_pb2
 
-from spangate.errors import ConflictError, MalformedError, NotFoundError, TooLargeError, UnavailableError
+from spangate.errors import (
+    ConflictError,
+    ForbiddenError,
+    MalformedError,
+    NotFoundError,
+    TooLargeError,
+    UnauthenticatedError,
+    UnavailableError,
+)
 
 # Exporters give up at once on a delay past their 10-second budget.
 RETRY_AFTER_S = 1
@@ -30,6 +38,8 @@ MALFORMED = Status("malformed", 400, grpc.StatusCode.INVALID_ARGUMENT)
 _STATUSES: dict[type[Exception], Status] = {
     MalformedError: MALFORMED,
     TooLargeError: Status("too_large", 413, grpc.StatusCode.RESOURCE_EXHAUSTED),
+    UnauthenticatedError: Status("unauthenticated", 401, grpc.StatusCode.UNAUTHENTICATED),
+    ForbiddenError: Status("forbidden", 403, grpc.StatusCode.PERMISSION_DENIED),
     NotFoundError: Status("not_found", 404, grpc.StatusCode.NOT_FOUND),
     ConflictError: Status("conflict", 409, grpc.StatusCode.ALREADY_EXISTS),
     UnavailableError: UNAVAILABLE,
@@ -42,6 +52,8 @@ def status_of(error: Exception) -> Status:
 
 
 def headers(status: Status) -> dict[str, str]:
+    if status.grpc is grpc.StatusCode.UNAUTHENTICATED:
+        return {"WWW-Authenticate": "Bearer"}
     return {"Retry-After": str(RETRY_AFTER_S)} if status.retryable else {}
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import pyarrow as pa
 
+from spangate import clock
 from spangate.errors import UnavailableError
 from spangate.store.log import Segment
 from spangate.store.store import Store
@@ -20,6 +21,8 @@ class Writer:
         self._guard = threading.Lock()
         self._open: Segment | None = None
         self._segments: list[Segment] = []
+        # Everything acknowledged before this time is in the tables.
+        self.committed_until = clock.now_us()
 
     @property
     def uncommitted_bytes(self) -> int:
@@ -46,11 +49,11 @@ class Writer:
                 self._open = None
                 raise UnavailableError(f"cannot write to the store: {error.strerror}") from error
 
-    def commit(self) -> bool:
+    def commit(self) -> None:
         """Move the log's rows into the tables. What fails stays in the log for the next call."""
         with self._guard:
             self._open = None
-            segments = list(self._segments)
+            segments, until = list(self._segments), clock.now_us()
         for segment in segments:
             for name in list(segment.rows):
                 self._store.append({name: segment.rows[name]})
@@ -59,4 +62,4 @@ class Writer:
             with self._guard:
                 self._segments.remove(segment)
             segment.remove()
-        return bool(segments)
+        self.committed_until = until

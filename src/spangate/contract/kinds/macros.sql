@@ -76,7 +76,7 @@ CREATE OR REPLACE MACRO says(text, pattern) AS CASE
 END;
 
 -- Whether prose states a JSON scalar. A number may have thousands separators.
-CREATE OR REPLACE MACRO states(text, leaf) AS CASE WHEN text IS NOT NULL THEN has_token(
+CREATE OR REPLACE MACRO states(text, leaf) AS CASE WHEN text IS NOT NULL AND leaf IS NOT NULL THEN has_token(
     CASE WHEN leaf[1] = '"' THEN text ELSE regexp_replace(text, ',(\d{3})\b', '\1', 'g') END, needle(leaf), leaf
 ) END;
 

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from spangate.gate.canaries import Canary
+from spangate.canary.canary import Canary
 from spangate.gate.reason import Reason
 from spangate.gate.release import cite
 from spangate.scoring.context import NO_CONTEXT, Context

@@ -7,8 +7,9 @@ from datetime import datetime
 import pyarrow as pa
 
 from spangate import clock
-from spangate.gate.blockers import BlockerCheck
-from spangate.gate.canaries import Canaries, Canary
+from spangate.canary.blockers import BlockerCheck
+from spangate.canary.canary import Canary
+from spangate.canary.registry import Registry
 from spangate.gate.reason import Reason
 from spangate.scoring import context
 from spangate.scoring.live import Changes
@@ -23,7 +24,7 @@ _TRACES_AT_ONCE = 5_000
 class Watcher:
     """`watch` and `sweep` each belong to one thread. Only `watch` aborts, as only it sees every span."""
 
-    def __init__(self, store: Store, writer: Writer, canaries: Canaries) -> None:
+    def __init__(self, store: Store, writer: Writer, canaries: Registry) -> None:
         self._store, self._writer, self._canaries = store, writer, canaries
         self._started = clock.now()
         self._guard = threading.Lock()
@@ -86,7 +87,7 @@ class Watcher:
         return BlockerCheck(canary, context.of_store(self._store))
 
     def _open(self) -> list[Canary]:
-        return [c for c in self._canaries.all() if c.decision != "abort" and c.contract.blockers]
+        return [c for c in self._canaries.all() if c.is_watched and c.contract.blockers]
 
     def _schedule(self, traces: Iterable[str], due: datetime) -> None:
         with self._guard:

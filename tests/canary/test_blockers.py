@@ -2,8 +2,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from spangate.gate.blockers import BlockerCheck
-from spangate.gate.canaries import Canary, Declaration
+from spangate.canary.blockers import BlockerCheck
+from spangate.canary.canary import Canary, Declaration
 from tests.support.pipeline import contract, trajectories
 from tests.support.spans import Trace, merged
 

@@ -1,0 +1,1 @@
+"""Canaries and standing monitors: hold, promote or abort a release from its live runs."""

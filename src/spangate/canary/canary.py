@@ -1,0 +1,79 @@
+"""A canary: what was declared, and what has been decided."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from spangate import clock
+from spangate.contract.model import Contract
+from spangate.contract.values import Flag, Fraction, Name, Section
+from spangate.gate.reason import Reason
+from spangate.scoring.scorecard import heading
+from spangate.scoring.selection import Selection
+from spangate.store.outcomes import Moment
+
+Decision = Literal["hold", "promote", "abort"]
+
+
+class Declaration(Section):
+    contract: Name
+    release: Name
+    baseline: Name | None = None
+    environment: Name | None = None
+    since: Moment | None = None
+    # The share of users that the feature flag sends to the release at first.
+    weight: Fraction = 0.1
+    shadow: Flag = False
+
+
+@dataclass(frozen=True)
+class Canary:
+    name: str
+    declaration: Declaration
+    # As it was when the canary was declared.
+    contract: Contract
+    declared_at: datetime
+    weight: float = 0
+    decision: Decision = "hold"
+    reasons: list[Reason] = field(default_factory=list)
+    decided_at: datetime | None = None
+    closed_at: datetime | None = None
+    # What its standing monitor is alerting on, by signal and slice.
+    alerts: dict[tuple[str, str | None], Reason] = field(default_factory=dict)
+
+    @property
+    def since(self) -> datetime:
+        return self.declaration.since or self.declared_at
+
+    @property
+    def selection(self) -> Selection:
+        declared = self.declaration
+        return Selection(releases=[declared.release], environment=declared.environment, since=self.since)
+
+    @property
+    def is_watched(self) -> bool:
+        return self.decision != "abort" and self.closed_at is None
+
+    @property
+    def shadow(self) -> bool:
+        return self.declaration.shadow or self.contract.canary.shadow
+
+    @property
+    def action(self) -> Decision:
+        """What a rollout controller should do. A shadow canary stands in nobody's way."""
+        return "promote" if self.shadow else self.decision
+
+    def to_json(self) -> dict[str, Any]:
+        return heading(self.contract) | {
+            "name": self.name,
+            **self.declaration.model_dump(include={"release", "baseline", "environment"}),
+            "since": clock.iso(self.since),
+            "weight": self.weight,
+            "shadow": self.shadow,
+            "decision": self.decision,
+            "action": self.action,
+            "decided_at": self.decided_at and clock.iso(self.decided_at),
+            "closed_at": self.closed_at and clock.iso(self.closed_at),
+            "reasons": [reason.to_json() for reason in self.reasons],
+            "alerts": [reason.to_json() for reason in self.alerts.values()],
+        }

@@ -1,0 +1,69 @@
+"""What people do with canaries, on a store. A server does the same through its routes."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from spangate import clock, operations
+from spangate.canary import forecasts, supervisor
+from spangate.canary.canary import Canary, Declaration
+from spangate.canary.feed import Feed
+from spangate.canary.registry import Registry
+from spangate.contract.model import Contract
+from spangate.gate.reason import Reason
+from spangate.store.store import Store
+
+Json = dict[str, Any]
+
+
+class BacktestRequest(operations.ContractRequest):
+    release: str
+    baseline: str | None = None
+
+
+class Desk:
+    def __init__(self, store: Store, registry: Registry | None = None) -> None:
+        self._store, self.registry = store, registry or Registry(store)
+
+    def report(self, canary: Canary) -> Json:
+        """Only a server decides. Without one, this shows the evidence beside the last recorded decision."""
+        if not canary.is_watched:
+            return supervisor.report(canary, None)
+        until = clock.now_us()
+        operations.refresh(self._store)
+        feed = Feed(self._store, canary)
+        feed.fill()
+        ruling = supervisor.rule_on(self._store, canary, feed, clock.microseconds(canary.declared_at), until)
+        return supervisor.report(self.registry.get(canary.name), ruling)
+
+    def start(self, name: str, declaration: Declaration, contracts: Mapping[str, Contract]) -> Json:
+        return self.report(self.registry.declare(name, declaration, contracts))
+
+    def status(self, name: str) -> Json:
+        return self.report(self.registry.get(name))
+
+    def recorded(self, name: str) -> Json:
+        return self.registry.get(name).to_json()
+
+    def listing(self) -> list[Json]:
+        return [canary.to_json() for canary in self.registry.all()]
+
+    def set_weight(self, name: str, weight: float) -> Json:
+        return self.report(self.registry.set_weight(name, weight))
+
+    def abort(self, name: str, why: str) -> Json:
+        return self.report(self.registry.abort(name, [Reason("manual", "abort", "manual", why)]))
+
+    def close(self, name: str) -> Json:
+        return self.report(self.registry.close(name))
+
+    def backtest(self, request: BacktestRequest) -> Json:
+        operations.refresh(self._store)
+        declaration = Declaration(
+            contract=request.contract.name,
+            release=request.release,
+            baseline=request.baseline,
+            environment=request.selection.environment,
+            since=request.selection.since or datetime.fromtimestamp(0, UTC),
+        )
+        return forecasts.backtest(self._store, Canary("backtest", declaration, request.contract, clock.now()))

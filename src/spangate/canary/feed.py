@@ -1,0 +1,88 @@
+"""Keep one canary's line current as its runs and outcomes change."""
+
+from datetime import datetime, timedelta
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spangate.canary import line as lines
+from spangate.canary import signals
+from spangate.canary.canary import Canary
+from spangate.scoring import batch, context, matching
+from spangate.scoring.evaluator import Evaluator
+from spangate.scoring.scored import conclude
+from spangate.store import lookup
+from spangate.store.schemas import OUTCOMES, RUNS, STEPS
+from spangate.store.store import Store
+
+
+class Feed:
+    """One thread feeds it. Others may read `line` and `lost`, which are replaced and never changed."""
+
+    def __init__(self, store: Store, canary: Canary, since: datetime | None = None) -> None:
+        """With `since`, it feeds the standing monitor of a canary that has closed."""
+        self.canary, self.monitors = canary, since is not None
+        contract, declared = canary.contract, canary.declaration
+        self.signals = signals.of_monitor(contract) if self.monitors else signals.of_canary(contract)
+        compares = declared.baseline and any(signal.margin for signal in self.signals)
+        releases = [declared.release, declared.baseline] if compares else [declared.release]
+        self.selection = canary.selection.model_copy(update={"releases": releases, "since": since or canary.since})
+        self._store = store
+        self._evaluator = Evaluator(
+            contract, context.of_store(store), wanted=lines.facts_for(self.signals, self.monitors)
+        )
+        self._orphans = OUTCOMES.empty_table()
+        self.line = self._observe(self._evaluator.select(RUNS.empty_table()), STEPS.empty_table())
+
+    @property
+    def looks_back(self) -> bool:
+        return self._evaluator.looks_back
+
+    def fill(self) -> None:
+        """Take in what the store already holds."""
+        runs, since = self._store["runs"], pa.scalar(self.selection.since)
+        files = [
+            file
+            for file in runs.snapshot().files.values()
+            if pc.any(pc.greater_equal(runs.read(file.name, ["start_time"])[0], since).fill_null(True)).as_py()
+        ]
+        for names in filter(None, batch.partitions(files)):
+            stored = pa.concat_tables(map(runs.read, names))
+            self.take(stored, pa.concat_tables(map(self._store["steps"].read, names)))
+        self.take_outcomes(None)
+
+    def take(self, runs: pa.Table, steps: pa.Table) -> None:
+        """Runs of any release that are new or have changed."""
+        # A trace is a run under its own id until its eval.run.id arrives.
+        gone = pl.concat([pl.Series(runs["run_id"]), pl.Series(lookup.keys_of(runs["trace_ids"])[0])])
+        ours = self._evaluator.select(runs, self.selection)
+        self.line = lines.updated(self.line, gone, self._observe(ours, steps) if ours.num_rows else None)
+
+    def take_outcomes(self, new: pa.Table | None) -> None:
+        """Outcomes that have just been stored, or with None, all."""
+        if self.monitors:
+            return
+        table, declared = self._store["outcomes"], self.canary.declaration
+        pieces = map(table.read, table.snapshot().files) if new is None else [new, self._orphans]
+        ours = (
+            pc.field("check_name").isin(pa.array(self.canary.contract.outcome.required_anywhere, pa.string()))
+            & (pc.field("for_release").is_null() | (pc.field("for_release") == declared.release))
+            & (pc.coalesce(pc.field("observed_at"), pc.field("received_at")) >= self.canary.since)
+        )
+        relevant = pa.concat_tables([OUTCOMES.empty_table(), *(piece.filter(ours) for piece in pieces)])
+        self._orphans = matching.unmatched(self._store, relevant)
+
+    def forget_before(self, start: int) -> None:
+        self.line = self.line.filter(pl.col("start") >= start)
+
+    def lost(self, now: datetime) -> list[str]:
+        """The runs whose outcome has waited for its spans longer than a run can take."""
+        waited = now - timedelta(seconds=self.canary.contract.canary.max_run_time)
+        old = self._orphans.filter(pc.field("received_at") <= waited).select(["run_id", "key"]).to_pylist()
+        return sorted({row["run_id"] or str(dict(row["key"])) for row in old})
+
+    def _observe(self, runs: pa.Table, steps: pa.Table) -> pl.DataFrame:
+        checked = self._evaluator.check(runs, steps)
+        scored = conclude(self.canary.contract, [checked], matching.outcomes_of(self._store, runs))
+        return lines.observe(scored, self.canary.declaration.release, self.signals, self.monitors)

@@ -1,0 +1,79 @@
+"""Feature flags: which release a user gets, and whether a tool is fit to use. Pure."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from spangate.canary.canary import Canary
+from spangate.canary.monitoring import TOOL_FAILURES
+from spangate.errors import NotFoundError
+
+TOOL_PREFIX = "tool."
+
+
+@dataclass(frozen=True)
+class Flag:
+    key: str
+    # None says to use the default in the caller's code.
+    value: str | bool | None
+    variant: str
+    reason: str = "STATIC"
+    metadata: dict[str, str] = field(default_factory=dict)
+
+
+class NoTargetingKeyError(Exception):
+    pass
+
+
+def keys(canaries: Sequence[Canary]) -> list[str]:
+    """Those worth listing. A closed canary's name, and any tool's, can still be asked for."""
+    names = [*(c.name for c in canaries if c.closed_at is None), *(c.contract.name for c in canaries)]
+    return sorted({*names, *(TOOL_PREFIX + tool for tool in failing_tools(canaries))})
+
+
+def failing_tools(canaries: Sequence[Canary]) -> set[str]:
+    alerts = (key for canary in canaries if not canary.shadow for key in canary.alerts)
+    return {slice_.partition("=")[2] for signal, slice_ in alerts if signal == TOOL_FAILURES and slice_}
+
+
+def evaluate(key: str, user: str | None, canaries: Sequence[Canary], may_start: Callable[[Canary], bool]) -> Flag:
+    """A key is a canary's name; or a contract's, for its newest canary; or `tool.NAME`. `canaries` are oldest first."""
+    matching = [c for c in canaries if c.name == key] or [c for c in canaries if c.contract.name == key]
+    if not matching and key.startswith(TOOL_PREFIX):
+        fit = key.removeprefix(TOOL_PREFIX) not in failing_tools(canaries)
+        return Flag(key, fit, "fit" if fit else "failing")
+    if not matching:
+        raise NotFoundError(f"no canary, and no contract with a canary, is named {key!r}")
+    canary = matching[-1]
+    decision = "hold" if canary.shadow else canary.decision
+    reason, gets_canary = "STATIC", decision == "promote"
+    if decision == "hold" and canary.closed_at is None and (canary.shadow or may_start(canary)):
+        if not user:
+            raise NoTargetingKeyError
+        reason, gets_canary = "SPLIT", _place(canary, user) < canary.weight
+    release = canary.declaration.release if gets_canary else last_known_good(canary, canaries)
+    return Flag(
+        key,
+        release,
+        "canary" if gets_canary else "baseline",
+        reason,
+        {"canary": canary.name, "decision": canary.decision},
+    )
+
+
+def last_known_good(canary: Canary, canaries: Sequence[Canary]) -> str | None:
+    """Its baseline, unless that was itself aborted; else the latest release that was promoted or served as one."""
+    related = [c for c in canaries if c.contract.name == canary.contract.name]
+    bad = {release for release, c in {c.declaration.release: c for c in related}.items() if c.action == "abort"}
+    candidates = [canary.declaration.baseline]
+    for other in reversed(related):
+        candidates += [other.declaration.release if other.decision == "promote" else None, other.declaration.baseline]
+    return next(
+        (release for release in candidates if release and release not in {*bad, canary.declaration.release}), None
+    )
+
+
+def _place(canary: Canary, user: str) -> float:
+    """Fixed for a user, so that raising the weight only adds users."""
+    digest = hashlib.sha256(f"{canary.name}\0{user}".encode(errors="replace")).digest()
+    return int.from_bytes(digest[:8]) / 2**64

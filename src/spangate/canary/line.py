@@ -1,0 +1,71 @@
+"""The line: a canary's runs in start order, each cut down to what its signals ask.
+
+It is derived from the stored runs and outcomes alone, so a restart finds the same line, and an outcome that
+comes late or is reversed takes its run's old place. Times are microseconds.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import polars as pl
+
+from spangate import duck
+from spangate.canary.signals import Signal
+from spangate.contract.canary import CanaryPolicy
+from spangate.contract.expressions import enclosed
+from spangate.scoring.sample import TOOL, Sample, slice_key
+from spangate.scoring.scored import Scored
+
+SECOND = 1_000_000
+_UNITS = {"run": "NULL::VARCHAR", "conversation": "conversation_id", "user": "user_id"}
+
+
+def facts_for(signals: Iterable[Signal], with_tools: bool = False) -> set[str]:
+    signals = list(signals)
+    tools = {"tools"} if with_tools or any(TOOL in signal.by for signal in signals) else set()
+    return tools | {group for signal in signals for group in signal.metric.facts}
+
+
+def observe(scored: Scored, release: str, signals: Sequence[Signal], with_tools: bool = False) -> pl.DataFrame:
+    """One row a run. Signal number n has its `value n`, which is NULL if unknown, and whether the run `counts n`."""
+    start = "epoch_us(coalesce(start_time, last_received_at))"
+    columns = {
+        "run_id": "run_id",
+        "start": start,
+        "end": f"greatest({start}, epoch_us(end_time))",
+        "received": "epoch_us(last_received_at)",
+        "is_canary": f"release = {duck.literal(release)}",
+        "unit": _UNITS[scored.contract.canary.unit],
+        "partial": "evidence = 'partial'",
+        "awaits_outcome": "verified IS NULL" if scored.contract.outcome.required_anywhere else "false",
+        "revocable": "revocable AND NOT (evidence = 'complete' AND declared_steps IS NOT NULL)",
+        "crashed": "len(crashed) > 0",
+        "broken_blocker": "broken_blocker",
+    }
+    for number, signal in enumerate(signals):
+        # A run that may be either release's, or outside the contract, is unknown.
+        value = f"CASE WHEN surely_applies AND cardinality(releases) = 0 THEN ({signal.metric.value})::DOUBLE END"
+        columns[f"value {number}"] = f"CASE WHEN isfinite({value}) THEN {value} END"
+        columns[f"counts {number}"] = f"({signal.metric.among} AND try({enclosed(signal.where or 'true')})) IS true"
+        columns |= {f"by {label}": slice_key(label) for label in signal.by}
+    if with_tools:
+        columns |= {f"by {TOOL}": slice_key(TOOL), "failed_tools": "coalesce(failed_tools, [])"}
+    return Sample.of(scored.runs).select(**columns)
+
+
+def updated(line: pl.DataFrame, gone: pl.Series, observed: pl.DataFrame | None) -> pl.DataFrame:
+    kept = line.filter(~pl.col("run_id").is_in(gone.implode()))
+    return kept if observed is None else pl.concat([kept, observed]).sort("start", "run_id")
+
+
+def entered(line: pl.DataFrame, policy: CanaryPolicy, now: int, outcomes: bool, findings: bool) -> pl.DataFrame:
+    """The front of the line: runs too old to be overtaken, up to the first whose verdict is still awaited.
+
+    Failures tend to be reported sooner than successes, so counting in order of arrival would abort good releases.
+    """
+    waits = pl.col("start") > now - int(policy.max_run_time * SECOND)
+    if outcomes:
+        waits |= pl.col("awaits_outcome") & (pl.col("end") > now - int(policy.outcome_deadline * SECOND))
+    if findings:
+        waits |= pl.col("revocable") & (pl.col("received") > now - int(policy.settle * SECOND))
+    first = line.select(waits.arg_true().first()).item()
+    return line if first is None else line.head(first)

@@ -1,0 +1,207 @@
+"""Every canary, folded from an append-only log of events. Any process may add to the log."""
+
+import json
+import logging
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import count
+from typing import Any
+
+import pyarrow as pa
+
+from spangate import clock
+from spangate.canary.canary import Canary, Declaration
+from spangate.contract.model import Contract
+from spangate.errors import ConflictError, MalformedError, NotFoundError
+from spangate.gate.reason import Reason
+from spangate.messages import suggest
+from spangate.store.schemas import CANARY_EVENTS
+from spangate.store.store import Store
+
+_logger = logging.getLogger(__name__)
+_NAME = re.compile(r"\w[\w.:+@-]{0,299}")
+
+
+@dataclass(frozen=True)
+class Event:
+    time: datetime
+    canary: str
+    # declared, weight, promote, abort, closed, alert or resolved
+    kind: str
+    detail: dict[str, Any]
+
+
+class Registry:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._guard = threading.RLock()
+        self._known: dict[str, Canary] = {}
+        self._events: list[Event] = []
+        self._unsaved: list[Event] = []
+        self._version = -1
+
+    def all(self) -> list[Canary]:
+        """The oldest first."""
+        with self._guard:
+            self._refresh()
+            return list(self._known.values())
+
+    def events(self, after: int = 0) -> list[Event]:
+        with self._guard:
+            self._refresh()
+            return self._events[after:]
+
+    def get(self, name: str) -> Canary:
+        with self._guard:
+            self._refresh()
+            if name not in self._known:
+                raise NotFoundError(f"no canary is named {name!r}; declare it before it takes traffic")
+            return self._known[name]
+
+    def declare(self, name: str, declaration: Declaration, contracts: Mapping[str, Contract]) -> Canary:
+        """Repeating a declaration changes nothing, even if the contract has changed since."""
+        with self._writing():
+            if known := self._known.get(name):
+                _check_repeat(known, declaration)
+                return known
+            return self._declare(name, declaration, contracts)
+
+    def latest_attempt(self, rollout: str) -> Canary:
+        with self._guard:
+            self._refresh()
+            return self.get(self._attempts(rollout)[-2:][0])
+
+    def attempt(self, rollout: str, declaration: Declaration, contracts: Mapping[str, Contract]) -> Canary:
+        """A rollout's open canary, or else a new one: NAME, then NAME.attempt-2, and so on."""
+        with self._writing():
+            *made, following = self._attempts(rollout)
+            if made and self._known[made[-1]].is_watched:
+                _check_repeat(self._known[made[-1]], declaration)
+                return self._known[made[-1]]
+            return self._declare(following, declaration, contracts)
+
+    def set_weight(self, name: str, weight: float) -> Canary:
+        if not self.get(name).is_watched:
+            raise ConflictError(f"canary {name!r} is over, so its weight cannot change")
+        return self._record(name, "weight", {"weight": weight}, lambda canary: canary.weight != weight)
+
+    def promote(self, name: str, reasons: list[Reason]) -> Canary:
+        return self._record(name, "promote", _detail(reasons), lambda c: c.is_watched and c.decision == "hold")
+
+    def close(self, name: str) -> Canary:
+        return self._record(name, "closed", {}, lambda canary: canary.closed_at is None)
+
+    def alert(self, name: str, reason: Reason, firing: bool) -> Canary:
+        key = (reason.id, reason.slice)
+        return self._record(
+            name, "alert" if firing else "resolved", _detail([reason]), lambda c: (key in c.alerts) != firing
+        )
+
+    def abort(self, name: str, reasons: list[Reason]) -> Canary:
+        """Final. It shows at once even if the disk is full; `save` then writes it when it can."""
+        with self._guard:
+            if self.get(name).decision != "abort":
+                _logger.warning("canary %r aborted: %r", name, reasons[0].reason)
+                self._unsaved.append(Event(clock.now(), name, "abort", _detail(reasons)))
+                self._apply(self._unsaved[-1])
+            self.save()
+            return self._known[name]
+
+    def save(self) -> None:
+        with self._guard:
+            if self._unsaved:
+                with self._writing():
+                    self._append(self._unsaved)
+                self._unsaved = []
+
+    def _attempts(self, rollout: str) -> list[str]:
+        """The names of its attempts so far, and of the next."""
+        names = []
+        for number in count(1):
+            names.append(rollout if number == 1 else f"{rollout}.attempt-{number}")
+            if names[-1] not in self._known:
+                break
+        return names
+
+    def _declare(self, name: str, declaration: Declaration, contracts: Mapping[str, Contract]) -> Canary:
+        if not _NAME.fullmatch(name):
+            raise MalformedError("a canary's name is up to 300 letters, digits and _ . : + @ -")
+        if (contract := contracts.get(declaration.contract)) is None:
+            hint = suggest(declaration.contract, contracts) if contracts else "start the server with --rules"
+            raise NotFoundError(f"no contract is named {declaration.contract!r}; {hint}")
+        if declaration.baseline == declaration.release:
+            raise MalformedError("a release cannot be its own baseline")
+        detail = {"declaration": declaration.model_dump(mode="json"), "contract": contract.to_json()}
+        self._append([Event(clock.now(), name, "declared", detail)])
+        return self._known[name]
+
+    def _record(self, name: str, kind: str, detail: dict[str, Any], changes: Callable[[Canary], bool]) -> Canary:
+        with self._writing():
+            if changes(self.get(name)):
+                self._append([Event(clock.now(), name, kind, detail)])
+            return self._known[name]
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._guard, self._store.lock("canaries"):
+            self._refresh()
+            yield
+
+    def _append(self, events: list[Event]) -> None:
+        rows = [
+            {"time": e.time, "sequence": number, "canary": e.canary, "event": e.kind, "detail": json.dumps(e.detail)}
+            for number, e in enumerate(events, len(self._events) + 1)
+        ]
+        self._store["canary_events"].append(pa.Table.from_pylist(rows, CANARY_EVENTS))
+        self._refresh()
+
+    def _refresh(self) -> None:
+        table = self._store["canary_events"]
+        snapshot = table.snapshot()
+        if snapshot.version == self._version:
+            return
+        rows = pa.concat_tables([CANARY_EVENTS.empty_table(), *map(table.read, snapshot.files)])
+        for row in rows.sort_by("sequence").slice(len(self._events)).to_pylist():
+            event = Event(row["time"], row["canary"], row["event"], json.loads(row["detail"]))
+            self._apply(event)
+            self._events.append(event)
+        self._version = snapshot.version
+
+    def _apply(self, event: Event) -> None:
+        if event.kind == "declared":
+            declaration, contract = Declaration(**event.detail["declaration"]), Contract(**event.detail["contract"])
+            self._known[event.canary] = Canary(event.canary, declaration, contract, event.time, declaration.weight)
+        else:
+            self._known[event.canary] = _after(self._known[event.canary], event)
+
+
+def _after(canary: Canary, event: Event) -> Canary:
+    reasons = [Reason(**reason) for reason in event.detail.get("reasons", ())]
+    alerts = {(reason.id, reason.slice): reason for reason in reasons}
+    match event.kind:
+        case "weight":
+            return replace(canary, weight=event.detail["weight"])
+        case "closed":
+            return replace(canary, closed_at=event.time)
+        case "alert":
+            return replace(canary, alerts=canary.alerts | alerts)
+        case "resolved":
+            return replace(canary, alerts={key: reason for key, reason in canary.alerts.items() if key not in alerts})
+        case "promote" | "abort" as decision if canary.decision != "abort":
+            return replace(canary, decision=decision, reasons=reasons, decided_at=event.time)
+    return canary
+
+
+def _detail(reasons: list[Reason]) -> dict[str, Any]:
+    return {"reasons": [reason.to_json() for reason in reasons]}
+
+
+def _check_repeat(known: Canary, repeat: Declaration) -> None:
+    first = known.declaration.model_copy(update={"since": known.since if repeat.since else None})
+    for name, value in first:
+        if value != getattr(repeat, name):
+            raise ConflictError(f"canary {known.name!r} is already declared with {name} {value}; use another name")

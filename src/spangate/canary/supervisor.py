@@ -1,0 +1,176 @@
+"""Keep every canary's line current, and act on what the lines show."""
+
+import logging
+import time
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+import pyarrow.compute as pc
+
+from spangate import clock
+from spangate.canary import decision, monitoring
+from spangate.canary.canary import Canary, Decision
+from spangate.canary.decision import Ruling
+from spangate.canary.feed import Feed
+from spangate.canary.health import Circumstances
+from spangate.canary.line import SECOND
+from spangate.canary.registry import Registry
+from spangate.contract.canary import Exposure
+from spangate.errors import SpangateError
+from spangate.gate import decisions
+from spangate.gate.reason import Reason
+from spangate.scoring.live import Changes
+from spangate.store.store import Store
+
+_logger = logging.getLogger(__name__)
+# A long line takes longer to decide on, so it is decided on less often: at most this share of the time.
+_MOST_BUSY = 0.1
+_NOT_YET = Ruling("hold", [Reason("starting", "hold", "runs", "Its runs are being read.")])
+
+
+class Supervisor:
+    """`feed` and `decide` each belong to one thread, so that a stalled scorer is noticed."""
+
+    def __init__(self, store: Store, registry: Registry) -> None:
+        self._store, self._registry = store, registry
+        self._started = clock.now_us()
+        self._changes = Changes(store, False)
+        self._recipe = store["runs"].mark("recipe")
+        self._feeds: dict[tuple[str, bool], Feed] = {}
+        self._fed_until: dict[str, int] = {}
+        self._rulings: dict[str, Ruling] = {}
+        self._next_turn: dict[str, float] = {}
+
+    def ruling(self, canary: Canary) -> Ruling:
+        return self._rulings.get(canary.name, _NOT_YET)
+
+    def report(self, canary: Canary) -> dict[str, Any]:
+        return report(canary, self.ruling(canary) if canary.is_watched else None)
+
+    def feed(self, until: int) -> None:
+        """`until` is a time before which all that was acknowledged is in the tables."""
+        if (recipe := self._store["runs"].mark("recipe")) != self._recipe:
+            self._recipe, self._feeds = recipe, {}
+        wanted = {(c.name, c.closed_at is not None): c for c in _with_lines(self._registry.all())}
+        feeds = {key: feed for key, feed in self._feeds.items() if key in wanted}
+        failures: list[Exception] = []
+
+        def attempt(key: tuple[str, bool], work: Callable[..., None], *arguments: Any) -> None:
+            """One canary's failure stops its own clock, and no other's. It is read afresh in the next round."""
+            try:
+                work(*arguments)
+            except (SpangateError, OSError) as error:
+                failures.append(error)
+                feeds.pop(key, None)
+
+        if not feeds:
+            self._changes.skip()
+        self._changes.whole_conversations = any(feed.looks_back for feed in feeds.values())
+        for runs, steps in self._changes.read() if feeds else ():
+            releases = set(pc.unique(runs["release"]).to_pylist())
+            for key, feed in list(feeds.items()):
+                if len(feed.line) or releases & set(feed.selection.releases):
+                    attempt(key, feed.take, runs, steps)
+        for key, feed in list(feeds.items()):
+            attempt(key, feed.take_outcomes, self._changes.new_outcomes)
+        for key in wanted.keys() - self._feeds.keys():
+            feeds[key] = Feed(self._store, wanted[key], _monitored_since(wanted[key]))
+            attempt(key, feeds[key].fill)
+        for (name, _), feed in feeds.items():
+            self._fed_until[name] = until
+            if feed.monitors:
+                feed.forget_before(monitoring.window_start(feed.canary.contract, until))
+        self._feeds = feeds
+        if failures:
+            raise failures[0]
+
+    def decide(self) -> None:
+        watched = {canary.name: canary for canary in _with_lines(self._registry.all())}
+        for canary in self._registry.all():
+            if canary.name not in watched:
+                self._alert(canary, {})
+            elif time.monotonic() >= self._next_turn.get(canary.name, 0):
+                started = time.monotonic()
+                self._decide(canary)
+                self._next_turn[canary.name] = started + (time.monotonic() - started) / _MOST_BUSY
+
+    def _decide(self, canary: Canary) -> None:
+        until = self._fed_until.get(canary.name, 0)
+        feed = self._feeds.get((canary.name, canary.closed_at is not None))
+        if feed is not None and feed.monitors:
+            self._alert(canary, monitoring.alerts(feed.line, feed.signals, canary.contract, until, canary.alerts))
+        elif canary.closed_at is None:
+            listening_since = max(self._started, clock.microseconds(canary.declared_at))
+            ruling = (
+                rule_on(self._store, canary, feed, listening_since, until)
+                if feed
+                else _stalled(canary, max(until, listening_since))
+            )
+            self._rulings[canary.name] = ruling
+            if ruling.decision == "abort":
+                self._registry.abort(canary.name, ruling.reasons)
+            elif ruling.decision == "promote" and canary.decision == "hold":
+                self._registry.promote(canary.name, ruling.reasons)
+
+    def _alert(self, canary: Canary, firing: dict[monitoring.Key, Reason]) -> None:
+        for key in firing.keys() - canary.alerts.keys():
+            _logger.warning("release %r: %r", canary.declaration.release, firing[key].reason)
+            self._registry.alert(canary.name, firing[key], firing=True)
+        for key in canary.alerts.keys() - firing.keys():
+            self._registry.alert(canary.name, monitoring.resolved(canary.alerts[key]), firing=False)
+
+
+def rule_on(store: Store, canary: Canary, feed: Feed, listening_since: int, scored_until: int) -> Ruling:
+    policy = canary.contract.canary
+    if canary.decision == "promote":
+        policy = policy.model_copy(update={"exposure": Exposure()})
+    state = Circumstances(
+        now=clock.now_us(),
+        since=clock.microseconds(canary.since),
+        listening_since=listening_since,
+        scored_until=scored_until,
+        lost=feed.lost(clock.moment(scored_until)),
+        passed_offline_gate=policy.require_gate and passed_gate(store, canary),
+    )
+    return decision.decide(feed.line, feed.signals, policy, state)
+
+
+def may_take_traffic(store: Store, canary: Canary) -> bool:
+    return not canary.contract.canary.require_gate or passed_gate(store, canary)
+
+
+def passed_gate(store: Store, canary: Canary) -> bool:
+    return decisions.latest(store, canary.contract.hash, canary.declaration.release) == "pass"
+
+
+def report(canary: Canary, ruling: Ruling | None) -> dict[str, Any]:
+    """A decision's reasons are those that it was made for. `signals` are as they stand now."""
+    if ruling is None:
+        return canary.to_json() | {"runs": None, "counted_runs": None, "signals": []}
+    current = [reason.to_json() for reason in ruling.reasons]
+    live = {"runs": ruling.runs, "counted_runs": ruling.counted, "signals": current}
+    return canary.to_json() | live | ({} if canary.reasons else {"reasons": current})
+
+
+def _with_lines(canaries: list[Canary]) -> list[Canary]:
+    """Those being watched, and for each release the last to have closed, unless another is watched or it aborted."""
+    latest = {(c.contract.name, c.declaration.release, c.declaration.environment): c for c in canaries}
+    closed = [canary for canary in latest.values() if canary.closed_at is not None and canary.decision != "abort"]
+    return [*(canary for canary in canaries if canary.is_watched), *closed]
+
+
+def _monitored_since(canary: Canary) -> datetime | None:
+    if canary.closed_at is None:
+        return None
+    return max(canary.since, clock.moment(monitoring.window_start(canary.contract, clock.now_us())))
+
+
+def _stalled(canary: Canary, since: int) -> Ruling:
+    """For a canary whose runs have not been read yet, or cannot be."""
+    health, lag = canary.contract.canary.health, (clock.now_us() - since) / SECOND
+    if lag <= health.max_scorer_lag:
+        return _NOT_YET
+    verdict: Decision = "abort" if "scorer_lag" in health.abort_on else "hold"
+    sentence = f"Scoring is {lag:,.0f} s behind."
+    return Ruling(verdict, [Reason("scorer_lag", verdict, "scorer_lag", sentence, lag, limit=health.max_scorer_lag)])

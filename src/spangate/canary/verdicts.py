@@ -1,0 +1,66 @@
+"""A signal's evidence, in words."""
+
+import math
+
+import numpy as np
+
+from spangate.canary.evidence import Evidence
+from spangate.gate.reason import Reason, shown
+from spangate.messages import count
+from spangate.stats.percentiles import percentile
+
+_LARGEST_SHOWN = 1e9
+
+
+def describe(found: Evidence, decision: str, promote_at: float = math.inf, up_to: int | None = None) -> Reason:
+    """`up_to` says how many observations to speak of, where that is not all."""
+    signal, metric = found.signal, found.signal.metric
+    values, is_canary = found.runs["value"].to_numpy()[:up_to], found.runs["is_canary"].to_numpy()[:up_to]
+    value, measured = _measure(found, values[is_canary])
+    limit: float | None
+    if signal.limit:
+        limit, target = signal.limit.value, str(signal.limit)
+    else:
+        before, theirs = _measure(found, values[~is_canary])
+        allowed = signal.margin.allowed(metric, before or 0) if signal.margin else 0
+        limit = None if before is None else before + (allowed if signal.high_is_bad else -allowed)
+        margin = shown(allowed, "points" if metric.form == "rate" else metric.unit).lstrip("+")
+        target = f"a margin of {margin} from the baseline's {theirs}"
+    against = _odds(found.against[: np.searchsorted(found.after, len(values), "right")])
+    odds = {"abort": f"evidence {against:,.3g} to 1, where {math.exp(found.abort_at):,.0f} is needed"}
+    odds["alert"] = odds["abort"]
+    if decision in odds:
+        sentence = f"is past {target}" + ("" if signal.limit and signal.bad_rate == 0 else f" ({odds[decision]})")
+    elif decision == "promote":
+        sentence = f"is shown to be within {target}"
+    else:
+        progress = f"evidence {_odds(found.within):,.3g} to 1, where {math.exp(promote_at):,.0f} promotes"
+        sentence = f"is not yet shown to be within {target} ({progress})"
+    where = f" for {found.slice}" if found.slice else ""
+    return Reason(
+        signal.id,
+        decision,
+        metric.name,
+        f"{metric.name}{where}: {measured} {sentence}.",
+        value,
+        limit=limit,
+        slice=found.slice,
+        example_runs=[] if decision == "promote" else found.examples(up_to),
+        evidence=against / math.exp(found.abort_at),
+    )
+
+
+def _measure(found: Evidence, values: np.ndarray) -> tuple[float | None, str]:
+    metric, known = found.signal.metric, values[~np.isnan(values)]
+    unknown = f", {len(values) - len(known):,} unknown" if len(known) < len(values) else ""
+    if len(known) == 0:
+        return None, f"no value in {count(len(values), 'run')}"
+    if metric.form == "percentile":
+        value = percentile(known, 0, metric.order).value or 0.0
+        return value, f"{shown(value, metric.unit)} (over {count(len(values), 'run')}{unknown})"
+    value = float(known.sum() / len(values))
+    return value, f"{shown(value)} ({int(known.sum()):,} of {count(len(values), 'run')}{unknown})"
+
+
+def _odds(logs: np.ndarray) -> float:
+    return math.exp(min(logs[-1], math.log(_LARGEST_SHOWN))) if len(logs) else 1.0

@@ -1,0 +1,70 @@
+"""Customers, the agent's releases, the verifier and a running server, put together."""
+
+import time
+from collections import Counter
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from spangate.demo import agent, verifier
+from spangate.demo.shop import Shop, ticket
+from spangate.server.child import Child
+
+Json = dict[str, Any]
+RELEASES = {"v1": agent.careful, "v2": agent.careless, "v3": agent.hasty}
+BASELINE = "v1"
+_LONGEST_CANARY_S = 30
+_ROUND_S = 0.4
+
+
+class Stage:
+    def __init__(self, server: Child, shop: Shop, ledger: Path) -> None:
+        self._server, self._shop, self._ledger = server, shop, ledger
+        self._order_ids = (f"A-{number}" for number in count(1001))
+        self._unverified: list[str] = []
+
+    def test_offline(self, release: str, tasks: int, trials: int) -> None:
+        support = self._agent(release, "ci")
+        for trial in range(trials):
+            for task in range(tasks):
+                self._serve(support, task, f"{release}/ci/refund-{task}/{trial}", trial)
+        support.shutdown()
+        self._verify()
+
+    def try_canary(self, contract: str, release: str, customers_a_round: int) -> tuple[Json, list[Counter[str]]]:
+        """Serve customers from whichever release the feature flag names, until a round after the decision."""
+        client, name = self._server.client, f"support-{release}"
+        declaration = {"contract": contract, "release": release, "baseline": BASELINE, "environment": "production"}
+        client.put(f"/api/canaries/{name}", json=declaration | {"weight": 0.5}).raise_for_status()
+        agents = {each: self._agent(each, "production") for each in (BASELINE, release)}
+        deadline, customers, rounds = time.monotonic() + _LONGEST_CANARY_S, count(), []
+        while True:
+            started, canary = time.monotonic(), client.get(f"/api/canaries/{name}").json()
+            rounds.append(served := Counter[str]())
+            for _, customer in zip(range(customers_a_round), customers, strict=False):
+                context = {"context": {"targetingKey": f"customer-{customer}"}}
+                chosen = client.post(f"/ofrep/v1/evaluate/flags/{contract}", json=context).json()["value"]
+                self._serve(agents[chosen], customer, f"{chosen}/{name}/{customer}")
+                served[chosen] += 1
+            self._verify()
+            if canary["decision"] != "hold" or started > deadline:
+                break
+            time.sleep(max(0, started + _ROUND_S - time.monotonic()))
+        for each in agents.values():
+            each.shutdown()
+        return canary, rounds
+
+    def _agent(self, release: str, environment: str) -> agent.Agent:
+        return agent.Agent(RELEASES[release], release, environment, self._shop, self._server.grpc)
+
+    def _serve(self, support: agent.Agent, task: int, run_id: str, trial: int = 0) -> None:
+        request = ticket(task, next(self._order_ids))
+        self._shop.sell(request)
+        support.handle(request, run_id, trial)
+        self._unverified.append(request.order_id)
+
+    def _verify(self) -> None:
+        self._server.client.post(
+            "/api/outcomes", json=verifier.outcomes(self._ledger, self._unverified)
+        ).raise_for_status()
+        self._unverified = []

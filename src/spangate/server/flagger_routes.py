@@ -1,0 +1,78 @@
+"""Flagger's webhooks. Its payload does not say which hook it is, so each has its own URL.
+
+A 200 means "go on" to every hook but `rollback`, where it means "roll back now". A refusal is a 409, since
+Flagger retries 429 and 5xx and then loses the body.
+"""
+
+from typing import Any, Literal
+
+from fastapi import APIRouter, Request
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field
+
+from spangate.canary.canary import Canary, Declaration
+from spangate.canary.supervisor import may_take_traffic
+from spangate.errors import NotFoundError
+from spangate.messages import validated
+from spangate.server.access import Role, token_in
+from spangate.server.dependencies import Body, Running, described
+from spangate.server.service import Service
+
+Hook = Literal["pre-rollout", "rollout", "confirm-traffic-increase", "confirm-promotion", "rollback", "post-rollout"]
+_HOLDS_TRAFFIC = {"trace_loss", "missing_outcomes", "scorer_lag", "rule_errors", "max_exposure", "starting"}
+
+router = APIRouter(prefix="/api/flagger", tags=["Flagger"])
+
+
+class Payload(BaseModel):
+    name: str
+    namespace: str
+    phase: str = ""
+    checksum: str = ""
+    # Flagger sends no headers of ours, so `token` is here, beside the declaration or the name of a `canary`.
+    metadata: dict[str, str] = Field(default_factory=dict)
+
+
+@router.post("/{hook}", openapi_extra=described(Payload))
+def answer_hook(hook: Hook, request: Request, body: Body, service: Running) -> JSONResponse:
+    payload = validated(Payload, body, "the webhook")
+    token = payload.metadata.get("token") or request.query_params.get("token") or token_in(request.headers)
+    service.access.require(token, Role.ADMIN if hook in ("pre-rollout", "post-rollout") else Role.READ)
+    canary = _canary(hook, payload, token, service)
+    if hook == "post-rollout":
+        canary = service.registry.close(canary.name)
+    report = service.desk.report(canary)
+    goes_on = {
+        "rollback": canary.action == "abort",
+        "confirm-promotion": canary.action == "promote",
+        "confirm-traffic-increase": canary.action == "promote" or _may_grow(canary, report, service),
+        "post-rollout": True,
+    }.get(hook, canary.action != "abort")
+    why = report["reasons"][0]["reason"] if report["reasons"] else ""
+    return JSONResponse({"canary": canary.name, "decision": canary.decision, "reason": why}, 200 if goes_on else 409)
+
+
+def _canary(hook: Hook, payload: Payload, token: str | None, service: Service) -> Canary:
+    if "canary" in payload.metadata:
+        return service.registry.get(payload.metadata["canary"])
+    rollout = ".".join(filter(None, [payload.namespace, payload.name, payload.checksum]))
+    if hook != "pre-rollout":
+        try:
+            return service.registry.latest_attempt(rollout)
+        except NotFoundError:
+            if "contract" not in payload.metadata:
+                raise
+    service.access.require(token, Role.ADMIN)
+    declared: dict[str, Any] = {key: value for key, value in payload.metadata.items() if key != "token" and value}
+    declared["shadow"] = declared.get("shadow") == "true"
+    return service.registry.attempt(
+        rollout, validated(Declaration, declared, "the metadata"), service.contracts.current
+    )
+
+
+def _may_grow(canary: Canary, report: dict[str, Any], service: Service) -> bool:
+    """Too little data is a reason for more traffic. Evidence that cannot be trusted is not."""
+    # Silence before the first run is expected: this hook also guards the first step of traffic.
+    holding = _HOLDS_TRAFFIC | ({"silence"} if report["runs"] else set())
+    troubled = any(reason["id"] in holding for reason in report["signals"])
+    return canary.action != "abort" and not troubled and may_take_traffic(service.store, canary)

@@ -1,0 +1,60 @@
+"""The OpenFeature Remote Evaluation Protocol, 0.3."""
+
+import hashlib
+import json
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Header, Response
+from fastapi.responses import JSONResponse
+
+from spangate.canary import flags
+from spangate.canary.supervisor import may_take_traffic
+from spangate.errors import NotFoundError
+from spangate.server.access import Role
+from spangate.server.dependencies import RawBody, Running, allowed
+from spangate.server.service import Service
+
+Json = dict[str, Any]
+# The agent asks for its own flags, so its token may.
+router = APIRouter(prefix="/ofrep/v1/evaluate", tags=["OFREP"], dependencies=[Depends(allowed(Role.SEND, Role.READ))])
+
+
+@router.post("/flags")
+def evaluate_flags(body: RawBody, service: Running, if_none_match: Annotated[str, Header()] = "") -> Response:
+    user, problem = _user(body)
+    if problem:
+        return JSONResponse(problem, 400)
+    content = json.dumps({"flags": [_evaluate(key, user, service)[0] for key in flags.keys(service.registry.all())]})
+    headers = {"ETag": f'"{hashlib.sha256(content.encode()).hexdigest()[:32]}"'}
+    if if_none_match == headers["ETag"]:
+        return Response(status_code=304, headers=headers)
+    return Response(content, headers=headers, media_type="application/json")
+
+
+@router.post("/flags/{key:path}")
+def evaluate_flag(key: str, body: RawBody, service: Running) -> Response:
+    user, problem = _user(body)
+    return JSONResponse({"key": key} | problem, 400) if problem else JSONResponse(*_evaluate(key, user, service))
+
+
+def _user(body: bytes) -> tuple[str | None, Json]:
+    try:
+        request = json.loads(body or b"{}")
+    except (ValueError, RecursionError):
+        return None, {"errorCode": "PARSE_ERROR", "errorDetails": "the body is not valid JSON"}
+    context = request.get("context") or {} if isinstance(request, dict) else None
+    if not isinstance(context, dict) or not isinstance(context.get("targetingKey"), str | None):
+        return None, {"errorCode": "INVALID_CONTEXT", "errorDetails": "context should hold a targetingKey string"}
+    return context.get("targetingKey"), {}
+
+
+def _evaluate(key: str, user: str | None, service: Service) -> tuple[Json, int]:
+    try:
+        flag = flags.evaluate(key, user, service.registry.all(), partial(may_take_traffic, service.store))
+    except NotFoundError as error:
+        return {"key": key, "errorCode": "FLAG_NOT_FOUND", "errorDetails": str(error)}, 404
+    except flags.NoTargetingKeyError:
+        return {"key": key, "errorCode": "TARGETING_KEY_MISSING", "errorDetails": "a split needs a targetingKey"}, 400
+    answer = {"key": key, "reason": flag.reason, "variant": flag.variant, "metadata": flag.metadata}
+    return answer | ({} if flag.value is None else {"value": flag.value}), 200

@@ -1,0 +1,128 @@
+"""Canary events as Standard Webhooks or Slack messages. The log of events is the outbox."""
+
+import base64
+import hashlib
+import hmac
+import json
+import logging
+import random
+import time
+from typing import Any
+
+import httpx
+
+from spangate import clock
+from spangate.canary.registry import Event, Registry
+from spangate.server.metrics import Metrics
+from spangate.server.settings import WebhookSettings
+from spangate.store import disk
+from spangate.store.store import Store
+
+_logger = logging.getLogger(__name__)
+_TYPES = {
+    "declared": "canary.declared",
+    "promote": "canary.promoted",
+    "abort": "canary.aborted",
+    "closed": "canary.closed",
+    "alert": "monitor.alerting",
+    "resolved": "monitor.resolved",
+}
+_TIMEOUT_S, _LONGEST_PAUSE_S, _GIVE_UP_AFTER_S = 15, 300, 3 * 86400
+_MOST_REASONS, _LONGEST_TEXT = 5, 500
+
+
+def signature(key: bytes, message_id: str, timestamp: int, body: bytes) -> str:
+    digest = hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")
+    return f"v1,{base64.b64encode(digest).decode()}"
+
+
+class Outbox:
+    """Delivers each event to one endpoint at least once. A file records which events are still owed."""
+
+    def __init__(self, store: Store, registry: Registry, settings: WebhookSettings, metrics: Metrics) -> None:
+        self._registry, self._settings, self._metrics = registry, settings, metrics
+        self._url = settings.url.get_secret_value()
+        self.name = f"webhook-{hashlib.sha256(self._url.encode()).hexdigest()[:12]}"
+        self._path = store.path / f"{self.name}.json"
+        # A new endpoint starts from now, and is not sent the past.
+        saved: dict[str, Any] = (
+            json.loads(self._path.read_bytes()) if self._path.exists() else {"seen": len(registry.events()), "owed": []}
+        )
+        self._seen: int = saved["seen"]
+        # For each owed event's number: how often it has failed, and when to try next.
+        self._owed: dict[int, tuple[int, float]] = dict.fromkeys(saved["owed"], (0, 0.0))
+        self._gone = False
+        self._client = httpx.Client(timeout=_TIMEOUT_S)
+        self._save()
+
+    @property
+    def owed(self) -> int:
+        return len(self._owed)
+
+    def deliver(self) -> None:
+        events = self._registry.events()
+        before = (self._seen, set(self._owed))
+        self._owed |= {n: (0, 0.0) for n in range(self._seen, len(events)) if events[n].kind in _TYPES}
+        self._seen = len(events)
+        for number, (failures, due) in sorted(self._owed.items()):
+            if self._gone or due > time.monotonic():
+                continue
+            result = self._send(number, events[number])
+            if result != "delivered" and (clock.now() - events[number].time).total_seconds() > _GIVE_UP_AFTER_S:
+                result = "abandoned"
+            self._metrics.deliveries.labels(result).inc()
+            if result in ("delivered", "abandoned"):
+                del self._owed[number]
+                continue
+            pause = min(2.0 ** min(failures, 20), _LONGEST_PAUSE_S) * random.uniform(0.8, 1.2)
+            self._owed[number] = (failures + 1, time.monotonic() + pause)
+            if result == "unreachable":
+                break
+        if before != (self._seen, set(self._owed)):
+            self._save()
+
+    def _send(self, number: int, event: Event) -> str:
+        payload = self._payload(event)
+        body = json.dumps(_slack(payload) if self._settings.format == "slack" else payload).encode()
+        headers = {"content-type": "application/json"}
+        if self._settings.format == "standard":
+            message_id, timestamp = f"evt_{clock.microseconds(event.time)}_{number + 1}", int(time.time())
+            headers |= {"webhook-id": message_id, "webhook-timestamp": str(timestamp)}
+            headers["webhook-signature"] = signature(self._settings.signing_key, message_id, timestamp, body)
+        try:
+            with self._client.stream("POST", self._url, content=body, headers=headers) as response:
+                status = response.status_code
+        except (httpx.HTTPError, httpx.InvalidURL):
+            return "unreachable"
+        if status == httpx.codes.GONE:
+            _logger.error("%s answered 410 Gone, so it gets nothing more until the server restarts", self.name)
+            self._gone = True
+        return "delivered" if httpx.codes.is_success(status) else "refused"
+
+    def _payload(self, event: Event) -> dict[str, Any]:
+        canary = self._registry.get(event.canary)
+        reasons = [
+            reason
+            | {"reason": reason["reason"][:_LONGEST_TEXT], "example_runs": [r[:200] for r in reason["example_runs"]]}
+            for reason in event.detail.get("reasons", [])[:_MOST_REASONS]
+        ]
+        data = {"canary": canary.name, "contract": canary.contract.name, "contract_hash": canary.contract.hash}
+        declared = canary.declaration.model_dump(include={"release", "baseline", "environment"})
+        details = data | declared | {"shadow": canary.shadow, "reasons": reasons}
+        return {"type": _TYPES[event.kind], "timestamp": clock.iso(event.time), "data": details}
+
+    def _save(self) -> None:
+        disk.write_atomically(self._path, json.dumps({"seen": self._seen, "owed": sorted(self._owed)}).encode())
+
+
+def _slack(payload: dict[str, Any]) -> dict[str, Any]:
+    """As plain text, with Slack's three control characters escaped, so that a trace can mention no one."""
+    data = payload["data"]
+    title = f"{payload['type'].replace('.', ' ').capitalize()}: {data['canary']} (release {data['release']})"
+    lines = [title + (", in shadow mode" if data["shadow"] else "")]
+    lines += [
+        " ".join([reason["reason"], *(f"Example: {run}" for run in reason["example_runs"][:1])])
+        for reason in data["reasons"]
+    ]
+    text = "\n".join(lines).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return {"text": text, "mrkdwn": False, "parse": "none", "unfurl_links": False, "unfurl_media": False}
