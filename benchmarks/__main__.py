@@ -2,9 +2,14 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import ingest, scoring
+from benchmarks import abort_latency, canaries, ingest, scoring
 
-BENCHMARKS = {"ingest": ingest.run, "scoring": scoring.run}
+BENCHMARKS = {
+    "ingest": ingest.run,
+    "scoring": scoring.run,
+    "canaries": canaries.run,
+    "abort-latency": abort_latency.run,
+}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; all by default")
@@ -14,4 +19,4 @@ for name in options.names or BENCHMARKS:
     with tempfile.TemporaryDirectory() as folder:
         print(f"\n{name}")
         for case, figures in BENCHMARKS[name](Path(folder), options.scale):
-            print(f"  {case:<44} {figures}", flush=True)
+            print(f"  {case:<48} {figures}", flush=True)

@@ -91,8 +91,8 @@ def weigh(signal: Signal, slice_: str | None, runs: pl.DataFrame, alpha: float) 
     if signal.margin:
         margin = 0.0 if signal.metric.form == "percentile" else signal.margin.allowed(signal.metric)
         after = sequential.blocks(is_canary)
-        least = sequential.differences(np.where(is_canary, surely, possibly), is_canary, after)
-        most = sequential.differences(np.where(is_canary, possibly, surely), is_canary, after)
+        least = sequential.tally(np.where(is_canary, surely, possibly), is_canary, after)
+        most = sequential.tally(np.where(is_canary, possibly, surely), is_canary, after)
         against = sequential.above_margin(least, margin)
         within = within if slice_ else sequential.below_margin(most, margin)
     elif signal.bad_rate == 0:

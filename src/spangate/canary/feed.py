@@ -32,6 +32,7 @@ class Feed:
         self._evaluator = Evaluator(
             contract, context.of_store(store), wanted=lines.facts_for(self.signals, self.monitors)
         )
+        self._suspects: list[str] = []
         self._orphans = OUTCOMES.empty_table()
         self.line = self._observe(self._evaluator.select(RUNS.empty_table()), STEPS.empty_table())
 
@@ -57,7 +58,15 @@ class Feed:
         # A trace is a run under its own id until its eval.run.id arrives.
         gone = pl.concat([pl.Series(runs["run_id"]), pl.Series(lookup.keys_of(runs["trace_ids"])[0])])
         ours = self._evaluator.select(runs, self.selection)
-        self.line = lines.updated(self.line, gone, self._observe(ours, steps) if ours.num_rows else None)
+        observed = self._observe(ours, steps) if ours.num_rows else None
+        self.line = lines.updated(self.line, gone, observed)
+        if observed is not None and not self.monitors:
+            self._suspects += observed["suspect_trace"].drop_nulls().to_list()
+
+    def pop_suspects(self) -> list[str]:
+        """A trace of each run taken in since the last call that seems to break a blocker."""
+        suspects, self._suspects = self._suspects, []
+        return suspects
 
     def take_outcomes(self, new: pa.Table | None) -> None:
         """Outcomes that have just been stored, or with None, all."""

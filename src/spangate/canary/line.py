@@ -40,6 +40,7 @@ def observe(scored: Scored, release: str, signals: Sequence[Signal], with_tools:
         "revocable": "revocable AND NOT (evidence = 'complete' AND declared_steps IS NOT NULL)",
         "crashed": "len(crashed) > 0",
         "broken_blocker": "broken_blocker",
+        "suspect_trace": "CASE WHEN broken_blocker IS NOT NULL THEN trace_ids[1] END",
     }
     for number, signal in enumerate(signals):
         # A run that may be either release's, or outside the contract, is unknown.

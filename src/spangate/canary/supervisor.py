@@ -32,8 +32,8 @@ _NOT_YET = Ruling("hold", [Reason("starting", "hold", "runs", "Its runs are bein
 class Supervisor:
     """`feed` and `decide` each belong to one thread, so that a stalled scorer is noticed."""
 
-    def __init__(self, store: Store, registry: Registry) -> None:
-        self._store, self._registry = store, registry
+    def __init__(self, store: Store, registry: Registry, on_suspects: Callable[[list[str]], None]) -> None:
+        self._store, self._registry, self._on_suspects = store, registry, on_suspects
         self._started = clock.now_us()
         self._changes = Changes(store, False)
         self._recipe = store["runs"].mark("recipe")
@@ -79,6 +79,7 @@ class Supervisor:
             attempt(key, feeds[key].fill)
         for (name, _), feed in feeds.items():
             self._fed_until[name] = until
+            self._on_suspects(feed.pop_suspects())
             if feed.monitors:
                 feed.forget_before(monitoring.window_start(feed.canary.contract, until))
         self._feeds = feeds

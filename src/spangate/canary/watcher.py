@@ -12,7 +12,6 @@ from spangate.canary.canary import Canary
 from spangate.canary.registry import Registry
 from spangate.gate.reason import Reason
 from spangate.scoring import context
-from spangate.scoring.live import Changes
 from spangate.store.store import Store
 from spangate.store.writer import Writer
 from spangate.trajectory import builder
@@ -22,7 +21,7 @@ _TRACES_AT_ONCE = 5_000
 
 
 class Watcher:
-    """`watch` and `sweep` each belong to one thread. Only `watch` aborts, as only it sees every span."""
+    """`watch` belongs to one thread. Only it aborts on a blocker, as only it sees every span."""
 
     def __init__(self, store: Store, writer: Writer, canaries: Registry) -> None:
         self._store, self._writer, self._canaries = store, writer, canaries
@@ -30,7 +29,6 @@ class Watcher:
         self._guard = threading.Lock()
         self._due: dict[str, datetime] = {}
         self._checks: dict[str, BlockerCheck] = {}
-        self._sweeps: dict[str, tuple[BlockerCheck, Changes]] = {}
 
     def notice(self, rows: pa.Table) -> None:
         """Spans or logs that were just acknowledged."""
@@ -40,15 +38,16 @@ class Watcher:
     def watch(self) -> None:
         """Look at the traces that have new spans, or whose wait is over."""
         self._canaries.save()
-        self._checks = {c.name: self._checks.get(c.name) or self._check(c) for c in self._open()}
         now = clock.now()
         with self._guard:
             traces = [trace for trace, due in self._due.items() if due <= now][:_TRACES_AT_ONCE]
             for trace in traces:
                 del self._due[trace]
-        if not traces or not self._checks:
-            return
         try:
+            # After taking the traces, so that any canary for which one was scheduled is here.
+            self._checks = {c.name: self._checks.get(c.name) or self._check(c) for c in self._open()}
+            if not traces or not self._checks:
+                return
             built = builder.preview(self._store, traces, self._writer.uncommitted())
             for name, check in self._checks.items():
                 certain = self._certain(check, built, now)
@@ -73,15 +72,9 @@ class Watcher:
                 self._schedule(suspect.trace_ids[:1], suspect.certain_at)
         return list(certain.values())
 
-    def sweep(self) -> None:
-        """Look through stored runs, for those that came before a restart or through another process."""
-        self._sweeps = {
-            c.name: self._sweeps.get(c.name) or (self._check(c), Changes(self._store, False)) for c in self._open()
-        }
-        for check, changes in self._sweeps.values():
-            for runs, steps in changes.read():
-                for suspect in check.suspects(runs, steps, self._started):
-                    self._schedule(suspect.trace_ids[:1], suspect.certain_at or self._started)
+    def recheck(self, traces: Iterable[str]) -> None:
+        """Traces whose stored runs seem to break a blocker. They may have come before a restart, or by `ingest`."""
+        self._schedule(traces, self._started)
 
     def _check(self, canary: Canary) -> BlockerCheck:
         return BlockerCheck(canary, context.of_store(self._store))

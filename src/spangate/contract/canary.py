@@ -30,7 +30,7 @@ class Exposure(Section):
 
 class CanaryPolicy(Section):
     false_abort_rate: ErrorRate = 0.05
-    false_promote_rate: ErrorRate = 0.05
+    false_promote_rate: ErrorRate = 0.025
     outcome_deadline: Duration = 600.0
     max_run_time: Duration = 120.0
     settle: Duration = 30.0

@@ -5,6 +5,7 @@ import contextlib
 import signal
 import socket
 import ssl
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -51,6 +52,8 @@ class _Http(uvicorn.Server):
 
 def serve(service: Service, address: Address, on_ready: Callable[[Address], None]) -> None:
     """A port of 0 means any free one; `on_ready` learns which."""
+    # A thread that returns from Arrow or Polars waits this long for the interpreter, and does so thousands of times.
+    sys.setswitchinterval(0.0005)
     try:
         uvloop.run(_run(service, address, on_ready))
     finally:

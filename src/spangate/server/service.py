@@ -46,7 +46,7 @@ class Service:
         self.registry = Registry(store)
         self._writer = Writer(store)
         self._watcher = Watcher(store, self._writer, self.registry)
-        self._supervisor = Supervisor(store, self.registry)
+        self._supervisor = Supervisor(store, self.registry, self._watcher.recheck)
         self.desk: Desk = _LiveDesk(store, self.registry, self._supervisor)
         self._scorers: dict[str, LiveScorer] = {}
         self._scored_until = clock.now_us()
@@ -88,7 +88,6 @@ class Service:
     def _score(self) -> None:
         until = self._writer.committed_until
         builder.catch_up(self.store)
-        self._watcher.sweep()
         try:
             self._supervisor.feed(until)
         finally:

@@ -1,14 +1,15 @@
 """Tests that stay valid however often they are checked.
 
 Each is the wealth of a gambler who bets against a hypothesis at odds that are fair if it is true. By Ville's
-inequality, the chance that the wealth ever reaches 1/alpha is then at most alpha. Several stakes are averaged,
+inequality, the chance that the wealth ever reaches 1/alpha is then at most alpha. Several odds ratios are averaged,
 since the size of a regression is not known. Everything is in logarithms, with one row an observation.
 """
+
+from functools import lru_cache
 
 import numpy as np
 
 ODDS_RATIOS = np.array([1.25, 1.5, 2, 3, 5, 10])
-STAKES = np.array([0.05, 0.1, 0.2, 0.35, 0.55, 0.8])
 RESTART_EVERY = 50
 _RESTART_SHARE = 0.2
 _FIRST_SLICES = 16
@@ -23,13 +24,13 @@ def below_limit(bad: np.ndarray, limit: float) -> np.ndarray:
     return _mean(np.cumsum(_likelihood_ratios(bad, limit, 1 / ODDS_RATIOS), axis=1))
 
 
-def above_margin(differences: np.ndarray, margin: float) -> np.ndarray:
-    """Evidence that differences, each between -1 and 1, have a mean above `margin` (Waudby-Smith and Ramdas)."""
-    return _with_restarts(np.log1p(STAKES[:, None] * (differences - margin) / (1 + margin)))
+def above_margin(tallies: np.ndarray, margin: float) -> np.ndarray:
+    """Evidence, after each block, that the canary's rate is more than `margin` above the baseline's."""
+    return _with_restarts(_block_ratios(tallies, margin, worse=True))
 
 
-def below_margin(differences: np.ndarray, margin: float) -> np.ndarray:
-    return _mean(np.cumsum(np.log1p(STAKES[:, None] * (margin - differences) / max(1 - margin, 1e-9)), axis=1))
+def below_margin(tallies: np.ndarray, margin: float) -> np.ndarray:
+    return _mean(np.cumsum(_block_ratios(tallies, margin, worse=False), axis=1))
 
 
 def blocks(is_canary: np.ndarray) -> np.ndarray:
@@ -46,15 +47,11 @@ def blocks(is_canary: np.ndarray) -> np.ndarray:
     return np.array(ends, np.int64)
 
 
-def differences(bad: np.ndarray, is_canary: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """For each block, the canary's rate minus the baseline's."""
-
-    def sums(values: np.ndarray) -> np.ndarray:
-        totals: np.ndarray = np.diff(np.cumsum(values)[ends - 1], prepend=0)
-        return totals
-
-    found: np.ndarray = sums(bad & is_canary) / sums(is_canary) - sums(bad & ~is_canary) / sums(~is_canary)
-    return found
+def tally(bad: np.ndarray, is_canary: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """For each block: the canary's runs and bad runs, then the baseline's."""
+    counted = np.stack([is_canary, bad & is_canary, ~is_canary, bad & ~is_canary], axis=1)
+    tallies: np.ndarray = np.diff(np.cumsum(counted, axis=0)[ends - 1], axis=0, prepend=0)
+    return tallies
 
 
 def slice_share(number: int) -> float:
@@ -65,6 +62,40 @@ def slice_share(number: int) -> float:
 def _likelihood_ratios(bad: np.ndarray, limit: float, odds_ratios: np.ndarray) -> np.ndarray:
     ratios: np.ndarray = np.log(odds_ratios)[:, None] * bad - np.log1p(limit * (odds_ratios - 1))[:, None]
     return ratios
+
+
+def _block_ratios(tallies: np.ndarray, margin: float, worse: bool) -> np.ndarray:
+    ratios = [_block_ratio(*block, margin, worse) for block in tallies.tolist()]
+    return np.array(ratios).reshape(-1, len(ODDS_RATIOS)).T
+
+
+@lru_cache(maxsize=1 << 16)
+def _block_ratio(runs: int, bad: int, others: int, others_bad: int, margin: float, worse: bool) -> np.ndarray:
+    """Between equal releases, the canary's share of a block's bad runs is hypergeometric, whatever their rate.
+
+    A margin m is brought to that case: forgiving each bad canary run, and faulting each good baseline run, with
+    chance m / (1 + m) makes two rates equal exactly when they were m apart. The ratio is averaged over those draws.
+    """
+    chance = margin / (1 + margin)
+    kept, kept_odds = _binomial(bad, 1 - chance)
+    added, added_odds = _binomial(others - others_bad, chance)
+    own, theirs = np.meshgrid(kept, others_bad + added, indexing="ij")
+    odds_ratios = (ODDS_RATIOS if worse else 1 / ODDS_RATIOS)[:, None, None]
+    # One side of a block is always a single run, which is bad with the block's own rate.
+    single, tilt = (own, odds_ratios) if runs == 1 else (theirs, 1 / odds_ratios)
+    ratios = tilt**single / (1 + (own + theirs) / (runs + others) * (tilt - 1))
+    mean: np.ndarray = np.log(ratios @ added_odds @ kept_odds)
+    return mean
+
+
+def _binomial(trials: int, chance: float) -> tuple[np.ndarray, np.ndarray]:
+    """The counts that can occur, and the chance of each."""
+    if chance in (0, 1):
+        return np.array([int(trials * chance)]), np.ones(1)
+    counts = np.arange(trials + 1)
+    steps = np.log((trials - counts[:-1]) / counts[1:] * chance / (1 - chance))
+    odds = np.exp(trials * np.log1p(-chance) + np.append(0, np.cumsum(steps)))
+    return counts[odds > 1e-15], odds[odds > 1e-15]
 
 
 def _with_restarts(factors: np.ndarray) -> np.ndarray:

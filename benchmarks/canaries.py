@@ -1,0 +1,35 @@
+"""How often simulated canaries are wrongly aborted or promoted, and how soon regressions are caught."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import simulation
+
+SHARES = {
+    "aborted: 3 signals at their limits, 20 slices": simulation.several_at_their_limits,
+    "aborted: one signal at its limit": simulation.one_at_its_limit,
+    "aborted: equal releases, ramp and outage": simulation.ramp_and_outage,
+    "aborted: at its margin, ramp and outage": simulation.at_its_margin,
+    "aborted: failures reported sooner": simulation.failures_reported_sooner,
+    "aborted: users with similar runs": simulation.users_with_similar_runs,
+    "promoted: just past its limit": simulation.promoted_just_past_the_limit,
+    "promoted: just past its margin": simulation.promoted_just_past_the_margin,
+}
+MEDIANS = {
+    "10% against a limit of 5%": simulation.runs_to_catch_10_percent,
+    "20% after 5,000 runs at 2%": simulation.runs_to_catch_a_late_jump,
+    "10% against a baseline at 5%": simulation.runs_to_catch_twice_the_baseline,
+}
+
+
+def run(folder: Path, scale: float) -> Iterator[tuple[str, str]]:
+    trials = int(2000 * scale)
+    for seed, (case, trial) in enumerate((SHARES | MEDIANS).items()):
+        chance = np.random.default_rng(seed)
+        results = [trial(chance) for _ in range(trials)]
+        if case in SHARES:
+            yield case, f"{np.mean(results):.1%} of {trials:,}"
+        else:
+            yield case, f"median {np.median(results):.0f} runs to abort, over {trials:,}"
