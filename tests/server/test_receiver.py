@@ -3,6 +3,7 @@ import json
 import socket
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import grpc
 import pytest
@@ -20,7 +21,12 @@ from tests.support.pipeline import EXPORT, PROTOBUF, channel, cli, eventually, p
 from tests.support.spans import Trace, to_json
 
 JSON = {"content-type": "application/json"}
-COMPRESSORS = {"identity": bytes, "gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstandard.compress}
+COMPRESSORS = {
+    "identity": bytes,
+    "gzip": partial(gzip.compress, mtime=0),
+    "deflate": zlib.compress,
+    "zstd": zstandard.compress,
+}
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from fnmatch import fnmatchcase
 from typing import Any
 
 import polars as pl
@@ -42,6 +43,18 @@ class BlockerCheck:
     @property
     def looks_back(self) -> bool:
         return self._evaluator.looks_back
+
+    def bars(self, tool: str) -> bool:
+        """Whether a blocker's list of tools rules this one out. It only says which runs to look at first."""
+
+        def listed(names: list[str]) -> bool:
+            return any(fnmatchcase(tool, name) for name in names)
+
+        return any(
+            (rule.forbid_tools and listed(rule.forbid_tools.root))
+            or (rule.allow_tools and not listed(rule.allow_tools.root))
+            for rule in self.canary.contract.blockers
+        )
 
     def suspects(self, runs: pa.Table, steps: pa.Table, listening_since: datetime) -> list[Suspect]:
         """Silence counts from `listening_since` at the earliest: no span could arrive before then."""

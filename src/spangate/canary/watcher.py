@@ -1,6 +1,7 @@
 """Abort canaries on blockers, from spans as they are acknowledged and without waiting for a commit."""
 
 import threading
+from collections import deque
 from collections.abc import Iterable
 from datetime import datetime
 
@@ -14,10 +15,10 @@ from spangate.gate.reason import Reason
 from spangate.scoring import context
 from spangate.store.store import Store
 from spangate.store.writer import Writer
-from spangate.trajectory import builder
+from spangate.trajectory import builder, glance
 from spangate.trajectory.build import Trajectories
 
-_TRACES_AT_ONCE = 5_000
+_TRACES_AT_ONCE, _MOST_BATCHES = 5_000, 64
 
 
 class Watcher:
@@ -28,16 +29,18 @@ class Watcher:
         self._started = clock.now()
         self._guard = threading.Lock()
         self._due: dict[str, datetime] = {}
+        # Bounded: what falls out while this thread is stuck still comes back through `recheck`.
+        self._fresh: deque[pa.Table] = deque(maxlen=_MOST_BATCHES)
         self._checks: dict[str, BlockerCheck] = {}
 
-    def notice(self, rows: pa.Table) -> None:
-        """Spans or logs that were just acknowledged."""
-        if self._checks:
-            self._schedule(rows["trace_id"].unique().drop_null().to_pylist(), self._started)
+    def notice(self, table: str, rows: pa.Table) -> None:
+        """Rows that were just acknowledged."""
+        if self._checks and table == "spans":
+            self._fresh.append(rows)
 
     def watch(self) -> None:
-        """Look at the traces that have new spans, or whose wait is over."""
-        self._canaries.save()
+        """Look at the traces that are newly suspect, or whose wait is over."""
+        self._screen()
         now = clock.now()
         with self._guard:
             traces = [trace for trace, due in self._due.items() if due <= now][:_TRACES_AT_ONCE]
@@ -61,6 +64,17 @@ class Watcher:
         except Exception:
             self._schedule(traces, now)
             raise
+
+    def _screen(self) -> None:
+        """Building every run as it comes would take a core. Pick those with a barred tool, or already suspect."""
+        if not self._fresh:
+            return
+        spans = pa.concat_tables([self._fresh.popleft() for _ in range(len(self._fresh))])
+        calls = glance.tool_spans(spans)
+        barred = [tool for tool in calls["tool"].unique() if any(check.bars(tool) for check in self._checks.values())]
+        traces = spans["trace_id"].unique().to_pylist()
+        suspect = [trace for trace in traces if trace in self._due]
+        self._schedule([*calls.filter(calls["tool"].is_in(barred))["trace_id"], *suspect], self._started)
 
     def _certain(self, check: BlockerCheck, built: Trajectories, now: datetime) -> list[Reason]:
         """The first certain violation of each rule. Those that are not yet certain are looked at again later."""

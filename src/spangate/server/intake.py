@@ -35,7 +35,7 @@ class Export:
 
 class Intake:
     def __init__(
-        self, writer: Writer, redactor: Redactor, metrics: Metrics, on_rows: Callable[[pa.Table], None]
+        self, writer: Writer, redactor: Redactor, metrics: Metrics, on_rows: Callable[[str, pa.Table], None]
     ) -> None:
         self._writer, self._metrics, self._on_rows = writer, metrics, on_rows
         self._redactor = redactor
@@ -112,7 +112,7 @@ class Intake:
             self._writer.append({name: self._redactor.rows(name, rows) for name, rows in decoded.rows.items()})
         for name, rows in decoded.rows.items():
             self._metrics.accepted.labels(name).inc(rows.num_rows)
-            self._on_rows(rows)
+            self._on_rows(name, rows)
         for (export, _), result in zip(gathered, decoded.results, strict=True):
             if isinstance(result, SpangateError):
                 export.answer.set_exception(result)

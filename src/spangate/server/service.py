@@ -64,6 +64,7 @@ class Service:
             ("commit", self._writer.commit, 1.0),
             ("score", self._score, 1.0),
             ("watch", self._watcher.watch, 0.1),
+            ("save", self.registry.save, 1.0),
             ("decide", self._supervisor.decide, 0.25),
             *((outbox.name, outbox.deliver, 0.2) for outbox in outboxes),
             ("compact", lambda: compaction.compact(store), 10.0),
