@@ -10,7 +10,7 @@ from spangate.contract.metrics import Metric
 from spangate.contract.values import MaybeNames, Name, Section
 
 # A number, a percentage or a duration. Which of them fits depends on the metric.
-Limit = Annotated[Any, WithJsonSchema({"type": ["number", "string"]})]
+Limit = Annotated[Any, WithJsonSchema({"type": ["number", "string", "null"]})]
 
 
 class Margin(Section):

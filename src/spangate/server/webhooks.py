@@ -15,7 +15,6 @@ from spangate import clock
 from spangate.canary.registry import Event, Registry
 from spangate.server.metrics import Metrics
 from spangate.server.settings import WebhookSettings
-from spangate.store import disk
 from spangate.store.store import Store
 
 _logger = logging.getLogger(__name__)
@@ -43,11 +42,10 @@ class Outbox:
         self._registry, self._settings, self._metrics = registry, settings, metrics
         self._url = settings.url.get_secret_value()
         self.name = f"webhook-{hashlib.sha256(self._url.encode()).hexdigest()[:12]}"
-        self._path = store.path / f"{self.name}.json"
+        self._store = store
+        note = store.note(f"{self.name}.json")
         # A new endpoint starts from now, and is not sent the past.
-        saved: dict[str, Any] = (
-            json.loads(self._path.read_bytes()) if self._path.exists() else {"seen": len(registry.events()), "owed": []}
-        )
+        saved: dict[str, Any] = json.loads(note) if note else {"seen": len(registry.events()), "owed": []}
         self._seen: int = saved["seen"]
         # For each owed event's number: how often it has failed, and when to try next.
         self._owed: dict[int, tuple[int, float]] = dict.fromkeys(saved["owed"], (0, 0.0))
@@ -112,7 +110,8 @@ class Outbox:
         return {"type": _TYPES[event.kind], "timestamp": clock.iso(event.time), "data": details}
 
     def _save(self) -> None:
-        disk.write_atomically(self._path, json.dumps({"seen": self._seen, "owed": sorted(self._owed)}).encode())
+        state = {"seen": self._seen, "owed": sorted(self._owed)}
+        self._store.write_note(f"{self.name}.json", json.dumps(state).encode())
 
 
 def _slack(payload: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 import pyarrow as pa
 
-from spangate.store import parquet, parts
+from spangate.store import parts
 from spangate.store.store import Store
 from spangate.store.table import File, Table
 
@@ -39,9 +39,9 @@ def vacuum(store: Store, keep_s: float = KEEP_REMOVED_S) -> None:
         for table in store.tables.values():
             cutoff = time.time() - keep_s
             in_use = table.snapshot().files.keys() | table.removed_since(cutoff)
-            for path in table.path.glob("*.parquet"):
-                if path.name not in in_use and path.stat().st_mtime < cutoff:
-                    path.unlink()
+            for name, written in table.on_disk().items():
+                if name not in in_use and written < cutoff:
+                    table.delete(name)
 
 
 def _mergeable(store: Store, name: str) -> list[File]:
@@ -77,7 +77,7 @@ def _groups(files: Iterable[File]) -> Iterator[list[str]]:
 
 def _stream(table: Table, names: list[str]) -> Iterator[pa.Table]:
     for name in names:
-        yield from parquet.stream(table.path / name, table.schema)
+        yield from table.stream(name)
 
 
 def _first_copies(table: Table, names: list[str], key: list[str] | None) -> Iterator[pa.Table]:

@@ -12,7 +12,6 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spangate.store import parquet
 from spangate.store.table import Table
 
 Keys: TypeAlias = pa.Array | pa.ChunkedArray | Sequence[str]
@@ -57,11 +56,7 @@ class Lookup:
         found = {}
         for name in sorted(current if files is None else files):
             pieces = [
-                having(
-                    parquet.read(self._table.path / name, self._table.schema, [group], columns),
-                    self._column,
-                    wanted,
-                )
+                having(self._table.read(name, columns, [group]), self._column, wanted)
                 for group in self._groups(name, probes)
             ]
             if any(piece.num_rows for piece in pieces):
@@ -88,7 +83,7 @@ class Lookup:
 
     def _build(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         keys, owners = keys_of(self._table.read(name, [self._column])[self._column])
-        ends = np.cumsum(parquet.group_sizes(self._table.path / name))
+        ends = np.cumsum(self._table.group_sizes(name))
         pairs = pl.DataFrame({"key": keys, "group": np.searchsorted(ends, owners, "right").astype(np.uint16)})
         index = pairs.drop_nulls().with_columns(pl.col("key").hash()).unique().sort("key")
         return index["key"].to_numpy(), index["group"].to_numpy()

@@ -54,11 +54,6 @@ def group_sizes(path: Path) -> list[int]:
     return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
 
 
-def stream(path: Path, schema: pa.Schema) -> Iterator[pa.Table]:
-    for group in range(len(group_sizes(path))):
-        yield read(path, schema, [group])
-
-
 def _row_groups(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
     held: list[pa.Table] = []
     size = 0

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spangate.store import disk, parquet
 from spangate.store.lookup import Keys
 from spangate.store.store import Store
 from spangate.store.table import File, new_file_name
@@ -25,7 +24,7 @@ def without(store: Store, name: str, run_ids: pa.Array) -> File:
     """A copy of a part, less some of its runs."""
 
     def kept(table: str) -> Iterator[pa.Table]:
-        for rows in parquet.stream(store[table].path / name, store[table].schema):
+        for rows in store[table].stream(name):
             yield rows.filter(pc.invert(pc.is_in(rows["run_id"], value_set=run_ids)))
 
     return write(store, kept("runs"), kept("steps"))
@@ -40,7 +39,7 @@ def commit(
     rearranges: bool = False,
 ) -> None:
     """Call with the `derive` lock held."""
-    disk.sync(store["steps"].path)
+    store["steps"].sync()
     store["runs"].commit(add, remove, marks=marks, rearranges=rearranges)
     align_steps(store, rearranges)
 

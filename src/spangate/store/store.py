@@ -56,6 +56,16 @@ class Store:
     def lock(self, name: str) -> AbstractContextManager[None]:
         return disk.locked(self.path / f".{name}.lock")
 
+    def note(self, name: str) -> bytes | None:
+        """A small file beside the tables, or None if there is none."""
+        try:
+            return (self.path / name).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def write_note(self, name: str, data: bytes) -> None:
+        disk.write_atomically(self.path / name, data)
+
     def append(self, rows: Mapping[str, Sequence[pa.Table]]) -> None:
         for name, pieces in rows.items():
             self[name].commit([self[name].write(pieces)])

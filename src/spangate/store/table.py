@@ -87,8 +87,27 @@ class Table:
             removed |= {action["remove"]["path"] for action in actions if "remove" in action}
         return removed
 
-    def read(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
-        return parquet.read(self.path / name, self.schema, columns=columns)
+    def read(self, name: str, columns: Sequence[str] | None = None, groups: Sequence[int] | None = None) -> pa.Table:
+        return parquet.read(self.path / name, self.schema, groups, columns)
+
+    def stream(self, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """A row group at a time."""
+        for group in range(len(self.group_sizes(name))):
+            yield self.read(name, columns, [group])
+
+    def group_sizes(self, name: str) -> list[int]:
+        return parquet.group_sizes(self.path / name)
+
+    def on_disk(self) -> dict[str, float]:
+        """Every data file, whether it counts or not, and when it was written."""
+        return {path.name: path.stat().st_mtime for path in self.path.glob("*.parquet")}
+
+    def delete(self, name: str) -> None:
+        (self.path / name).unlink(missing_ok=True)
+
+    def sync(self) -> None:
+        """See that the files written so far can be found after a crash."""
+        disk.sync(self.path)
 
     def write(self, pieces: Iterable[pa.Table], name: str | None = None) -> File:
         """Write a file, which counts for nothing until it is committed."""
@@ -97,7 +116,7 @@ class Table:
         return File(name, rows, (self.path / name).stat().st_size)
 
     def describe(self, name: str) -> File:
-        return File(name, sum(parquet.group_sizes(self.path / name)), (self.path / name).stat().st_size)
+        return File(name, sum(self.group_sizes(name)), (self.path / name).stat().st_size)
 
     def append(self, rows: pa.Table) -> None:
         if rows.num_rows:
@@ -118,7 +137,7 @@ class Table:
         ]
         actions += [RemoveAction(name, not rearranges, now_ms) for name in remove]
         transactions = [Transaction(name, number) for name, number in (marks or {}).items()]
-        disk.sync(self.path)
+        self.sync()
         with disk.locked(self.path / "_lock"), self._guard:
             try:
                 delta = self._current()

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spangate.store import disk, lookup, parts
+from spangate.store import lookup, parts
 from spangate.store.store import Store
 from spangate.store.table import File
 from spangate.trajectory import echoes
@@ -22,15 +22,14 @@ _PASS_BYTES = 8 << 20
 
 
 def stored_recipe(store: Store) -> Recipe:
-    path = store.path / _RECIPE_FILE
-    return Recipe.model_validate_json(path.read_bytes()) if path.exists() else Recipe()
+    return Recipe.model_validate_json(store.note(_RECIPE_FILE) or "{}")
 
 
 def adopt(store: Store, recipe: Recipe) -> None:
     """From now on build the store's runs this way. The next `catch_up` rebuilds those that it has."""
     if recipe != stored_recipe(store):
         with store.lock("derive"):
-            disk.write_atomically(store.path / _RECIPE_FILE, recipe.model_dump_json().encode())
+            store.write_note(_RECIPE_FILE, recipe.model_dump_json().encode())
 
 
 def catch_up(store: Store) -> None:
