@@ -1,10 +1,12 @@
 """Find a table's rows by key without scanning it.
 
-Files never change, so the hashes of each file's keys are read once and kept: 10 bytes a key.
+Files never change, so the hashes of each file's keys are read once and kept: 12 bytes a key.
 """
 
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import count, islice
 from typing import TypeAlias
 
 import numpy as np
@@ -42,7 +44,12 @@ class Lookup:
         self._table = table
         self._column = column
         self._guard = threading.Lock()
-        self._index: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        # The file and row group that each place stands for, and the places of each file.
+        self._groups: dict[int, tuple[str, int]] = {}
+        self._places: dict[str, list[int]] = {}
+        self._numbers = count()
+        # Sorted hashes with the place of each. Every tier is more than twice the size of the next.
+        self._tiers: list[tuple[np.ndarray, np.ndarray]] = []
 
     def by_file(
         self, wanted: Keys, columns: Sequence[str] | None = None, files: Iterable[str] | None = None
@@ -51,42 +58,49 @@ class Lookup:
         wanted = distinct(wanted)
         if len(wanted) == 0:
             return {}
-        probes = np.sort(_hashes(wanted))
-        current = self._table.snapshot().files
-        found = {}
-        for name in sorted(current if files is None else files):
-            pieces = [
-                having(self._table.read(name, columns, [group]), self._column, wanted)
-                for group in self._groups(name, probes)
-            ]
-            if any(piece.num_rows for piece in pieces):
-                found[name] = pa.concat_tables(pieces)
-        with self._guard:
-            for gone in self._index.keys() - current.keys():
-                del self._index[gone]
-        return found
+        found: defaultdict[str, list[pa.Table]] = defaultdict(list)
+        for name, group in self._find(np.sort(_hashes(wanted)), files):
+            rows = having(self._table.read(name, columns, [group]), self._column, wanted)
+            if rows.num_rows:
+                found[name].append(rows)
+        return {name: pa.concat_tables(pieces) for name, pieces in found.items()}
 
     def rows(self, wanted: Keys, columns: Sequence[str] | None = None, files: Iterable[str] | None = None) -> pa.Table:
         empty = self._table.schema.empty_table().select(columns or self._table.schema.names)
         return pa.concat_tables([empty, *self.by_file(wanted, columns, files).values()])
 
-    def _groups(self, name: str, probes: np.ndarray) -> list[int]:
+    def _find(self, probes: np.ndarray, files: Iterable[str] | None) -> list[tuple[str, int]]:
         with self._guard:
-            if name not in self._index:
-                self._index[name] = self._build(name)
-            hashes, groups = self._index[name]
-        first, last = np.searchsorted(hashes, probes, "left"), np.searchsorted(hashes, probes, "right")
-        counts = last - first
-        matches = np.repeat(last - np.cumsum(counts), counts) + np.arange(counts.sum())
-        found: list[int] = np.unique(groups[matches]).tolist()
-        return found
+            current = self._table.snapshot().files.keys()
+            names = current if files is None else set(files)
+            for gone in self._places.keys() - current - names:
+                for place in self._places.pop(gone):
+                    del self._groups[place]
+            for name in names - self._places.keys():
+                self._add(name)
+            found: set[int] = set()
+            for hashes, places in self._tiers:
+                first, last = np.searchsorted(hashes, probes, "left"), np.searchsorted(hashes, probes, "right")
+                counts = last - first
+                matches = np.repeat(last - np.cumsum(counts), counts) + np.arange(counts.sum())
+                found.update(np.unique(places[matches]).tolist())
+            groups = [self._groups[place] for place in found if place in self._groups]
+        return sorted(group for group in groups if group[0] in names)
 
-    def _build(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+    def _add(self, name: str) -> None:
         keys, owners = keys_of(self._table.read(name, [self._column])[self._column])
         ends = np.cumsum(self._table.group_sizes(name))
-        pairs = pl.DataFrame({"key": keys, "group": np.searchsorted(ends, owners, "right").astype(np.uint16)})
+        own = self._places[name] = list(islice(self._numbers, len(ends)))
+        self._groups |= {place: (name, group) for group, place in enumerate(own)}
+        pairs = pl.DataFrame({"key": keys, "place": np.array(own, np.uint32)[np.searchsorted(ends, owners, "right")]})
         index = pairs.drop_nulls().with_columns(pl.col("key").hash()).unique().sort("key")
-        return index["key"].to_numpy(), index["group"].to_numpy()
+        hashes, places = index["key"].to_numpy(), index["place"].to_numpy()
+        while self._tiers and len(self._tiers[-1][0]) <= 2 * len(hashes):
+            hashes, places = map(np.concatenate, zip(self._tiers.pop(), (hashes, places), strict=True))
+            order = np.argsort(hashes, kind="stable")
+            order = order[np.isin(places, list(self._groups))[order]]
+            hashes, places = hashes[order], places[order]
+        self._tiers.append((hashes, places))
 
 
 def distinct(keys: Keys) -> pa.Array:

@@ -12,9 +12,11 @@ _REJECTED = ["rejected", "reject", "denied", "declined", "false", "no"]
 
 def merge(spans: pl.DataFrame, turns: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.DataFrame) -> pl.DataFrame:
     """One row an action. `asked_in` and `read_by` are the turns that requested it and saw its result."""
-    spans = _with_arguments(spans.rename({"tool": "name"})).with_row_index("position")
-    requests = _with_arguments(outputs.filter(pl.col("kind") == "call").rename({"text": "arguments"}))
-    requests = requests.with_row_index("request", offset=len(spans))
+    requests = outputs.filter(pl.col("kind") == "call").rename({"text": "arguments"})
+    given = pl.concat([spans.select("arguments"), requests.select("arguments")], rechunk=True)
+    parsed = facts.query(duck.load(__package__, "arguments.sql"), given)
+    spans = spans.rename({"tool": "name"}).with_columns(parsed.head(len(spans))).with_row_index("position")
+    requests = requests.with_columns(parsed.slice(len(spans))).with_row_index("request", offset=len(spans))
     requests = requests.join(messages.responses(requests, inputs, outputs), on="request", maintain_order="left")
     requests = requests.join(turns.select("turn", "trace_id", "span_id", "start", "end", "acting_agent"), on="turn")
     pairs = _pair(spans, requests)
@@ -31,10 +33,6 @@ def _prefixed(prefix: str) -> dict[str, str]:
     return {prefix + name: name for name in ("id", "name", "arguments", "same", "key_in_arguments")}
 
 
-def _with_arguments(calls: pl.DataFrame) -> pl.DataFrame:
-    return calls.with_columns(facts.query(duck.load(__package__, "arguments.sql"), calls.select("arguments")))
-
-
 def _pair(spans: pl.DataFrame, requests: pl.DataFrame) -> pl.DataFrame:
     asked = requests.select(
         "run", "start", "name", "same", position="request", asker="turn", call_id="id",
@@ -44,10 +42,7 @@ def _pair(spans: pl.DataFrame, requests: pl.DataFrame) -> pl.DataFrame:
         "run", "start", "name", "same", "position", "call_id", hands_off=pl.col("role") == "handoff"
     )
     items = pl.concat([asked, ran], how="diagonal_relaxed").sort("start", "asker", "position", nulls_last=True)
-    rows = items.select("position", "run", "asker", "name", "call_id", "same", "hands_off").rows()
-    pairs = pairing.pair(list(map(pairing.Item._make, rows)))
-    index = spans.schema["position"]
-    return pl.DataFrame([list(pairs), list(pairs.values())], {"position": index, "request": index}, orient="col")
+    return pairing.pair(items.rename({"same": "arguments"}))
 
 
 def _from_spans(ran: pl.DataFrame) -> pl.DataFrame:

@@ -30,7 +30,7 @@ def build(spans: pa.Table, logs: pa.Table, recipe: Recipe) -> Trajectories:
     found = prices.apply(found, recipe.prices)
     ordered = steps.order(found)
     summary = runs.summarize(grown, found, ordered, recipe).join(links, on="run", how="left").sort("run")
-    step_rows = ordered.rows.join(summary.select("run", "run_id"), on="run", maintain_order="left")
+    step_rows = ordered.rows.with_columns(summary["run_id"].gather(summary["run"].search_sorted(ordered.rows["run"])))
     return Trajectories(_to_arrow(summary, RUNS), _to_arrow(step_rows, STEPS))
 
 

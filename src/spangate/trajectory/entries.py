@@ -33,7 +33,8 @@ class Entries:
                 values.append(flat.field(1))
                 position += len(chunk)
         self._owners = np.concatenate(owners)
-        self._values = pa.chunked_array(values, TEXT).cast(pa.large_string()).combine_chunks()
+        self._values = pa.chunked_array(values, TEXT).cast(pa.string_view()).combine_chunks()
+        self._valid = self._values.is_valid().to_numpy(zero_copy_only=False)
         encoded = pa.chunked_array(keys, TEXT).combine_chunks().dictionary_encode()
         self._code: dict[str, int] = {}
         recoded = [self._code.setdefault(rename(name), len(self._code)) for name in encoded.dictionary.to_pylist()]
@@ -49,7 +50,7 @@ class Entries:
             values = pl.Series(self._values)
             quoted = pl.Series(np.isin(self._owners, self._owners[self._of(marker)])) & values.str.starts_with('"')
             plain = pl.coalesce(pl.when(quoted).then(values).str.json_path_match("$"), values)
-            self._values = pl.select(plain).to_series().rechunk().to_arrow()
+            self._values = pl.select(plain).to_series().rechunk().to_arrow(compat_level=pl.CompatLevel.newest())
 
     def get(self, key: str, rows: np.ndarray | None = None) -> pa.Array | None:
         """The key's value in each of `rows`, or None if none of them has it."""
@@ -60,8 +61,7 @@ class Entries:
         position[self._owners[entries]] = entries
         if rows is not None:
             position = position[rows]
-        absent = position < 0
-        return None if absent.all() else self._values.take(pa.array(position, mask=absent))
+        return None if (position < 0).all() else self._take(position)
 
     def under(self, prefix: str, rows: np.ndarray | None = None) -> pl.DataFrame | None:
         """Every entry whose key starts with `prefix`: its place among `rows`, the key's rest, its value."""
@@ -80,9 +80,16 @@ class Entries:
             {
                 "row": place[self._owners[entries]],
                 "key": pc.utf8_slice_codeunits(self._names, len(prefix)).take(self._codes[entries]),
-                "value": self._values.take(entries),
+                "value": self._take(entries),
             }
         )
+
+    def _take(self, entries: np.ndarray) -> pa.Array:
+        """NULL for a negative position. Arrow has no `take` for views, and one for strings would copy the text."""
+        _, views, *texts = self._values.buffers()
+        taken = np.frombuffer(views, "V16")[self._values.offset + entries.clip(0)]
+        valid = np.packbits((entries >= 0) & self._valid[entries], bitorder="little")
+        return pa.Array.from_buffers(pa.string_view(), len(entries), [*map(pa.py_buffer, (valid, taken)), *texts])
 
     def _of(self, key: str) -> np.ndarray:
         code = self._code[key]

@@ -33,7 +33,9 @@ def connection() -> duck.Connection:
 def query(select: str, rows: pl.DataFrame | pa.Table) -> pl.DataFrame:
     """Run `select` over `rows`, which it knows as `input`. The order of the rows is kept."""
     db = connection()
-    db.register("input", rows.to_arrow() if isinstance(rows, pl.DataFrame) else rows)
+    db.register(
+        "input", rows.to_arrow(compat_level=pl.CompatLevel.newest()) if isinstance(rows, pl.DataFrame) else rows
+    )
     try:
         return pl.DataFrame(db.sql(select).to_arrow_table())
     finally:

@@ -29,6 +29,8 @@ def recalled(turns: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.DataFrame) -
     models = turns.filter(pl.col("role") == "model").sort("turn")
     following = models.select("turn", next=pl.col("turn").shift(-1).over("run", "acting_agent"))
     silent = following.join(outputs, on="turn", how="anti").join(inputs, on="turn", how="semi")
+    if silent.is_empty():
+        return outputs.clear()
     calls = pl.concat([outputs, inputs]).filter(_KIND == "call").drop_nulls("id").sort("turn", maintain_order=True)
     new = calls.unique(["run", "id"], keep="first", maintain_order=True).join(
         outputs, on=["run", "id"], how="anti", maintain_order="left"

@@ -7,8 +7,10 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
+import polars as pl
 
-class Item(NamedTuple):
+
+class _Item(NamedTuple):
     """A request, or a span. `asker` is the model call that made the request, and None for a span."""
 
     position: int
@@ -20,11 +22,27 @@ class Item(NamedTuple):
     hands_off: bool
 
 
-_Key = Callable[[Item], Hashable | None]
+_Key = Callable[[_Item], Hashable | None]
 
 
-def pair(items: list[Item]) -> dict[int, int]:
-    """From `items` in time order, the position of each span that has a request, and of that request."""
+def pair(items: pl.DataFrame) -> pl.DataFrame:
+    """From `items` in time order, the `position` of each span that has a request, and that of its `request`."""
+    position, asks = pl.col("position"), pl.col("asker").is_not_null()
+    # Most calls have an id of their own, and need no loop.
+    plain = (
+        items.filter(pl.col("call_id") != "")
+        .group_by("run", "name", "call_id")
+        .agg(position.last(), request=position.first(), items=pl.len(), first=asks.first(), last=asks.last())
+        .filter(items=2, first=True, last=False)
+        .select("position", "request")
+    )
+    rest = items.filter(~position.is_in(pl.concat(plain.get_columns()).implode()))
+    rest = rest.filter(asks.any().over("run") & ~asks.all().over("run"))
+    pairs = _in_turn(list(map(_Item._make, rest.select(_Item._fields).iter_rows())))
+    return pl.concat([plain, pl.DataFrame([list(pairs), list(pairs.values())], plain.schema, orient="col")])
+
+
+def _in_turn(items: list[_Item]) -> dict[int, int]:
     pairs: dict[int, int] = {}
     keys: tuple[_Key, ...] = (
         _name_and_id,
@@ -42,13 +60,13 @@ def pair(items: list[Item]) -> dict[int, int]:
     return pairs
 
 
-def _name_and_id(item: Item) -> Hashable | None:
+def _name_and_id(item: _Item) -> Hashable | None:
     return item.call_id and (item.name, item.call_id)
 
 
-def _match(items: Iterable[Item], key_of: _Key, pairs: dict[int, int], trusts_ids: bool) -> None:
+def _match(items: Iterable[_Item], key_of: _Key, pairs: dict[int, int], trusts_ids: bool) -> None:
     """Give each span the first free request of the latest model call that has one with its key."""
-    waiting: dict[Hashable, list[deque[Item]]] = {}
+    waiting: dict[Hashable, list[deque[_Item]]] = {}
     for item in items:
         if (key := key_of(item)) is None:
             continue
@@ -63,6 +81,6 @@ def _match(items: Iterable[Item], key_of: _Key, pairs: dict[int, int], trusts_id
                 turns.pop()
 
 
-def _contradict(span: Item, request: Item) -> bool:
+def _contradict(span: _Item, request: _Item) -> bool:
     """Other ids and other arguments make another call, even of the same tool."""
     return all((span.call_id, request.call_id, span.arguments, request.arguments))

@@ -68,22 +68,28 @@ def _model_steps(turns: pl.DataFrame) -> pl.DataFrame:
 def _relate(steps: pl.DataFrame) -> pl.DataFrame:
     request = pl.when(pl.col("source") == "messages").then("request").otherwise(0)
     steps = steps.with_columns(request=request).sort(_ORDER, nulls_last=True)
-    steps = steps.with_columns(step=pl.int_range(1, pl.len() + 1).over("run"), steps=pl.len().over("run"))
-    turn_steps = steps.select("turn", "step").drop_nulls()
-    steps = steps.join(turn_steps.select(asked_in="turn", requested_by="step"), on="asked_in", how="left")
-    steps = steps.join(turn_steps.select(read_by="turn", read_in="step"), on="read_by", how="left")
+    first = pl.when(pl.col("run").ne_missing(pl.col("run").shift())).then(pl.int_range(pl.len())).forward_fill()
+    steps = steps.with_columns(step=pl.int_range(1, pl.len() + 1) - first, steps=pl.len().over("run"))
+    turns = steps.select("turn", "step").drop_nulls()
 
-    starts = steps.drop_nulls("start").group_by("run", end="start").agg(next=pl.col("step").min())
+    def step_of(turn: str) -> pl.Expr:
+        return pl.col(turn).replace_strict(turns["turn"], turns["step"], default=None, return_dtype=pl.Int64)
+
+    starts = steps.select("run", end="start", next="step").drop_nulls().unique(["run", "end"], keep="first")
     after = (
-        steps.select("run", "step", "end")
-        .drop_nulls()
+        steps.select("run", "end")
+        .with_row_index()
         .sort("end")
         .join_asof(starts.sort("end"), on="end", by="run", strategy="forward", check_sortedness=False)
+        .sort("index")
     )
-    following = pl.when(pl.col("end").is_not_null()).then(pl.coalesce("next", pl.col("steps") + 1))
-    steps = steps.join(after.drop("end"), on=["run", "step"], how="left").sort("run", "step")
-    steps = steps.with_columns(ended_before=pl.max_horizontal(following, "read_in", pl.col("step") + 1))
-    return steps.with_columns(retry_of=_retry_of())
+    following = pl.when(pl.col("end").is_not_null()).then(pl.coalesce(after["next"], pl.col("steps") + 1))
+    steps = steps.with_columns(
+        requested_by=step_of("asked_in"),
+        ended_before=pl.max_horizontal(following, step_of("read_by"), pl.col("step") + 1),
+    )
+    failed = (steps["status"] == "error").any()
+    return steps.with_columns(retry_of=_retry_of() if failed else pl.lit(None, pl.Int64))
 
 
 def _retry_of() -> pl.Expr:
@@ -101,9 +107,8 @@ def _with_opening(steps: pl.DataFrame, turns: pl.DataFrame) -> pl.DataFrame:
     on_agent = turns.filter(pl.col("role") != "model").drop_nulls("user_input").sort("turn")
     opening = on_agent.group_by("run").agg(opening=pl.col("user_input").str.join("\n"))
     words = pl.concat_str(pl.when(pl.col("step") == 1).then("opening"), "user_input", separator="\n", ignore_nulls=True)
-    return steps.join(opening, on="run", how="left", maintain_order="left").with_columns(
-        user_input=words.replace("", None)
-    )
+    said = steps.select("run", "step", "user_input").join(opening, on="run", how="left", maintain_order="left")
+    return steps.with_columns(said.select(user_input=words.replace("", None)))
 
 
 def _final_answers(turns: pl.DataFrame, answering: pl.DataFrame) -> pl.DataFrame:

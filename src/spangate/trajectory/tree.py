@@ -63,8 +63,10 @@ def grow(spans: pa.Table, logs: pa.Table, recipe: Recipe) -> Tree:
 
 def _first_copies(spans: pa.Table) -> pa.Table:
     keys = pl.DataFrame(spans.select(["trace_id", "span_id", "received_at"])).with_row_index()
+    if keys["span_id"].n_unique() == spans.num_rows:
+        return spans
     first = keys.sort("received_at", "index").unique(["trace_id", "span_id"], keep="first")["index"]
-    return spans if len(first) == spans.num_rows else spans.take(first.sort().to_numpy())
+    return spans.take(first.sort().to_numpy())
 
 
 def _nodes(spans: pa.Table, columns: Columns) -> pl.DataFrame:
