@@ -7,7 +7,7 @@ from starlette.requests import ClientDisconnect, Request
 
 from spangate.errors import TooLargeError, UnavailableError
 
-_SLOWEST_BODY_S = 60
+LONGEST_SILENCE_S, _SLOWEST_BODY_S = 10, 60
 
 
 async def read(request: Request, limit: int, claim: Callable[[int], None]) -> bytes:
@@ -15,16 +15,20 @@ async def read(request: Request, limit: int, claim: Callable[[int], None]) -> by
     if int(request.headers.get("content-length") or 0) > limit:
         raise too_large
     chunks, size = [], 0
+    now = asyncio.get_running_loop().time
+    latest = now() + _SLOWEST_BODY_S
     try:
-        async with asyncio.timeout(_SLOWEST_BODY_S):
+        async with asyncio.timeout(LONGEST_SILENCE_S) as timeout:
             async for chunk in request.stream():
+                timeout.reschedule(min(latest, now() + LONGEST_SILENCE_S))
                 size += len(chunk)
                 if size > limit:
                     raise too_large
                 claim(len(chunk))
                 chunks.append(chunk)
     except (TimeoutError, ClientDisconnect):
-        raise UnavailableError(f"the body did not arrive within {_SLOWEST_BODY_S} seconds") from None
+        limits = f"stalled for {LONGEST_SILENCE_S} seconds, or took more than {_SLOWEST_BODY_S}"
+        raise UnavailableError(f"the body {limits}") from None
     return b"".join(chunks)
 
 

@@ -1,13 +1,15 @@
 """OTLP over gRPC. Requests stay bytes until the intake decodes many at once."""
 
+import asyncio
 from typing import Any
 
 import grpc
 
-from spangate.errors import SpangateError
+from spangate.errors import MalformedError, SpangateError, UnavailableError
 from spangate.otlp.schema import MAX_REQUEST_BYTES, Rejection, Signal
 from spangate.server import replies, statuses
 from spangate.server.access import Role, token_in
+from spangate.server.bodies import LONGEST_SILENCE_S
 from spangate.server.intake import Export
 from spangate.server.service import Service
 
@@ -16,26 +18,44 @@ _SERVICES = {
     "opentelemetry.proto.collector.logs.v1.LogsService": Signal.LOGS,
     "opentelemetry.proto.collector.metrics.v1.MetricsService": None,
 }
+# A message's size is unknown until all of it is in memory, so only this many are read at a time.
+_READ_AT_ONCE = 8
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    ("grpc.server_handshake_timeout_ms", LONGEST_SILENCE_S * 1000),
     # Otherwise a second server on the same port starts without an error, and takes half the traffic.
     ("grpc.so_reuseport", 0),
 ]
 
 
 def create(service: Service) -> grpc.aio.Server:
+    readers = asyncio.Semaphore(_READ_AT_ONCE)
     handlers = [
-        grpc.method_handlers_generic_handler(name, {"Export": _handler(service, signal)})
+        grpc.method_handlers_generic_handler(name, {"Export": _handler(service, signal, readers)})
         for name, signal in _SERVICES.items()
     ]
     return grpc.aio.server(handlers=handlers, options=_OPTIONS)
 
 
-def _handler(service: Service, signal: Signal | None) -> "grpc.RpcMethodHandler[Any, Any]":
-    async def export(body: bytes, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
+async def _read(context: "grpc.aio.ServicerContext[bytes, bytes]", readers: asyncio.Semaphore) -> bytes:
+    try:
+        async with readers, asyncio.timeout(LONGEST_SILENCE_S):
+            body = await context.read()
+    except TimeoutError:
+        raise UnavailableError(f"the request did not arrive within {LONGEST_SILENCE_S} seconds") from None
+    if not isinstance(body, bytes):
+        raise MalformedError("the call carried no request")
+    return body
+
+
+def _handler(service: Service, signal: Signal | None, readers: asyncio.Semaphore) -> "grpc.RpcMethodHandler[Any, Any]":
+    """On the wire a unary call is a stream of one. Taken as a stream, it can be refused before it is read."""
+
+    async def export(_: object, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
         try:
             metadata = {key: str(value) for key, value in context.invocation_metadata() or ()}
             service.access.require(token_in(metadata), Role.SEND)
+            body = await _read(context, readers)
             with service.intake.room() as claim:
                 claim(len(body))
                 rejection = await service.intake.accept(Export(signal, body)) if signal else Rejection()
@@ -50,4 +70,4 @@ def _handler(service: Service, signal: Signal | None) -> "grpc.RpcMethodHandler[
             await context.abort(status.grpc, details.message, tuple(trailers))
         return replies.accepted(signal, rejection).SerializeToString()
 
-    return grpc.unary_unary_rpc_method_handler(export)
+    return grpc.stream_unary_rpc_method_handler(export)

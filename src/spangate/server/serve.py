@@ -15,6 +15,7 @@ import uvloop
 
 from spangate.errors import SpangateError
 from spangate.server import otlp_grpc, routes
+from spangate.server.impatience import ImpatientHttp
 from spangate.server.otlp_http import OtlpRoutes
 from spangate.server.service import Service
 from spangate.server.settings import TlsSettings
@@ -70,7 +71,7 @@ async def _run(service: Service, address: Address, on_ready: Callable[[Address],
         OtlpRoutes(routes.create(service), service),
         ssl_certfile=address.tls.cert,
         ssl_keyfile=address.tls.key,
-        http="httptools",
+        http=ImpatientHttp,
         ws="none",
         lifespan="off",
         log_config=None,

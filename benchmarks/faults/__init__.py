@@ -1,0 +1,1 @@
+"""Break a real server again and again, and check it against an independent list of what it acknowledged."""
