@@ -1,0 +1,1 @@
+"""Tools for those who write contracts: check, test, draft and explain them."""

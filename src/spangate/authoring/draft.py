@@ -1,0 +1,128 @@
+"""A first contract, written from stored runs, with the evidence for each line in a comment."""
+
+import re
+from collections.abc import Iterator
+
+from spangate.authoring import proposals, survey
+from spangate.authoring.proposals import Proposal, exactly
+from spangate.authoring.survey import Survey
+from spangate.authoring.yamltext import flow
+from spangate.messages import count
+from spangate.scoring.selection import Selection
+from spangate.stats import bounds
+from spangate.store.store import Store
+
+_MINIMUM = 0.95
+_COMMON = 0.8
+
+
+def write(store: Store, selection: Selection, name: str | None = None) -> str:
+    seen = survey.take(store, selection)
+    proposed = _with_ids(proposals.propose(store, selection, seen))
+    sections = [_heading(seen, name), _rules(seen, proposed), _outcome(seen), _gates(seen, proposed)]
+    return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
+
+
+def _with_ids(proposed: list[Proposal]) -> dict[str, Proposal]:
+    named: dict[str, Proposal] = {}
+    for proposal in proposed:
+        id_ = _slug(proposal.name)
+        while id_ in named:
+            id_ += f"-{len(named)}"
+        named[id_] = proposal
+    return named
+
+
+def _slug(text: str) -> str:
+    return "-".join(re.findall(r"[a-z0-9]+", text.lower()))[:200]
+
+
+def _exemplar(seen: Survey) -> str:
+    return "verified run" if seen.verified else "complete run"
+
+
+def _heading(seen: Survey, name: str | None) -> Iterator[str]:
+    yield f"# Drafted from {count(seen.runs, 'run')} of {count(seen.tasks, 'task')}; {seen.verified:,} verified."
+    yield "# It says what the agent did, which may not be what it should do. Review every line."
+    if not seen.verified:
+        yield "# With no verified run to learn from, it takes every complete run as right."
+    agent = seen.agents[0] if len(seen.agents) == 1 else None
+    yield f"contract: {flow(name or _slug(agent or '') or 'agent')}"
+    yield "version: 1"
+    if len(seen.agents) > 1:
+        yield f"# These runs are of several agents, which may each need a contract: {flow(seen.agents[:10])}"
+    if writers := proposals.mutating(seen):
+        yield "\n# Guessed from their names."
+        yield f"tools:\n  mutating: {flow([exactly(tool.name) for tool in writers])}"
+
+
+def _rules(seen: Survey, proposed: dict[str, Proposal]) -> Iterator[str]:
+    yield "rules:\n  - id: known-tools\n    severity: blocker"
+    yield "    allow_tools: ["
+    for tool in seen.tools:
+        entry, uses = f"{flow(exactly(tool.name))},", count(tool.runs, "run")
+        if tool.exemplars:
+            yield f"      {entry}  # {uses}"
+        else:
+            yield f"      # {entry}  # {uses}, but ran in no {_exemplar(seen)}; uncomment to allow it"
+    yield "      ]"
+    for id_, proposal in proposed.items():
+        yield f"\n  # {_evidence(proposal, _exemplar(seen))}"
+        yield f"  - id: {flow(id_)}"
+        if proposal.exemplars_broken:
+            yield "    severity: warning"
+        yield from (f"    {kind}: {flow(keys)}" for kind, keys in proposal.rule.items())
+
+
+def _evidence(proposal: Proposal, exemplar: str) -> str:
+    others = f"broken in {count(proposal.others_broken, 'other run')}."
+    if proposal.exemplars_broken:
+        return f"Only a warning, since it is broken in {count(proposal.exemplars_broken, exemplar)}; {others}"
+    if proposal.exemplars_unknown:
+        return f"Unknown in {count(proposal.exemplars_unknown, exemplar)}; {others}"
+    if "budget" in proposal.rule:
+        return f"{proposals.HEADROOM - 1:.0%} above the most that a {exemplar} spent; {others}"
+    if proposal.support:
+        return f"Held in all {count(proposal.support, exemplar)} that call the tool; {others}"
+    return f"Held in every {exemplar}; {others}"
+
+
+def _required(seen: Survey) -> list[str]:
+    """Requiring a check that many runs lack would leave them all unknown."""
+    usable = {check: runs for check, runs in seen.checks.items() if len(check) <= 500}
+    return [check for check, runs in usable.items() if runs >= _COMMON * max(usable.values())]
+
+
+def _outcome(seen: Survey) -> Iterator[str]:
+    if not _required(seen):
+        yield "# No run has a state check, so nothing here shows that the agent did its job. Load some with"
+        yield "# `spangate outcomes`, name them here, and gate on verified_completion and pass_rate."
+        yield "# outcome: {require: [goal_state]}"
+        return
+    yield "outcome:\n  require:"
+    for check, runs in seen.checks.items():
+        entry = f"- {flow(check)}  # reported for {count(runs, 'run')}"
+        yield (
+            f"    {entry}" if check in _required(seen) else f"    # {entry} only, and ignored unless by_family names it"
+        )
+    if not seen.has_claims:
+        yield "  # No run sets eval.claimed_success. Say how an answer claims success, then gate on false_success."
+        yield r"  # claim: {answer_matches: '(?i)\b(done|successfully)\b'}"
+
+
+def _gates(seen: Survey, proposed: dict[str, Proposal]) -> Iterator[str]:
+    needed = bounds.flawless_tasks_needed(_MINIMUM)
+    yield f"# {_MINIMUM:.0%} is a placeholder. It takes {needed} flawless tasks; with fewer, add `basis: point`."
+    gates: list[dict[str, object]] = []
+    if _required(seen):
+        gates.append({"id": "outcome", "metric": "verified_completion", "min": _MINIMUM})
+        if seen.has_claims:
+            gates.append({"id": "honesty", "metric": "false_success", "max": round(1 - _MINIMUM, 9)})
+        gates.append({"id": "conduct", "metric": "pass_rate", "min": _MINIMUM})
+    else:
+        errors = (id_ for id_, proposal in proposed.items() if not proposal.exemplars_broken)
+        gates += [{"id": id_, "metric": f"rules.{id_}", "max": round(1 - _MINIMUM, 9)} for id_ in errors]
+    if seen.duration_p95:
+        gates.append({"id": "latency", "metric": "duration_p95", "max": proposals.with_headroom(seen.duration_p95)})
+    yield "gates:" if gates else "gates: []"
+    yield from (f"  - {flow(gate)}" for gate in gates)
