@@ -11,7 +11,8 @@ class Metrics:
         self.rejected = self._counter("records_rejected", "Records dropped from an accepted request", "table")
         self.refused = self._counter("requests_refused", "Whole requests that were not accepted", "cause")
         self.scored = self._counter("runs_scored", "Scorings of a run as it arrived or changed", "contract")
-        self.job_failures = self._counter("job_failures", "Rounds of a background job that failed", "job")
+        # Prometheus keeps the label `job` for its targets.
+        self.job_failures = self._counter("job_failures", "Rounds of a background job that failed", "background_job")
         self.deliveries = self._counter("webhook_deliveries", "Attempts to deliver an event", "result")
         self.owed = self._gauge("webhook_events_owed", "Events that an endpoint has yet to accept")
         self.lag = self._gauge("scorer_lag_seconds", "How far scoring is behind what was acknowledged")
