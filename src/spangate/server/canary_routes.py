@@ -69,6 +69,12 @@ def get_attempt(name: str, service: Running) -> Json:
     return service.desk.report(service.registry.latest_attempt(name))
 
 
+@router.post("/rollouts/{name}/close", dependencies=[ADMIN])
+def close_attempt(name: str, service: Running) -> Json:
+    """Close the canary of the rollout's latest attempt."""
+    return service.desk.close(service.registry.latest_attempt(name).name)
+
+
 @router.get("/alerts", dependencies=[READ])
 def list_alerts(service: Running) -> list[Json]:
     """What the standing monitors are alerting on."""
