@@ -42,8 +42,10 @@ def answer_hook(hook: Hook, request: Request, body: Body, service: Running) -> J
     if hook == "post-rollout":
         canary = service.registry.close(canary.name)
     report = service.desk.report(canary)
+    # Flagger asks `rollback` before `pre-rollout`, so a retry would meet the abort of the attempt before it.
+    is_past_attempt = canary.closed_at is not None and "canary" not in payload.metadata
     goes_on = {
-        "rollback": canary.action == "abort",
+        "rollback": canary.action == "abort" and not is_past_attempt,
         "confirm-promotion": canary.action == "promote",
         "confirm-traffic-increase": canary.action == "promote" or _may_grow(canary, report, service),
         "post-rollout": True,
