@@ -4,6 +4,7 @@ A 200 means "go on" to every hook but `rollback`, where it means "roll back now"
 Flagger retries 429 and 5xx and then loses the body.
 """
 
+import re
 from typing import Any, Literal
 
 from fastapi import APIRouter, Request
@@ -12,7 +13,7 @@ from pydantic import BaseModel, Field
 
 from spangate.canary.canary import Canary, Declaration
 from spangate.canary.supervisor import may_take_traffic
-from spangate.errors import NotFoundError
+from spangate.errors import ConflictError, NotFoundError
 from spangate.messages import validated
 from spangate.server.access import Role, token_in
 from spangate.server.dependencies import Body, Running, described
@@ -67,9 +68,21 @@ def _canary(hook: Hook, payload: Payload, token: str | None, service: Service) -
     service.access.require(token, Role.ADMIN)
     declared: dict[str, Any] = {key: value for key, value in payload.metadata.items() if key != "token" and value}
     declared["shadow"] = declared.get("shadow") == "true"
-    return service.registry.attempt(
-        rollout, validated(Declaration, declared, "the metadata"), service.contracts.current
-    )
+    declaration = validated(Declaration, declared, "the metadata")
+    _check_is_new(declaration.release, payload, service)
+    return service.registry.attempt(rollout, declaration, service.contracts.current)
+
+
+def _check_is_new(release: str, payload: Payload, service: Service) -> None:
+    """The metadata does not change with the pods. Under a stale release, the primary's runs would promote them."""
+    names = re.compile(re.escape(f"{payload.namespace}.{payload.name}.") + r"([^.]+)(\.attempt-\d+)?")
+    for canary in reversed(service.registry.all()):
+        if (found := names.fullmatch(canary.name)) and canary.decision == "promote" and not canary.shadow:
+            if canary.declaration.release == release and found[1] != payload.checksum:
+                raise ConflictError(
+                    f"release {release!r} was promoted as {canary.name!r}; give this revision a release of its own"
+                )
+            return
 
 
 def _may_grow(canary: Canary, report: dict[str, Any], service: Service) -> bool:
