@@ -1,0 +1,120 @@
+import json
+import re
+
+import pytest
+
+from tests.support.argo import Metric
+from tests.support.canaries import reaches, status
+from tests.support.deployment import DEPLOY, IN_CLUSTER, TOKENS, documents, endpoint, free_port, send_in_production
+
+TEMPLATES = {each["metadata"]["name"]: each["spec"] for each in documents(DEPLOY / "argo/templates.yaml")}
+(ROLLOUT,) = documents(DEPLOY / "argo/rollout.yaml")
+CANARY = ROLLOUT["spec"]["strategy"]["canary"]
+
+
+def resolved(release, baseline, server, tokens):
+    """Every metric that the example Rollout runs, with its arguments filled in."""
+    sources = {"Latest": release, "Stable": baseline, "metadata.namespace": "prod", "metadata.name": "agent"} | tokens
+
+    def value(argument):
+        match argument:
+            case {"value": text}:
+                return text.replace(IN_CLUSTER, server)
+            case {"valueFrom": {"podTemplateHashValue": key}} | {"valueFrom": {"fieldRef": {"fieldPath": key}}}:
+                return sources[key]
+        return sources[argument["valueFrom"]["secretKeyRef"]["key"]]
+
+    for analysis in (CANARY["analysis"], *(step["analysis"] for step in CANARY["steps"] if "analysis" in step)):
+        template = TEMPLATES[analysis["templates"][0]["templateName"]]
+        text = json.dumps(template["metrics"])
+        for name, argument in {each["name"]: each for each in (*template["args"], *analysis["args"])}.items():
+            text = text.replace("{{args." + name + "}}", value(argument))
+        assert not re.search(r"\{\{", text)
+        yield from json.loads(text)
+
+
+@pytest.fixture
+def rollout(server, client):
+    """One try of the example Rollout: its metrics, by name."""
+
+    def start(release, baseline="stable", tokens=TOKENS, lenient=False):
+        specs = resolved(release, baseline, server.http, tokens)
+        return {spec["name"]: Metric(spec, client, lenient) for spec in specs}
+
+    return start
+
+
+def test_a_good_release_holds_then_succeeds_and_is_closed(server, rollout):
+    metrics = rollout("good")
+    assert metrics["declare"].measure() == "Successful"
+    assert metrics["promoted"].measure(10) == "Running"
+    send_in_production(server, "good", 120)
+    reaches(server, "prod.agent.stable.good", "promote")
+    assert metrics["promoted"].measure(3) == "Successful"
+    assert metrics["watch"].measure(40) == "Running"
+    assert metrics["close"].measure() == "Successful"
+    assert status(server, "prod.agent.stable.good")["closed_at"]
+
+    again = rollout("good")
+    assert (again["declare"].measure(), again["promoted"].measure(10)) == ("Successful", "Running")
+
+
+def test_an_abort_fails_and_a_retry_is_a_new_attempt(server, rollout):
+    metrics = rollout("bad")
+    assert (metrics["declare"].measure(), metrics["watch"].measure()) == ("Successful", "Running")
+    send_in_production(server, "bad", 1, tool="delete")
+    reaches(server, "prod.agent.stable.bad", "abort")
+    metrics["declare"].measure()
+    assert [metrics[name].measure() for name in ("watch", "promoted", "close")] == ["Failed"] * 3
+
+    retry = rollout("bad")
+    assert (retry["declare"].measure(), retry["watch"].measure(3)) == ("Successful", "Running")
+    assert status(server, "prod.agent.stable.bad.attempt-2")["decision"] == "hold"
+    assert status(server, "prod.agent.stable.bad")["decision"] == "abort"
+
+
+def test_a_release_can_return_against_another_baseline(rollout):
+    assert [rollout("back", baseline)["declare"].measure() for baseline in ("a", "b")] == ["Successful"] * 2
+
+
+def test_a_hold_that_outlasts_the_step_is_no_success(rollout):
+    metrics = rollout("slow")
+    metrics["declare"].measure()
+    step = metrics["promoted"]
+    assert step.spec["count"] == step.spec["inconclusiveLimit"]
+    step.spec |= {"count": 20, "inconclusiveLimit": 20}
+    assert (step.measure(19), step.measure()) == ("Running", "Inconclusive")
+
+
+@pytest.mark.parametrize(
+    ("code", "body"), [(200, b""), (204, b""), (200, b"<html>"), (200, b"{}"), (500, b'{"action": "promote"}')]
+)
+def test_an_empty_or_failed_reply_never_succeeds(rollout, code, body):
+    with endpoint(code, body) as (address, _):
+        phases = {name: metric.measure(40, address) for name, metric in rollout("unheard").items()}
+    assert "Successful" not in phases.values()
+    assert phases["watch"] != "Running"
+
+
+@pytest.mark.parametrize("lenient", [False, True])
+def test_a_wrong_token_no_declaration_or_no_server_is_an_error(rollout, lenient):
+    refused = rollout("refused", tokens=dict.fromkeys(TOKENS, "wrong"), lenient=lenient)
+    assert {metric.measure(40) for metric in refused.values()} == {"Error"}
+    assert rollout("undeclared", lenient=lenient)["promoted"].measure(40) == "Error"
+    nobody = f"http://127.0.0.1:{free_port()}"
+    assert {metric.measure(40, nobody) for metric in rollout("down", lenient=lenient).values()} == {"Error"}
+
+
+def test_stray_empty_replies_do_not_promote_where_argo_takes_them_for_success(rollout):
+    metrics = rollout("stray", lenient=True)
+    metrics["declare"].measure()
+    with endpoint() as (address, _):
+        for _ in range(3):
+            assert (metrics["promoted"].measure(2, address), metrics["promoted"].measure()) == ("Running", "Running")
+
+
+def test_nothing_reads_an_attempt_while_it_may_still_be_undeclared(rollout):
+    specs = {name: metric.spec for name, metric in rollout("timed").items()}
+    retries, pause_s = specs["declare"]["consecutiveErrorLimit"], 10
+    longest_s = (retries + 1) * specs["declare"]["provider"]["web"]["timeoutSeconds"] + retries * pause_s
+    assert min(int(specs[name]["initialDelay"].removesuffix("s")) for name in ("watch", "promoted")) > longest_s
