@@ -16,6 +16,7 @@ from spangate.canary.signals import Signal
 from spangate.contract.canary import CanaryPolicy, Exposure
 from spangate.gate.reason import Reason
 from spangate.messages import count
+from spangate.scoring.sample import MOST_EXAMPLES
 
 _MOST_REASONS = 20
 
@@ -43,18 +44,18 @@ def decide(line: pl.DataFrame, signals: Sequence[Signal], policy: CanaryPolicy, 
     elapsed = (state.now - state.since) / SECOND
     blocked = [*troubles, *_preconditions(own, policy, state), *_below_minimum(policy.exposure, counted, elapsed)]
     promote_at = -math.log(policy.false_promote_rate)
-    shown = [_progress(each, promote_at) for each in found if each.slice is None and not each.signal.only_aborts]
-    if not shown and not (policy.exposure.min_runs and counted):
-        sentence = "No run has broken a blocker. Promotion needs canary.abort_on signals, or canary.exposure.min_runs."
-        shown = [Reason("signals", "hold", "signals", sentence)]
+    wholes = [each for each in found if each.slice is None and not each.signal.only_aborts]
+    shown = [_progress(each, promote_at) for each in wholes]
+    if all(each.signal.allows_none for each in wholes) and not (policy.exposure.min_runs and counted):
+        sentence = "Promotion needs a canary.abort_on signal that allows some bad runs, or canary.exposure.min_runs."
+        shown.append(Reason("signals", "hold", "signals", sentence))
     if not blocked and all(reason.decision == "promote" for reason in shown):
         enough = Reason("exposure", "promote", "runs", f"None of {count(counted, 'run')} broke a blocker.", counted)
         return Ruling("promote", shown or [enough], len(own), counted)
     if reached := _at_maximum(policy.exposure, counted, elapsed):
         # Running out of time is no reason to overlook broken evidence, or to promote on none.
-        decision = (
-            "hold" if policy.exposure.at_max == "promote" and (blocked or not counted) else policy.exposure.at_max
-        )
+        unfounded = blocked or not counted or any(each.is_blind for each in wholes)
+        decision = "hold" if policy.exposure.at_max == "promote" and unfounded else policy.exposure.at_max
         return Ruling(decision, [replace(reached, decision=decision), *blocked, *shown], len(own), counted)
     return Ruling("hold", [*blocked, *shown], len(own), counted)
 
@@ -72,6 +73,16 @@ def _preconditions(own: pl.DataFrame, policy: CanaryPolicy, state: Circumstances
         run_id, rule = suspects.select("run_id", "broken_blocker").row(0)
         sentence = f"Run {run_id} seems to break the blocker {rule}; that aborts once no later span can undo it."
         yield Reason(rule, "hold", f"rules.{rule}", sentence, len(suspects), limit=0, example_runs=[run_id])
+    if "unchecked_blocker" in own.columns:
+        old = lines.entered(own, policy, state.known_until, outcomes=False, findings=False)
+        unchecked, most = old.drop_nulls("unchecked_blocker"), policy.health.max_trace_loss
+        if len(unchecked) and (share := len(unchecked) / len(old)) > most:
+            rule, examples = unchecked["unchecked_blocker"][0], unchecked["run_id"].head(MOST_EXAMPLES).to_list()
+            sentence = (
+                f"A blocker, such as {rule}, cannot be checked on {len(unchecked):,} of {count(len(old), 'run')}, "
+            )
+            sentence += "which is more than health.max_trace_loss allows."
+            yield Reason(rule, "hold", f"rules.{rule}", sentence, share, limit=most, example_runs=examples)
 
 
 def _below_minimum(exposure: Exposure, runs: int, seconds: float) -> Iterator[Reason]:

@@ -39,6 +39,14 @@ class Evidence:
         crossings = np.flatnonzero(self.against >= self.abort_at)
         return int(self.after[crossings[0]]) if len(crossings) else None
 
+    @property
+    def is_blind(self) -> bool:
+        """Whether the canary has runs to measure, and none was measured, or none against the baseline."""
+        measured = self.runs.filter(pl.col("value").is_not_null())["is_canary"]
+        return bool(self.runs["is_canary"].any()) and (
+            not measured.any() or (self.signal.margin is not None and measured.all())
+        )
+
     def examples(self, up_to: int | None = None) -> list[str]:
         """The canary's latest bad runs."""
         rows = np.flatnonzero((self.bad[:up_to] == 1) & self.runs["is_canary"].to_numpy()[:up_to])
@@ -52,7 +60,8 @@ def gather(
     for number, signal in enumerate(signals):
         runs = line if signal.margin else line.filter("is_canary")
         runs = lines.entered(runs, policy, now, signal.metric.needs_outcomes, signal.metric.reads_findings)
-        runs = one_for_each_unit(runs.filter(f"counts {number}"))
+        runs = runs.filter(f"counts {number}")
+        runs = runs if signal.allows_none else one_for_each_unit(runs)
         runs = runs.select(
             "run_id", "start", "is_canary", *(f"by {label}" for label in signal.by), value=f"value {number}"
         )
@@ -95,8 +104,7 @@ def weigh(signal: Signal, slice_: str | None, runs: pl.DataFrame, alpha: float) 
         most = sequential.tally(np.where(is_canary, possibly, surely), is_canary, after)
         against = sequential.above_margin(least, margin)
         within = within if slice_ else sequential.below_margin(most, margin)
-    elif signal.bad_rate == 0:
-        # No evidence can show a rate of zero, so this limit is about these runs alone.
+    elif signal.allows_none:
         after = np.arange(1, len(bad) + 1)
         against = np.where(np.cumsum(surely) > 0, np.inf, 0)
         within = np.where(np.cumsum(possibly) > 0, -np.inf, np.inf)

@@ -6,6 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spangate import clock
 from spangate.canary import line as lines
 from spangate.canary import signals
 from spangate.canary.canary import Canary
@@ -16,9 +17,11 @@ from spangate.store import lookup
 from spangate.store.schemas import OUTCOMES, RUNS, STEPS
 from spangate.store.store import Store
 
+_ROOTLESS = ["run_id", "origin", "last_received_at"]
+
 
 class Feed:
-    """One thread feeds it. Others may read `line` and `lost`, which are replaced and never changed."""
+    """One thread feeds it. Others may read `line`, `lost` and `unclaimed`, which are replaced and never changed."""
 
     def __init__(self, store: Store, canary: Canary, since: datetime | None = None) -> None:
         """With `since`, it feeds the standing monitor of a canary that has closed."""
@@ -34,6 +37,8 @@ class Feed:
         )
         self._suspects: list[str] = []
         self._orphans = OUTCOMES.empty_table()
+        self._origins: frozenset[str] = frozenset()
+        self._rootless = pl.DataFrame(RUNS.empty_table().select(_ROOTLESS))
         self.line = self._observe(self._evaluator.select(RUNS.empty_table()), STEPS.empty_table())
 
     @property
@@ -60,7 +65,10 @@ class Feed:
         ours = self._evaluator.select(runs, self.selection)
         observed = self._observe(ours, steps) if ours.num_rows else None
         self.line = lines.updated(self.line, gone, observed)
-        if observed is not None and not self.monitors:
+        if self.monitors:
+            return
+        self._note_rootless(runs, ours, gone)
+        if observed is not None:
             self._suspects += observed["suspect_trace"].drop_nulls().to_list()
 
     def pop_suspects(self) -> list[str]:
@@ -90,6 +98,26 @@ class Feed:
         waited = now - timedelta(seconds=self.canary.contract.canary.max_run_time)
         old = self._orphans.filter(pc.field("received_at") <= waited).select(["run_id", "key"]).to_pylist()
         return sorted({row["run_id"] or str(dict(row["key"])) for row in old})
+
+    def unclaimed(self, now: datetime) -> list[str]:
+        """The silent runs whose missing top span may have named this release. An agent that crashes sends none."""
+        waited = now - timedelta(seconds=self.canary.contract.canary.max_run_time)
+        silent = self._rootless.filter(
+            pl.col("origin").is_in(list(self._origins)), pl.col("last_received_at") <= waited
+        )
+        return silent["run_id"].sort().to_list()
+
+    def _note_rootless(self, runs: pa.Table, ours: pa.Table, gone: pl.Series) -> None:
+        own = pl.DataFrame(ours.select(["run_id", "release", "origin"])).filter(release=self.canary.declaration.release)
+        self._origins |= {*own["origin"].drop_nulls().unique()}
+        rootless = pl.DataFrame(runs.select([*_ROOTLESS, "start_time", "has_top_span", "release_on_span"])).filter(
+            ~pl.col("has_top_span"),
+            ~pl.col("release_on_span").fill_null(False),
+            ~pl.col("run_id").is_in(own["run_id"].implode()),
+            pl.coalesce("start_time", "last_received_at").dt.epoch("us") >= clock.microseconds(self.canary.since),
+        )
+        kept = self._rootless.filter(~pl.col("run_id").is_in(gone.implode()))
+        self._rootless = pl.concat([kept, rootless.select(_ROOTLESS)])
 
     def _observe(self, runs: pa.Table, steps: pa.Table) -> pl.DataFrame:
         checked = self._evaluator.check(runs, steps)

@@ -69,7 +69,8 @@ def backtest(store: Store, canary: Canary) -> Json:
 
 def _first_promotable(wholes: list[Evidence], policy: CanaryPolicy, own: pl.DataFrame) -> int | None:
     starts = own["start"].to_numpy()
-    ready = np.arange(1, len(starts) + 1) >= (policy.exposure.min_runs or (1 if wholes else math.inf))
+    provable = not all(each.signal.allows_none for each in wholes)
+    ready = np.arange(1, len(starts) + 1) >= (policy.exposure.min_runs or (1 if provable else math.inf))
     for each in wholes:
         times = each.runs["start"].to_numpy()[each.after - 1]
         shown = np.append(False, each.within >= -math.log(policy.false_promote_rate))

@@ -28,6 +28,8 @@ class Circumstances:
     scored_until: int | None = None
     # Runs whose outcome came and whose spans did not.
     lost: list[str] = field(default_factory=list)
+    # Runs of the canary's service that lack the span that would say whose they are.
+    unclaimed: list[str] = field(default_factory=list)
     passed_offline_gate: bool = False
 
     @property
@@ -44,15 +46,15 @@ def troubles(own: pl.DataFrame, policy: CanaryPolicy, state: Circumstances) -> I
         return Reason(name, decision, name, sentence, value, limit=limit, example_runs=runs[:MOST_EXAMPLES])
 
     old = lines.entered(own, policy, state.known_until, outcomes=False, findings=False)
-    partial = old.filter("partial")["run_id"]
-    total = len(old) + len(state.lost)
+    partial = [*old.filter("partial")["run_id"], *state.unclaimed]
+    total = len(old) + len(state.unclaimed) + len(state.lost)
     if total and (share := (len(partial) + len(state.lost)) / total) > health.max_trace_loss:
         sentence = (
             f"Traces are being lost: of {count(total, 'run')}, {len(partial):,} are partial and {len(state.lost):,} "
         )
         sentence += f"have an outcome but no spans, above the maximum of {shown(health.max_trace_loss)}."
         aborts = len(state.lost) >= max(_ENOUGH_LOST_TO_ABORT, 2 * health.max_trace_loss * total)
-        examples = [*partial.head(MOST_EXAMPLES), *state.lost]
+        examples = [*partial[:MOST_EXAMPLES], *state.lost]
         yield trouble("trace_loss", sentence, share, health.max_trace_loss, examples, aborts)
 
     due = lines.entered(own, policy, state.known_until, outcomes=True, findings=False)

@@ -42,6 +42,10 @@ def observe(scored: Scored, release: str, signals: Sequence[Signal], with_tools:
         "broken_blocker": "broken_blocker",
         "suspect_trace": "CASE WHEN broken_blocker IS NOT NULL THEN trace_ids[1] END",
     }
+    if blockers := ", ".join(duck.literal(rule.id) for rule in scored.contract.blockers):
+        # Partial runs and crashed rules are troubles of their own.
+        unchecked = f"list_min(list_intersect(undecided, [{blockers}]))"
+        columns["unchecked_blocker"] = f"CASE WHEN evidence = 'complete' AND len(crashed) = 0 THEN {unchecked} END"
     for number, signal in enumerate(signals):
         # A run that may be either release's, or outside the contract, is unknown.
         value = f"CASE WHEN surely_applies AND cardinality(releases) = 0 THEN ({signal.metric.value})::DOUBLE END"

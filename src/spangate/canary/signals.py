@@ -35,6 +35,11 @@ class Signal:
         value = self.limit.value if self.limit else 0
         return value if self.high_is_bad else round(1 - value, 12)
 
+    @property
+    def allows_none(self) -> bool:
+        """No evidence can show a rate of zero, so such a limit is about the runs so far, as a blocker is."""
+        return self.limit is not None and self.bad_rate == 0
+
 
 def of_canary(contract: Contract) -> list[Signal]:
     health = contract.canary.health

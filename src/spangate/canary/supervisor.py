@@ -70,7 +70,7 @@ class Supervisor:
         for runs, steps in self._changes.read() if feeds else ():
             releases = set(pc.unique(runs["release"]).to_pylist())
             for key, feed in list(feeds.items()):
-                if len(feed.line) or releases & set(feed.selection.releases):
+                if not feed.monitors or len(feed.line) or releases & set(feed.selection.releases):
                     attempt(key, feed.take, runs, steps)
         for key, feed in list(feeds.items()):
             attempt(key, feed.take_outcomes, self._changes.new_outcomes)
@@ -132,6 +132,7 @@ def rule_on(store: Store, canary: Canary, feed: Feed, listening_since: int, scor
         listening_since=listening_since,
         scored_until=scored_until,
         lost=feed.lost(clock.moment(scored_until)),
+        unclaimed=feed.unclaimed(clock.moment(scored_until)),
         passed_offline_gate=policy.require_gate and passed_gate(store, canary),
     )
     return decision.decide(feed.line, feed.signals, policy, state)

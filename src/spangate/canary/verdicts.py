@@ -30,7 +30,7 @@ def describe(found: Evidence, decision: str, promote_at: float = math.inf, up_to
     odds = {"abort": f"evidence {against:,.3g} to 1, where {math.exp(found.abort_at):,.0f} is needed"}
     odds["alert"] = odds["abort"]
     if decision in odds:
-        sentence = f"is past {target}" + ("" if signal.limit and signal.bad_rate == 0 else f" ({odds[decision]})")
+        sentence = f"is past {target}" + ("" if signal.allows_none else f" ({odds[decision]})")
     elif decision == "promote":
         sentence = f"is shown to be within {target}"
     else:
