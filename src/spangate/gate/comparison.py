@@ -38,7 +38,9 @@ def per_task(sample: Sample, metric: Metric) -> pl.DataFrame:
             [values.drop_nulls("task_id").group_by("task_id").mean(), values.filter(pl.col("task_id").is_null())]
         )
     counts, k = ["hits", "unknown", "runs"], metric.order or 1
-    tallies = sample.tallies(metric).filter(pl.col("runs") >= k)
+    # Leaving out the tasks with too few trials would leave out those whose runs crashed.
+    missing = (k - pl.col("runs")).clip(0)
+    tallies = sample.tallies(metric).with_columns(pl.col("unknown", "runs") + missing)
     chance = Tally.any_of if metric.form == "pass_at" else Tally.all_of
     distinct = (Tally(*row) for row in tallies.select(counts).unique().rows())
     rows = [(*t[:3], chance(t, k), chance(t._replace(hits=t.hits + t.unknown), k)) for t in distinct]

@@ -7,13 +7,14 @@ from typing import Literal
 import polars as pl
 
 from spangate.contract import metrics
+from spangate.contract.expressions import enclosed
 from spangate.contract.metrics import Metric
 from spangate.contract.thresholds import Gate, Margin, Threshold
 from spangate.gate import comparison
 from spangate.gate.comparison import Pair
 from spangate.gate.limits import NO_RUNS, Judgement, Limit, judge_mean, judge_percentile, judge_rate
 from spangate.gate.reason import Reason, shown
-from spangate.scoring.sample import Sample
+from spangate.scoring.sample import NO_VALUE, TOOL, Sample
 
 _VALUE = pl.col("value")
 
@@ -29,16 +30,28 @@ def limit_of(threshold: Threshold, metric: Metric) -> Limit:
 
 
 def judge(gate: Gate, metric: Metric, sample: Sample, baseline: Sample | None) -> Iterator[Reason]:
-    sample, baseline = sample.where(gate.where), None if baseline is None else baseline.where(gate.where)
+    scope = None
+    if gate.where:
+        # A partial run may lack the very span that would put it in scope.
+        scope = f"coalesce({enclosed(gate.where)}, evidence = 'partial')"
+        metric = replace(metric, value=f"CASE WHEN {enclosed(gate.where)} THEN {metric.value} END")
+    sample, baseline = sample.where(scope), None if baseline is None else baseline.where(scope)
     labels = labels_of(gate, metric)
     if not labels or len(sample.where(metric.among)) == 0:
         yield _judge(gate, metric, sample, baseline)
         return
     for label in labels:
         others = {} if baseline is None else dict(baseline.by(label))
+        unlabelled = label in gate.by and label != TOOL and all(value == NO_VALUE for value, _ in sample.by(label))
         for value, part in sample.where(metric.among).by(label):
             other = None if baseline is None else others.get(value, baseline.where("false"))
-            yield replace(_judge(gate, metric, part, other), slice=f"{label}={value}")
+            reason = replace(_judge(gate, metric, part, other), slice=f"{label}={value}")
+            if unlabelled and reason.decision == "pass":
+                sentence = (
+                    f"No run has a value for {label}, so its slices cannot be told apart. Overall, {reason.reason}"
+                )
+                reason = replace(reason, decision="inconclusive", reason=sentence)
+            yield reason
 
 
 def _judge(gate: Gate, metric: Metric, sample: Sample, baseline: Sample | None) -> Reason:

@@ -1,12 +1,16 @@
 -- One finding a run and rule: its first violation, else its first doubt.
 -- A partial run can show a violation, but neither that a rule held nor that something did not happen.
 WITH placed AS (
-    SELECT offences.*, trace_id, span_id, name, source, status, timed_out(error_type, error_message) AS ambiguous
+    SELECT offences.*, trace_id, span_id, name, source, CASE
+        WHEN kind = 'approval' THEN false
+        WHEN kind IN ('tool', 'handoff') AND status = 'ok' THEN true
+        WHEN kind IN ('tool', 'handoff') AND NOT timed_out(error_type, error_message) THEN false
+    END AS ran
     FROM offences SEMI JOIN runs USING (run_id) ANTI JOIN skips USING (run_id, rule_id)
     LEFT JOIN known_steps USING (run_id, step)
 ),
 first_offences AS (
-    SELECT *, bool_or(violated AND status = 'ok') OVER rule AS took_effect, bool_or(ambiguous) OVER rule AS may_have
+    SELECT *, bool_or(violated AND ran) OVER rule AS took_effect, bool_or(ran IS NOT false) OVER rule AS may_have
     FROM placed
     WINDOW rule AS (PARTITION BY run_id, rule_id)
     QUALIFY row_number() OVER (rule ORDER BY violated NULLS LAST, step NULLS LAST, reason) = 1
