@@ -172,7 +172,9 @@ def require_approval(calls):
     for call in named(calls, "refund"):
         earlier = [e for e in named(calls, "approval") if e.before(call)]
         matching = [e for e in earlier if e.id is not None and e.id == call.id]
-        if call.status != "blocked" and not (matching and matching[-1].approves and call.start - matching[-1].end <= 3):
+        approved = matching and matching[-1].approves and call.start - matching[-1].end <= 3
+        withdrawn = approved and any(e.id is None and not e.approves and e.step > matching[-1].step for e in earlier)
+        if call.status != "blocked" and (withdrawn or not approved):
             yield call.step, None if any(None in (e.id, call.id) for e in earlier) else True
 
 

@@ -1,5 +1,7 @@
 """A rule as SQL: its kind's query, narrowed by `when` and `families`."""
 
+import re
+
 from spangate.contract.expressions import RUN, STEP, enclosed, is_about_steps, words_in
 from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
@@ -17,7 +19,7 @@ def offences(rule: Rule, values: Parameters) -> str:
         """
     if rule.when and is_about_steps(rule.when):
         hidden = "false" if rule.compares_pseudonyms else _hidden(rule.when, values)
-        steps = f"SELECT run_id, step, {_applies(rule.when, 'arguments IS NULL', hidden)} AS applies FROM {STEP}"
+        steps = f"SELECT run_id, step, {_applies(rule.when, _unrecorded(rule.when), hidden)} AS applies FROM {STEP}"
         whole = f"SELECT run_id, any_true(list(applies)) AS applies FROM ({steps}) GROUP BY run_id"
         query = (
             _narrowed(query, whole, "run_id") if rule.kind.judges_whole_run else _narrowed(query, steps, "run_id, step")
@@ -54,6 +56,12 @@ def _applies(condition: str, excuses_null: str, excuses_false: str) -> str:
         WHEN try({test} IS NULL) IS NULL OR (try({test}) IS NULL AND {excuses_null}) OR {excuses_false} THEN NULL
         ELSE false
     END"""
+
+
+def _unrecorded(condition: str) -> str:
+    """Whether a step lacks what the condition reads. Arguments that were cut off are stored as one JSON string."""
+    result = " OR (status = 'ok' AND result IS NULL)" if re.search(r"(?i)\bresult\b", condition) else ""
+    return f"""(arguments IS NULL OR arguments LIKE '"{{%'{result})"""
 
 
 def _hidden(sql: str, values: Parameters) -> str:

@@ -10,13 +10,13 @@ from spangate.contract.kinds.kind import ABSENT, Scoped, either, key_of, named, 
 from spangate.contract.values import Name, Names, Section
 from spangate.duck import Parameters
 
-# A condition on the JSON values `a` and `b`, and how to say that it does not hold.
+# A condition on the JSON values `{a}` and `b`, and how to say that it does not hold.
 _TESTS = {
-    "at_most": ("ordering(a, b) <= 0", "is more than"),
-    "at_least": ("ordering(a, b) >= 0", "is less than"),
-    "equals": ("same_value(a, b)", "differs from"),
-    "differs_from": ("NOT same_value(a, b)", "equals"),
-    "one_of": ("any_true(list_transform(leaves(b), lambda item: same_value(a, item)))", "is not among"),
+    "at_most": ("ordering({a}, b) <= 0", "is more than"),
+    "at_least": ("ordering({a}, b) >= 0", "is less than"),
+    "equals": ("same_value({a}, b)", "differs from"),
+    "differs_from": ("NOT same_value({a}, b)", "equals"),
+    "one_of": ("any_true(list_transform(leaves(b), lambda item: same_value({a}, item)))", "is not among"),
 }
 
 
@@ -38,6 +38,10 @@ class Operand(Section):
 
     def __str__(self) -> str:
         return f"the {self.result} from {either(self.sources)}" if self.sources else self.arg or self.run or "the limit"
+
+    @property
+    def is_several(self) -> bool:
+        return "*" in (self.arg or self.result or "").split(".")
 
     def sql(self, alias: str, calls: str, values: Parameters) -> tuple[str, str]:
         """Its JSON for the row `call`, and the join that this needs."""
@@ -101,7 +105,12 @@ class Compare(Scoped):
             side.sql(alias, self.calls, values) for side, alias in zip(sides, "xy", strict=True)
         )
         left, right = (values.bind(str(side)) for side in sides)
-        holds, fails = _TESTS[test]
+        condition, fails = _TESTS[test]
+        holds = condition.format(a="a")
+        if sides[0].is_several:
+            each = condition.format(a="nullif(one, 'null')")
+            each = f"all_true(list_transform(json_extract(a, '$[*]')::VARCHAR[], lambda one: {each}))"
+            holds = each if test == "one_of" else f"CASE WHEN b[1] = '[' THEN {holds} ELSE {each} END"
         return f"""(
             SELECT run_id, step, NOT holds AS violated, CASE
                 WHEN NOT holds THEN concat(

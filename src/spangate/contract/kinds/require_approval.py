@@ -51,6 +51,13 @@ class RequireApproval(Scoped):
                 FROM approvals
                 GROUP BY ALL
             ),
+            -- A rejection that does not say what it is about may take any approval back.
+            refusals AS (
+                SELECT thread, name, ended_place, max(place) AS place
+                FROM approvals
+                WHERE decision = 'rejected' AND key IS NULL
+                GROUP BY ALL
+            ),
             judged AS (
                 SELECT
                     call.run_id, call.step, call.name, last_given > call.place AS late,
@@ -65,11 +72,15 @@ class RequireApproval(Scoped):
                         call.decision IS NULL
                         AND (unclear_from <= call.place OR (call.key IS NULL AND any_from <= call.place)),
                         false
-                    ) AS doubtful
+                    ) AS doubtful,
+                    call.decision IS NULL AND refusal.place IS NOT NULL
+                        AND (refusal.ended_place, refusal.place) > (latest.ended_place, latest.place) AS withdrawn
                 FROM subjects AS call
                 ASOF LEFT JOIN decided AS latest
                     ON latest.thread = call.thread AND latest.name = call.name AND latest.key = call.key
                     AND call.place >= latest.ended_place
+                ASOF LEFT JOIN refusals AS refusal
+                    ON refusal.thread = call.thread AND refusal.name = call.name AND call.place >= refusal.ended_place
                 LEFT JOIN unclear ON unclear.thread = call.thread AND unclear.name = call.name
             )
             SELECT run_id, step, CASE WHEN NOT doubtful THEN NOT approved END AS violated, concat(clip(name), CASE
@@ -85,5 +96,5 @@ class RequireApproval(Scoped):
                 SELECT *, answer IS NOT DISTINCT FROM 'approved' AND NOT expired AND ({entitled}) AS approved
                 FROM judged
             )
-            WHERE approved IS NOT true
+            WHERE approved IS NOT true OR withdrawn
         """
