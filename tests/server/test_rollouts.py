@@ -80,6 +80,22 @@ def test_the_flag_sticks_users_by_weight_and_sends_all_back_on_abort(server, fla
     assert set(releases(flags, "on-bad-ground")) == {"s1"}
 
 
+def test_a_canary_in_staging_chooses_no_release_for_production(running, flags):
+    server, _, rules = running
+    write_contract(rules / "placed.yaml", contract="placed")
+    eventually(lambda: "placed" in server.client.get("/api/contracts").json())
+
+    def release(**attributes):
+        return flags.get_string_value("placed", "default", EvaluationContext("user", attributes))
+
+    declare(server, "live", "p2", contract="placed", environment="production", weight=1)
+    assert release() == "p2"
+    declare(server, "trial", "p9", contract="placed", baseline="p8", environment="staging", weight=1)
+    assert [release(), release(environment="production"), release(environment="staging")] == ["default", "p2", "p9"]
+    server.client.post("/api/canaries/live/abort").raise_for_status()
+    assert release(environment="production") == "default"
+
+
 def test_a_shadow_canary_only_reports(server, flags):
     declare(server, "shadow", "h2", baseline="h1", shadow=True, weight=1)
     send(server, "h2", 1, tool="delete")

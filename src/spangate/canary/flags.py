@@ -25,6 +25,10 @@ class NoTargetingKeyError(Exception):
     pass
 
 
+class NoEnvironmentError(Exception):
+    pass
+
+
 def keys(canaries: Sequence[Canary]) -> list[str]:
     """Those worth listing. A closed canary's name, and any tool's, can still be asked for."""
     names = [*(c.name for c in canaries if c.closed_at is None), *(c.contract.name for c in canaries)]
@@ -36,9 +40,15 @@ def failing_tools(canaries: Sequence[Canary]) -> set[str]:
     return {slice_.partition("=")[2] for signal, slice_ in alerts if signal == TOOL_FAILURES and slice_}
 
 
-def evaluate(key: str, user: str | None, canaries: Sequence[Canary], may_start: Callable[[Canary], bool]) -> Flag:
+def evaluate(
+    key: str,
+    user: str | None,
+    canaries: Sequence[Canary],
+    may_start: Callable[[Canary], bool],
+    environment: str | None = None,
+) -> Flag:
     """A key is a canary's name; or a contract's, for its newest canary; or `tool.NAME`. `canaries` are oldest first."""
-    matching = [c for c in canaries if c.name == key] or [c for c in canaries if c.contract.name == key]
+    matching = [c for c in canaries if c.name == key] or _of_contract(key, canaries, environment)
     if not matching and key.startswith(TOOL_PREFIX):
         fit = key.removeprefix(TOOL_PREFIX) not in failing_tools(canaries)
         return Flag(key, fit, "fit" if fit else "failing")
@@ -61,12 +71,23 @@ def evaluate(key: str, user: str | None, canaries: Sequence[Canary], may_start: 
     )
 
 
+def _of_contract(name: str, canaries: Sequence[Canary], environment: str | None) -> list[Canary]:
+    """A canary in staging must not choose the release for production's users."""
+    related = [c for c in canaries if c.contract.name == name]
+    if environment is not None:
+        return [c for c in related if c.declaration.environment in (None, environment)]
+    if len({c.declaration.environment for c in related} - {None}) > 1:
+        raise NoEnvironmentError
+    return related
+
+
 def last_known_good(canary: Canary, canaries: Sequence[Canary]) -> str | None:
     """Its baseline, unless that was itself aborted; else the latest release that was promoted or served as one."""
     related = [c for c in canaries if c.contract.name == canary.contract.name]
     bad = {release for release, c in {c.declaration.release: c for c in related}.items() if c.action == "abort"}
     candidates = [canary.declaration.baseline]
-    for other in reversed(related):
+    here = canary.declaration.environment
+    for other in (c for c in reversed(related) if here is None or c.declaration.environment in (None, here)):
         candidates += [other.declaration.release if other.decision == "promote" else None, other.declaration.baseline]
     return next(
         (release for release in candidates if release and release not in {*bad, canary.declaration.release}), None
