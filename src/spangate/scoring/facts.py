@@ -24,10 +24,12 @@ def of_runs(db: duck.Connection, contract: Contract, wanted: Iterable[str]) -> p
         except duckdb.Error as error:
             raise SpangateError(f"{group} cannot be computed: {duck.first_line(error)}") from None
         joins += f" LEFT JOIN facts_{number} USING (run_id)"
+    asked_for = contract.model_dump_json(include={"gates", "canary"}, exclude_defaults=True).lower()
+    bulky = ", ".join(["links", *(name for name in ("final_answer", "tool_definitions") if name not in asked_for)])
     return duck.fetch(
         db,
         f"""
-        SELECT * EXCLUDE (final_answer, tool_definitions, links) REPLACE (coalesce(skipped, []) AS skipped)
+        SELECT * EXCLUDE ({bulky}) REPLACE (coalesce(skipped, []) AS skipped)
         FROM runs LEFT JOIN (SELECT run_id, list(rule_id) AS skipped FROM skips GROUP BY run_id) USING (run_id) {joins}
         """,
     )

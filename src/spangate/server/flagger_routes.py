@@ -50,7 +50,7 @@ def answer_hook(hook: Hook, request: Request, body: Body, service: Running) -> J
         "confirm-promotion": canary.action == "promote",
         "confirm-traffic-increase": canary.action == "promote" or _may_grow(canary, report, service),
         "post-rollout": True,
-    }.get(hook, canary.action != "abort")
+    }.get(hook, _is_under_way(canary))
     why = report["reasons"][0]["reason"] if report["reasons"] else ""
     return JSONResponse({"canary": canary.name, "decision": canary.decision, "reason": why}, 200 if goes_on else 409)
 
@@ -85,9 +85,14 @@ def _check_is_new(release: str, payload: Payload, service: Service) -> None:
             return
 
 
+def _is_under_way(canary: Canary) -> bool:
+    """One that was closed undecided is no longer watched, so nothing would stop it."""
+    return canary.action == "promote" or (canary.action == "hold" and canary.closed_at is None)
+
+
 def _may_grow(canary: Canary, report: dict[str, Any], service: Service) -> bool:
     """Too little data is a reason for more traffic. Evidence that cannot be trusted is not."""
     # Silence before the first run is expected: this hook also guards the first step of traffic.
     holding = _HOLDS_TRAFFIC | ({"silence"} if report["runs"] else set())
     troubled = any(reason["id"] in holding for reason in report["signals"])
-    return canary.action != "abort" and not troubled and may_take_traffic(service.store, canary)
+    return _is_under_way(canary) and not troubled and may_take_traffic(service.store, canary)
