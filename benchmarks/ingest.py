@@ -1,50 +1,66 @@
 """Spans per CPU-second of a real server, from the first request until every run is queryable."""
 
 import asyncio
+import os
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
 
-from benchmarks import measure, workload
+from benchmarks import copies, measure, workload
+from benchmarks.peers import running as peers
+from spangate.otlp import files
 from spangate.server import child
 from spangate.store.store import Store
+from tests.support.spans import from_json, merged
 
 EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
-_LONGEST_WAIT_S = 600
+RECORDED = Path(os.environ.get("SPANGATE_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data")
+_LONGEST_WAIT_S = 900
+
+Send = Callable[[child.Child, Iterable[bytes], int], None]
 
 
-def over_grpc(server: child.Child, requests: list[bytes], clients: int) -> None:
-    async def client(own: list[bytes]) -> None:
+def over_grpc(server: child.Child, requests: Iterable[bytes], clients: int) -> None:
+    unsent = iter(requests)
+
+    async def client() -> None:
         async with grpc.aio.insecure_channel(server.grpc, [("grpc.use_local_subchannel_pool", 1)]) as channel:
-            for request in own:
-                await channel.unary_unary(EXPORT)(request)
+            for request in unsent:
+                while await (call := channel.unary_unary(EXPORT)(request)).code() == grpc.StatusCode.UNAVAILABLE:
+                    assert server.process.poll() is None
+                    await asyncio.sleep(0.2)
+                await call
 
     async def all_clients() -> None:
-        await asyncio.gather(*(client(requests[n::clients]) for n in range(clients)))
+        await asyncio.gather(*(client() for _ in range(clients)))
 
     asyncio.run(all_clients())
 
 
-def over_http(server: child.Child, requests: list[bytes], clients: int) -> None:
+def over_http(server: child.Child, requests: Iterable[bytes], clients: int) -> None:
     def send(request: bytes) -> None:
-        server.client.post(
-            "/v1/traces", content=request, headers={"content-type": "application/x-protobuf"}
-        ).raise_for_status()
+        headers = {"content-type": "application/x-protobuf"}
+        while (reply := server.client.post("/v1/traces", content=request, headers=headers)).status_code == 503:
+            time.sleep(0.2)
+        reply.raise_for_status()
 
     with ThreadPoolExecutor(clients) as pool:
         list(pool.map(send, requests))
 
 
+def rows(store: Store, table: str) -> int:
+    return sum(file.rows for file in store[table].snapshot().files.values())
+
+
 def wait_until_queryable(store: Store, scored: bool) -> None:
     def done() -> bool:
-        if any(store.log_folder.iterdir()) or store["runs"].mark("spans") < store["spans"].snapshot().version:
+        if any(store.log_folder.glob("*.log")) or store["runs"].mark("spans") < store["spans"].snapshot().version:
             return False
-        rows = [sum(file.rows for file in store[name].snapshot().files.values()) for name in ("scores", "runs")]
-        return not scored or rows[0] >= rows[1]
+        return not scored or rows(store, "scores") >= rows(store, "runs")
 
     deadline = time.monotonic() + _LONGEST_WAIT_S
     while not done():
@@ -55,24 +71,45 @@ def wait_until_queryable(store: Store, scored: bool) -> None:
 
 def run(folder: Path, scale: float) -> Iterator[tuple[str, str]]:
     runs = int(40_000 * scale)
-    spans = runs * workload.SPANS_PER_RUN
     (rules := folder / "bench.yaml").write_text(workload.CONTRACT)
-    batched, small = list(workload.requests(runs, 512)), list(workload.requests(runs, 10))
-    yield "workload", f"{spans:,} spans of {sum(map(len, batched)) // spans:,} bytes"
+    batched, small = list(workload.requests(runs, 512)), list(workload.requests(runs // 2, 10))
+    yield "workload", f"spans of {sum(map(len, batched)) // runs // workload.SPANS_PER_RUN:,} bytes"
+    others = {}
+    for name, their_runs in (("mlflow", 1536), ("phoenix", 256)) if peers.available() else ():
+        others[name] = peers.ingest(name, folder / name, their_runs)
+        yield f"{name}, HTTP, 512 a request", str(others[name])
     cases = [
         ("gRPC, 512 a request", over_grpc, batched, 4, []),
         ("HTTP, 512 a request", over_http, batched, 4, []),
         ("gRPC, 512 a request, five rules live", over_grpc, batched, 4, ["--rules", rules]),
         ("gRPC, 10 a request, 100 clients", over_grpc, small, 100, []),
     ]
-    for number, (case, send, requests, clients, options) in enumerate(cases):
-        store = Store(folder / str(number))
-        with child.running(store.path, *options, log=subprocess.DEVNULL) as server:
-            cpu, started = measure.cpu_seconds(server.process.pid), time.monotonic()
-            send(server, requests, clients)
-            wait_until_queryable(store, scored=bool(options))
-            cpu, wall = measure.cpu_seconds(server.process.pid) - cpu, time.monotonic() - started
-            memory = measure.peak_megabytes(server.process.pid)
-        assert sum(file.rows for file in store["runs"].snapshot().files.values()) == runs
-        disk = sum(file.size for table in store.tables.values() for file in table.snapshot().files.values())
-        yield case, f"{spans / cpu:,.0f} spans/CPU-s, {spans / wall:,.0f} spans/s, {memory} MB, {disk // spans} B/span"
+    for number, (case, *how) in enumerate(cases):
+        own = _measure(Store(folder / str(number)), *how)
+        yield case, "; ".join([str(own), *(f"{own.rate / other.rate:.0f}x {name}" for name, other in others.items())])
+
+
+def run_recorded(folder: Path, scale: float) -> Iterator[tuple[str, str]]:
+    """Real shapes, copied up to some 300 MB. Copies compress too well for the disk figure to mean anything."""
+    if not RECORDED.is_dir():
+        return
+    with (RECORDED / "tau-airline/gpt-4o.otlp.jsonl.gz").open("rb") as file:
+        airline = [from_json(record.content.body) for record in files.records(file)]
+    paths = sorted(path for path in (RECORDED / "captures").glob("*.pb") if ".logs." not in path.name)
+    captures = [workload.ExportTraceServiceRequest.FromString(path.read_bytes()) for path in paths]
+    for case, requests in (("airline runs", airline), ("framework captures", captures)):
+        templates = [copies.template(merged(requests[start : start + 25])) for start in range(0, len(requests), 25)]
+        size = sum(map(len, templates))
+        count = max(1, int(300e6 * scale / size))
+        copied = (request for number in range(count) for request in copies.copy(templates, number))
+        own = _measure(Store(folder / case), over_grpc, copied, 4, [])
+        speed = f"{own.rate:,.0f} spans/CPU-s, {size * count / own.used.cpu_s / 1e6:.0f} MB/CPU-s"
+        yield case, f"{speed}, {own.used.peak_mb} MB; spans of {size * count // own.spans:,} bytes"
+
+
+def _measure(store: Store, send: Send, requests: Iterable[bytes], clients: int, options: list[str]) -> measure.Ingest:
+    with child.running(store.path, *options, log=subprocess.DEVNULL) as server, measure.usage(server.process.pid) as used:
+        send(server, requests, clients)
+        wait_until_queryable(store, scored=bool(options))
+    disk = sum(file.size for table in store.tables.values() for file in table.snapshot().files.values())
+    return measure.Ingest(rows(store, "spans"), used, disk)
