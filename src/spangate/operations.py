@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field, field_validator
@@ -53,10 +54,10 @@ class GateRequest(ContractRequest):
     margin: Fraction = 0.05
 
 
-def open_store(location: str | os.PathLike[str]) -> Store:
+def open_store(location: str | os.PathLike[str], log_dir: Path | None = None) -> Store:
     """A store under the user's settings."""
     chosen = settings.load()
-    store = Store(location, chosen.redaction)
+    store = Store(location, chosen.redaction, chosen.s3, log_dir=log_dir)
     if chosen.recipe is not None and store.writable:
         builder.adopt(store, chosen.recipe)
     return store

@@ -12,6 +12,7 @@ from spangate.errors import MalformedError
 from spangate.messages import validated
 from spangate.redact.settings import RedactionSettings
 from spangate.server.settings import AccessSettings, TlsSettings, WebhookSettings
+from spangate.store.s3.settings import S3Settings
 from spangate.trajectory.recipe import Price, Recipe, RunSettings
 
 DEFAULT_FILE = Path("spangate.toml")
@@ -25,6 +26,7 @@ class Settings(BaseModel):
     redaction: RedactionSettings = RedactionSettings()
     access: AccessSettings = AccessSettings()
     tls: TlsSettings = TlsSettings()
+    s3: S3Settings = S3Settings()
     webhooks: list[WebhookSettings] = Field(default_factory=list)
     prices: dict[str, Price] = Field(default_factory=dict)
 

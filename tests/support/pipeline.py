@@ -79,7 +79,7 @@ def gate(store, contract, release="v1", **options):
 
 
 def query(store, sql, *parameters):
-    with spangate.open(store.path) as reader:
+    with spangate.open(store.location) as reader:
         return reader.connection.execute(sql, parameters).fetchall()
 
 

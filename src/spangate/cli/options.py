@@ -25,7 +25,9 @@ class Format(StrEnum):
     JSON = "json"
 
 
-StoreOption = Annotated[str, typer.Option("--store", envvar="SPANGATE_STORE", metavar="FOLDER", help="The store.")]
+StoreOption = Annotated[
+    str, typer.Option("--store", envvar="SPANGATE_STORE", metavar="FOLDER", help="The store, or its s3:// URL.")
+]
 FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="For people, or for programs.")]
 RulesOption = Annotated[Path, typer.Option("--rules", metavar="FILE", help="The contract.", show_default=False)]
 

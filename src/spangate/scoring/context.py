@@ -6,7 +6,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from spangate.errors import SpangateError
+from spangate.errors import SpangateError, UnavailableError
 from spangate.store import parts
 from spangate.store.store import Store
 
@@ -24,6 +24,8 @@ NO_CONTEXT = Context()
 def of_store(store: Store) -> Context:
     try:
         pseudonym = store.redactor.pseudonym
+    except UnavailableError:
+        raise
     except (SpangateError, OSError):
         # Scoring needs no key. With it, a value that was redacted in one place is also found where it was not.
         return Context(partial(parts.find, store, "conversation_id"))

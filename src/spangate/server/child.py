@@ -25,7 +25,7 @@ class Child:
 
 @contextmanager
 def running(
-    store: Path, *options: str | Path, log: IO[bytes] | None = None, own_settings: bool = False
+    store: str | Path, *options: str | Path, log: IO[bytes] | None = None, own_settings: bool = False
 ) -> Iterator[Child]:
     """With `own_settings` it has the defaults, and not the user's tokens or webhooks."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("SPANGATE_")}

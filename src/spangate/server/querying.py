@@ -13,7 +13,7 @@ MAX_RESULT_BYTES = 256 << 20
 
 def run(store: Store, query: str) -> pa.Table:
     with operations.connect(store) as db:
-        duck.confine(db, [str(table.path) for table in store.tables.values()])
+        duck.confine(db, [table.folder.location for table in store.tables.values() if store.is_local])
         try:
             duck.check_reads_only(query)
             with duck.deadline(db, MAX_SECONDS):

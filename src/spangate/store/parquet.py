@@ -1,12 +1,11 @@
 """How the store writes and reads one Parquet file."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from spangate.store import disk
+from spangate.store.folder import Handle
 
 # A lookup reads whole row groups, so they are kept small.
 _GROUP_BYTES = 8 << 20
@@ -14,43 +13,38 @@ _DISTINCT = {"span_id", "outcome_id", "start_time", "end_time", "start_unix_nano
 _FILTERED_ON = ["run_id", "trace_id", "start_time", "release", "contract", "contract_hash", "revision"]
 
 
-def write(path: Path, schema: pa.Schema, pieces: Iterable[pa.Table]) -> int:
-    """Write and sync a file, holding about one row group at a time. Returns its number of rows."""
+def write(sink: Handle, schema: pa.Schema, pieces: Iterable[pa.Table]) -> int:
+    """Write a file, holding about one row group at a time. Returns its number of rows."""
     times = [field.name for field in schema if field.name in _DISTINCT and field.type != pa.string()]
     rows = 0
-    try:
-        with pq.ParquetWriter(
-            path,
-            schema,
-            compression="zstd",
-            compression_level=1,
-            use_dictionary=[leaf for leaf in _leaves(schema) if leaf not in _DISTINCT],
-            dictionary_pagesize_limit=256 << 10,
-            column_encoding=dict.fromkeys(times, "DELTA_BINARY_PACKED"),
-            write_statistics=[name for name in _FILTERED_ON if name in schema.names],
-            store_schema=False,
-        ) as writer:
-            for group in _row_groups(pieces):
-                writer.write_table(group)
-                rows += group.num_rows
-        disk.sync(path)
-    except BaseException:
-        path.unlink(missing_ok=True)
-        raise
+    with pq.ParquetWriter(
+        sink,
+        schema,
+        compression="zstd",
+        compression_level=1,
+        use_dictionary=[leaf for leaf in _leaves(schema) if leaf not in _DISTINCT],
+        dictionary_pagesize_limit=256 << 10,
+        column_encoding=dict.fromkeys(times, "DELTA_BINARY_PACKED"),
+        write_statistics=[name for name in _FILTERED_ON if name in schema.names],
+        store_schema=False,
+    ) as writer:
+        for group in _row_groups(pieces):
+            writer.write_table(group)
+            rows += group.num_rows
     return rows
 
 
 def read(
-    path: Path, schema: pa.Schema, groups: Sequence[int] | None = None, columns: Sequence[str] | None = None
+    source: Handle, schema: pa.Schema, groups: Sequence[int] | None = None, columns: Sequence[str] | None = None
 ) -> pa.Table:
-    with pq.ParquetFile(path) as file:
+    with pq.ParquetFile(source) as file:
         chosen = range(file.num_row_groups) if groups is None else groups
         rows = file.read_row_groups(chosen, columns, use_threads=False)
     return rows.cast(pa.schema([schema.field(name) for name in rows.column_names]))
 
 
-def group_sizes(path: Path) -> list[int]:
-    metadata = pq.read_metadata(path)
+def group_sizes(source: Handle) -> list[int]:
+    metadata = pq.read_metadata(source)
     return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
 
 

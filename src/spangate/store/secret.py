@@ -6,27 +6,38 @@ from pathlib import Path
 
 from spangate.errors import SpangateError
 from spangate.store import disk
+from spangate.store.folder import Folder
+from spangate.store.local_folder import LocalFolder
 
 _KEY_FILE, _CHECK_FILE = "redaction.key", "redaction.check"
 _SHORTEST = 16
 
 
-def resolve(folder: Path, supplied: str | None) -> bytes:
-    """The supplied key, which is never written down, or else the store's own, made on first use."""
-    key_file, check_file = folder / _KEY_FILE, folder / _CHECK_FILE
+def resolve(folder: Folder, supplied: str | None) -> bytes:
+    """The supplied key, which is never written down, or else a local store's own, made on first use."""
     if supplied is not None and len(supplied) < _SHORTEST:
         raise SpangateError(f"the redaction key needs at least {_SHORTEST} characters")
-    if not check_file.exists():
-        with disk.locked(folder / ".key.lock"):
-            if not check_file.exists():
-                if supplied is None:
-                    disk.write_atomically(key_file, secrets.token_hex(32).encode(), mode=0o600)
-                disk.write_atomically(check_file, _check(supplied.encode() if supplied else key_file.read_bytes()))
-    if supplied is None and not key_file.exists():
-        raise SpangateError(f"{folder} was redacted with a supplied key; set SPANGATE_REDACTION_KEY")
-    key = supplied.encode() if supplied else key_file.read_bytes()
-    if _check(key) != check_file.read_bytes():
-        raise SpangateError(f"{folder} was redacted with another key; use that one, or start a new store")
+    if supplied is None and not isinstance(folder, LocalFolder):
+        # An object has no mode bits, so whoever reads the tables could test guesses against their pseudonyms.
+        raise SpangateError(
+            f"{folder.location} keeps no redaction key; give every process the same SPANGATE_REDACTION_KEY, "
+            f"of {_SHORTEST} or more random characters"
+        )
+    if folder.read(_CHECK_FILE) is None:
+        with folder.lock("key"):
+            if folder.read(_CHECK_FILE) is None:
+                folder.write(_CHECK_FILE, _check(supplied.encode() if supplied else _new_key(Path(folder.location))))
+    key = supplied.encode() if supplied else folder.read(_KEY_FILE)
+    if key is None:
+        raise SpangateError(f"{folder.location} was redacted with a supplied key; set SPANGATE_REDACTION_KEY")
+    if _check(key) != folder.read(_CHECK_FILE):
+        raise SpangateError(f"{folder.location} was redacted with another key; use that one, or start a new store")
+    return key
+
+
+def _new_key(folder: Path) -> bytes:
+    key = secrets.token_hex(32).encode()
+    disk.write_atomically(folder / _KEY_FILE, key, mode=0o600)
     return key
 
 

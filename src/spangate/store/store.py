@@ -1,10 +1,10 @@
-"""A store: a folder of Delta tables, a write-ahead log and a format version."""
+"""A store: a folder or an S3 prefix of Delta tables, a local write-ahead log and a format version."""
 
 import json
 import os
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -14,26 +14,40 @@ from spangate.errors import SpangateError
 from spangate.redact.redactor import Redactor
 from spangate.redact.settings import RedactionSettings
 from spangate.store import disk, log, secret
+from spangate.store.folder import Folder
+from spangate.store.local_folder import LocalFolder
 from spangate.store.lookup import Lookup
+from spangate.store.s3.settings import S3Settings
 from spangate.store.schemas import FORMAT_VERSION, TABLES
 from spangate.store.table import Table
 
 _MARKER = "spangate.json"
 _WAIT_FOR_SERVER_S = 3.0
+# The tables whose rows only the holder of each lock may change.
+_GUARDED = {"derive": ("runs", "steps"), "canaries": ("canary_events",)}
 
 
 class Store:
-    """Opens the store at `location`, and creates it if there is none."""
+    """Opens the store at `location`, and creates it if there is none. `log_dir` moves its log out of it."""
 
-    def __init__(self, location: str | os.PathLike[str], redaction: RedactionSettings | None = None) -> None:
-        if "://" in str(location):
-            raise SpangateError(f"{location}: a store must be a local folder")
-        self.path = Path(location).expanduser().resolve()
-        self._redaction = redaction or RedactionSettings()
-        self.log_folder = self.path / "log"
-        self.tables = {name: Table(self.path / name, schema) for name, schema in TABLES.items()}
+    def __init__(
+        self,
+        location: str | os.PathLike[str],
+        redaction: RedactionSettings | None = None,
+        s3: S3Settings | None = None,
+        *,
+        log_dir: Path | None = None,
+        create: bool = True,
+    ) -> None:
+        self.redaction, self.s3, self.log_dir = redaction or RedactionSettings(), s3 or S3Settings(), log_dir
+        self.folder = _folder_at(os.fspath(location), self.s3)
+        self.location = self.folder.location
+        self.is_local = isinstance(self.folder, LocalFolder)
+        self.tables = {name: Table(self.folder.child(name), schema) for name, schema in TABLES.items()}
         self._lookups: dict[tuple[str, str], Lookup] = {}
-        if not (self.path / _MARKER).exists():
+        if self.folder.modified(_MARKER) is None:
+            if not create:
+                raise SpangateError(f"there is no store at {self.location}")
             self._create()
         self._check_format()
 
@@ -42,41 +56,54 @@ class Store:
 
     @property
     def writable(self) -> bool:
-        return os.access(self.path, os.W_OK)
+        return self.folder.writable
+
+    @property
+    def path(self) -> Path:
+        if not isinstance(self.folder, LocalFolder):
+            raise SpangateError(f"{self.location} is not a local folder")
+        return self.folder.path
+
+    @property
+    def log_folder(self) -> Path:
+        return self.log_dir or self.path / "log"
 
     @cached_property
     def redactor(self) -> Redactor:
         """Everything from outside passes through this before it is written, to the log or to a table."""
-        supplied = self._redaction.key
-        return Redactor(self._redaction, secret.resolve(self.path, (supplied and supplied.get_secret_value()) or None))
+        supplied = self.redaction.key
+        return Redactor(self.redaction, secret.resolve(self.folder, (supplied and supplied.get_secret_value()) or None))
 
     def lookup(self, table: str, column: str) -> Lookup:
         return self._lookups.setdefault((table, column), Lookup(self[table], column))
 
-    def lock(self, name: str) -> AbstractContextManager[None]:
-        return disk.locked(self.path / f".{name}.lock")
+    @contextmanager
+    def lock(self, name: str) -> Iterator[None]:
+        """On S3 a holder can lose the lock without knowing. Its commits to what the lock guards then fail."""
+        with self.folder.lock(name), ExitStack() as fences:
+            for table in _GUARDED.get(name, ()):
+                fences.enter_context(self[table].fenced())
+            yield
 
     def note(self, name: str) -> bytes | None:
         """A small file beside the tables, or None if there is none."""
-        try:
-            return (self.path / name).read_bytes()
-        except FileNotFoundError:
-            return None
+        return self.folder.read(name)
 
     def write_note(self, name: str, data: bytes) -> None:
-        disk.write_atomically(self.path / name, data)
+        self.folder.write(name, data)
 
     def append(self, rows: Mapping[str, Sequence[pa.Table]]) -> None:
         for name, pieces in rows.items():
             self[name].commit([self[name].write(pieces)])
 
     def absorb_log(self) -> None:
-        """See that everything acknowledged so far is in the tables.
+        """See that everything acknowledged so far into a log within reach is in the tables.
 
         Repeated rows count once, so it is safe to store a segment that its writer also stored.
         """
         deadline = time.monotonic() + _WAIT_FOR_SERVER_S
-        for path in sorted(self.log_folder.glob("*.log")):
+        folders = {self.log_dir, self.path / "log" if self.is_local else None}
+        for path in sorted(path for folder in folders if folder for path in folder.glob("*.log")):
             while not self._absorb(path, overdue=time.monotonic() > deadline):
                 time.sleep(0.02)
 
@@ -99,32 +126,42 @@ class Store:
         return True
 
     def _create(self) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
-        ours = {*TABLES, _MARKER, self.log_folder.name, "lost+found"}
-        if foreign := sorted(p.name for p in self.path.iterdir() if p.name not in ours and p.name[0] != "."):
-            if (self.path / _MARKER).exists():
+        self.folder.create()
+        ours = {*TABLES, _MARKER, "log", "lost+found"}
+        if foreign := sorted(name for name in self.folder.names() if name not in ours and name[0] != "."):
+            if self.note(_MARKER) is not None:
                 return
             raise SpangateError(
-                f"{self.path} is not a spangate store, and holds other files ({foreign[0]}); "
+                f"{self.location} is not a spangate store, and holds other files ({foreign[0]}); "
                 "name a store or an empty folder"
             )
         with self.lock("create"):
-            if (self.path / _MARKER).exists():
+            if self.note(_MARKER) is not None:
                 return
-            self.log_folder.mkdir(exist_ok=True)
+            if self.is_local:
+                (self.path / "log").mkdir(exist_ok=True)
             for table in self.tables.values():
                 table.create()
-            disk.write_atomically(self.path / _MARKER, json.dumps({"format": FORMAT_VERSION}).encode())
-            disk.sync(self.path.parent)
+            self.write_note(_MARKER, json.dumps({"format": FORMAT_VERSION}).encode())
 
     def _check_format(self) -> None:
-        marker = self.path / _MARKER
         try:
-            version = json.loads(marker.read_bytes())["format"]
+            version = json.loads(self.note(_MARKER) or b"")["format"]
         except (ValueError, KeyError, TypeError):
-            raise SpangateError(f"{marker} is damaged: it should name the store's format") from None
+            raise SpangateError(f"{self.location}/{_MARKER} is damaged: it should name the store's format") from None
         if version != FORMAT_VERSION:
             raise SpangateError(
-                f"{self.path} has store format {version}, and this spangate reads format {FORMAT_VERSION}; "
+                f"{self.location} has store format {version}, and this spangate reads format {FORMAT_VERSION}; "
                 "upgrade spangate"
             )
+
+
+def _folder_at(location: str, s3: S3Settings) -> Folder:
+    if location.startswith("s3://"):
+        # Late, so that a local store does not wait for the imports.
+        from spangate.store.s3.folder import S3Folder
+
+        return S3Folder(location, s3)
+    if "://" in location or location.startswith("s3:/"):
+        raise SpangateError(f"{location}: a store must be a local folder or s3://BUCKET/PREFIX")
+    return LocalFolder(Path(location).expanduser().resolve())

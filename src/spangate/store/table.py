@@ -1,21 +1,27 @@
 """One Delta table: immutable Parquet files, and a log of commits that says which of them count."""
 
+import random
 import threading
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import orjson
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, Transaction
-from deltalake.exceptions import DeltaError
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Transaction
+from deltalake.exceptions import CommitFailedError, DeltaError
 from deltalake.transaction import AddAction, RemoveAction
 
 from spangate.errors import UnavailableError
-from spangate.store import disk, parquet
+from spangate.store import parquet
+from spangate.store.folder import Folder
+
+_CHECKPOINT_EVERY = 100
+_COMMIT_ATTEMPTS = 40
+_LONGEST_PAUSE_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -36,18 +42,27 @@ def new_file_name() -> str:
     return f"{time.time_ns():x}-{uuid.uuid4().hex[:8]}.parquet"
 
 
+class _Fence(threading.local):
+    version: int | None = None
+
+
 class Table:
-    def __init__(self, path: Path, schema: pa.Schema) -> None:
-        self.path = path
+    def __init__(self, folder: Folder, schema: pa.Schema) -> None:
+        self.folder = folder
         self.schema = schema
-        self._log = path / "_delta_log"
+        self._log = folder.child("_delta_log")
         self._guard = threading.RLock()
+        self._fence = _Fence()
         self._delta: DeltaTable | None = None
         self._snapshot = Snapshot(-1, {})
 
     def create(self) -> None:
-        DeltaTable.create(self.path, self.schema, mode="ignore")
-        disk.sync(self._commit_file(0), self._log, self.path)
+        with self._using_delta("create"):
+            DeltaTable.create(
+                self.folder.location, self.schema, mode="ignore", storage_options=self.folder.delta_options
+            )
+        self._log.sync(_commit_file(0))
+        self.sync()
 
     def snapshot(self) -> Snapshot:
         with self._guard:
@@ -55,13 +70,13 @@ class Table:
                 self._snapshot = self._load()
             while (actions := self._actions(self._snapshot.version + 1)) is not None:
                 self._snapshot = _apply(self._snapshot, actions)
-            if not self._commit_file(self._snapshot.version).exists():
+            if self._log.modified(_commit_file(self._snapshot.version)) is None:
                 self._snapshot = self._load()
             return self._snapshot
 
     def mark(self, name: str) -> int:
         """The number that a commit last recorded under `name`, or 0."""
-        with self._guard:
+        with self._guard, self._using_delta("read"):
             return self._current().transaction_version(name) or 0
 
     def added_since(self, version: int) -> Iterator[tuple[int, list[File]]]:
@@ -82,13 +97,13 @@ class Table:
         removed: set[str] = set()
         for version in range(self.snapshot().version, 0, -1):
             actions = self._actions(version)
-            if actions is None or self._commit_file(version).stat().st_mtime < moment:
+            if actions is None or (self._log.modified(_commit_file(version)) or 0) < moment:
                 break
             removed |= {action["remove"]["path"] for action in actions if "remove" in action}
         return removed
 
     def read(self, name: str, columns: Sequence[str] | None = None, groups: Sequence[int] | None = None) -> pa.Table:
-        return parquet.read(self.path / name, self.schema, groups, columns)
+        return parquet.read(self.folder.source(name), self.schema, groups, columns)
 
     def stream(self, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """A row group at a time."""
@@ -96,31 +111,41 @@ class Table:
             yield self.read(name, columns, [group])
 
     def group_sizes(self, name: str) -> list[int]:
-        return parquet.group_sizes(self.path / name)
+        return parquet.group_sizes(self.folder.source(name))
 
     def on_disk(self) -> dict[str, float]:
         """Every data file, whether it counts or not, and when it was written."""
-        return {path.name: path.stat().st_mtime for path in self.path.glob("*.parquet")}
+        return self.folder.files(".parquet")
 
     def delete(self, name: str) -> None:
-        (self.path / name).unlink(missing_ok=True)
+        self.folder.delete(name)
 
     def sync(self) -> None:
         """See that the files written so far can be found after a crash."""
-        disk.sync(self.path)
+        self.folder.sync()
 
     def write(self, pieces: Iterable[pa.Table], name: str | None = None) -> File:
         """Write a file, which counts for nothing until it is committed."""
         name = name or new_file_name()
-        rows = parquet.write(self.path / name, self.schema, pieces)
-        return File(name, rows, (self.path / name).stat().st_size)
+        with self.folder.sink(name) as sink:
+            rows = parquet.write(sink, self.schema, pieces)
+        return File(name, rows, self.folder.size(name))
 
     def describe(self, name: str) -> File:
-        return File(name, sum(self.group_sizes(name)), (self.path / name).stat().st_size)
+        return File(name, sum(self.group_sizes(name)), self.folder.size(name))
 
     def append(self, rows: pa.Table) -> None:
         if rows.num_rows:
             self.commit([self.write([rows])])
+
+    @contextmanager
+    def fenced(self) -> Iterator[None]:
+        """Meanwhile, this thread's commits fail if another writer has changed the table's rows or marks."""
+        self._fence.version = self.snapshot().version
+        try:
+            yield
+        finally:
+            self._fence.version = None
 
     def commit(
         self,
@@ -131,51 +156,100 @@ class Table:
         rearranges: bool = False,
     ) -> None:
         """Atomic, and on disk when it returns. `rearranges` says that the rows stay the same."""
+        remove = list(remove)
         now_ms = time.time_ns() // 1_000_000
         actions: list[AddAction | RemoveAction] = [
             AddAction(f.name, f.size, {}, now_ms, not rearranges, f'{{"numRecords":{f.rows}}}') for f in add
         ]
         actions += [RemoveAction(name, not rearranges, now_ms) for name in remove]
         transactions = [Transaction(name, number) for name, number in (marks or {}).items()]
+        # delta-rs would retry past any commit that it finds no conflict with, and two that add the same run have
+        # none. Without retries, a commit is one conditional write of the version after the one checked here.
+        properties = CommitProperties(app_transactions=transactions, max_commit_retries=0)
         self.sync()
-        with disk.locked(self.path / "_lock"), self._guard:
-            try:
+        for attempt in range(_COMMIT_ATTEMPTS):
+            with self.folder.committing(), self._guard, self._using_delta("commit to"):
                 delta = self._current()
                 version = delta.version() + 1
-                delta.create_write_transaction(
-                    actions,
-                    "append",
-                    self.schema,
-                    commit_properties=CommitProperties(app_transactions=transactions),
-                )
-            except DeltaError as error:
-                raise UnavailableError(f"cannot commit to {self.path}: {error}") from error
-            # delta-rs does not sync a local commit or its checkpoint.
-            checkpoint = self._log / f"{version:020}.checkpoint.parquet"
-            written = [checkpoint, self._log / "_last_checkpoint"] if checkpoint.exists() else []
-            disk.sync(self._commit_file(version), *written, self._log)
+                self._check_still_valid(version, remove)
+                if self._write_commit(delta, actions, properties) or self._landed(version, add):
+                    # delta-rs does not sync a local commit or its checkpoint.
+                    checkpoint = [f"{version:020}.checkpoint.parquet", "_last_checkpoint"]
+                    self._log.sync(_commit_file(version), *(checkpoint if _has_checkpoint(version) else ()))
+                    if self._fence.version is not None:
+                        self._fence.version = version
+                    return
+            time.sleep(random.uniform(0, min(0.01 * 2**attempt, _LONGEST_PAUSE_S)))
+        raise UnavailableError(f"cannot commit to {self.folder.location}: other writers keep coming first")
+
+    def _check_still_valid(self, version: int, remove: Sequence[str]) -> None:
+        since = range(0) if self._fence.version is None else range(self._fence.version + 1, version)
+        overtaken = not all(_only_rearranges(self._actions(other)) for other in since)
+        if overtaken or (remove and not self.snapshot().files.keys() >= set(remove)):
+            raise UnavailableError(f"cannot commit to {self.folder.location}: another process changed it meanwhile")
+
+    def _write_commit(
+        self, delta: DeltaTable, actions: list[AddAction | RemoveAction], properties: CommitProperties
+    ) -> bool:
+        # Cleaning up lists the whole log, and can drop nothing new until there is another checkpoint.
+        hooks = PostCommitHookProperties(cleanup_expired_logs=_has_checkpoint(delta.version() + 1))
+        try:
+            delta.create_write_transaction(
+                actions, "append", self.schema, commit_properties=properties, post_commithook_properties=hooks
+            )
+        except CommitFailedError:
+            if self.snapshot().version == delta.version():
+                raise
+            return False
+        return True
+
+    def _landed(self, version: int, add: Sequence[File]) -> bool:
+        """When a reply is lost, the client sends the write again and is refused because of its own."""
+        theirs = {action["add"]["path"] for action in self._actions(version) or () if "add" in action}
+        return bool(add) and theirs == {file.name for file in add}
+
+    @contextmanager
+    def _using_delta(self, purpose: str) -> Iterator[None]:
+        try:
+            yield
+        except (DeltaError, OSError) as error:
+            self._delta = None
+            raise UnavailableError(f"cannot {purpose} {self.folder.location}: {error}") from error
 
     def _current(self) -> DeltaTable:
         if self._delta is None:
-            self._delta = DeltaTable(self.path)
+            self._delta = self._open()
         elif self._delta.version() != self.snapshot().version:
             self._delta.update_incremental()
         return self._delta
 
+    def _open(self) -> DeltaTable:
+        return DeltaTable(self.folder.location, storage_options=self.folder.delta_options)
+
     def _load(self) -> Snapshot:
-        self._delta = DeltaTable(self.path)
-        listed = pa.table(self._delta.get_add_actions()).select(["path", "num_records", "size_bytes"])
+        with self._using_delta("read"):
+            self._delta = self._open()
+            listed = pa.table(self._delta.get_add_actions()).select(["path", "num_records", "size_bytes"])
         files = [File(*row.values()) for row in listed.to_pylist()]
         return Snapshot(self._delta.version(), {file.name: file for file in files})
 
-    def _commit_file(self, version: int) -> Path:
-        return self._log / f"{version:020}.json"
-
     def _actions(self, version: int) -> list[dict[str, Any]] | None:
-        try:
-            return [orjson.loads(line) for line in self._commit_file(version).read_bytes().splitlines()]
-        except FileNotFoundError:
-            return None
+        commit = self._log.read(_commit_file(version))
+        return None if commit is None else [orjson.loads(line) for line in commit.splitlines()]
+
+
+def _commit_file(version: int) -> str:
+    return f"{version:020}.json"
+
+
+def _has_checkpoint(version: int) -> bool:
+    return (version + 1) % _CHECKPOINT_EVERY == 0
+
+
+def _only_rearranges(actions: list[dict[str, Any]] | None) -> bool:
+    if actions is None or any("txn" in action for action in actions):
+        return False
+    return not any(action[kind]["dataChange"] for action in actions for kind in ("add", "remove") if kind in action)
 
 
 def _file(add: Mapping[str, Any]) -> File:

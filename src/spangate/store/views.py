@@ -1,7 +1,5 @@
 """DuckDB views over one snapshot of the store. They hold no lock."""
 
-import glob
-
 import pyarrow as pa
 
 from spangate import duck
@@ -11,13 +9,14 @@ from spangate.store.store import Store
 def attach(db: duck.Connection, store: Store) -> None:
     """Define, or redefine, the public tables as the store is now."""
     # Findings are committed before their scores, so listing scores first never shows a score without them.
-    files = {"scores": list(store["scores"].snapshot().files)}
-    files |= {name: list(table.snapshot().files) for name, table in store.tables.items() if name != "scores"}
-    files["steps"] = files["runs"]
+    files = {"scores": store["scores"].snapshot().files}
+    files |= {name: table.snapshot().files for name, table in store.tables.items() if name != "scores"}
+    listed = files["steps"]
+    files["steps"] = {name: listed.get(name) or store["steps"].describe(name) for name in files["runs"]}
     for name, table in store.tables.items():
         if files[name]:
-            paths = (duck.literal(glob.escape(str(table.path / file))) for file in sorted(files[name]))
-            source = f"read_parquet([{', '.join(paths)}], hive_partitioning = false)"
+            sizes = {file.name: file.size for file in files[name].values()}
+            source = table.folder.scan(db, f"files_of_{name}", sizes, table.schema)
         else:
             source = f"empty_{name}"
             create_empty(db, source, table.schema)

@@ -1,0 +1,85 @@
+"""A folder on a local disk."""
+
+import glob
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+
+from spangate import duck
+from spangate.store import disk
+
+
+class LocalFolder:
+    delta_options = None
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.location = str(path)
+
+    @property
+    def writable(self) -> bool:
+        return os.access(self.path, os.W_OK)
+
+    def child(self, name: str) -> Self:
+        return type(self)(self.path / name)
+
+    def create(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        disk.sync(self.path.parent)
+
+    def names(self) -> list[str]:
+        return [path.name for path in self.path.iterdir()]
+
+    def files(self, suffix: str) -> dict[str, float]:
+        found = {path.name: self.modified(path.name) for path in self.path.glob(f"*{suffix}")}
+        return {name: written for name, written in found.items() if written is not None}
+
+    def modified(self, name: str) -> float | None:
+        try:
+            return (self.path / name).stat().st_mtime
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def size(self, name: str) -> int:
+        return (self.path / name).stat().st_size
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            return (self.path / name).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def write(self, name: str, data: bytes) -> None:
+        disk.write_atomically(self.path / name, data)
+
+    def source(self, name: str) -> Path:
+        return self.path / name
+
+    @contextmanager
+    def sink(self, name: str) -> Iterator[Path]:
+        try:
+            yield self.path / name
+            disk.sync(self.path / name)
+        except BaseException:
+            self.delete(name)
+            raise
+
+    def delete(self, name: str) -> None:
+        (self.path / name).unlink(missing_ok=True)
+
+    def sync(self, *names: str) -> None:
+        disk.sync(*(path for name in names if (path := self.path / name).exists()), self.path)
+
+    def lock(self, name: str) -> AbstractContextManager[None]:
+        return disk.locked(self.path / f".{name}.lock")
+
+    def committing(self) -> AbstractContextManager[None]:
+        return disk.locked(self.path / "_lock")
+
+    def scan(self, db: duck.Connection, alias: str, sizes: Mapping[str, int], schema: pa.Schema) -> str:
+        paths = (duck.literal(glob.escape(str(self.path / name))) for name in sorted(sizes))
+        return f"read_parquet([{', '.join(paths)}], hive_partitioning = false)"
