@@ -10,6 +10,7 @@ from spangate import duck, loading, operations
 from spangate.errors import MalformedError, SpangateError
 from spangate.operations import GateRequest, ScoreRequest
 from spangate.otlp.files import Record
+from spangate.scoring import batch
 from spangate.store.outcomes import Outcome
 from spangate.store.store import Store
 
@@ -29,8 +30,8 @@ class Backend(Protocol):
 
 
 class Local:
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, store: Store, engine: batch.Engine = batch.on_this_machine) -> None:
+        self.store, self._engine = store, engine
 
     def sql(self, query: str) -> pa.RecordBatchReader:
         try:
@@ -47,10 +48,10 @@ class Local:
         return loading.load_outcomes(self.store, read)
 
     def score(self, request: ScoreRequest) -> Json:
-        return operations.score(self.store, request)
+        return operations.score(self.store, request, engine=self._engine)
 
     def gate(self, request: GateRequest) -> Json:
-        return operations.gate(self.store, request)
+        return operations.gate(self.store, request, engine=self._engine)
 
     def show(self, run_id: str) -> Json:
         return operations.show(self.store, run_id)

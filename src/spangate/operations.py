@@ -1,5 +1,6 @@
 """What the commands do to a store. The command line and the HTTP API are both thin edges over this."""
 
+import logging
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,7 +12,7 @@ from spangate import doctor, duck, settings
 from spangate.contract import coherence
 from spangate.contract.model import Contract
 from spangate.contract.values import Fraction, Section
-from spangate.errors import MalformedError
+from spangate.errors import MalformedError, UnavailableError
 from spangate.gate import decisions
 from spangate.gate import release as release_gate
 from spangate.messages import at
@@ -19,11 +20,12 @@ from spangate.scoring import batch, run_report, scorecard
 from spangate.scoring.evaluator import EVALUATOR_VERSION
 from spangate.scoring.scored import record
 from spangate.scoring.selection import EVERYTHING, Selection
-from spangate.store import views
+from spangate.store import receivers, views
 from spangate.store.store import Store
 from spangate.trajectory import builder
 
 Json = dict[str, Any]
+_logger = logging.getLogger(__name__)
 
 
 class ContractRequest(Section):
@@ -71,11 +73,20 @@ def connect(store: Store) -> duck.Connection:
     return db
 
 
-def refresh(store: Store) -> None:
-    """Bring the tables up to everything acknowledged so far. A read-only store is read as it is."""
+def refresh(store: Store, must_be_whole: bool = False) -> list[receivers.Watermark]:
+    """Bring the tables up to everything acknowledged so far. A read-only store is read as it is.
+
+    Returns the receivers that may hold more.
+    """
+    if behind := receivers.wait_for(store):
+        problem = f"{behind[0]}, and may hold later runs; start it again, or see `spangate receivers retire`"
+        if must_be_whole:
+            raise UnavailableError(f"cannot decide: {problem}")
+        _logger.warning(problem)
     if store.writable:
         store.absorb_log()
         builder.catch_up(store)
+    return behind
 
 
 def attach(db: duck.Connection, store: Store) -> None:
@@ -83,24 +94,28 @@ def attach(db: duck.Connection, store: Store) -> None:
     views.attach(db, store)
 
 
-def score(store: Store, request: ScoreRequest, keep: bool = True) -> Json:
+def score(store: Store, request: ScoreRequest, keep: bool = True, engine: batch.Engine = batch.on_this_machine) -> Json:
     contract = request.contract
+    refresh(store)
     if request.list_runs is None:
         facts = scorecard.facts_for(contract, request.by, request.brief)
-        return scorecard.scorecard(_assess(store, contract, request.selection, facts, keep), request.by, request.brief)
+        return scorecard.scorecard(
+            _assess(store, contract, request.selection, facts, keep, engine), request.by, request.brief
+        )
     try:
         metric = contract.metric(request.list_runs)
     except ValueError as error:
         raise MalformedError(str(error)) from None
-    return scorecard.listing(_assess(store, contract, request.selection, metric.facts, keep), metric)
+    return scorecard.listing(_assess(store, contract, request.selection, metric.facts, keep, engine), metric)
 
 
-def gate(store: Store, request: GateRequest, keep: bool = True) -> Json:
+def gate(store: Store, request: GateRequest, keep: bool = True, engine: batch.Engine = batch.on_this_machine) -> Json:
     if request.baseline == request.release:
         raise MalformedError("a release cannot be its own baseline")
     releases = [request.release, *filter(None, [request.baseline])]
     selection = request.selection.model_copy(update={"releases": releases})
-    assessment = _assess(store, request.contract, selection, release_gate.facts_for(request.contract), keep)
+    refresh(store, must_be_whole=True)
+    assessment = _assess(store, request.contract, selection, release_gate.facts_for(request.contract), keep, engine)
     report = release_gate.decide(assessment, request.release, request.baseline, request.margin)
     if keep and store.writable:
         inputs = request.to_json() | {"evaluator_version": EVALUATOR_VERSION, "table_versions": assessment.versions}
@@ -119,10 +134,9 @@ def examine(store: Store) -> Json:
 
 
 def _assess(
-    store: Store, contract: Contract, selection: Selection, facts: Iterable[str], keep: bool
+    store: Store, contract: Contract, selection: Selection, facts: Iterable[str], keep: bool, engine: batch.Engine
 ) -> batch.Assessment:
-    refresh(store)
-    assessment = batch.assess(store, contract, selection, facts)
+    assessment = batch.assess(store, contract, selection, facts, engine)
     if keep and store.writable:
         record(store, assessment.scored)
     return assessment

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from spangate.errors import MalformedError
 from spangate.messages import validated
 from spangate.redact.settings import RedactionSettings
+from spangate.scoring.spark_settings import SparkSettings
 from spangate.server.settings import AccessSettings, TlsSettings, WebhookSettings
 from spangate.store.s3.settings import S3Settings
 from spangate.trajectory.recipe import Price, Recipe, RunSettings
@@ -27,6 +28,7 @@ class Settings(BaseModel):
     access: AccessSettings = AccessSettings()
     tls: TlsSettings = TlsSettings()
     s3: S3Settings = S3Settings()
+    spark: SparkSettings = SparkSettings()
     webhooks: list[WebhookSettings] = Field(default_factory=list)
     prices: dict[str, Price] = Field(default_factory=dict)
 

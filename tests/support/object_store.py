@@ -18,7 +18,8 @@ def seaweedfs(folder):
     """Yields the port of its S3 API, once a bucket there takes objects."""
     services = ("master", "volume", "filer", "s3")
     ports = dict(zip([f"{s}.port{kind}" for s in services for kind in ("", ".grpc")], free_ports(8), strict=True))
-    identity = {"name": "test", "credentials": [{"accessKey": KEY_ID, "secretKey": SECRET}], "actions": ["Admin"]}
+    keys = [{"accessKey": KEY_ID, "secretKey": SECRET}]
+    identity = {"name": "test", "credentials": keys, "actions": ["Read", "Write", "List"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
     command = [find("weed"), "server", "-s3", f"-dir={folder}", f"-s3.config={folder / 's3.json'}"]
     command += [f"-ip={LOOPBACK}", f"-ip.bind={LOOPBACK}", f"-s3.ip.bind={LOOPBACK}", "-master.telemetry=false"]

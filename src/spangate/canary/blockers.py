@@ -87,7 +87,8 @@ class BlockerCheck:
         all_arrived = found["evidence"] == "complete" and found["declared_steps"] is not None
         if found["revocable"] and not all_arrived:
             return quiet_from + timedelta(seconds=contract.canary.settle)
-        return None
+        # An earlier run of the conversation can undo it too, and another receiver may still hold that run.
+        return found["last_received_at"] if found["revocable"] and self.looks_back else None
 
 
 def _reason(found: dict[str, Any]) -> Reason:

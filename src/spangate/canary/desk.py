@@ -30,7 +30,7 @@ class Desk:
         if not canary.is_watched:
             return supervisor.report(canary, None)
         until = clock.now_us()
-        operations.refresh(self._store)
+        until = min([until, *(each.committed_until for each in operations.refresh(self._store))])
         feed = Feed(self._store, canary)
         feed.fill()
         ruling = supervisor.rule_on(self._store, canary, feed, clock.microseconds(canary.declared_at), until)

@@ -2,8 +2,10 @@
 
 import json
 import logging
+import math
 import re
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -43,6 +45,9 @@ class Registry:
         self._events: list[Event] = []
         self._unsaved: list[Event] = []
         self._version = -1
+        # Each look at an object store is a round trip, which a feature flag should not pay every time.
+        self._fresh_for_s = 0.0 if store.is_local else 0.25
+        self._looked_at = -math.inf
 
     def all(self) -> list[Canary]:
         """The oldest first."""
@@ -148,7 +153,7 @@ class Registry:
     @contextmanager
     def _writing(self) -> Iterator[None]:
         with self._guard, self._store.lock("canaries"):
-            self._refresh()
+            self._read()
             yield
 
     def _append(self, events: list[Event]) -> None:
@@ -157,9 +162,14 @@ class Registry:
             for number, e in enumerate(events, len(self._events) + 1)
         ]
         self._store["canary_events"].append(pa.Table.from_pylist(rows, CANARY_EVENTS))
-        self._refresh()
+        self._read()
 
     def _refresh(self) -> None:
+        if time.monotonic() >= self._looked_at + self._fresh_for_s:
+            self._read()
+            self._looked_at = time.monotonic()
+
+    def _read(self) -> None:
         table = self._store["canary_events"]
         snapshot = table.snapshot()
         if snapshot.version == self._version:

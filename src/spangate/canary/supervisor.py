@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -14,6 +15,7 @@ from spangate.canary.canary import Canary, Decision
 from spangate.canary.decision import Ruling
 from spangate.canary.feed import Feed
 from spangate.canary.health import Circumstances
+from spangate.canary.horizon import Horizon
 from spangate.canary.line import SECOND
 from spangate.canary.registry import Registry
 from spangate.contract.canary import Exposure
@@ -32,7 +34,11 @@ _NOT_YET = Ruling("hold", [Reason("starting", "hold", "runs", "Its runs are bein
 class Supervisor:
     """`feed` and `decide` each belong to one thread, so that a stalled scorer is noticed."""
 
-    def __init__(self, store: Store, registry: Registry, on_suspects: Callable[[list[str]], None]) -> None:
+    def __init__(
+        self, store: Store, registry: Registry, on_suspects: Callable[[list[str]], None], horizon: Horizon
+    ) -> None:
+        self._horizon = horizon
+        self._unconfirmed: dict[str, tuple[Decision, int]] = {}
         self._store, self._registry, self._on_suspects = store, registry, on_suspects
         self._started = clock.now_us()
         self._changes = Changes(store, False)
@@ -102,17 +108,35 @@ class Supervisor:
         if feed is not None and feed.monitors:
             self._alert(canary, monitoring.alerts(feed.line, feed.signals, canary.contract, until, canary.alerts))
         elif canary.closed_at is None:
-            listening_since = max(self._started, clock.microseconds(canary.declared_at))
+            listening_since = max(
+                self._started, clock.microseconds(canary.declared_at), self._horizon.view.listening_since
+            )
             ruling = (
                 rule_on(self._store, canary, feed, listening_since, until)
                 if feed
                 else _stalled(canary, max(until, listening_since))
             )
-            self._rulings[canary.name] = ruling
+            ruling = self._rulings[canary.name] = self._confirmed(canary, ruling, until)
             if ruling.decision == "abort":
                 self._registry.abort(canary.name, ruling.reasons)
             elif ruling.decision == "promote" and canary.decision == "hold":
                 self._registry.promote(canary.name, ruling.reasons)
+
+    def _confirmed(self, canary: Canary, ruling: Ruling, until: int) -> Ruling:
+        """A ruling that unseen data could overturn must still stand once all that came before it has been read."""
+        view = self._horizon.view
+        promotes = ruling.decision == "promote" and canary.decision == "hold"
+        times_out = ruling.decision == "abort" and ruling.reasons[0].id == "max_exposure"
+        if view.until is None or not (promotes or times_out):
+            self._unconfirmed.pop(canary.name, None)
+            return ruling
+        if self._unconfirmed.get(canary.name, ("hold", 0))[0] != ruling.decision:
+            self._unconfirmed[canary.name] = (ruling.decision, clock.now_us())
+        if until >= self._unconfirmed[canary.name][1]:
+            return ruling
+        awaited = f"receiver {view.slowest} to commit what it holds" if view.slowest else "word from a receiver"
+        waiting = Reason("receivers", "hold", "receivers", f"The decision to {ruling.decision} waits for {awaited}.")
+        return replace(ruling, decision="hold", reasons=[waiting, *ruling.reasons])
 
     def _alert(self, canary: Canary, firing: dict[monitoring.Key, Reason]) -> None:
         for key in firing.keys() - canary.alerts.keys():

@@ -10,6 +10,7 @@ import pyarrow as pa
 from spangate import clock
 from spangate.canary.blockers import BlockerCheck
 from spangate.canary.canary import Canary
+from spangate.canary.horizon import Horizon
 from spangate.canary.registry import Registry
 from spangate.gate.reason import Reason
 from spangate.scoring import context
@@ -19,12 +20,14 @@ from spangate.trajectory import builder, glance
 from spangate.trajectory.build import Trajectories
 
 _TRACES_AT_ONCE, _MOST_BATCHES = 5_000, 64
+_AT_ONCE = clock.moment(0)
 
 
 class Watcher:
     """`watch` belongs to one thread. Only it aborts on a blocker, as only it sees every span."""
 
-    def __init__(self, store: Store, writer: Writer, canaries: Registry) -> None:
+    def __init__(self, store: Store, writer: Writer, canaries: Registry, horizon: Horizon) -> None:
+        self._horizon = horizon
         self._store, self._writer, self._canaries = store, writer, canaries
         self._started = clock.now()
         self._guard = threading.Lock()
@@ -41,7 +44,10 @@ class Watcher:
     def watch(self) -> None:
         """Look at the traces that are newly suspect, or whose wait is over."""
         self._screen()
-        now = clock.now()
+        # Silence counts only as far as every receiver has committed, and from when all were listening.
+        view = self._horizon.view
+        now = clock.moment(view.limit(clock.now_us()))
+        self._started = max(self._started, clock.moment(view.listening_since))
         with self._guard:
             traces = [trace for trace, due in self._due.items() if due <= now][:_TRACES_AT_ONCE]
             for trace in traces:
@@ -62,7 +68,7 @@ class Watcher:
                 if certain:
                     self._canaries.abort(name, certain)
         except Exception:
-            self._schedule(traces, now)
+            self._schedule(traces, _AT_ONCE)
             raise
 
     def _screen(self) -> None:
@@ -74,7 +80,7 @@ class Watcher:
         barred = [tool for tool in calls["tool"].unique() if any(check.bars(tool) for check in self._checks.values())]
         traces = spans["trace_id"].unique().to_pylist()
         suspect = [trace for trace in traces if trace in self._due]
-        self._schedule([*calls.filter(calls["tool"].is_in(barred))["trace_id"], *suspect], self._started)
+        self._schedule([*calls.filter(calls["tool"].is_in(barred))["trace_id"], *suspect], _AT_ONCE)
 
     def _certain(self, check: BlockerCheck, built: Trajectories, now: datetime) -> list[Reason]:
         """The first certain violation of each rule. Those that are not yet certain are looked at again later."""
@@ -88,7 +94,7 @@ class Watcher:
 
     def recheck(self, traces: Iterable[str]) -> None:
         """Traces whose stored runs seem to break a blocker. They may have come before a restart, or by `ingest`."""
-        self._schedule(traces, self._started)
+        self._schedule(traces, _AT_ONCE)
 
     def _check(self, canary: Canary) -> BlockerCheck:
         return BlockerCheck(canary, context.of_store(self._store))

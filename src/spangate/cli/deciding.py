@@ -4,7 +4,7 @@ import json
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -21,8 +21,12 @@ from spangate.cli.options import (
     UntilOption,
     WhereOption,
     open_backend,
+    open_store,
     selection_of,
 )
+
+if TYPE_CHECKING:
+    from spangate.backend import Backend
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 
@@ -38,6 +42,13 @@ class GateFormat(StrEnum):
     MARKDOWN = "markdown"
 
 
+class Engine(StrEnum):
+    LOCAL = "local"
+    SPARK = "spark"
+
+
+EngineOption = Annotated[Engine, typer.Option(case_sensitive=False, help="Where the rules run.")]
+MasterOption = Annotated[str | None, typer.Option(metavar="URL", help="For --engine spark, such as spark://HOST:7077.")]
 _BY_ENDING = {".json": GateFormat.JSON, ".xml": GateFormat.JUNIT, ".md": GateFormat.MARKDOWN}
 
 
@@ -55,6 +66,8 @@ def score(
     since: SinceOption = None,
     until: UntilOption = None,
     where: WhereOption = None,
+    engine: EngineOption = Engine.LOCAL,
+    spark_master: MasterOption = None,
     store: StoreOption = DEFAULT_STORE,
     server: ServerOption = None,
     format_: FormatOption = Format.TABLE,
@@ -66,7 +79,7 @@ def score(
 
     selection = selection_of(release or [], environment, since, until, where)
     request = ScoreRequest(contract=load(rules), selection=selection, by=by or [], brief=brief, list_runs=list_)
-    report = open_backend(store, server).score(request)
+    report = _backend(store, server, engine, spark_master).score(request)
     if format_ is Format.JSON:
         terminal.print_json(report)
     else:
@@ -85,6 +98,8 @@ def gate(
     since: SinceOption = None,
     until: UntilOption = None,
     where: WhereOption = None,
+    engine: EngineOption = Engine.LOCAL,
+    spark_master: MasterOption = None,
     store: StoreOption = DEFAULT_STORE,
     server: ServerOption = None,
     format_: Annotated[GateFormat, typer.Option("--format", case_sensitive=False)] = GateFormat.TABLE,
@@ -103,7 +118,7 @@ def gate(
             raise typer.BadParameter(f"{path} should end in {', '.join(_BY_ENDING)}", param_hint="--output")
     selection = selection_of([], environment, since, until, where)
     request = GateRequest(contract=load(rules), selection=selection, release=release, baseline=baseline, margin=margin)
-    report = open_backend(store, server).gate(request)
+    report = _backend(store, server, engine, spark_master).gate(request)
     documents = {
         GateFormat.JSON: json.dumps(report, indent=2) + "\n",
         GateFormat.JUNIT: gate_documents.junit(report),
@@ -116,3 +131,19 @@ def gate(
     else:
         sys.stdout.write(documents[format_])
     raise Verdict(EXIT_CODES[report["decision"]])
+
+
+def _backend(store: str, server: str | None, engine: Engine, master: str | None) -> "Backend":
+    if engine is Engine.LOCAL:
+        if master:
+            raise typer.BadParameter("it has no effect without --engine spark", param_hint="--spark-master")
+        return open_backend(store, server)
+    if server:
+        raise typer.BadParameter("Spark reads the store itself; give --store, and no --server", param_hint="--engine")
+    from spangate import settings
+    from spangate.backend import Local
+    from spangate.scoring.spark import SparkEngine
+
+    chosen = settings.load().spark
+    spark = SparkEngine(chosen.model_copy(update={"master": master or chosen.master}))
+    return Local(open_store(store), spark)

@@ -78,7 +78,7 @@ def open_backend(store: str, server: str | None) -> Backend:
     return Served(server) if server else Local(open_store(store))
 
 
-def open_store(location: str) -> Store:
+def open_store(location: str, log_dir: Path | None = None) -> Store:
     from spangate import operations
 
-    return operations.open_store(location)
+    return operations.open_store(location, log_dir)

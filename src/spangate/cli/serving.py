@@ -10,6 +10,7 @@ import typer
 from spangate.cli import terminal
 from spangate.cli.options import DEFAULT_STORE, Format, FormatOption, StoreOption, open_store
 from spangate.errors import SpangateError
+from spangate.server.roles import ServerRole
 
 
 def serve(
@@ -24,6 +25,12 @@ def serve(
     allow_unauthenticated: Annotated[
         bool, typer.Option("--allow-unauthenticated", help="Listen beyond loopback although no token is set.")
     ] = False,
+    role: Annotated[
+        ServerRole, typer.Option(case_sensitive=False, help="On a shared store: only receive, or only decide.")
+    ] = ServerRole.ALL,
+    log_dir: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="For the write-ahead log, if not inside the store.")
+    ] = None,
     store: StoreOption = DEFAULT_STORE,
     format_: FormatOption = Format.TABLE,
 ) -> None:
@@ -38,6 +45,7 @@ def serve(
 
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("spangate").setLevel(logging.INFO)
+    role.check(store, log_dir, rules)
     chosen = settings.load()
     tls = validated(TlsSettings, {"cert": tls_cert or chosen.tls.cert, "key": tls_key or chosen.tls.key}, "TLS")
     access = Access(chosen.access, host)
@@ -47,21 +55,24 @@ def serve(
             "set tokens (SPANGATE_ACCESS_ADMIN_TOKEN and the others), or pass --allow-unauthenticated"
         )
     contracts = Contracts(rules)
-    opened = open_store(store)
+    opened = open_store(store, log_dir)
+    no_contracts = "none; add --rules to score runs" if role.decides else "none; the gate scores runs"
 
     def announce(address: server.Address) -> None:
         if format_ is Format.JSON:
             print(
-                json.dumps({"grpc": address.grpc, "http": address.http, "store": str(opened.path)}),
+                json.dumps({"grpc": address.grpc, "http": address.http, "store": opened.location}),
                 flush=True,
             )
         terminal.note(
             f"OTLP/gRPC  {address.grpc}\nOTLP/HTTP  {address.http}\n"
-            f"Store      {opened.path}\nContracts  {', '.join(contracts.current) or 'none; add --rules to score runs'}"
+            f"Store      {opened.location}\nContracts  {', '.join(contracts.current) or no_contracts}"
         )
 
     server.serve(
-        Service(opened, contracts, access, chosen.webhooks), server.Address(host, grpc_port, http_port, tls), announce
+        Service(opened, contracts, access, chosen.webhooks, role),
+        server.Address(host, grpc_port, http_port, tls),
+        announce,
     )
 
 

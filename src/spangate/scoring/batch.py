@@ -1,6 +1,6 @@
 """Score the runs of a store, a few parts at a time, so that memory does not follow its size."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -30,12 +30,26 @@ class Assessment:
     versions: dict[str, int]
 
 
+# Checks the runs in some parts, adding the named groups of facts.
+Engine = Callable[[Store, Contract, Iterable[str], Sequence[File], Selection], Iterator[Checked]]
+
+
+def on_this_machine(
+    store: Store, contract: Contract, facts: Iterable[str], files: Sequence[File], selection: Selection
+) -> Iterator[Checked]:
+    return check_parts(store, Evaluator(contract, context.of_store(store), wanted=facts), files, selection)
+
+
 def assess(
-    store: Store, contract: Contract, selection: Selection = EVERYTHING, facts: Iterable[str] = ()
+    store: Store,
+    contract: Contract,
+    selection: Selection = EVERYTHING,
+    facts: Iterable[str] = (),
+    engine: Engine = on_this_machine,
 ) -> Assessment:
     snapshot = store["runs"].snapshot()
     files = list(snapshot.files.values())
-    checked = list(check_parts(store, Evaluator(contract, context.of_store(store), wanted=facts), files, selection))
+    checked = list(engine(store, contract, facts, files, selection))
     versions = {"runs": snapshot.version, "outcomes": store["outcomes"].snapshot().version}
     outcomes = matching.all_outcomes(store)
     columns = ["run_id", "release", "has_top_span", "origin", "start_time"]

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from spangate import clock
-from spangate.errors import SpangateError, UnavailableError
+from spangate.errors import ForbiddenError, SpangateError, UnavailableError
 from spangate.otlp import batch, compression, from_json
 from spangate.otlp.schema import Rejection, Signal
 from spangate.redact.redactor import Redactor
@@ -42,6 +42,8 @@ class Intake:
         self._queue: queue.SimpleQueue[Export | None] = queue.SimpleQueue()
         self._waiting_bytes = 0
         self._closed = False
+        # Why this server takes no OTLP, if it takes none.
+        self.refusal: str | None = None
         metrics.waiting.set_function(lambda: self._waiting_bytes)
         self._thread = threading.Thread(target=self._work, name="intake", daemon=True)
         self._thread.start()
@@ -65,6 +67,8 @@ class Intake:
 
     async def accept(self, export: Export) -> Rejection:
         """Returns once the request's valid records are on disk."""
+        if self.refusal:
+            raise ForbiddenError(self.refusal)
         if self._closed:
             raise UnavailableError("the receiver is shutting down")
         self._queue.put(export)

@@ -31,7 +31,8 @@ def create(service: Service) -> FastAPI:
         dependencies=[Depends(same_origin)],
     )
     app.state.service = service
-    for routes in (router, reading_routes.router, canary_routes.router, flagger_routes.router, ofrep_routes.router):
+    deciding = (reading_routes.router, canary_routes.router, flagger_routes.router, ofrep_routes.router)
+    for routes in (router, *deciding) if service.role.decides else (router,):
         app.include_router(routes)
     for kind in (SpangateError, OSError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _error)

@@ -1,14 +1,17 @@
 """Everything that a running server holds, apart from its sockets."""
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from spangate import clock
 from spangate.canary.canary import Canary
 from spangate.canary.desk import Desk
+from spangate.canary.horizon import Horizon
 from spangate.canary.registry import Registry
 from spangate.canary.supervisor import Supervisor
 from spangate.canary.watcher import Watcher
+from spangate.errors import SpangateError
 from spangate.scoring.live import LiveScorer
 from spangate.server.access import Access
 from spangate.server.contracts import Contracts
@@ -16,12 +19,16 @@ from spangate.server.decision_metrics import DecisionMetrics
 from spangate.server.intake import Intake
 from spangate.server.jobs import Job
 from spangate.server.metrics import Metrics
+from spangate.server.roles import ServerRole
 from spangate.server.settings import WebhookSettings
 from spangate.server.webhooks import Outbox
 from spangate.store import compaction, outcomes
+from spangate.store.receivers import Receiver
 from spangate.store.store import Store
 from spangate.store.writer import Writer
 from spangate.trajectory import builder
+
+_logger = logging.getLogger(__name__)
 
 
 class _LiveDesk(Desk):
@@ -37,31 +44,45 @@ class _LiveDesk(Desk):
 
 class Service:
     def __init__(
-        self, store: Store, contracts: Contracts, access: Access, webhooks: Sequence[WebhookSettings] = ()
+        self,
+        store: Store,
+        contracts: Contracts,
+        access: Access,
+        webhooks: Sequence[WebhookSettings] = (),
+        role: ServerRole = ServerRole.ALL,
     ) -> None:
         redactor = store.redactor
+        self.role = role
+        self._receiver = Receiver(store) if store.log_dir else None
         store.absorb_log()
         self.store, self.contracts, self.access = store, contracts, access
         self.metrics = metrics = Metrics()
         self.registry = Registry(store)
         self._writer = Writer(store)
-        self._watcher = Watcher(store, self._writer, self.registry)
-        self._supervisor = Supervisor(store, self.registry, self._watcher.recheck)
+        self._commit()
+        self._horizon = Horizon(store, self._receiver.name if self._receiver else None, role.receives)
+        self._horizon.look()
+        self._watcher = Watcher(store, self._writer, self.registry, self._horizon)
+        self._supervisor = Supervisor(store, self.registry, self._watcher.recheck, self._horizon)
         self.desk: Desk = _LiveDesk(store, self.registry, self._supervisor)
         self._scorers: dict[str, LiveScorer] = {}
         self._scored_until = clock.now_us()
         self.intake = Intake(self._writer, redactor, metrics, self._watcher.notice)
-        outboxes = [Outbox(store, self.registry, webhook, metrics) for webhook in webhooks]
+        if not role.receives:
+            self.intake.refusal = "this server is a gate; send OTLP to a receiver"
+        outboxes = [Outbox(store, self.registry, webhook, metrics) for webhook in webhooks if role.decides]
 
-        metrics.registry.register(DecisionMetrics(self.registry, self._supervisor))
+        if role.decides:
+            metrics.registry.register(DecisionMetrics(self.registry, self._supervisor))
+            metrics.lag.set_function(lambda: (clock.now_us() - self._scored_until) / 1e6)
         metrics.uncommitted.set_function(lambda: self._writer.uncommitted_bytes)
-        metrics.lag.set_function(lambda: (clock.now_us() - self._scored_until) / 1e6)
         metrics.contracts_valid.set_function(lambda: contracts.error is None)
         metrics.owed.set_function(lambda: sum(outbox.owed for outbox in outboxes))
         # In the order in which they stop, so that each finishes what the one before left it.
         schedule: list[tuple[str, Callable[[], object], float]] = [
             ("reload", contracts.reload, 1.0),
-            ("commit", self._writer.commit, 1.0),
+            ("commit", self._commit, 1.0),
+            ("receivers", self._horizon.look, 0.5),
             ("score", self._score, 1.0),
             ("watch", self._watcher.watch, 0.1),
             ("save", self.registry.save, 1.0),
@@ -70,7 +91,11 @@ class Service:
             ("compact", lambda: compaction.compact(store), 10.0),
             ("vacuum", lambda: compaction.vacuum(store), 600.0),
         ]
-        self._jobs = [Job(name, work, interval_s, metrics) for name, work, interval_s in schedule]
+        self._jobs = [
+            Job(name, work, interval_s, metrics)
+            for name, work, interval_s in schedule
+            if role.decides or name == "commit"
+        ]
 
     @property
     def failing_jobs(self) -> list[str]:
@@ -78,16 +103,31 @@ class Service:
 
     def report_outcomes(self, reported: Sequence[outcomes.Outcome]) -> None:
         if reported:
-            self._writer.append({"outcomes": outcomes.to_rows(reported, clock.now_us(), self.store.redactor)})
+            rows = outcomes.to_rows(reported, clock.now_us(), self.store.redactor)
+            if self.role.receives:
+                self._writer.append({"outcomes": rows})
+            else:
+                self.store["outcomes"].append(rows)
             self.metrics.accepted.labels("outcomes").inc(len(reported))
 
     def close(self) -> None:
         self.intake.close()
         for job in self._jobs:
             job.stop()
+        if self._receiver:
+            try:
+                self._receiver.leave(self._writer)
+            except (SpangateError, OSError) as error:
+                _logger.error("receiver %s is still listed, and gates will wait for it: %s", self._receiver.name, error)
+
+    def _commit(self) -> None:
+        if self._receiver:
+            self._receiver.commit(self._writer)
+        else:
+            self._writer.commit()
 
     def _score(self) -> None:
-        until = self._writer.committed_until
+        until = self._horizon.view.limit(self._writer.committed_until)
         builder.catch_up(self.store)
         try:
             self._supervisor.feed(until)

@@ -127,7 +127,7 @@ class Store:
 
     def _create(self) -> None:
         self.folder.create()
-        ours = {*TABLES, _MARKER, "log", "lost+found"}
+        ours = {*TABLES, _MARKER, "log", "receivers", "lost+found"}
         if foreign := sorted(name for name in self.folder.names() if name not in ours and name[0] != "."):
             if self.note(_MARKER) is not None:
                 return

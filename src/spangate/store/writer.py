@@ -51,9 +51,17 @@ class Writer:
 
     def commit(self) -> None:
         """Move the log's rows into the tables. What fails stays in the log for the next call."""
+        # These first, so that a long outage grows one segment and does not open a file every round.
+        with self._guard:
+            left_over = [segment for segment in self._segments if segment is not self._open]
+        self._commit(left_over)
         with self._guard:
             self._open = None
             segments, until = list(self._segments), clock.now_us()
+        self._commit(segments)
+        self.committed_until = until
+
+    def _commit(self, segments: list[Segment]) -> None:
         for segment in segments:
             for name in list(segment.rows):
                 self._store.append({name: segment.rows[name]})
@@ -62,4 +70,3 @@ class Writer:
             with self._guard:
                 self._segments.remove(segment)
             segment.remove()
-        self.committed_until = until

@@ -87,7 +87,7 @@ class Bucket:
         except (exceptions.BaseError, FileNotFoundError) as error:
             where = f"at {self.settings.endpoint}"
             if "NoSuchBucket" in str(error):
-                raise UnavailableError(f"there is no bucket {self.name!r} {where}; create it first") from None
+                raise UnavailableError(f"{place}: there is no such bucket {where}; create it first") from None
             if isinstance(error, FileNotFoundError):
                 raise FileNotFoundError(errno.ENOENT, "no such object", place) from None
             if isinstance(error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError):

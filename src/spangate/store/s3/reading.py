@@ -50,6 +50,9 @@ class _Ranged(io.RawIOBase):
         self._bucket, self._key, self._tail, self._size = bucket, key, tail, size
         self._position = 0
 
+    def readable(self) -> bool:
+        return True
+
     def tell(self) -> int:
         return self._position
 

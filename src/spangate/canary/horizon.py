@@ -1,0 +1,50 @@
+"""How far a gate can see, when other receivers may hold data that they have acknowledged and not committed."""
+
+from dataclasses import dataclass, replace
+
+from spangate import clock
+from spangate.store import receivers
+from spangate.store.store import Store
+
+
+@dataclass(frozen=True)
+class View:
+    """Times are microseconds. Take a view before reading the tables."""
+
+    # All that other receivers acknowledged before this is in the tables. None if this process is the only one.
+    until: int | None = None
+    # The last time that a receiver started or recovered.
+    listening_since: int = 0
+    # The receiver that is furthest behind.
+    slowest: str | None = None
+
+    def limit(self, time: int) -> int:
+        return time if self.until is None else min(time, self.until)
+
+
+class Horizon:
+    """`look` belongs to one thread. While it fails, the view stands still."""
+
+    def __init__(self, store: Store, own_name: str | None = None, receives: bool = True) -> None:
+        self._store, self._own_name, self._receives = store, own_name, receives
+        self._looked_at = clock.now_us()
+        self.view = View(None if receives else self._looked_at)
+
+    def look(self) -> None:
+        # A receiver lists itself before it acknowledges anything, so one that is not listed yet has nothing older.
+        now = clock.now_us()
+        try:
+            every = receivers.listed(self._store)
+        except Exception:
+            self.view = replace(self.view, until=self.view.limit(self._looked_at))
+            raise
+        self._looked_at = now
+        since = max([self.view.listening_since, *(each.listening_since for each in every)])
+        others = [each for each in every if each.name != self._own_name]
+        if others:
+            self.view = View(min(now, others[0].committed_until), since, others[0].name)
+        elif self._receives:
+            self.view = View(None, since)
+        else:
+            # With no receiver nothing can arrive, so the passing of time is no evidence of absence.
+            self.view = View(self.view.until, since)
