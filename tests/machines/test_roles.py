@@ -44,7 +44,7 @@ def kill(server):
 
 
 def test_findings_equal_one_machines_when_runs_are_spread_and_a_receiver_is_killed(url, start, store, tmp_path):
-    rules = canaries.write_contract(tmp_path / "refund.yaml", rules=[FIRST, {"id": "once", "at_most_once": {}}])
+    rules = canaries.write_contract(tmp_path / "refund.yaml", rules=[FIRST, {"id": "once", "at_most_once": {"tool": "refund"}}])
     # Two gates, as during a rolling update.
     one, other, _, _ = together(
         *(partial(start, *as_receiver(name)) for name in "ab"),
@@ -66,7 +66,7 @@ def test_findings_equal_one_machines_when_runs_are_spread_and_a_receiver_is_kill
             other = start(*as_receiver("b"))
 
     ingest(store, merged(trace.request() for trace in traces))
-    score(store, contract(contract="refund", rules=[FIRST, {"id": "once", "at_most_once": {}}]))
+    score(store, contract(contract="refund", rules=[FIRST, {"id": "once", "at_most_once": {"tool": "refund"}}]))
     expected, shared = query(store, FINDINGS), operations.open_store(url)
     assert len(expected) == 40 + 24
     eventually(lambda: query(shared, FINDINGS) == expected, 120)

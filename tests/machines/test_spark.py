@@ -16,7 +16,7 @@ pytestmark = pytest.mark.external
 
 RULES = [
     {"id": "no-deletes", "severity": "blocker", "forbid_tools": "delete"},
-    {"id": "first", "require_before": {"tool": "refund", "earlier": "lookup", "within": "conversation"}},
+    {"id": "first", "require_before": {"tool": "refund", "earlier": "lookup", "scope": "conversation"}},
     {"id": "once", "at_most_once": {"tool": "refund"}},
 ]
 FINDINGS = "SELECT run_id, rule_id, verdict, step, span_id, reason FROM findings ORDER BY ALL"
