@@ -44,7 +44,9 @@ def kill(server):
 
 
 def test_findings_equal_one_machines_when_runs_are_spread_and_a_receiver_is_killed(url, start, store, tmp_path):
-    rules = canaries.write_contract(tmp_path / "refund.yaml", rules=[FIRST, {"id": "once", "at_most_once": {"tool": "refund"}}])
+    rules = canaries.write_contract(
+        tmp_path / "refund.yaml", rules=[FIRST, {"id": "once", "at_most_once": {"tool": "refund"}}]
+    )
     # Two gates, as during a rolling update.
     one, other, _, _ = together(
         *(partial(start, *as_receiver(name)) for name in "ab"),

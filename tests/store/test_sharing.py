@@ -136,7 +136,9 @@ def test_nothing_is_left_for_an_s3_client_to_discover(environment, message):
 
 def test_s3_settings_come_before_the_aws_variables():
     environment = KEYS | {"AWS_REGION": "us-west-2", "AWS_SESSION_TOKEN": "another's"}
-    options = S3Settings(region="eu-west-1", access_key_id="a", secret_access_key="b").completed(environment).connection()
+    options = (
+        S3Settings(region="eu-west-1", access_key_id="a", secret_access_key="b").completed(environment).connection()
+    )
     assert (options["aws_endpoint"], options["aws_access_key_id"]) == ("https://s3.eu-west-1.amazonaws.com", "a")
     assert "aws_session_token" not in options
 

@@ -34,6 +34,10 @@ def compact(store: Store) -> None:
 
 def vacuum(store: Store, keep_s: float = KEEP_REMOVED_S) -> None:
     """Delete files that left their table, or never reached it, more than `keep_s` ago."""
+    for table in store.tables.values():
+        # An hour of commits takes minutes to read from S3. The table remembers them, so do it before taking the lock.
+        table.removed_since(time.time() - keep_s)
+        table.trim_log()
     with store.lock("derive"):
         parts.align_steps(store)
         for table in store.tables.values():

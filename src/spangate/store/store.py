@@ -96,14 +96,18 @@ class Store:
         for name, pieces in rows.items():
             self[name].commit([self[name].write(pieces)])
 
+    def log_files(self, pattern: str) -> list[Path]:
+        """In the logs within reach. Other machines' receivers have their own."""
+        folders = {self.log_dir, self.path / "log" if self.is_local else None}
+        return sorted(path for folder in folders if folder for path in folder.glob(pattern))
+
     def absorb_log(self) -> None:
         """See that everything acknowledged so far into a log within reach is in the tables.
 
         Repeated rows count once, so it is safe to store a segment that its writer also stored.
         """
         deadline = time.monotonic() + _WAIT_FOR_SERVER_S
-        folders = {self.log_dir, self.path / "log" if self.is_local else None}
-        for path in sorted(path for folder in folders if folder for path in folder.glob("*.log")):
+        for path in self.log_files("*.log"):
             while not self._absorb(path, overdue=time.monotonic() > deadline):
                 time.sleep(0.02)
 

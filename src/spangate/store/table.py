@@ -20,6 +20,8 @@ from spangate.store import parquet
 from spangate.store.folder import Folder
 
 _CHECKPOINT_EVERY = 100
+# A reader that is further behind than this has to read every file again.
+_CONFIGURATION = {"delta.logRetentionDuration": "interval 7 days"}
 _COMMIT_ATTEMPTS = 40
 _LONGEST_PAUSE_S = 0.5
 
@@ -53,13 +55,18 @@ class Table:
         self._log = folder.child("_delta_log")
         self._guard = threading.RLock()
         self._fence = _Fence()
+        self._removals: dict[int, tuple[float, list[str]]] = {}
         self._delta: DeltaTable | None = None
         self._snapshot = Snapshot(-1, {})
 
     def create(self) -> None:
         with self._using_delta("create"):
             DeltaTable.create(
-                self.folder.location, self.schema, mode="ignore", storage_options=self.folder.delta_options
+                self.folder.location,
+                self.schema,
+                mode="ignore",
+                configuration=_CONFIGURATION,
+                storage_options=self.folder.delta_options,
             )
         self._log.sync(_commit_file(0))
         self.sync()
@@ -94,13 +101,19 @@ class Table:
 
     def removed_since(self, moment: float) -> set[str]:
         """The files that commits made after `moment`, in seconds since the epoch, took out."""
-        removed: set[str] = set()
+        recent = {}
         for version in range(self.snapshot().version, 0, -1):
-            actions = self._actions(version)
-            if actions is None or (self._log.modified(_commit_file(version)) or 0) < moment:
+            found = self._removals.get(version) or self._removal(version)
+            if found is None or found[0] < moment:
                 break
-            removed |= {action["remove"]["path"] for action in actions if "remove" in action}
-        return removed
+            recent[version] = found
+        self._removals = recent
+        return {name for _, names in recent.values() for name in names}
+
+    def trim_log(self) -> None:
+        """Delete the old commits that a checkpoint covers. It lists the whole log, so no commit waits for it."""
+        with self._using_delta("clean"):
+            self._open().cleanup_metadata()
 
     def read(self, name: str, columns: Sequence[str] | None = None, groups: Sequence[int] | None = None) -> pa.Table:
         return parquet.read(self.folder.source(name), self.schema, groups, columns)
@@ -191,8 +204,7 @@ class Table:
     def _write_commit(
         self, delta: DeltaTable, actions: list[AddAction | RemoveAction], properties: CommitProperties
     ) -> bool:
-        # Cleaning up lists the whole log, and can drop nothing new until there is another checkpoint.
-        hooks = PostCommitHookProperties(cleanup_expired_logs=_has_checkpoint(delta.version() + 1))
+        hooks = PostCommitHookProperties(cleanup_expired_logs=False)
         try:
             delta.create_write_transaction(
                 actions, "append", self.schema, commit_properties=properties, post_commithook_properties=hooks
@@ -232,6 +244,12 @@ class Table:
             listed = pa.table(self._delta.get_add_actions()).select(["path", "num_records", "size_bytes"])
         files = [File(*row.values()) for row in listed.to_pylist()]
         return Snapshot(self._delta.version(), {file.name: file for file in files})
+
+    def _removal(self, version: int) -> tuple[float, list[str]] | None:
+        actions, made = self._actions(version), self._log.modified(_commit_file(version))
+        if actions is None or made is None:
+            return None
+        return made, [action["remove"]["path"] for action in actions if "remove" in action]
 
     def _actions(self, version: int) -> list[dict[str, Any]] | None:
         commit = self._log.read(_commit_file(version))
