@@ -125,8 +125,11 @@ def test_nothing_is_decided_on_what_a_dead_receiver_may_hold(url, link, start, t
     assert receivers.listed(shared) == []
 
 
-def test_an_outage_under_load_loses_and_doubles_nothing(url, link, start):
-    server, acknowledged = start("--log-dir", "log"), set()
+def test_an_outage_under_load_loses_and_doubles_nothing(url, link, start, tmp_path):
+    server, acknowledged = start("--log-dir", "log", "--rules", canaries.write_contract(tmp_path / "c.yaml")), set()
+    for name in ("over", "open"):
+        canaries.declare(server, name, name)
+    server.client.post("/api/canaries/over/abort", json={"reason": "by hand"}).raise_for_status()
 
     def send(padding):
         trace = Trace()
@@ -158,6 +161,8 @@ def test_an_outage_under_load_loses_and_doubles_nothing(url, link, start):
             eventually(lambda: not ready())
             eventually(lambda: send(4 << 20) == 503, 120)
             assert metric("uncommitted_bytes") < MAX_UNCOMMITTED_BYTES + (5 << 20)
+            assert canaries.status(server, "over")["decision"] == "abort"
+            assert server.client.get("/api/canaries/open").status_code == 503
             link.restore()
             eventually(lambda: ready() and send(100) == 200, 120)
         finally:

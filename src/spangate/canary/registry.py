@@ -18,7 +18,7 @@ import pyarrow as pa
 from spangate import clock
 from spangate.canary.canary import Canary, Declaration
 from spangate.contract.model import Contract
-from spangate.errors import ConflictError, MalformedError, NotFoundError
+from spangate.errors import ConflictError, MalformedError, NotFoundError, UnavailableError
 from spangate.gate.reason import Reason
 from spangate.messages import suggest
 from spangate.store.schemas import CANARY_EVENTS
@@ -55,6 +55,10 @@ class Registry:
             self._refresh()
             return list(self._known.values())
 
+    def last_known(self) -> list[Canary]:
+        """As `all`, without asking the store or waiting for a thread that does."""
+        return list(self._known.copy().values())
+
     def events(self, after: int = 0) -> list[Event]:
         with self._guard:
             self._refresh()
@@ -62,7 +66,12 @@ class Registry:
 
     def get(self, name: str) -> Canary:
         with self._guard:
-            self._refresh()
+            try:
+                self._refresh()
+            except UnavailableError:
+                # An abort is final, so it can be told without the store. Anything else may have changed.
+                if name not in self._known or self._known[name].decision != "abort":
+                    raise
             if name not in self._known:
                 raise NotFoundError(f"no canary is named {name!r}; declare it before it takes traffic")
             return self._known[name]

@@ -31,7 +31,7 @@ class DecisionMetrics(Collector):
         troubles = gauge("canary_trouble", "1 while this blocks promotion", *_NAMES, "trouble")
         alerts = gauge("monitor_alerts", "Signals and slices that a standing monitor is alerting on", *_NAMES)
         tools = gauge("tool_failing", "1 while a tool's flag is off", "tool")
-        canaries = self._registry.all()
+        canaries = self._registry.last_known()
         for canary in canaries[-MOST_CANARIES:]:
             names = [canary.name, canary.declaration.release]
             for decision in get_args(Decision):
