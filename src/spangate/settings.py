@@ -15,6 +15,7 @@ from spangate.scoring.spark_settings import SparkSettings
 from spangate.server.settings import AccessSettings, TlsSettings, WebhookSettings
 from spangate.store.s3.settings import S3Settings
 from spangate.trajectory.recipe import Price, Recipe, RunSettings
+from spangate.upkeep.settings import RetentionSettings, SamplingSettings
 
 DEFAULT_FILE = Path("spangate.toml")
 _PREFIX = "SPANGATE_"
@@ -25,6 +26,8 @@ class Settings(BaseModel):
 
     runs: RunSettings = RunSettings()
     redaction: RedactionSettings = RedactionSettings()
+    retention: RetentionSettings = RetentionSettings()
+    sampling: SamplingSettings = SamplingSettings()
     access: AccessSettings = AccessSettings()
     tls: TlsSettings = TlsSettings()
     s3: S3Settings = S3Settings()

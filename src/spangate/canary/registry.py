@@ -48,6 +48,7 @@ class Registry:
         # Each look at an object store is a round trip, which a feature flag should not pay every time.
         self._fresh_for_s = 0.0 if store.is_local else 0.25
         self._looked_at = -math.inf
+        self._erased = 0
 
     def all(self) -> list[Canary]:
         """The oldest first."""
@@ -184,10 +185,17 @@ class Registry:
         if snapshot.version == self._version:
             return
         rows = pa.concat_tables([CANARY_EVENTS.empty_table(), *map(table.read, snapshot.files)])
+        if reread := (erased := table.mark("erased")) != self._erased:
+            self._erased, self._known, self._events = erased, {}, []
         for row in rows.sort_by("sequence").slice(len(self._events)).to_pylist():
             event = Event(row["time"], row["canary"], row["event"], json.loads(row["detail"]))
             self._apply(event)
             self._events.append(event)
+        for event in self._unsaved if reread else ():
+            self._apply(event)
+        # The mark can be from a commit after the snapshot, and so the next call must read again.
+        if reread and table.snapshot().version != snapshot.version:
+            self._erased = -1
         self._version = snapshot.version
 
     def _apply(self, event: Event) -> None:

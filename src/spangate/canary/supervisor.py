@@ -42,7 +42,7 @@ class Supervisor:
         self._store, self._registry, self._on_suspects = store, registry, on_suspects
         self._started = clock.now_us()
         self._changes = Changes(store, False)
-        self._recipe = store["runs"].mark("recipe")
+        self._era = _era(store)
         self._feeds: dict[tuple[str, bool], Feed] = {}
         self._fed_until: dict[str, int] = {}
         self._rulings: dict[str, Ruling] = {}
@@ -56,9 +56,9 @@ class Supervisor:
 
     def feed(self, until: int) -> None:
         """`until` is a time before which all that was acknowledged is in the tables."""
-        if (recipe := self._store["runs"].mark("recipe")) != self._recipe:
-            self._recipe, self._feeds = recipe, {}
-        wanted = {(c.name, c.closed_at is not None): c for c in _with_lines(self._registry.all())}
+        if (era := _era(self._store)) != self._era:
+            self._era, self._feeds = era, {}
+        wanted = {(c.name, c.closed_at is not None): c for c in with_lines(self._registry.all())}
         feeds = {key: feed for key, feed in self._feeds.items() if key in wanted}
         failures: list[Exception] = []
 
@@ -93,7 +93,7 @@ class Supervisor:
             raise failures[0]
 
     def decide(self) -> None:
-        watched = {canary.name: canary for canary in _with_lines(self._registry.all())}
+        watched = {canary.name: canary for canary in with_lines(self._registry.all())}
         for canary in self._registry.all():
             if canary.name not in watched:
                 self._alert(canary, {})
@@ -179,7 +179,12 @@ def report(canary: Canary, ruling: Ruling | None) -> dict[str, Any]:
     return canary.to_json() | live | ({} if canary.reasons else {"reasons": current})
 
 
-def _with_lines(canaries: list[Canary]) -> list[Canary]:
+def _era(store: Store) -> tuple[int, ...]:
+    """It changes when runs may have gone, which following the new ones would not show."""
+    return tuple(map(store["runs"].mark, ("recipe", "withdrawn")))
+
+
+def with_lines(canaries: list[Canary]) -> list[Canary]:
     """Those being watched, and for each release the last to have closed, unless another is watched or it aborted."""
     latest = {(c.contract.name, c.declaration.release, c.declaration.environment): c for c in canaries}
     closed = [canary for canary in latest.values() if canary.closed_at is not None and canary.decision != "abort"]

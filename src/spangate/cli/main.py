@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from spangate.cli import authoring, canaries, deciding, loading, querying, receivers, serving, verifying
+from spangate.cli import authoring, canaries, deciding, loading, querying, receivers, serving, upkeep, verifying
 from spangate.cli.options import ERROR_EXIT
 from spangate.cli.terminal import complain
 from spangate.errors import SpangateError
@@ -34,6 +34,7 @@ for command in (
 app.add_typer(authoring.app, name="rules")
 app.add_typer(canaries.app, name="canary")
 app.add_typer(receivers.app, name="receivers")
+app.add_typer(upkeep.app, name="store")
 
 
 def _print_version(wanted: bool) -> None:

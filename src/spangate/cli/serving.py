@@ -42,6 +42,7 @@ def serve(
     from spangate.server.contracts import Contracts
     from spangate.server.service import Service
     from spangate.server.settings import TlsSettings
+    from spangate.upkeep.pruning import Pruner
 
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("spangate").setLevel(logging.INFO)
@@ -57,6 +58,7 @@ def serve(
     contracts = Contracts(rules)
     opened = open_store(store, log_dir)
     no_contracts = "none; add --rules to score runs" if role.decides else "none; the gate scores runs"
+    pruner = Pruner.if_wanted(opened, chosen.retention, chosen.sampling, list(contracts.current.values()))
 
     def announce(address: server.Address) -> None:
         if format_ is Format.JSON:
@@ -70,7 +72,7 @@ def serve(
         )
 
     server.serve(
-        Service(opened, contracts, access, chosen.webhooks, role),
+        Service(opened, contracts, access, chosen.webhooks, role, pruner),
         server.Address(host, grpc_port, http_port, tls),
         announce,
     )

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from spangate.errors import SpangateError, UnavailableError
 from spangate.store import parts
+from spangate.store.schemas import RUNS
 from spangate.store.store import Store
 
 
@@ -28,5 +30,18 @@ def of_store(store: Store) -> Context:
         raise
     except (SpangateError, OSError):
         # Scoring needs no key. With it, a value that was redacted in one place is also found where it was not.
-        return Context(partial(parts.find, store, "conversation_id"))
-    return Context(partial(parts.find, store, "conversation_id"), pseudonym)
+        return Context(partial(_conversations, store))
+    return Context(partial(_conversations, store), pseudonym)
+
+
+def _conversations(store: Store, ids: pa.ChunkedArray) -> tuple[pa.Table, pa.Table]:
+    """A run that was removed from a conversation stands there as one whose content is gone."""
+    runs, steps = parts.find(store, "conversation_id", ids)
+    gaps = store.lookup("gaps", "conversation_id").rows(ids)
+    known = {
+        "run_id": pc.binary_join_element_wise("removed from", gaps["conversation_id"], " "),
+        "conversation_id": gaps["conversation_id"],
+        **dict.fromkeys(("start_time", "sampled_at"), gaps["start_time"]),
+    }
+    removed = pa.table([known.get(field.name, pa.nulls(gaps.num_rows, field.type)) for field in RUNS], schema=RUNS)
+    return pa.concat_tables([runs, removed]), steps

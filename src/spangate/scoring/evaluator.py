@@ -18,6 +18,7 @@ from spangate.contract.rule import Rule
 from spangate.errors import SpangateError
 from spangate.scoring import compiler, facts
 from spangate.scoring.context import NO_CONTEXT, Context
+from spangate.scoring.memory import Memory
 from spangate.scoring.selection import EVERYTHING, Selection
 from spangate.store.lookup import having
 
@@ -50,6 +51,7 @@ class Evaluator:
         self._conversations = context.conversations
         self._rules = contract.rules if rules is None else rules
         self._wanted = sorted(set(wanted))
+        self.memory = Memory(contract, self._rules, EVALUATOR_VERSION)
         self._db = duck.sandbox()
         self._db.execute(duck.load(trajectory.__name__, "json.sql"))
         self._db.execute(duck.load(kinds.__name__, "macros.sql"))
@@ -108,11 +110,12 @@ class Evaluator:
                 self._execute(
                     f"INSERT INTO skips SELECT {values.bind(rule.id)}, run_id FROM ({scope}) WHERE NOT applies", values
                 )
+        self.memory.recall_verdicts(self._db, related)
         findings = duck.fetch(self._db, duck.load(__package__, "findings.sql"))
-        return Checked(facts.of_runs(self._db, self.contract, self._wanted), findings)
+        return Checked(self.memory.recall_facts(runs, facts.of_runs(self._db, self.contract, self._wanted)), findings)
 
     def _with_conversations(self, runs: pa.Table, steps: pa.Table) -> tuple[pa.Table, pa.Table]:
-        columns = ["run_id", "conversation_id", "start_time", "evidence"]
+        columns = ["run_id", "conversation_id", "start_time", "evidence", "last_received_at", "sampled_at"]
         if not (self.looks_back and self._conversations):
             return runs.select(columns), steps
         others, their_steps = self._conversations(runs["conversation_id"])

@@ -27,6 +27,7 @@ from spangate.store.receivers import Receiver
 from spangate.store.store import Store
 from spangate.store.writer import Writer
 from spangate.trajectory import builder
+from spangate.upkeep.pruning import Pruner
 
 _logger = logging.getLogger(__name__)
 
@@ -50,6 +51,7 @@ class Service:
         access: Access,
         webhooks: Sequence[WebhookSettings] = (),
         role: ServerRole = ServerRole.ALL,
+        pruner: Pruner | None = None,
     ) -> None:
         redactor = store.redactor
         self.role = role
@@ -91,6 +93,9 @@ class Service:
             ("compact", lambda: compaction.compact(store), 10.0),
             ("vacuum", lambda: compaction.vacuum(store), 600.0),
         ]
+        self._pruner = pruner
+        if pruner:
+            schedule.append(("prune", lambda: pruner.prune(list(contracts.current.values())), 60.0))
         self._jobs = [
             Job(name, work, interval_s, metrics)
             for name, work, interval_s in schedule
@@ -112,6 +117,8 @@ class Service:
 
     def close(self) -> None:
         self.intake.close()
+        if self._pruner:
+            self._pruner.stop()
         for job in self._jobs:
             job.stop()
         if self._receiver:

@@ -27,7 +27,7 @@ def compact(store: Store) -> None:
             if name == "runs":
                 _compact_parts(store)
             elif name != "steps":
-                for group in _groups(_mergeable(store, name)):
+                for group in _groups(mergeable(store, name)):
                     merged = table.write(_first_copies(table, group, _SAME_ROW.get(name)))
                     table.commit([merged], group, rearranges=True)
 
@@ -48,9 +48,10 @@ def vacuum(store: Store, keep_s: float = KEEP_REMOVED_S) -> None:
                     table.delete(name)
 
 
-def _mergeable(store: Store, name: str) -> list[File]:
+def mergeable(store: Store, name: str) -> list[File]:
+    """The table's files, less those that runs have yet to be derived from."""
     files = dict(store[name].snapshot().files)
-    if name in ("spans", "logs"):
+    if name in ("spans", "logs", "sampled"):
         for _, underived in store[name].added_since(store["runs"].mark(name)):
             for file in underived:
                 files.pop(file.name, None)

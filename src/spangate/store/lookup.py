@@ -31,11 +31,17 @@ def keys_of(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     return values, np.arange(len(values))
 
 
-def having(rows: pa.Table, column: str, wanted: Keys) -> pa.Table:
+def among(rows: pa.Table, column: str, wanted: Keys) -> np.ndarray:
+    """For each row, whether it has any wanted key."""
     keys, owners = keys_of(rows[column])
     found = pc.is_in(keys, value_set=distinct(wanted)).to_numpy(zero_copy_only=False)
     keep = np.zeros(rows.num_rows, bool)
     keep[owners[found]] = True
+    return keep
+
+
+def having(rows: pa.Table, column: str, wanted: Keys) -> pa.Table:
+    keep = among(rows, column, wanted)
     return rows if keep.all() else rows.filter(keep)
 
 

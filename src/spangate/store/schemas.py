@@ -38,6 +38,8 @@ RUNS = pa.schema(
         *_all(_TEXTS, "trace_ids links"),
         ("last_received_at", TIME),
         ("revision", _INT),
+        ("sampled_at", TIME),
+        ("remembered", pa.map_(TEXT, _REAL)),
     ]
 )
 STEPS = pa.schema(
@@ -54,6 +56,8 @@ STEPS = pa.schema(
         *_all(TEXT, "approver decision"),
     ]
 )
+SAMPLED = pa.schema([*RUNS, ("outline", pa.list_(pa.struct(STEPS))), ("fingerprints", pa.list_(_INT))])
+GAPS = pa.schema([("conversation_id", TEXT), ("start_time", TIME)])
 OUTCOMES = pa.schema(
     [
         *_all(TEXT, "outcome_id run_id"),
@@ -88,6 +92,8 @@ TABLES = {
     "logs": LOGS,
     "runs": RUNS,
     "steps": STEPS,
+    "sampled": SAMPLED,
+    "gaps": GAPS,
     "outcomes": OUTCOMES,
     "findings": FINDINGS,
     "scores": SCORES,

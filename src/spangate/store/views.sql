@@ -13,7 +13,7 @@ QUALIFY row_number() OVER (
 ) = 1;
 
 CREATE OR REPLACE VIEW runs AS
-SELECT * EXCLUDE (has_top_span, release_on_span, origin, releases, declared_steps, links, revision)
+SELECT * EXCLUDE (has_top_span, release_on_span, origin, releases, declared_steps, links, revision, remembered)
     REPLACE (tool_definitions::JSON AS tool_definitions)
 FROM stored_runs;
 

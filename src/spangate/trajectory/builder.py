@@ -8,14 +8,15 @@ import pyarrow.compute as pc
 from spangate.store import lookup, parts
 from spangate.store.store import Store
 from spangate.store.table import File
-from spangate.trajectory import echoes
-from spangate.trajectory.build import NOTHING, Trajectories, build
+from spangate.trajectory import echoes, sampled
+from spangate.trajectory.build import NOTHING, Trajectories
 from spangate.trajectory.recipe import Recipe
 
 Uncommitted = Sequence[tuple[str, pa.Table]]
 
 _RECIPE_FILE = "recipe.json"
-_SOURCES = ("spans", "logs")
+# Each with its column of trace ids. Sampled runs go first, so that spans which came after them find them.
+_SOURCES = {"sampled": "trace_ids", "spans": "trace_id", "logs": "trace_id"}
 # How much new data one pass takes on, which bounds its memory.
 _PASS_ROWS = 30_000
 _PASS_BYTES = 8 << 20
@@ -29,6 +30,7 @@ def adopt(store: Store, recipe: Recipe) -> None:
     """From now on build the store's runs this way. The next `catch_up` rebuilds those that it has."""
     if recipe != stored_recipe(store):
         with store.lock("derive"):
+            sampled.check_change(store, stored_recipe(store), recipe)
             store.write_note(_RECIPE_FILE, recipe.model_dump_json().encode())
 
 
@@ -41,10 +43,10 @@ def catch_up(store: Store) -> None:
         if store["runs"].mark("recipe") != recipe.fingerprint:
             marks = {"recipe": recipe.fingerprint} | dict.fromkeys(_SOURCES, 0)
             parts.commit(store, [], store["runs"].snapshot().files, marks=marks)
-        for source in _SOURCES:
+        for source, column in _SOURCES.items():
             for version, files in _passes(store, source):
-                new = [store[source].read(file.name, ["trace_id"])["trace_id"] for file in files]
-                traces = pa.chunked_array([chunk for column in new for chunk in column.chunks], pa.string())
+                new = [lookup.keys_of(store[source].read(file.name, [column])[column])[0] for file in files]
+                traces = pa.chunked_array(new, pa.string())
                 built, replaced = _rebuild(store, traces, recipe)
                 _commit(store, built, replaced, {source: version})
 
@@ -87,8 +89,8 @@ def _rebuild(
         wanted = lookup.distinct(pa.chunked_array([wanted, *theirs]))
         if len(wanted) == built_from:
             return built, replaced
-        spans, logs = (_rows_of(store, source, wanted, uncommitted) for source in _SOURCES)
-        built, built_from = build(spans, logs, recipe), len(wanted)
+        spans, logs = (_rows_of(store, source, wanted, uncommitted) for source in ("spans", "logs"))
+        built, built_from = sampled.build_beside(store, wanted, spans, logs, recipe), len(wanted)
 
 
 def _rows_of(store: Store, source: str, traces: pa.Array, uncommitted: Uncommitted) -> pa.Table:

@@ -1,0 +1,1 @@
+"""Looking after a store: its size and integrity, rebuilding, retention, sampling and erasure."""

@@ -1,0 +1,133 @@
+"""How large a store is, and whether it is sound. Neither changes it."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext, suppress
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from deltalake.exceptions import DeltaError
+
+from spangate.errors import UnavailableError
+from spangate.store import lookup
+from spangate.store.schemas import FORMAT_VERSION
+from spangate.store.store import Store
+from spangate.store.table import File, Table
+
+UNREADABLE = (OSError, pa.ArrowException, KeyError, ValueError)
+_DERIVED = ("runs", "steps", "findings", "scores")
+_REBUILD = "run: spangate store rebuild"
+_RESTORE = "restore it from a backup; nothing else in the store can replace it"
+
+
+@dataclass(frozen=True)
+class Problem:
+    table: str
+    file: str | None
+    problem: str
+    fix: str
+
+
+def size(store: Store) -> dict[str, Any]:
+    tables = {name: _size_of(table) for name, table in store.tables.items()}
+    logs = [0]
+    for path in store.log_folder.glob("*"):
+        with suppress(FileNotFoundError):
+            logs.append(path.stat().st_size)
+    total = sum(logs) + sum(table["bytes"] + table["replaced_bytes"] for table in tables.values())
+    return {"format": FORMAT_VERSION, "bytes": total, "log_bytes": sum(logs), "tables": tables}
+
+
+def check(store: Store) -> dict[str, Any]:
+    problems: list[Problem] = []
+    listed: dict[str, dict[str, File]] = {}
+    # Between the commits of `runs` and `steps`, the two differ.
+    with store.lock("derive") if store.writable else nullcontext():
+        for name, table in store.tables.items():
+            try:
+                listed[name] = table.snapshot().files
+            except (*UNREADABLE, DeltaError) as error:
+                problems.append(Problem(name, None, f"its Delta log cannot be read: {_cause(error)}", _RESTORE))
+    for name, files in listed.items():
+        fix = _REBUILD if name in _DERIVED else _RESTORE
+        problems += [Problem(name, f.name, found, fix) for f in files.values() if (found := damage(store[name], f))]
+    if "runs" in listed and "steps" in listed:
+        damaged = {problem.file for problem in problems}
+        problems += _misaligned(listed["runs"], listed["steps"])
+        problems += _mixed(store, sorted(listed["runs"].keys() & listed["steps"].keys() - damaged))
+    for path in sorted(store.log_folder.glob("*.damaged")):
+        lost = "a damaged record in it was lost; its other records are stored"
+        problems.append(Problem("log", path.name, lost, "send that data again if you can, and delete the file"))
+    files_read = sum(map(len, listed.values()))
+    return {"ok": not problems, "files": files_read, "problems": [asdict(problem) for problem in problems]}
+
+
+def damage(table: Table, file: File) -> str | None:
+    """What is wrong with a file, found by decoding all of it."""
+    rows = 0
+    try:
+        for group in table.stream(file.name):
+            if group.column_names != table.schema.names:
+                return "its columns are not the table's"
+            group.validate(full=True)
+            rows += group.num_rows
+    except FileNotFoundError:
+        return "it is missing"
+    except UnavailableError:
+        raise
+    except UNREADABLE as error:
+        return f"it cannot be read: {_cause(error)}"
+    return None if rows == file.rows else f"it has {rows:,} rows, and the table lists {file.rows:,}"
+
+
+def _size_of(table: Table) -> dict[str, int]:
+    files = table.snapshot().files
+    replaced = table.on_disk().keys() - files.keys()
+    replaced_bytes = 0
+    for name in replaced:
+        # It may be half written, or just deleted.
+        with suppress(*UNREADABLE):
+            replaced_bytes += table.describe(name).size
+    return {
+        "rows": sum(file.rows for file in files.values()),
+        "files": len(files),
+        "bytes": sum(file.size for file in files.values()),
+        "replaced_files": len(replaced),
+        "replaced_bytes": replaced_bytes,
+    }
+
+
+def _misaligned(runs: dict[str, File], steps: dict[str, File]) -> Iterator[Problem]:
+    for name in sorted(runs.keys() ^ steps.keys()):
+        has, lacks = ("runs", "steps") if name in runs else ("steps", "runs")
+        yield Problem("steps", name, f"{has} lists this part, and {lacks} does not", _REBUILD)
+
+
+def _mixed(store: Store, names: list[str]) -> Iterator[Problem]:
+    """Steps apart from their run, and runs in more than one place. It holds 8 bytes a run."""
+
+    def ids(name: str) -> pa.ChunkedArray:
+        return store["runs"].read(name, ["run_id"])["run_id"]
+
+    hashes = [np.zeros(0, np.uint64)]
+    for name in names:
+        own = ids(name)
+        hashes.append(pl.Series(own).hash().to_numpy())
+        if not all(lookup.among(rows, "run_id", own).all() for rows in store["steps"].stream(name, ["run_id"])):
+            yield Problem("steps", name, "it has steps of a run that is not in this part", _REBUILD)
+    values, counts = np.unique(np.concatenate(hashes), return_counts=True)
+    repeated, first_in = values[counts > 1], dict[str, str]()
+    for name, own_hashes in zip(names, hashes[1:], strict=True):
+        suspects = np.isin(own_hashes, repeated)
+        again = []
+        for run_id in ids(name).filter(suspects).to_pylist() if suspects.any() else ():
+            again += [run_id] if run_id in first_in else []
+            first_in.setdefault(run_id, name)
+        if again:
+            yield Problem("runs", name, f"its run {again[0]!r} is also in {first_in[again[0]]}", _REBUILD)
+
+
+def _cause(error: Exception) -> str:
+    return " ".join(str(error).split())[:200]

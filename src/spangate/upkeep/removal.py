@@ -1,0 +1,112 @@
+"""Take whole runs out of the tables, with all that is stored about them. Call with the `derive` lock held."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spangate import clock, duck
+from spangate.scoring import matching
+from spangate.store import lookup, parts, views
+from spangate.store.schemas import GAPS
+from spangate.store.store import Store
+from spangate.upkeep import rewriting
+
+COLUMNS = ["run_id", "conversation_id", "keys", "trace_ids", "start_time", "last_received_at"]
+
+
+@dataclass(frozen=True)
+class Targets:
+    run_ids: list[str]
+    trace_ids: list[str]
+    outcome_ids: list[str]
+
+    def keys(self, table: str) -> dict[str, list[str]]:
+        """By column, the values that make a row of `table` theirs."""
+        # A trace is a run under its own id until its eval.run.id arrives.
+        names = [*self.run_ids, *self.trace_ids]
+        return {
+            "spans": {"trace_id": self.trace_ids},
+            "logs": {"trace_id": self.trace_ids},
+            "sampled": {"trace_ids": self.trace_ids},
+            "runs": {"run_id": names, "trace_ids": self.trace_ids},
+            "steps": {"run_id": names, "trace_id": self.trace_ids},
+            "outcomes": {"run_id": names, "outcome_id": self.outcome_ids},
+            "findings": {"run_id": names},
+            "scores": {"run_id": names},
+        }.get(table, {})
+
+    def owns(self, table: str, rows: pa.Table) -> np.ndarray:
+        found: np.ndarray = np.any([lookup.among(rows, *pair) for pair in self.keys(table).items()], axis=0)
+        return found
+
+
+def targets_of(store: Store, runs: pa.Table) -> Targets:
+    """A keyed outcome that stayed would pass to an earlier run with the same key, so it goes with its run."""
+    keyed = matching.keyed_like(store, runs)
+    db = duck.scratch()
+    db.register("stored_outcomes", keyed)
+    db.register("runs", matching.candidates(store, keyed))
+    db.register("going", runs.select(["run_id"]))
+    views.define_outcomes(db)
+    outcomes = duck.fetch(db, "SELECT outcome_id FROM outcome_history SEMI JOIN going USING (run_id)")[0]
+    return Targets(runs["run_id"].to_pylist(), traces_of(runs).to_pylist(), outcomes.to_pylist())
+
+
+def traces_of(runs: pa.Table) -> pa.Array:
+    return lookup.distinct(lookup.keys_of(runs["trace_ids"])[0])
+
+
+def sharers(store: Store, runs: pa.Table, columns: list[str]) -> pa.Table:
+    """The other runs in these runs' traces. Spans go by whole traces, so these would lose theirs too."""
+    found = store.lookup("runs", "trace_ids").rows(traces_of(runs), columns)
+    return found.filter(~lookup.among(found, "run_id", runs["run_id"]))
+
+
+def remove(store: Store, targets: Targets, at_once: bool = False) -> Counter[str]:
+    """Returns the rows removed, by table. `at_once` also makes running canaries count their runs again.
+
+    Outcomes go first, so that they never look like lost runs, and runs last, so that a crash leaves them to be
+    chosen again. In between, a run is at worst unknown.
+    """
+    removed: Counter[str] = Counter()
+    for table in ("outcomes", "scores", "findings", "spans", "logs", "sampled"):
+        removed[table] = _drop(store, table, targets)
+    found = {name for pair in targets.keys("runs").items() for name in rewriting.holding(store, "runs", *pair)}
+    going = {name: store["runs"].read(name, COLUMNS) for name in sorted(found)}
+    going = {name: runs.filter(targets.owns("runs", runs)) for name, runs in going.items()}
+    if not going:
+        return +removed
+    runs, listed = pa.concat_tables(going.values()), store["runs"].snapshot().files
+    ended = _note_gaps(store, runs)
+    copies = [
+        parts.without(store, name, lookup.distinct(some["run_id"]))
+        for name, some in going.items()
+        if some.num_rows < listed[name].rows
+    ]
+    removed["runs"] = runs.num_rows
+    removed["steps"] = sum(sum(store["steps"].group_sizes(name)) for name in going) - sum(
+        sum(store["steps"].group_sizes(copy.name)) for copy in copies
+    )
+    parts.commit(store, copies, going, marks={"withdrawn": clock.now_us()} if at_once else None)
+    rewriting.drop(store, "gaps", "conversation_id", ended)
+    return +removed
+
+
+def _drop(store: Store, table: str, targets: Targets) -> int:
+    files = {name for pair in targets.keys(table).items() for name in rewriting.holding(store, table, *pair)}
+    return rewriting.rewrite(store[table], files, lambda rows: rows.filter(~targets.owns(table, rows)))
+
+
+def _note_gaps(store: Store, runs: pa.Table) -> pa.Array:
+    """Rules that look back must know that a conversation lacks a run. Returns the conversations that end here."""
+    mates = store.lookup("runs", "conversation_id").rows(runs["conversation_id"], ["run_id", "conversation_id"])
+    staying = mates.filter(~lookup.among(mates, "run_id", runs["run_id"]))
+    continues = lookup.among(runs, "conversation_id", staying["conversation_id"])
+    gone = runs.filter(continues)
+    starts = pc.coalesce(gone["start_time"], pa.scalar(0, GAPS.field("start_time").type))
+    earliest = pa.table([gone["conversation_id"], starts], GAPS.names).group_by("conversation_id")
+    store["gaps"].append(earliest.aggregate([("start_time", "min")]).rename_columns(GAPS.names))
+    return lookup.distinct(runs.filter(~continues)["conversation_id"])
