@@ -10,7 +10,6 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from spangate.canary.line import SECOND
 from spangate.scoring import batch, matching
@@ -124,7 +123,8 @@ class Retention:
     def _times(self, rows: pa.Table, own: str, arrival: str) -> np.ndarray:
         if self._settings.age_from == "arrival":
             return _microseconds(rows[arrival])
-        return _microseconds(pc.min_element_wise(rows[own], rows[arrival]))
+        earlier: np.ndarray = np.fmin(_microseconds(rows[own]), _microseconds(rows[arrival]))
+        return earlier
 
 
 def _microseconds(times: pa.ChunkedArray) -> np.ndarray:
