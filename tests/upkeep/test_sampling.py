@@ -89,6 +89,7 @@ def test_risky_runs_keep_their_content_and_every_figure_stays(store):
     compaction.vacuum(store, keep_s=0)
     assert files_with(store, "secret-plain") == []
     assert column(store, "SELECT name FROM steps WHERE run_id = 'plain-1'") == ["lookup", "small", "track"]
+    assert "Content capture is off" not in str(operations.examine(store))
     rebuilding.rebuild(store)
     assert figures() == before
     assert inspection.check(store)["ok"]

@@ -1,6 +1,7 @@
+from spangate.contract import load
 from spangate.server import child
 from tests.support import canaries
-from tests.support.pipeline import cli, cli_json, eventually, ingest, query, report
+from tests.support.pipeline import cli, cli_json, eventually, ingest, ingest_file, query, report, score
 from tests.support.upkeep import column, files_with
 
 
@@ -56,3 +57,15 @@ def test_people_get_tables_and_named_causes(store, tmp_path):
     store["steps"].delete(name)
     told = cli("store", "check", "--store", store.path, expect=1).stdout
     assert f"steps/{name}: it is missing. To fix it, run: spangate store rebuild" in told
+
+
+def test_the_recorded_airline_runs_score_the_same_when_sampled(store, recorded, monkeypatch):
+    data = recorded / "tau-airline"
+    ingest_file(store, data / "gpt-4o.otlp.jsonl.gz")
+    cli("outcomes", data / "outcomes.jsonl", "--store", store.path)
+    (airline,) = load.load_all(data / "contract.yaml").values()
+    before = score(store, airline)
+    monkeypatch.setenv("SPANGATE_SAMPLING_KEEP_SHARE", "0")
+    monkeypatch.setenv("SPANGATE_SAMPLING_AFTER", "0s")
+    assert cli_json("store", "prune", "--rules", data / "contract.yaml", "--store", store.path)["sampled_runs"] > 10
+    assert score(store, airline) == before

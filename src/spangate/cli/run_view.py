@@ -23,6 +23,8 @@ def draw(console: Console, report: Json, full: bool = False) -> None:
     console.print(text(" · ".join(filter(None, known))))
     if run["evidence_gap"]:
         console.print(text(f"Partial evidence: {run['evidence_gap']}.", "yellow"))
+    if run["sampled_at"]:
+        console.print(text(f"Its spans and its steps' content were sampled away at {run['sampled_at']}.", "yellow"))
     console.print("", _steps(report, longest), "", sep="\n")
     console.print(_verdicts(report, None if full else 3 * _LONGEST))
     if first:

@@ -33,6 +33,7 @@ _WRITTEN_UNDER_LOCK = ("runs", "steps", "sampled")
 def erase(store: Store, ids: Sequence[str], where: Selection | None, dry_run: bool = False) -> dict[str, Any]:
     """An id is a run's or one of its traces'. Any erasure that was interrupted is finished too."""
     with store.lock("erase"):
+        started = time.time()
         _empty_log(store)
         builder.catch_up(store)
         with store.lock("derive"):
@@ -49,7 +50,7 @@ def erase(store: Store, ids: Sequence[str], where: Selection | None, dry_run: bo
                 _empty_log(store)
             with store.lock("derive"):
                 removed = removal.remove(store, targets, at_once=True) + _unquote(store, targets)
-                gone, remaining = _delete_copies(store, targets)
+                gone, remaining = _delete_copies(store, targets, started)
             rows, deleted = rows + removed, deleted + gone
             if number and not (removed or remaining):
                 store.write_note(_UNFINISHED, b"")
@@ -132,7 +133,7 @@ def _rows_about(store: Store, table: str, file: str, targets: Targets) -> int:
     return sum(int(targets.owns(table, rows).sum()) for rows in store[table].stream(file, columns)) if columns else 1
 
 
-def _delete_copies(store: Store, targets: Targets) -> tuple[int, list[str]]:
+def _delete_copies(store: Store, targets: Targets, started: float) -> tuple[int, list[str]]:
     """Delete the files outside the tables that hold the runs. Returns how many, and those that must wait."""
     deleted, remaining = 0, []
     for name, table in store.tables.items():
@@ -146,7 +147,8 @@ def _delete_copies(store: Store, targets: Targets) -> tuple[int, list[str]]:
             except FileNotFoundError:
                 continue
             except UNREADABLE:
-                holds = True
+                # A busy server always has a file half written, with what came after the log was emptied.
+                holds = written[file] < started
             if not holds:
                 continue
             if file in replaced or name in _WRITTEN_UNDER_LOCK or written[file] < time.time() - _ABANDONED_S:
