@@ -108,7 +108,10 @@ def run_recorded(folder: Path, scale: float) -> Iterator[tuple[str, str]]:
 
 
 def _measure(store: Store, send: Send, requests: Iterable[bytes], clients: int, options: list[str]) -> measure.Ingest:
-    with child.running(store.path, *options, log=subprocess.DEVNULL) as server, measure.usage(server.process.pid) as used:
+    with (
+        child.running(store.path, *options, log=subprocess.DEVNULL) as server,
+        measure.usage(server.process.pid) as used,
+    ):
         send(server, requests, clients)
         wait_until_queryable(store, scored=bool(options))
     disk = sum(file.size for table in store.tables.values() for file in table.snapshot().files.values())

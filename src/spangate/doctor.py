@@ -43,8 +43,8 @@ _CHECKS = (
     _Check(
         "content_capture_off",
         _runs(
-            "sampled_at IS NULL AND ((model_calls > 0 AND final_answer IS NULL AND run_id NOT IN (SELECT run_id FROM steps "
-            "WHERE user_input IS NOT NULL OR requested_by IS NOT NULL)) "
+            "sampled_at IS NULL AND ((model_calls > 0 AND final_answer IS NULL "
+            "AND run_id NOT IN (SELECT run_id FROM steps WHERE user_input IS NOT NULL OR requested_by IS NOT NULL)) "
             "OR run_id IN (SELECT run_id FROM steps WHERE kind = 'tool' AND arguments IS NULL))"
         ),
         "Content capture is off: runs lack messages or tool arguments, so rules and claims that need them are unknown",

@@ -124,8 +124,8 @@ def gate(store: Store, request: GateRequest, keep: bool = True, engine: batch.En
 
 
 def show(store: Store, run_id: str) -> Json:
-    with connect(store) as db:
-        return run_report.describe(db, run_id)
+    refresh(store)
+    return run_report.describe(store, run_id)
 
 
 def examine(store: Store) -> Json:

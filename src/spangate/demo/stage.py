@@ -13,7 +13,7 @@ from spangate.server.child import Child
 Json = dict[str, Any]
 RELEASES = {"v1": agent.careful, "v2": agent.careless, "v3": agent.hasty}
 BASELINE = "v1"
-_LONGEST_CANARY_S = 30
+_LONGEST_CANARY_S = 120
 _ROUND_S = 0.4
 
 

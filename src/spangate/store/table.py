@@ -226,7 +226,8 @@ class Table:
             yield
         except (DeltaError, OSError) as error:
             self._delta = None
-            raise UnavailableError(f"cannot {purpose} {self.folder.location}: {error}") from error
+            cause = str(error).partition("\n   0: ")[0]  # Without Rust's backtrace.
+            raise UnavailableError(f"cannot {purpose} {self.folder.location}: {cause}") from error
 
     def _current(self) -> DeltaTable:
         if self._delta is None:

@@ -1,5 +1,7 @@
 """DuckDB views over one snapshot of the store. They hold no lock."""
 
+from collections.abc import Mapping
+
 import pyarrow as pa
 
 from spangate import duck
@@ -23,6 +25,16 @@ def attach(db: duck.Connection, store: Store) -> None:
         db.execute(f"CREATE OR REPLACE VIEW stored_{name} AS FROM {source}")
     db.execute(duck.load(__package__, "views.sql"))
     db.execute(duck.load(__package__, "outcomes.sql"))
+
+
+def over(store: Store, rows: Mapping[str, pa.Table]) -> duck.Connection:
+    """A session in which the public tables hold only these stored rows."""
+    db = duck.scratch()
+    for name, table in store.tables.items():
+        db.register(f"stored_{name}", rows.get(name, table.schema.empty_table()))
+    for script in ("views.sql", "outcomes.sql"):
+        db.execute(duck.load(__package__, script).replace("OR REPLACE VIEW", "TEMP VIEW"))
+    return db
 
 
 def define_pseudonym(db: duck.Connection, store: Store) -> None:

@@ -14,6 +14,7 @@ from spangate.errors import ConflictError, NotFoundError, UnavailableError
 from spangate.scoring import context
 from spangate.scoring.evaluator import Evaluator
 from spangate.scoring.selection import Selection
+from spangate.store import receivers
 from spangate.store.store import Store
 from spangate.trajectory import builder
 from spangate.upkeep import quotes, removal, rewriting
@@ -58,7 +59,7 @@ def erase(store: Store, ids: Sequence[str], where: Selection | None, dry_run: bo
         else:
             remaining = remaining or ["rows that are still arriving"]
         # The record that cannot be read could be anyone's, and the others are in the tables.
-        for path in store.log_folder.glob("*.damaged"):
+        for path in store.log_files("*.damaged"):
             path.unlink(missing_ok=True)
             deleted += 1
         return report | {"rows": dict(rows), "deleted_files": deleted, "remaining_files": remaining}
@@ -70,8 +71,10 @@ def is_unfinished(store: Store) -> bool:
 
 def _empty_log(store: Store) -> None:
     """A segment that its server still holds would bring the runs back."""
-    segments = list(store.log_folder.glob("*.log"))
+    segments = store.log_files("*.log")
     store.absorb_log()
+    if behind := receivers.wait_for(store):
+        raise UnavailableError(f"{behind[0]}; erase again once it has caught up, or retire it")
     if held := [path for path in segments if path.exists()]:
         raise UnavailableError(f"a server has not committed {held[0]}; erase again once it has, or stop it")
 

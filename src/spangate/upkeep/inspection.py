@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 import pyarrow as pa
-from deltalake.exceptions import DeltaError
 
 from spangate.errors import UnavailableError
 from spangate.store import lookup
@@ -33,7 +32,7 @@ class Problem:
 def size(store: Store) -> dict[str, Any]:
     tables = {name: _size_of(table) for name, table in store.tables.items()}
     logs = [0]
-    for path in store.log_folder.glob("*"):
+    for path in store.log_files("*"):
         with suppress(FileNotFoundError):
             logs.append(path.stat().st_size)
     total = sum(logs) + sum(table["bytes"] + table["replaced_bytes"] for table in tables.values())
@@ -48,7 +47,7 @@ def check(store: Store) -> dict[str, Any]:
         for name, table in store.tables.items():
             try:
                 listed[name] = table.snapshot().files
-            except (*UNREADABLE, DeltaError) as error:
+            except (*UNREADABLE, UnavailableError) as error:
                 problems.append(Problem(name, None, f"its Delta log cannot be read: {_cause(error)}", _RESTORE))
     for name, files in listed.items():
         fix = _REBUILD if name in _DERIVED else _RESTORE
@@ -57,7 +56,7 @@ def check(store: Store) -> dict[str, Any]:
         damaged = {problem.file for problem in problems}
         problems += _misaligned(listed["runs"], listed["steps"])
         problems += _mixed(store, sorted(listed["runs"].keys() & listed["steps"].keys() - damaged))
-    for path in sorted(store.log_folder.glob("*.damaged")):
+    for path in store.log_files("*.damaged"):
         lost = "a damaged record in it was lost; its other records are stored"
         problems.append(Problem("log", path.name, lost, "send that data again if you can, and delete the file"))
     files_read = sum(map(len, listed.values()))
