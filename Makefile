@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench install frameworks
+.PHONY: demo test lint bench peers install frameworks
 
 demo: install
 	$(BIN)/spangate demo
@@ -15,8 +15,16 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: install
-	$(BIN)/python -m benchmarks
+# On Linux, in namespaces of its own: the peers get nothing but loopback, and the fault harness a small disk to fill.
+bench: install peers
+	unshare --map-root-user --net --mount sh -c 'ip link set lo up && $(BIN)/python -m benchmarks $(ARGS)'
+
+peers: $(patsubst benchmarks/peers/%.txt,.venv-peers/%/.installed,$(wildcard benchmarks/peers/*.txt))
+
+.venv-peers/%/.installed: benchmarks/peers/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	touch $@
 
 # Real agent frameworks for the tests marked "external", apart from spangate's own dependencies.
 frameworks:

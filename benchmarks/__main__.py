@@ -2,11 +2,16 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import abort_latency, canaries, ingest, scoring
+from benchmarks import abort_latency, canaries, growth, ingest, long_run, scoring
+from benchmarks.faults import harness
 
 BENCHMARKS = {
     "ingest": ingest.run,
+    "recorded": ingest.run_recorded,
     "scoring": scoring.run,
+    "growth": growth.run,
+    "long-run": long_run.run,
+    "faults": harness.run,
     "canaries": canaries.run,
     "abort-latency": abort_latency.run,
 }

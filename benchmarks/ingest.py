@@ -56,6 +56,10 @@ def rows(store: Store, table: str) -> int:
     return sum(file.rows for file in store[table].snapshot().files.values())
 
 
+def disk_bytes(store: Store) -> int:
+    return sum(file.size for table in store.tables.values() for file in table.snapshot().files.values())
+
+
 def wait_until_queryable(store: Store, scored: bool) -> None:
     def done() -> bool:
         if any(store.log_folder.glob("*.log")) or store["runs"].mark("spans") < store["spans"].snapshot().version:
@@ -114,5 +118,4 @@ def _measure(store: Store, send: Send, requests: Iterable[bytes], clients: int, 
     ):
         send(server, requests, clients)
         wait_until_queryable(store, scored=bool(options))
-    disk = sum(file.size for table in store.tables.values() for file in table.snapshot().files.values())
-    return measure.Ingest(rows(store, "spans"), used, disk)
+    return measure.Ingest(rows(store, "spans"), used, disk_bytes(store))
