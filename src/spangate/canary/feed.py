@@ -53,7 +53,7 @@ class Feed:
             for file in runs.snapshot().files.values()
             if pc.any(pc.greater_equal(runs.read(file.name, ["start_time"])[0], since).fill_null(True)).as_py()
         ]
-        for names in filter(None, batch.partitions(files)):
+        for names in filter(None, batch.partitions(self._store, files)):
             stored = pa.concat_tables(map(runs.read, names))
             self.take(stored, pa.concat_tables(map(self._store["steps"].read, names)))
         self.take_outcomes(None)

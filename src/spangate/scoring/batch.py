@@ -16,7 +16,7 @@ from spangate.store.store import Store
 from spangate.store.table import File
 
 _PARTITION_RUNS = 20_000
-_PARTITION_BYTES = 4 << 20
+_PARTITION_BYTES = 20 << 20
 
 
 @dataclass(frozen=True)
@@ -67,13 +67,14 @@ def assess(
 
 def check_parts(store: Store, evaluator: Evaluator, files: Iterable[File], selection: Selection) -> Iterator[Checked]:
     """Yields at least once, so that a caller always has tables to work with."""
-    for names in partitions(files):
+    for names in partitions(store, files):
         runs = evaluator.select(pa.concat_tables([RUNS.empty_table(), *map(store["runs"].read, names)]), selection)
-        steps = [store["steps"].read(name) for name in names] if runs.num_rows else []
-        yield evaluator.check(runs, pa.concat_tables([STEPS.empty_table(), *steps]))
+        yield evaluator.check(runs, _steps(store, names if runs.num_rows else [], evaluator.unread))
 
 
-def partitions(files: Iterable[File]) -> Iterator[list[str]]:
+def partitions(store: Store, files: Iterable[File]) -> Iterator[list[str]]:
+    """Parts to take together. Their steps are what fills the memory."""
+    steps = store["steps"].snapshot().files
     names: list[str] = []
     runs = size = 0
     for file in files:
@@ -81,5 +82,11 @@ def partitions(files: Iterable[File]) -> Iterator[list[str]]:
             yield names
             names, runs, size = [], 0, 0
         names.append(file.name)
-        runs, size = runs + file.rows, size + file.size
+        runs, size = runs + file.rows, size + file.size + steps.get(file.name, file).size
     yield names
+
+
+def _steps(store: Store, names: Sequence[str], unread: Sequence[str]) -> pa.Table:
+    columns = [name for name in STEPS.names if name not in unread]
+    steps = pa.concat_tables([STEPS.empty_table().select(columns), *(store["steps"].read(n, columns) for n in names)])
+    return pa.table([steps[f.name] if f.name in columns else pa.nulls(len(steps), f.type) for f in STEPS], schema=STEPS)

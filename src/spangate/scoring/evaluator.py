@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import duckdb
 import pyarrow as pa
@@ -20,7 +21,7 @@ from spangate.scoring import compiler, facts
 from spangate.scoring.context import NO_CONTEXT, Context
 from spangate.scoring.memory import Memory
 from spangate.scoring.selection import EVERYTHING, Selection
-from spangate.store.lookup import having
+from spangate.store.lookup import among, having
 
 # Raise this when a rule kind's meaning changes. Findings record it.
 EVALUATOR_VERSION = 1
@@ -68,6 +69,14 @@ class Evaluator:
     @property
     def looks_back(self) -> bool:
         return any(rule.kind.looks_back for rule in self._rules)
+
+    @cached_property
+    def unread(self) -> list[str]:
+        """The bulky columns of `steps` that make no difference to `check`. A user's SQL could read any of them."""
+        if self._wanted or self.contract.failed_when or any(r.when or r.sql or r.any_of for r in self._rules):
+            return []
+        queries = " ".join(rule.kind.query(duck.Parameters()) for rule in self._rules)
+        return [column for column in ("arguments", "result", "user_input") if column not in queries]
 
     def select(self, runs: pa.Table, selection: Selection = EVERYTHING) -> pa.Table:
         """The runs to check. A partial run stays in while what would exclude it is merely missing."""
@@ -125,15 +134,24 @@ class Evaluator:
         return pa.concat_tables([own, others.select(columns).cast(own.schema)]), pa.concat_tables(pieces)
 
     def _prepare(self, runs: pa.Table, related: pa.Table, steps: pa.Table) -> None:
-        for name, rows in (("given_runs", runs), ("related_runs", related), ("given_steps", steps)):
+        self._db.register("given_runs", runs)
+        if self.contract.failed_when:
+            runs, steps = self._with_reported_failures(steps)
+        own = having(steps, "run_id", runs["run_id"])
+        tables = {"runs": runs, "related_runs": related, "known_steps": steps, "steps": own}
+        for name, rows in (tables | {"attempts": _unsettled(own, runs)}).items():
             self._db.register(name, rows)
-        values = duck.Parameters()
-        self._execute(
-            f"CREATE OR REPLACE TEMP TABLE reported AS {compiler.reported_failures(self.contract, values)}", values
-        )
         self._db.execute(duck.load(__package__, "prepare.sql"))
         if self.looks_back:
             self._db.execute(duck.load(__package__, "conversations.sql"))
+
+    def _with_reported_failures(self, steps: pa.Table) -> tuple[pa.Table, pa.Table]:
+        self._db.register("given_steps", steps)
+        values = duck.Parameters()
+        reported = compiler.reported_failures(self.contract, values)
+        self._execute(f"CREATE OR REPLACE TEMP TABLE reported AS {reported}", values)
+        self._db.execute(duck.load(__package__, "failures.sql"))
+        return duck.fetch(self._db, "FROM corrected_runs"), duck.fetch(self._db, "FROM corrected_steps")
 
     def _apply(self, rule: Rule) -> duckdb.Error | None:
         values = duck.Parameters()
@@ -166,6 +184,16 @@ class Evaluator:
 
     def _execute(self, query: str, values: duck.Parameters) -> None:
         self._db.execute(query, values.used_by(query))
+
+
+def _unsettled(steps: pa.Table, runs: pa.Table) -> pa.Table:
+    """In a partial run, a call seen only in messages may yet get its own span, which can tell a different outcome."""
+    partial = runs["run_id"].filter(pc.equal(runs["evidence"], "partial"))
+    if len(partial) == 0:
+        return steps
+    unsure = pc.and_(among(steps, "run_id", partial), pc.equal(steps["source"], "messages").fill_null(False))
+    status = pc.if_else(unsure, "requested", steps["status"])
+    return steps.set_column(steps.schema.get_field_index("status"), "status", status)
 
 
 def _describe(rules: Sequence[Rule]) -> pa.Table:

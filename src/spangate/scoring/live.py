@@ -39,7 +39,7 @@ class Changes:
         self._latest_revision = {name: self._revision_of(name) for name in snapshot.files}
         revised = [file for file in snapshot.files.values() if self._latest_revision[file.name] > since]
         affected, done = [outcomes["run_id"], matching.candidates(store, outcomes)["run_id"]], []
-        for names in filter(None, batch.partitions(revised)):
+        for names in filter(None, batch.partitions(store, revised)):
             runs = pa.concat_tables(map(store["runs"].read, names))
             runs = runs.filter(pc.greater(runs["revision"], since))
             yield (

@@ -40,7 +40,7 @@ class SparkEngine:
         s3 = store.s3 if store.is_local else store.s3.completed()
         task = _Task(_code_hash(), store.location, store.redaction, s3, contract.to_json(), list(facts), selection)
         by_name = {file.name: file for file in files}
-        partitions = [[by_name[name] for name in names] for names in batch.partitions(files)]
+        partitions = [[by_name[name] for name in names] for names in batch.partitions(store, files)]
         with self._cluster() as cluster:
             for start in range(0, len(partitions), _PARTITIONS_A_JOB):
                 some = partitions[start : start + _PARTITIONS_A_JOB]

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import queue
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ from spangate.store.writer import Writer
 
 MAX_WAITING_BYTES = 128 << 20
 _BATCH_BYTES = 8 << 20
+# A batch has a fixed cost of some milliseconds, so it waits this long for as many senders as the last one saw.
+_LINGER_S = 0.01
 _logger = logging.getLogger(__name__)
 
 
@@ -41,6 +44,7 @@ class Intake:
         self._redactor = redactor
         self._queue: queue.SimpleQueue[Export | None] = queue.SimpleQueue()
         self._waiting_bytes = 0
+        self._senders = 0
         self._closed = False
         # Why this server takes no OTLP, if it takes none.
         self.refusal: str | None = None
@@ -93,7 +97,7 @@ class Intake:
                         export.answer.set_exception(error)
 
     def _gather(self, export: Export | None, taken: list[Export]) -> list[tuple[Export, batch.Request]]:
-        gathered, size = [], 0
+        gathered, size, deadline = [], 0, time.monotonic() + _LINGER_S
         while export is not None:
             if export.answer.set_running_or_notify_cancel():
                 taken.append(export)
@@ -104,9 +108,12 @@ class Intake:
                     gathered.append((export, batch.Request(export.signal, content)))
                 except SpangateError as error:
                     export.answer.set_exception(error)
-            if size >= _BATCH_BYTES or self._queue.empty():
+            if size >= _BATCH_BYTES:
                 return gathered
-            export = self._queue.get()
+            try:
+                export = self._queue.get(len(taken) < self._senders, max(0, deadline - time.monotonic()))
+            except queue.Empty:
+                return gathered
         self._queue.put(None)
         return gathered
 
@@ -117,6 +124,7 @@ class Intake:
         for name, rows in decoded.rows.items():
             self._metrics.accepted.labels(name).inc(rows.num_rows)
             self._on_rows(name, rows)
+        self._senders = len(gathered) + self._queue.qsize()
         for (export, _), result in zip(gathered, decoded.results, strict=True):
             if isinstance(result, SpangateError):
                 export.answer.set_exception(result)

@@ -92,8 +92,9 @@ class Table:
         for later in range(version + 1, latest.version + 1):
             actions = self._actions(later)
             added = [_file(a["add"]) for a in actions or () if "add" in a and a["add"]["dataChange"]]
-            if actions is None or any(file.name not in latest.files for file in added):
-                # The log was cleaned up, or these rows were merged into other files, so any file may be new.
+            merged = (file.name for file in added if file.name not in latest.files)
+            if actions is None or any(self.folder.modified(name) is None for name in merged):
+                # The log was cleaned up, or these rows are now only in other files, so any file may be new.
                 yield from ((version, [file]) for file in latest.files.values())
                 yield latest.version, []
                 return

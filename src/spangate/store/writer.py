@@ -10,7 +10,9 @@ from spangate.errors import UnavailableError
 from spangate.store.log import Segment
 from spangate.store.store import Store
 
-MAX_UNCOMMITTED_BYTES = 192 << 20
+MAX_UNCOMMITTED_BYTES = 128 << 20
+# A segment becomes one file, and runs are built from whole files, so this bounds the memory of that too.
+_SEGMENT_BYTES = 24 << 20
 
 
 class Writer:
@@ -38,7 +40,7 @@ class Writer:
             raise UnavailableError("the store is behind the incoming data")
         with self._guard:
             try:
-                if self._open is None:
+                if self._open is None or self._open.size >= _SEGMENT_BYTES:
                     self._open = Segment(self._store.log_folder)
                     self._segments.append(self._open)
                 self._open.append(tables)
@@ -51,7 +53,7 @@ class Writer:
 
     def commit(self) -> None:
         """Move the log's rows into the tables. What fails stays in the log for the next call."""
-        # These first, so that a long outage grows one segment and does not open a file every round.
+        # These first, so that a long outage fills its segments and does not open a file every round.
         with self._guard:
             left_over = [segment for segment in self._segments if segment is not self._open]
         self._commit(left_over)

@@ -36,7 +36,7 @@ class Retention:
         listed = self._store["runs"].snapshot().files
         due = self._due("runs", now, lambda name: self._expiry(self._store["runs"].read(name, _TIMING)))
         counted: set[str] = set()
-        for names in filter(None, batch.partitions(listed[name] for name in due if name in listed)):
+        for names in filter(None, batch.partitions(self._store, [listed[name] for name in due if name in listed])):
             with self._store.lock("derive"):
                 counts = self._expire_runs(names, now, current_holds(), counted)
             yield counts

@@ -47,7 +47,7 @@ class Sampler:
         self._arrivals = {name: self._arrivals.get(name) or self._extent(name) for name in files}
         due = [files[name] for name, (first, last) in sorted(self._arrivals.items()) if first <= until and last > since]
         risk = Risk(store, self._settings, contracts) if due else None
-        for names in batch.partitions(due):
+        for names in batch.partitions(self._store, due):
             if risk:
                 rows = pa.concat_tables(store["runs"].read(name, ["run_id", "last_received_at"]) for name in names)
                 arrived = _arrivals(rows)

@@ -76,5 +76,5 @@ class Grounded(Scoped):
             UNION ALL
             SELECT run_id, step, NULL, 'The arguments of ' || clip(name) || ' were not recorded by name.'
             FROM subjects
-            WHERE json_type(arguments) IS DISTINCT FROM 'OBJECT'
+            WHERE is_object(arguments) IS NOT true
         """

@@ -92,7 +92,7 @@ def key_of(paths: Sequence[str] | None, values: Parameters) -> str:
         return """CASE WHEN arguments NOT LIKE '"{%' THEN canonical(without_key(arguments)) END"""
     listed = ", ".join(f"coalesce({value_at(path, values)}, 'null')" for path in paths)
     joined = f"nullif(concat_ws(',', {listed}), '{','.join(['null'] * len(paths))}')"
-    return f"CASE WHEN json_type(arguments) = 'OBJECT' THEN coalesce(canonical('[' || {joined} || ']'), {ABSENT}) END"
+    return f"CASE WHEN is_object(arguments) THEN coalesce(canonical_list({joined}), {ABSENT}) END"
 
 
 def either(names: Sequence[str]) -> str:

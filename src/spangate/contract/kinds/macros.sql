@@ -4,6 +4,17 @@ CREATE OR REPLACE MACRO clip(text) AS
 -- A key as people read it: ["A-1",5] becomes "A-1",5.
 CREATE OR REPLACE MACRO shown(key) AS clip(regexp_replace(key, '^\[(.*)\]$', '\1'));
 
+-- The JSON list of some minified values, in canonical form. The lambda has `items` worked out only once,
+-- and strings without escapes are canonical as they are.
+CREATE OR REPLACE MACRO canonical_list(items) AS list_transform([items], lambda listed: CASE
+    WHEN regexp_full_match(listed, '"[^"\\]*"(,"[^"\\]*")*') THEN '[' || listed || ']'
+    ELSE canonical('[' || listed || ']')
+END)[1];
+
+-- Stored arguments are valid JSON, so there is no need to parse them.
+CREATE OR REPLACE MACRO is_object(json) AS
+    CASE WHEN starts_with(json, '{') THEN true ELSE starts_with(ltrim(json, E' \t\r\n'), '{') END;
+
 -- Calls that share an idempotency key are one effect.
 CREATE OR REPLACE MACRO effect_of(idempotency_key, step) AS coalesce('key ' || idempotency_key, step::VARCHAR);
 
@@ -37,7 +48,9 @@ END;
 -- Whether the needle stands in the text as a whole token. Letters, digits and _ continue a token, and so
 -- do - . and @ between them; scripts that write no spaces do not. A number may have trailing zeros.
 -- Each occurrence is swapped for a control character, so that one fixed pattern serves every needle.
-CREATE OR REPLACE MACRO has_token(text, needle, leaf) AS CASE WHEN contains(text, needle) THEN regexp_matches(
+CREATE OR REPLACE MACRO has_token(text, needle, leaf) AS CASE
+WHEN contains(text, '"' || needle || '"') THEN true
+WHEN contains(text, needle) THEN regexp_matches(
     replace(
         ' ' || regexp_replace(text, '[\x01-\x03]', ' ', 'g') || '  ',
         needle,
