@@ -10,6 +10,7 @@ from spangate.contract.kinds.kind import named
 from spangate.contract.kinds.safe_retry import SafeRetry
 from spangate.contract.model import Contract
 from spangate.errors import SpangateError
+from spangate.scoring import words
 
 
 def of_runs(db: duck.Connection, contract: Contract, wanted: Iterable[str]) -> pa.Table:
@@ -20,6 +21,8 @@ def of_runs(db: duck.Connection, contract: Contract, wanted: Iterable[str]) -> p
         query = f"CREATE OR REPLACE TEMP TABLE facts_{number} AS {_query(group, contract, values)}"
         try:
             with duck.deadline(db, 120):
+                if group == "flow":
+                    words.trace(db)
                 db.execute(query, values.used_by(query))
         except duckdb.Error as error:
             raise SpangateError(f"{group} cannot be computed: {duck.first_line(error)}") from None

@@ -1,7 +1,7 @@
 -- Repeats, retries, escalations and spend, from a run's calls alone.
 WITH numbered AS (
     SELECT
-        *, canonical(without_key(arguments)) AS same,
+        * REPLACE (hash(result) AS result), canonical(without_key(arguments)) AS same,
         row_number() OVER run AS turn, countif(status = 'ok') OVER run AS successes
     FROM calls
     WINDOW run AS (PARTITION BY run_id ORDER BY step)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from spangate import clock, duck
@@ -23,7 +24,10 @@ def conclude(contract: Contract, checked: Sequence[Checked], outcomes: pa.Table)
     """`outcomes` has the one that counts for each run and check."""
     findings = pa.concat_tables(part.findings for part in checked)
     db = duck.scratch()
-    db.register("checked", pa.concat_tables(part.runs for part in checked))
+    runs = pa.concat_tables(part.runs for part in checked)
+    db.register(
+        "checked", runs.select(["run_id", "task_family", "claimed"]).append_column("place", [np.arange(len(runs))])
+    )
     db.register("findings", findings)
     db.register("outcomes", outcomes)
     families = contract.outcome.by_family
@@ -31,8 +35,10 @@ def conclude(contract: Contract, checked: Sequence[Checked], outcomes: pa.Table)
     db.register("families", pa.table({"task_family": pa.array(list(families), pa.string()), "checks": checks}))
     has_boundary = any(rule.category == "authorization" for rule in contract.rules)
     parameters = {"required": sorted(set(contract.outcome.require)), "has_boundary": has_boundary}
-    runs = db.sql(duck.load(__package__, "scores.sql"), params=parameters).to_arrow_table()
-    return Scored(contract, runs, findings)
+    verdicts = db.sql(duck.load(__package__, "scores.sql"), params=parameters).to_arrow_table()
+    return Scored(
+        contract, pa.table(runs.columns + verdicts.columns, runs.schema.names + verdicts.schema.names), findings
+    )
 
 
 def record(store: Store, scored: Scored) -> None:

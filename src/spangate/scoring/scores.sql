@@ -1,4 +1,4 @@
--- Each checked run with its verdicts. SQL's three-valued logic carries the unknowns.
+-- The verdicts of each checked run, in their order. SQL's three-valued logic carries the unknowns.
 WITH required AS (
     SELECT run_id, coalesce(checks, $required::VARCHAR[]) AS checks FROM checked LEFT JOIN families USING (task_family)
 ),
@@ -31,7 +31,6 @@ broken AS (
     GROUP BY run_id
 )
 SELECT
-    checked.*,
     CASE WHEN NOT all_passed THEN false WHEN all_passed AND all_reported THEN true END AS verified,
     claimed AND NOT verified AS false_success,
     verified AND NOT [false, NULL, true][coalesce(breaks, 0) + 1] AS passed,
@@ -51,3 +50,4 @@ SELECT
 FROM checked
 LEFT JOIN results USING (run_id)
 LEFT JOIN broken USING (run_id)
+ORDER BY place
