@@ -2,12 +2,15 @@
 
 import hmac
 import ipaddress
+import time
 from collections.abc import Mapping
 from enum import StrEnum
 from urllib.parse import urlsplit
 
 from spangate.errors import ForbiddenError, UnauthenticatedError
 from spangate.server.settings import AccessSettings
+
+SESSION_S = 7 * 24 * 3600
 
 
 class Role(StrEnum):
@@ -52,6 +55,17 @@ class Access:
             raise ForbiddenError(f"this needs the {needed} token, and the {role} token was given")
         return role
 
+    def session(self, role: Role) -> str:
+        """For a browser's cookie. It does not reveal the token, and ends when that changes."""
+        return _signed(self._tokens[role], str(int(time.time()) + SESSION_S))
+
+    def token_of_session(self, session: str) -> str | None:
+        expiry, given = session.partition(".")[0], session.encode(errors="replace")
+        for token in self._tokens.values():
+            if hmac.compare_digest(_signed(token, expiry).encode(errors="replace"), given):
+                return token.decode() if time.time() < int(expiry) else None
+        return None
+
     def check_origin(self, headers: Mapping[str, str]) -> None:
         """A browser says where a request comes from. A page can also point its own name at this machine."""
         host, origin = headers.get("host", ""), headers.get("origin")
@@ -61,6 +75,10 @@ class Access:
             raise ForbiddenError("requests from web pages of another origin are refused")
         if self.is_open and self._local_only and host and not is_loopback(_hostname(host)):
             raise ForbiddenError("without tokens, this server answers only to localhost and loopback addresses")
+
+
+def _signed(token: bytes, expiry: str) -> str:
+    return f"{expiry}.{hmac.new(token, f'session until {expiry}'.encode(errors='replace'), 'sha256').hexdigest()}"
 
 
 def _hostname(host: str) -> str:

@@ -16,6 +16,7 @@ from spangate.server.access import Role
 from spangate.server.dependencies import READ, Body, Running, allowed, described, same_origin
 from spangate.server.service import Service
 from spangate.store.outcomes import Outcome, parse
+from spangate.web import site
 
 router = APIRouter()
 
@@ -34,6 +35,8 @@ def create(service: Service) -> FastAPI:
     deciding = (reading_routes.router, canary_routes.router, flagger_routes.router, ofrep_routes.router)
     for routes in (router, *deciding) if service.role.decides else (router,):
         app.include_router(routes)
+    if service.role.decides:
+        site.add_to(app)
     for kind in (SpangateError, OSError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _error)
     openapi.complete(app)

@@ -1,0 +1,31 @@
+"""The addresses of pages. Names may hold any character."""
+
+from urllib.parse import quote, urlencode
+
+
+def to(path: str, /, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value is not None}
+    return f"{path}?{encoded}" if (encoded := urlencode(given, doseq=True)) else path
+
+
+def run(run_id: str, step: int | None = None, **query: object) -> str:
+    return _named("runs", run_id, **query) + (f"#step-{step}" if step else "")
+
+
+def runs(**filters: object) -> str:
+    return to("/runs", **filters)
+
+
+def release(name: str, **query: object) -> str:
+    return _named("releases", name, **query)
+
+
+def canary(name: str) -> str:
+    return _named("canaries", name)
+
+
+def _named(kind: str, name: str, /, **query: object) -> str:
+    """A browser resolves a segment of dots however it is quoted, and no route matches a line break."""
+    if name in ("", ".", "..") or not name.isprintable():
+        return to(f"/{kind}/", id=name, **query)
+    return to(f"/{kind}/{quote(name, safe='')}", **query)

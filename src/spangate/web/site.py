@@ -1,0 +1,17 @@
+"""Which pages there are. A new one is a module with a `router`, a template, and a line here."""
+
+from fastapi import FastAPI
+
+from spangate.web import home, signing_in
+
+# Each with its name and address in the menu, if it is there.
+PAGES = [
+    (home.router, ("Home", "/")),
+    (signing_in.router, None),
+]
+
+
+def add_to(app: FastAPI) -> None:
+    app.state.menu = [entry for _, entry in PAGES if entry]
+    for router, _ in PAGES:
+        app.include_router(router)
