@@ -93,10 +93,12 @@ def fetch(db: Connection, query: str, parameters: "Parameters | None" = None) ->
     return db.sql(query, params=parameters.used_by(query) if parameters else None).to_arrow_table()
 
 
-def stream(db: Connection, query: str) -> pa.RecordBatchReader:
+def stream(db: Connection, query: str, most_rows: int | None = None) -> pa.RecordBatchReader:
     """The rows of a user's query, a batch at a time. A statement that returns none gives no columns."""
     relation = db.sql(query)
-    return pa.table({}).to_reader() if relation is None else relation.to_arrow_reader(_BATCH_ROWS)
+    if relation is None:
+        return pa.table({}).to_reader()
+    return (relation if most_rows is None else relation.limit(most_rows)).to_arrow_reader(_BATCH_ROWS)
 
 
 def first_line(error: duckdb.Error) -> str:

@@ -16,8 +16,9 @@ from spangate.errors import MalformedError, UnavailableError
 from spangate.gate import decisions
 from spangate.gate import release as release_gate
 from spangate.messages import at
-from spangate.scoring import batch, run_report, scorecard
+from spangate.scoring import batch, overview, run_report, scorecard
 from spangate.scoring.evaluator import EVALUATOR_VERSION
+from spangate.scoring.sample import Sample
 from spangate.scoring.scored import record
 from spangate.scoring.selection import EVERYTHING, Selection
 from spangate.store import receivers, views
@@ -54,6 +55,8 @@ class GateRequest(ContractRequest):
     release: str
     baseline: str | None = None
     margin: Fraction = 0.05
+    # Adds what the release page draws, from the runs that the decision was made on.
+    overview: bool = False
 
 
 def open_store(location: str | os.PathLike[str], log_dir: Path | None = None) -> Store:
@@ -120,6 +123,9 @@ def gate(store: Store, request: GateRequest, keep: bool = True, engine: batch.En
     if keep and store.writable:
         inputs = request.to_json() | {"evaluator_version": EVALUATOR_VERSION, "table_versions": assessment.versions}
         decisions.record(store, report, inputs)
+    if request.overview:
+        sample = release_gate.runs_of(Sample.of(assessment.scored.runs), request.release)
+        return report | {"overview": overview.overview(sample)}
     return report
 
 

@@ -47,12 +47,9 @@ class Feed:
 
     def fill(self) -> None:
         """Take in what the store already holds."""
-        runs, since = self._store["runs"], pa.scalar(self.selection.since)
-        files = [
-            file
-            for file in runs.snapshot().files.values()
-            if pc.any(pc.greater_equal(runs.read(file.name, ["start_time"])[0], since).fill_null(True)).as_py()
-        ]
+        runs, start, until = self._store["runs"], pc.field("start_time"), self.selection.until
+        timely = start.is_null() | ((start >= self.selection.since) & (start < until if until else pc.scalar(True)))
+        files = [f for f in runs.snapshot().files.values() if len(runs.read(f.name, ["start_time"]).filter(timely))]
         for names in filter(None, batch.partitions(self._store, files)):
             stored = pa.concat_tables(map(runs.read, names))
             self.take(stored, pa.concat_tables(map(self._store["steps"].read, names)))

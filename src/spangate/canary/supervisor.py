@@ -54,6 +54,11 @@ class Supervisor:
     def report(self, canary: Canary) -> dict[str, Any]:
         return report(canary, self.ruling(canary) if canary.is_watched else None)
 
+    def line_of(self, canary: Canary) -> tuple[Feed, int] | None:
+        """A watched canary's feed and the time that it is fed up to, once its runs have been read."""
+        until, feed = self._fed_until.get(canary.name), self._feeds.get((canary.name, False))
+        return (feed, until) if feed and until else None
+
     def feed(self, until: int) -> None:
         """`until` is a time before which all that was acknowledged is in the tables."""
         if (era := _era(self._store)) != self._era:

@@ -40,6 +40,7 @@ class GateFormat(StrEnum):
     JSON = "json"
     JUNIT = "junit"
     MARKDOWN = "markdown"
+    HTML = "html"
 
 
 class Engine(StrEnum):
@@ -49,7 +50,7 @@ class Engine(StrEnum):
 
 EngineOption = Annotated[Engine, typer.Option(case_sensitive=False, help="Where the rules run.")]
 MasterOption = Annotated[str | None, typer.Option(metavar="URL", help="For --engine spark, such as spark://HOST:7077.")]
-_BY_ENDING = {".json": GateFormat.JSON, ".xml": GateFormat.JUNIT, ".md": GateFormat.MARKDOWN}
+_BY_ENDING = {".json": GateFormat.JSON, ".xml": GateFormat.JUNIT, ".md": GateFormat.MARKDOWN, ".html": GateFormat.HTML}
 
 
 def score(
@@ -105,7 +106,9 @@ def gate(
     format_: Annotated[GateFormat, typer.Option("--format", case_sensitive=False)] = GateFormat.TABLE,
     output: Annotated[
         list[Path] | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Also write .json, .xml (JUnit) or .md. May be repeated."),
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Also write .json, .xml (JUnit), .md or .html. Repeatable."
+        ),
     ] = None,
 ) -> None:
     """Score a release, then decide. Exits with 0 for pass, 1 for fail and 3 for inconclusive."""
@@ -117,13 +120,21 @@ def gate(
         if path.suffix.lower() not in _BY_ENDING:
             raise typer.BadParameter(f"{path} should end in {', '.join(_BY_ENDING)}", param_hint="--output")
     selection = selection_of([], environment, since, until, where)
-    request = GateRequest(contract=load(rules), selection=selection, release=release, baseline=baseline, margin=margin)
+    as_page = GateFormat.HTML in (format_, *(_BY_ENDING[path.suffix.lower()] for path in output or ()))
+    request = GateRequest(
+        contract=load(rules), selection=selection, release=release, baseline=baseline, margin=margin, overview=as_page
+    )
     report = _backend(store, server, engine, spark_master).gate(request)
+    overview = report.pop("overview", None)
     documents = {
         GateFormat.JSON: json.dumps(report, indent=2) + "\n",
         GateFormat.JUNIT: gate_documents.junit(report),
         GateFormat.MARKDOWN: gate_documents.markdown(report),
     }
+    if as_page:
+        from spangate.web import gates
+
+        documents[GateFormat.HTML] = gates.document(request, report, overview)
     for path in output or ():
         path.write_text(documents[_BY_ENDING[path.suffix.lower()]], encoding="utf-8")
     if format_ is GateFormat.TABLE:

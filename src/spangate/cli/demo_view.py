@@ -1,6 +1,8 @@
 """The demo on a terminal, drawn with the same views as the commands."""
 
+import select
 import shlex
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ from spangate.cli.terminal import table, text
 
 Json = dict[str, Any]
 _BAR = 30
+_OFFER_S = 30
 
 
 class Narrator:
@@ -55,3 +58,22 @@ class Narrator:
             f"score {store} --rules {shlex.quote(str(rules))} --by tenant",
         ):
             self._console.print(text(f"spangate {command}"), soft_wrap=True)
+        self._console.print()
+        self.stage("Or follow an abort to its step in the web pages, at http://127.0.0.1:4318")
+        self._console.print(text(f"spangate serve {store} --rules {shlex.quote(str(rules))}"), soft_wrap=True)
+
+
+def wants_pages() -> bool:
+    """Asks only at a terminal, and not for long, since a script may have one too."""
+    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
+        return False
+    print(
+        f"\nServe the pages now? Press Enter within {_OFFER_S} seconds, or n and Enter to leave. ", end="", flush=True
+    )
+    try:
+        answer = sys.stdin.readline() if select.select([sys.stdin], [], [], _OFFER_S)[0] else ""
+    except KeyboardInterrupt:
+        answer = ""
+    if not answer:
+        print()
+    return bool(answer) and answer.strip().lower() in ("", "y", "yes")

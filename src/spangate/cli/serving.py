@@ -1,5 +1,6 @@
 """`serve` and `demo`."""
 
+import contextlib
 import json
 import logging
 from pathlib import Path
@@ -66,8 +67,9 @@ def serve(
                 json.dumps({"grpc": address.grpc, "http": address.http, "store": opened.location}),
                 flush=True,
             )
+        pages = f"Pages      {address.http}/\n" if role.decides else ""
         terminal.note(
-            f"OTLP/gRPC  {address.grpc}\nOTLP/HTTP  {address.http}\n"
+            f"OTLP/gRPC  {address.grpc}\nOTLP/HTTP  {address.http}\n{pages}"
             f"Store      {opened.location}\nContracts  {', '.join(contracts.current) or no_contracts}"
         )
 
@@ -96,3 +98,17 @@ def demo(
     report = script.run(store, demo_view.Narrator(terminal.console(stderr=quiet)))
     if quiet:
         terminal.print_json(report)
+    elif demo_view.wants_pages():
+        _serve_demo(Path(report["store"]))
+
+
+def _serve_demo(folder: Path) -> None:
+    from spangate.server import child
+
+    with (
+        (folder / "server.log").open("ab") as log,
+        child.running(folder, "--rules", folder / "refund.yaml", log=log, own_settings=True) as server,
+        contextlib.suppress(KeyboardInterrupt),
+    ):
+        print(f"Open {server.http} in a browser. Ctrl-C stops the server.", flush=True)
+        server.process.wait()

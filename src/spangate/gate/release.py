@@ -32,11 +32,7 @@ def facts_for(contract: Contract) -> list[str]:
 
 def decide(assessment: Assessment, release: str, baseline: str | None = None, margin: float = 0.05) -> dict[str, Any]:
     contract, everything = assessment.scored.contract, Sample.of(assessment.scored.runs)
-    # A run whose traces name several releases counts for each of them.
-    sample, others = (
-        everything.where(f"release = {duck.literal(name)} OR {duck.literal(name)} IN map_values(releases)")
-        for name in (release, baseline or release)
-    )
+    sample, others = (runs_of(everything, name) for name in (release, baseline or release))
     gates = [*contract.gates, *(_implied_gates(contract, margin) if baseline else ())]
     ordered = sorted(
         _reasons(assessment, release, gates, sample, others if baseline else None),
@@ -53,6 +49,11 @@ def decide(assessment: Assessment, release: str, baseline: str | None = None, ma
         "gates": [reason.to_json() for reason in reasons],
         "comparison": Pair(sample, others).summary() if baseline else None,
     }
+
+
+def runs_of(sample: Sample, release: str) -> Sample:
+    """A run whose traces name several releases counts for each of them."""
+    return sample.where(f"release = {duck.literal(release)} OR {duck.literal(release)} IN map_values(releases)")
 
 
 def _implied_gates(contract: Contract, margin: float) -> list[Gate]:

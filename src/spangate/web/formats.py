@@ -4,6 +4,7 @@ import json
 from datetime import UTC, datetime
 
 from spangate import clock
+from spangate.contract.metrics import BUDGETS
 from spangate.messages import count
 
 _LONGEST_INDENTED = 100_000
@@ -22,9 +23,9 @@ def utc(time: datetime | str) -> str:
 
 
 def lasting(seconds: float) -> str:
-    for unit, size in (("day", 86_400), ("hour", 3600), ("minute", 60)):
+    for name, size in (("day", 86_400), ("hour", 3600), ("minute", 60)):
         if seconds >= 2 * size:
-            return count(int(seconds // size), unit)
+            return count(int(seconds // size), name)
     return count(int(seconds), "second")
 
 
@@ -47,4 +48,20 @@ def indented(text: str) -> str:
         return text
 
 
-FILTERS = {each.__name__: each for each in (number, moment, utc, lasting, ago, clipped, indented)}
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def words(name: str) -> str:
+    """A column's name as a heading."""
+    return name.replace("_", " ").capitalize().replace(" usd", ", USD")
+
+
+def unit(budget: str) -> str:
+    return BUDGETS[budget].unit
+
+
+FILTERS = {
+    each.__name__: each
+    for each in (number, moment, utc, clock.iso, lasting, ago, clipped, indented, as_text, words, unit)
+}

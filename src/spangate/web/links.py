@@ -2,6 +2,8 @@
 
 from urllib.parse import quote, urlencode
 
+STEPS_A_PAGE = 200
+
 
 def to(path: str, /, **query: object) -> str:
     given = {name: value for name, value in query.items() if value is not None}
@@ -9,6 +11,8 @@ def to(path: str, /, **query: object) -> str:
 
 
 def run(run_id: str, step: int | None = None, **query: object) -> str:
+    if step and step > STEPS_A_PAGE:
+        query["page"] = (step - 1) // STEPS_A_PAGE + 1
     return _named("runs", run_id, **query) + (f"#step-{step}" if step else "")
 
 

@@ -2,11 +2,16 @@
 
 from fastapi import FastAPI
 
-from spangate.web import home, signing_in
+from spangate.web import canary, console, home, release, run, runs, signing_in
 
 # Each with its name and address in the menu, if it is there.
 PAGES = [
     (home.router, ("Home", "/")),
+    (runs.router, ("Runs", "/runs")),
+    (console.router, ("SQL", "/sql")),
+    (canary.router, None),
+    (release.router, None),
+    (run.router, None),
     (signing_in.router, None),
 ]
 

@@ -3,8 +3,9 @@
 A page takes `Reading` or `Administering`, and a POST takes `Form` as well.
 """
 
+import time
 from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 from urllib.parse import parse_qsl
 
@@ -22,6 +23,7 @@ from spangate.web import rendering
 
 SESSION_COOKIE = "spangate_session"
 _MAX_FORM_BYTES, _MOST_FIELDS = 1 << 20, 200
+_PATIENCE_S = 0.6
 HEADERS = {
     "Content-Security-Policy": f"{rendering.POLICY}; frame-ancestors 'none'",
     "Cache-Control": "no-store",
@@ -36,6 +38,8 @@ class Visit:
     request: Request
     service: Service
     role: Role | None
+    # When to stop waiting for background work, and answer with what there is.
+    deadline: float = field(default_factory=lambda: time.monotonic() + _PATIENCE_S)
 
     @property
     def is_admin(self) -> bool:

@@ -22,8 +22,14 @@ async function poll() {
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     const parts = [...page.querySelectorAll("[data-live]")];
     if (response.status >= 500) throw new Error(response.statusText);
-    if (parts.map((part) => part.id).join() !== [...served.keys()].join()) return location.reload();
+    if (parts.map((part) => part.id).join() !== [...served.keys()].join()) {
+      history.scrollRestoration = "manual";
+      return location.reload();
+    }
+    const target = () => document.getElementById(location.hash.slice(1));
+    const awaited = !target();
     parts.forEach((part) => renew(document.getElementById(part.id), part.innerHTML));
+    if (awaited) target()?.scrollIntoView();
     document.title = page.title;
     document.body.dataset.refresh = page.body.dataset.refresh ?? "";
     offline.hidden = true;

@@ -1,0 +1,118 @@
+"""One release at a glance, as JSON: what its page draws below the gates.
+
+It asks only for columns that stored scores can supply, so the runs may come from a scoring or from the store.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from spangate.contract import metrics
+from spangate.contract.metrics import Metric
+from spangate.scoring.sample import SLICE_COLUMNS, TOOL, Sample, slice_key
+from spangate.scoring.scorecard import budgets
+
+Json = dict[str, Any]
+SLICED_BY = ("task_family", "cohort", "environment", "model", "prompt_version", "policy_version")
+# What became of a run, the worst first.
+STATE = """
+    CASE WHEN false_success THEN 'false success' WHEN NOT verified THEN 'failed' WHEN NOT passed THEN 'broke a rule'
+    WHEN passed THEN 'passed' ELSE 'unknown' END
+"""
+_PREFIXED = {name: f"labels.{name}" for name in (*SLICE_COLUMNS, "task", "family", TOOL)}
+_MOST_TASKS, _MOST_TRIALS, _MOST_SLICES, _BINS = 120, 10, 12, 16
+
+
+def overview(sample: Sample) -> Json:
+    rates = {name: sample.rate(metric) for name, metric in metrics.HEADLINE.items()}
+    verified = rates["verified_completion"]
+    trials = min(max((tally.runs for tally in verified.tallies), default=0), _MOST_TRIALS)
+    claims = sample.select(claimed="claimed", verified="verified").group_by("claimed", "verified").len("runs")
+    return {
+        "runs": len(sample),
+        "rates": {name: rate.to_json() for name, rate in rates.items()},
+        "partial_runs": len(sample.where(metrics.EVIDENCE["partial_runs"].value)),
+        "pass_hat_k": [verified.pass_hat(k) for k in range(1, trials + 1)],
+        "claims": claims.sort("claimed", "verified").to_dicts(),
+        "rules": _rules(sample),
+        "tasks": _tasks(sample),
+        "slices": _slices(sample),
+        "budgets": {
+            name: spread | {"bins": _bins(sample, metrics.BUDGETS[name])} for name, spread in budgets(sample).items()
+        },
+    }
+
+
+def _rules(sample: Sample) -> Json:
+    found: Json = {}
+    for column, rules in sample.select(violated="violated", undecided="undecided").to_dict().items():
+        for rule, runs in rules.explode().drop_nulls().value_counts().rows():
+            found.setdefault(rule, {"violated": 0, "undecided": 0})[column] = runs
+    return dict(sorted(found.items(), key=lambda rule: (-rule[1]["violated"], rule[0])))
+
+
+def _tasks(sample: Sample) -> Json:
+    """The worst tasks, each with its first trials."""
+    runs = sample.select(
+        task_id="task_id", run_id="run_id", trial="trial", start="start_time", passed="passed", state=STATE
+    ).drop_nulls("task_id")
+    tasks = runs.group_by("task_id").agg(pl.col("passed").sum(), failed=(~pl.col("passed")).sum(), runs=pl.len())
+    task, size = pl.col("task_id"), pl.col("runs")
+    worst = tasks.sort(-(pl.col("failed") / size), pl.col("passed") / size, task.str.len_bytes(), task).head(
+        _MOST_TASKS
+    )
+    trials = (
+        runs.join(worst, on="task_id", how="semi")
+        .sort("trial", "start", "run_id", nulls_last=True)
+        .group_by("task_id")
+        .agg(trials=pl.struct("run_id", "state").head(_MOST_TRIALS))
+    )
+    return {"count": len(tasks), "worst": worst.join(trials, on="task_id", maintain_order="left").to_dicts()}
+
+
+def _slices(sample: Sample) -> list[Json]:
+    """Those furthest above the release's failure rate for their size, in order of their own rate."""
+    runs = sample.select(
+        passed="passed",
+        labels="list_transform(map_entries(labels), lambda entry: {'by': entry.key, value: entry.value})",
+        **{column: f"{slice_key(column)}[1]" for column in SLICED_BY},
+    )
+    counts = {"failed": (~pl.col("passed")).sum(), "unknown": pl.col("passed").null_count(), "runs": pl.len()}
+    labelled = runs.select("passed", "labels").explode("labels").unnest("labels")
+    groups = [
+        # A filter on one of these names means the column, so a label of that name keeps its prefix.
+        labelled.group_by("by", "value").agg(**counts).with_columns(pl.col("by").replace(_PREFIXED)),
+        *(runs.group_by(value=column).agg(**counts).with_columns(by=pl.lit(column)) for column in SLICED_BY),
+    ]
+    size, share = pl.col("runs").cast(pl.Float64), (~runs["passed"]).sum() / max(len(runs), 1)
+    slices = pl.concat(groups, how="diagonal").drop_nulls("value").filter(size < len(runs))
+    worst = slices.sort((size * share - pl.col("failed")) / size.sqrt(), "by", "value").head(_MOST_SLICES)
+    return worst.sort(-(pl.col("failed") / size), -size, "by", "value").to_dicts()
+
+
+def _bins(sample: Sample, number: Metric) -> list[Json]:
+    """Each holds `low` and up to, but without, `high`. The last has no `high`, and takes the long tail."""
+    runs = sample.select(value=f"({number.value})::DOUBLE", failed="passed IS false")
+    runs = runs.filter(pl.col("value").is_finite())
+    if runs.is_empty():
+        return []
+    values = runs["value"].to_numpy()
+    least, most = float(values.min()), float(np.percentile(values, 99, method="inverted_cdf"))
+    width = _round_width((most - least) / _BINS or abs(most) / _BINS or 1)
+    width = max(width, 1) if (values % 1 == 0).all() else width
+    first = math.floor(least / width)
+    lows = [float(f"{step * width:.12g}") for step in range(first, math.floor(most / width) + 1)]
+    lows[0] = min(lows[0], least)
+    places = np.searchsorted(lows, values, "right") - 1
+    counts, failures = (np.bincount(each, minlength=len(lows)) for each in (places, places[runs["failed"].to_numpy()]))
+    return [
+        {"low": low, "high": high, "runs": int(count), "failed": int(failed)}
+        for low, high, count, failed in zip(lows, [*lows[1:], None], counts, failures, strict=True)
+    ]
+
+
+def _round_width(least: float) -> float:
+    power = 10.0 ** math.floor(math.log10(least))
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least * (1 - 1e-9))

@@ -1,0 +1,67 @@
+"""One canary, live: its decision, each signal's course, its exposure and its audit trail."""
+
+from typing import Any
+
+from fastapi import Response
+
+from spangate import clock
+from spangate.canary import history
+from spangate.canary.canary import Canary
+from spangate.web import drawing, gates, links
+from spangate.web.shelf import Kept, Shelf, if_possible, versions
+from spangate.web.visits import Administering, Form, Reading, Visit, page_router
+
+Json = dict[str, Any]
+router = page_router()
+_MOST_EVENTS, _LONGEST_REASON = 100, 1000
+_live, _replayed = Shelf[Json](most=16), Shelf[Json](most=64)
+
+
+@router.get("/canaries/{name}")
+def canary(visit: Reading, name: str) -> Response:
+    service = visit.service
+    found = service.registry.get(name)
+    report, (course, problem) = service.desk.report(found), if_possible(lambda: _history(visit, found))
+    events = [event for event in service.registry.events() if event.canary == name]
+    ended = history.ended_at(found)
+    scope = {
+        "release": report["release"],
+        "contract": report["contract"],
+        "label": [f"environment={report['environment']}"] if report["environment"] else [],
+        "since": report["since"],
+        "until": ended and clock.iso(ended),
+    }
+    return visit.page(
+        "canary.html",
+        canary=report,
+        watched=found.is_watched,
+        course=course,
+        problem=problem,
+        scope=scope,
+        against=lambda reason: gates.runs_against(reason, scope),
+        drawing=drawing,
+        waits=found.contract.canary,
+        exposure=found.contract.canary.exposure,
+        seconds=((ended or clock.now()) - found.since).total_seconds(),
+        events=events[::-1][:_MOST_EVENTS],
+        earlier_events=max(len(events) - _MOST_EVENTS, 0),
+        refresh_s=1 if course is None else 10 if found.decision == "abort" else 2,
+    )
+
+
+@router.post("/canaries/{name}/abort")
+def abort(visit: Administering, name: str, form: Form) -> Response:
+    visit.service.desk.abort(name, form.get("reason", "").strip()[:_LONGEST_REASON] or "Aborted by hand.")
+    return visit.redirect(links.canary(name))
+
+
+def _history(visit: Visit, canary: Canary) -> Kept[Json] | None:
+    store = visit.service.store
+    key = (store, canary.name)
+    if not canary.is_watched:
+        # Runs keep entering the line as they age, though nothing arrives.
+        version = (versions(store, "runs", "outcomes"), clock.now_us() // 60_000_000)
+        return _replayed.get(key, version, lambda: history.replayed(store, canary), visit.deadline)
+    if (fed := visit.service.line_of(canary)) is None:
+        return None
+    return _live.get(key, fed[1], lambda: history.of(canary, *fed), visit.deadline)

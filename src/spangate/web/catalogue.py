@@ -1,0 +1,74 @@
+"""Every run with its stored verdicts, in memory. Figures and lists of runs both come from it, so they agree."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from spangate import duck
+from spangate.scoring.sample import NO_VALUE
+from spangate.store import views
+from spangate.store.store import Store
+from spangate.web.shelf import Kept, Shelf, versions
+from spangate.web.visits import Visit
+
+Json = dict[str, Any]
+_RELEASES = """
+    SELECT
+        release, contract, count(*) AS runs, countif(verified IS true)::BIGINT AS verified,
+        countif(verified IS NULL)::BIGINT AS unknown, countif(false_success IS true)::BIGINT AS false_success,
+        countif(outdated)::BIGINT AS outdated, countif(evidence = 'partial')::BIGINT AS partial,
+        max(start_time) AS started_at, max(last_received_at) AS received_at, max(changed_at) AS changed_at,
+        max(revision) AS revision, list(DISTINCT contract_hash) AS hashes
+    FROM listed
+    GROUP BY release, contract
+    ORDER BY started_at DESC, release, contract
+"""
+_RULES = "SELECT contract, rule_id, arg_max(severity, scored_at) FROM stored_findings GROUP BY ALL ORDER BY ALL"
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    runs: pa.Table
+    # A summary for each release and contract, the latest first. Runs without a score have no contract.
+    releases: list[Json]
+    # For each contract, the severity of each rule that has a finding.
+    rules: dict[str, dict[str, str]]
+
+    def places(self, condition: str, values: duck.Parameters) -> np.ndarray:
+        """Which rows meet a condition."""
+        meets = _select(self.runs, f"({condition}) IS true", values)[0]
+        return np.flatnonzero(meets.to_numpy())
+
+    def at(self, places: np.ndarray, columns: str) -> pa.Table:
+        """A few rows. Slices, since `take` would first join every column's chunks."""
+        return _select(pa.concat_tables([self.runs[:0], *(self.runs.slice(place, 1) for place in places)]), columns)
+
+    def of_release(self, release: str) -> list[Json]:
+        return [each for each in self.releases if each["release"] == release]
+
+
+_shelf = Shelf[Catalogue](most=1)
+
+
+def get(visit: Visit) -> Kept[Catalogue] | None:
+    store = visit.service.store
+    return _shelf.get(store, versions(store, "runs", "scores", "outcomes"), lambda: read(store), visit.deadline)
+
+
+def read(store: Store) -> Catalogue:
+    with duck.connect() as db:
+        views.attach(db, store)
+        runs = db.sql(duck.load(__package__, "catalogue.sql"), params={"no_value": NO_VALUE}).to_arrow_table(1 << 16)
+        db.register("listed", runs)
+        rules: dict[str, dict[str, str]] = {}
+        for contract, rule, severity in db.sql(_RULES).fetchall():
+            rules.setdefault(contract, {})[rule] = severity
+        return Catalogue(runs, duck.fetch(db, _RELEASES).to_pylist(), rules)
+
+
+def _select(runs: pa.Table, columns: str, values: duck.Parameters | None = None) -> pa.Table:
+    with duck.scratch() as db:
+        db.register("listed", runs)
+        return duck.fetch(db, f"SELECT {columns} FROM listed", values)

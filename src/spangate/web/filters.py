@@ -1,0 +1,105 @@
+"""Which runs a list shows. Each filter is a condition on the catalogue."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, model_validator
+
+from spangate.cli.options import moment
+from spangate.contract.metrics import BUDGETS
+from spangate.duck import Parameters
+from spangate.errors import MalformedError
+from spangate.messages import suggest
+from spangate.scoring.sample import NO_VALUE, TOOL, slice_key
+
+# Each with its name in the form, and its condition.
+OUTCOMES = {
+    "passed": ("Passed", "passed"),
+    "failed": ("Did not pass", "NOT passed"),
+    "unknown": ("Unknown whether it passed", "passed IS NULL"),
+    "verified": ("Verified", "verified"),
+    "check_failed": ("Failed a state check", "NOT verified"),
+    "no_outcome": ("No outcome", "verified IS NULL"),
+    "false_success": ("False success", "false_success"),
+    "false_success_unknown": ("Unknown whether a false success", "false_success IS NULL"),
+    "partial": ("Partial evidence", "evidence = 'partial'"),
+    "outdated": ("Changed since it was scored", "outdated"),
+    "unscored": ("Not scored", "contract IS NULL"),
+}
+_CLAIMS = {"yes": "claimed", "no": "NOT claimed", "unknown": "claimed IS NULL"}
+
+
+class Filters(BaseModel):
+    release: str | None = None
+    contract: str | None = None
+    rule: str | None = None
+    # The rule's verdict.
+    verdict: Literal["violated", "unknown"] = "violated"
+    outcome: str | None = None
+    claimed: Literal["yes", "no", "unknown"] | None = None
+    task: str | None = None
+    # KEY=VALUE, as `score --by` names slices.
+    label: Annotated[list[str], Field(max_length=20)] = []
+    # NAME:LOW:HIGH, without HIGH itself. Either end may be empty.
+    budget: str | None = None
+    since: str | None = None
+    until: str | None = None
+    page: Annotated[int, Field(ge=1, le=10**9)] = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A form sends its empty fields too."""
+        kept = {name: value for name, value in given.items() if value != ""}
+        return kept | {"label": [label for label in kept.get("label", ()) if label]}
+
+    def given(self, **changes: object) -> dict[str, object]:
+        return self.model_dump(exclude_defaults=True) | changes
+
+    def condition(self, values: Parameters) -> str:
+        return " AND ".join(f"({test})" for test in ("true", *self._tests(values)))
+
+    def _tests(self, values: Parameters) -> Iterator[str]:
+        if self.release is not None:
+            yield f"release = {values.bind(self.release)} OR {values.bind(self.release)} IN map_values(releases)"
+        for column, wanted in (("contract", self.contract), ("task_id", self.task)):
+            if wanted is not None:
+                yield f"{column} = {values.bind(wanted)}"
+        if self.rule is not None:
+            yield f"{values.bind(self.rule)} IN {'violated' if self.verdict == 'violated' else 'undecided'}"
+        if self.outcome is not None:
+            if self.outcome not in OUTCOMES:
+                raise MalformedError(f"unknown outcome {self.outcome!r}; {suggest(self.outcome, OUTCOMES)}")
+            yield OUTCOMES[self.outcome][1]
+        if self.claimed:
+            yield _CLAIMS[self.claimed]
+        yield from (_label(label, values) for label in self.label)
+        if self.budget:
+            yield from _budget(self.budget, values)
+        for test, time in ((">=", self.since), ("<", self.until)):
+            if time:
+                yield f"start_time {test} {values.bind(_time(time))}"
+
+
+def _label(label: str, values: Parameters) -> str:
+    key, equals, value = label.partition("=")
+    if not equals or "\0" in key:
+        raise MalformedError(f"write the label as KEY=VALUE, such as tenant=acme, and not {label!r}")
+    if key == TOOL:
+        raise MalformedError("runs cannot be listed by tool here; the SQL page can, from the steps table")
+    return f"coalesce({slice_key(key)}[1], {values.bind(NO_VALUE)}) = {values.bind(value)}"
+
+
+def _budget(budget: str, values: Parameters) -> list[str]:
+    try:
+        name, *ends = budget.split(":")
+        value, tests = f"({BUDGETS[name].value})::DOUBLE", zip((">=", "<"), ends, strict=True)
+        return [f"isfinite({value})", *(f"{value} {test} {values.bind(float(end))}" for test, end in tests if end)]
+    except (KeyError, ValueError):
+        raise MalformedError(f"write the budget as NAME:LOW:HIGH, with one of {', '.join(BUDGETS)}") from None
+
+
+def _time(given: str) -> datetime | None:
+    time = moment(given.strip().removesuffix(" UTC"))
+    return time and (time if time.tzinfo else time.replace(tzinfo=UTC))
