@@ -4,16 +4,16 @@ import csv
 import json
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import product
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from dateutil import parser as dates
 
 from spangate.errors import MalformedError
 from spangate.messages import suggest
-from spangate.store.outcomes import Outcome, parse
 
 _SEPARATORS = ",;\t|"
 _ALIASES = {"check_name": "check", "runid": "run_id", "observedat": "observed_at", "for_release": "release"}
@@ -25,11 +25,23 @@ _KEY_COLUMN = re.compile(r"(?i)(?:eval\.)?key[._: ](.+)")
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d+")
 _YEAR_FIRST = re.compile(r"\d{4}\D")
 
+Row = TypeVar("Row")
 
-def read(lines: Iterable[str], name: str) -> Iterator[Outcome | MalformedError]:
+
+@dataclass(frozen=True)
+class Layout(Generic[Row]):
+    """What a file's rows are. `parse` takes a row's fields and its place. Without `known`, any column may appear."""
+
+    noun: str
+    parse: Callable[[Any, str], Row | MalformedError]
+    required: tuple[str, ...]
+    known: tuple[str, ...] | None = None
+
+
+def read(lines: Iterable[str], name: str, layout: Layout[Row]) -> Iterator[Row | MalformedError]:
     lines = iter(lines)
     try:
-        header_line, separator, columns = _header(lines, name)
+        header_line, separator, columns = _header(lines, name, layout)
     except MalformedError as error:
         yield error
         return
@@ -39,22 +51,25 @@ def read(lines: Iterable[str], name: str) -> Iterator[Outcome | MalformedError]:
             cells, place = [cell.strip() for cell in row], f"{name}:{header_line + rows.line_num}"
             if any(cells) and _columns(cells) != columns:
                 try:
-                    yield parse(_fields(columns, cells), place)
+                    yield layout.parse(_fields(columns, cells), place)
                 except ValueError as error:
                     yield MalformedError(f"{place}: {error}")
     except csv.Error as error:
         yield MalformedError(f"{name}:{header_line + rows.line_num}: invalid CSV: {error}")
 
 
-def _header(lines: Iterator[str], name: str) -> tuple[int, str, list[str]]:
+def _header(lines: Iterator[str], name: str, layout: Layout[Row]) -> tuple[int, str, list[str]]:
     """The first line that names the required columns. Anything above it is a title."""
     for number, line in enumerate(lines, 1):
         for separator in _SEPARATORS:
             columns = _columns(next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), []))
-            if {"check", "passed"} <= set(columns):
-                _check_columns(columns, f"{name}:{number}")
+            if set(layout.required) <= set(columns):
+                _check_columns(columns, layout.known, f"{name}:{number}")
                 return number, separator, columns
-    raise MalformedError(f"{name} is not JSON Lines, and has no CSV header with the columns run_id, check and passed")
+    *first, last = dict.fromkeys(("run_id", *layout.required))
+    raise MalformedError(
+        f"{name} is not JSON Lines, and has no CSV header with the columns {', '.join(first)} and {last}"
+    )
 
 
 def _columns(cells: list[str]) -> list[str]:
@@ -67,14 +82,12 @@ def _columns(cells: list[str]) -> list[str]:
     return [column(cell.strip()) for cell in cells]
 
 
-def _check_columns(columns: list[str], place: str) -> None:
+def _check_columns(columns: list[str], known: tuple[str, ...] | None, place: str) -> None:
     for position, column in enumerate(columns):
         if column and column in columns[:position]:
             raise MalformedError(f"{place}: the column {column!r} appears twice")
-        if column and column not in Outcome.model_fields and not column.startswith("key."):
-            raise MalformedError(
-                f"{place}: unknown column {column!r}; {suggest(column, [*Outcome.model_fields, 'key.NAME'])}"
-            )
+        if known and column and column not in known and not column.startswith("key."):
+            raise MalformedError(f"{place}: unknown column {column!r}; {suggest(column, [*known, 'key.NAME'])}")
 
 
 def _fields(columns: list[str], cells: list[str]) -> dict[str, Any]:
