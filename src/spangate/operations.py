@@ -15,6 +15,7 @@ from spangate.contract.values import Fraction, Section
 from spangate.errors import MalformedError, UnavailableError
 from spangate.gate import decisions
 from spangate.gate import release as release_gate
+from spangate.judge import evidence
 from spangate.messages import at
 from spangate.scoring import batch, overview, run_report, scorecard
 from spangate.scoring.evaluator import EVALUATOR_VERSION
@@ -109,7 +110,8 @@ def score(store: Store, request: ScoreRequest, keep: bool = True, engine: batch.
         metric = contract.metric(request.list_runs)
     except ValueError as error:
         raise MalformedError(str(error)) from None
-    return scorecard.listing(_assess(store, contract, request.selection, metric.facts, keep, engine), metric)
+    assessment = _assess(store, contract, request.selection, metric.facts, keep, engine)
+    return scorecard.listing(evidence.add(store, assessment, [metric])[0], metric)
 
 
 def gate(store: Store, request: GateRequest, keep: bool = True, engine: batch.Engine = batch.on_this_machine) -> Json:
@@ -119,7 +121,9 @@ def gate(store: Store, request: GateRequest, keep: bool = True, engine: batch.En
     selection = request.selection.model_copy(update={"releases": releases})
     refresh(store, must_be_whole=True)
     assessment = _assess(store, request.contract, selection, release_gate.facts_for(request.contract), keep, engine)
-    report = release_gate.decide(assessment, request.release, request.baseline, request.margin)
+    gated = [request.contract.metric(each.metric) for each in request.contract.gates]
+    assessment, calibrations = evidence.add(store, assessment, gated)
+    report = release_gate.decide(assessment, request.release, request.baseline, request.margin, calibrations)
     if keep and store.writable:
         inputs = request.to_json() | {"evaluator_version": EVALUATOR_VERSION, "table_versions": assessment.versions}
         decisions.record(store, report, inputs)

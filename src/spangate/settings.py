@@ -9,6 +9,7 @@ from typing import Any, get_origin
 from pydantic import BaseModel, ConfigDict, Field
 
 from spangate.errors import MalformedError
+from spangate.judge.settings import JudgeSettings
 from spangate.messages import validated
 from spangate.redact.settings import RedactionSettings
 from spangate.scoring.spark_settings import SparkSettings
@@ -32,6 +33,7 @@ class Settings(BaseModel):
     tls: TlsSettings = TlsSettings()
     s3: S3Settings = S3Settings()
     spark: SparkSettings = SparkSettings()
+    judge: JudgeSettings = JudgeSettings()
     webhooks: list[WebhookSettings] = Field(default_factory=list)
     prices: dict[str, Price] = Field(default_factory=dict)
 

@@ -6,7 +6,18 @@ from typing import Annotated
 
 import typer
 
-from spangate.cli import authoring, canaries, deciding, loading, querying, receivers, serving, upkeep, verifying
+from spangate.cli import (
+    authoring,
+    canaries,
+    deciding,
+    judging,
+    loading,
+    querying,
+    receivers,
+    serving,
+    upkeep,
+    verifying,
+)
 from spangate.cli.options import ERROR_EXIT
 from spangate.cli.terminal import complain
 from spangate.errors import SpangateError
@@ -33,6 +44,7 @@ for command in (
     app.command()(command)
 app.add_typer(authoring.app, name="rules")
 app.add_typer(canaries.app, name="canary")
+app.add_typer(judging.app, name="judge")
 app.add_typer(receivers.app, name="receivers")
 app.add_typer(upkeep.app, name="store")
 

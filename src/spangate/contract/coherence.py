@@ -1,9 +1,11 @@
 """Errors that lie between keys. They are found in the raw data, so that they show beside all others."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-from spangate.contract import metrics
+from spangate.contract import metrics, values
 from spangate.contract.rule import KINDS, Rule
 from spangate.contract.thresholds import Margin
 
@@ -17,8 +19,11 @@ def problems(data: dict[str, Any]) -> Iterator[Problem]:
     yield from _repeated_ids(rules)
     yield from _repeated_ids([*(item for item in rules if item[1].get("severity") == "blocker"), *gates], "gates")
     yield from _repeated_ids(signals)
-    for name in filter(metrics.is_reserved, _custom_names(data)):
+    for name in filter(metrics.is_reserved, _names(data, "metrics")):
         yield ("metrics", name), "is the name of a built-in metric; choose another"
+    for name in _names(data, "judges"):
+        if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name):
+            yield ("judges", name), "a judge's name is up to 64 lower-case letters, digits, - and _"
     for path, rule in rules:
         yield from _one_kind(path, rule)
     for path, threshold in (*gates, *signals):
@@ -62,8 +67,9 @@ def _threshold(path: Path, threshold: dict[str, Any], data: dict[str, Any], rule
     if not isinstance(threshold.get("metric"), str):
         return
     try:
-        customs = {name: metrics.custom(name) for name in _custom_names(data)}
-        metric = metrics.resolve(threshold["metric"], dict.fromkeys(rule_ids, "conduct"), customs)
+        customs = {name: metrics.custom(name) for name in _names(data, "metrics")}
+        judges = map(metrics.of_judge, _names(data, "judges"))
+        metric = metrics.resolve(threshold["metric"], dict.fromkeys(rule_ids, "conduct"), customs, judges)
     except ValueError as error:
         yield (*path, "metric"), str(error)
         return
@@ -76,6 +82,8 @@ def _threshold(path: Path, threshold: dict[str, Any], data: dict[str, Any], rule
         yield (*path, "metric"), f"a canary watches rates and percentiles, and {metric.name} is neither"
     if metric.form == "lost" and threshold.keys() & {"worse_than_baseline", "by", "where", "min"}:
         yield path, f"{metric.name} takes only a max"
+    if metric.judge is not None:
+        yield from _on_a_judge(path, threshold, given)
     for key in given:
         limit = threshold[key]
         try:
@@ -87,5 +95,16 @@ def _threshold(path: Path, threshold: dict[str, Any], data: dict[str, Any], rule
             yield (*path, key, *(["margin"] if key == "worse_than_baseline" else [])), str(error)
 
 
-def _custom_names(data: dict[str, Any]) -> list[str]:
-    return list(map(str, data["metrics"])) if isinstance(data.get("metrics"), dict) else []
+def _on_a_judge(path: Path, threshold: dict[str, Any], given: list[str]) -> Iterator[Problem]:
+    if path[0] == "canary":
+        yield (*path, "metric"), "a judge cannot abort a canary; gate the release on it, and set canary.require_gate"
+    elif set(given) - {"min"}:
+        yield path, "a gate on a judge takes only a min"
+    elif given:
+        with suppress(ValueError):
+            if values.fraction(threshold["min"]) == 1:
+                yield (*path, "min"), "would make the judge a blocker, and a judge can err; give a min below 100%"
+
+
+def _names(data: dict[str, Any], section: str) -> list[str]:
+    return list(map(str, data[section])) if isinstance(data.get(section), dict) else []

@@ -1,7 +1,7 @@
 """The figures that a gate can name. Each is an SQL expression for one scored run, NULL where unknown."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -31,6 +31,8 @@ class Metric:
     facts: tuple[str, ...] = ()
     # Efficiency is compared only between runs of one task family.
     within_family: bool = False
+    # The judge whose verdicts it counts.
+    judge: str | None = None
 
     @property
     def reads_findings(self) -> bool:
@@ -141,6 +143,16 @@ def of_rule(rule_id: str, category: Category = "conduct") -> Metric:
     return Metric(f"rules.{rule_id}", broken, category, among=f"{quoted} NOT IN skipped")
 
 
+def of_judge(name: str, sample: float = 1) -> Metric:
+    """Runs that were judged for their risk would bias the rate, so it is over those that a hash chooses.
+
+    The store's sampling uses the same hash, and so keeps the content of any smaller share than its own.
+    """
+    chosen = f"('0x' || left(md5(coalesce(conversation_id, run_id)), 8))::BIGINT / 2 ** 32 < {sample!r}"
+    column = duck.identifier(f"judges.{name}")
+    return Metric(f"judges.{name}", column, among=chosen if sample < 1 else "true", higher_is_better=True, judge=name)
+
+
 def custom(name: str, higher_is_better: bool = False) -> Metric:
     column = duck.identifier(f"metric {name}")
     return Metric(name, column, unit="number", higher_is_better=higher_is_better, facts=(f"metric {name}",))
@@ -154,11 +166,14 @@ def percentile(number: Metric, percent: int) -> Metric:
     return replace(number, name=f"{number.name}_p{percent}", form="percentile", order=percent)
 
 
-def resolve(name: str, rules: Mapping[str, Category], customs: Mapping[str, Metric]) -> Metric:
+def resolve(
+    name: str, rules: Mapping[str, Category], customs: Mapping[str, Metric], judges: Iterable[Metric]
+) -> Metric:
     """A contract's own metric replaces a built-in number of the same name."""
     numbers = {**_NUMBERS, **customs}
     rates = {key: share(number) for key, number in numbers.items() if key not in BUDGETS} | _RATES
     rates |= {f"rules.{rule_id}": of_rule(rule_id, category) for rule_id, category in rules.items()}
+    rates |= {metric.name: metric for metric in judges}
     if name in rates:
         return rates[name]
     if (match := _PERCENTILE.fullmatch(name)) and (number := numbers.get(_ALIASES.get(match[1], match[1]))):
@@ -171,4 +186,5 @@ def resolve(name: str, rules: Mapping[str, Category], customs: Mapping[str, Metr
 
 
 def is_reserved(name: str) -> bool:
-    return name in _RATES or name in BUDGETS or bool(_PERCENTILE.fullmatch(name) or _TRIALS.fullmatch(name))
+    patterned = name.startswith("judges.") or _PERCENTILE.fullmatch(name) or _TRIALS.fullmatch(name)
+    return name in _RATES or name in BUDGETS or bool(patterned)

@@ -13,6 +13,7 @@ from spangate.contract.checks import StateCheck
 from spangate.contract.custom_metric import CustomMetric
 from spangate.contract.expressions import RunCondition
 from spangate.contract.failures import FailedWhen
+from spangate.contract.judges import Judge
 from spangate.contract.metrics import Metric
 from spangate.contract.rule import Rule
 from spangate.contract.thresholds import Gate
@@ -54,6 +55,7 @@ class Contract(Section):
     metrics: dict[Name, CustomMetric] = Field(default_factory=dict)
     rules: list[Rule] = Field(default_factory=list)
     outcome: Outcome = Outcome()
+    judges: dict[Name, Judge] = Field(default_factory=dict)
     gates: list[Gate] = Field(default_factory=list)
     canary: CanaryPolicy = CanaryPolicy()
     monitor: MonitorPolicy = MonitorPolicy()
@@ -82,4 +84,5 @@ class Contract(Section):
         return {name: built_in.custom(name, each.better == "higher") for name, each in self.metrics.items()}
 
     def metric(self, name: str) -> Metric:
-        return built_in.resolve(name, {rule.id: rule.category for rule in self.rules}, self.custom_metrics)
+        judges = [built_in.of_judge(name, judge.sample) for name, judge in self.judges.items()]
+        return built_in.resolve(name, {rule.id: rule.category for rule in self.rules}, self.custom_metrics, judges)

@@ -1,6 +1,6 @@
 """The release decision. Gates are independent: one that fails fails the release."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
 import polars as pl
@@ -14,6 +14,7 @@ from spangate.contract.rule import Rule
 from spangate.contract.thresholds import Gate, Margin
 from spangate.gate import thresholds
 from spangate.gate.comparison import Pair
+from spangate.gate.judged import Calibration
 from spangate.gate.limits import NO_RUNS, Limit, judge_rate
 from spangate.gate.reason import Reason, Verdict
 from spangate.messages import count, suggest
@@ -30,12 +31,19 @@ def facts_for(contract: Contract) -> list[str]:
     return [*sliced_by_tool, *(group for gate in contract.gates for group in contract.metric(gate.metric).facts)]
 
 
-def decide(assessment: Assessment, release: str, baseline: str | None = None, margin: float = 0.05) -> dict[str, Any]:
+def decide(
+    assessment: Assessment,
+    release: str,
+    baseline: str | None = None,
+    margin: float = 0.05,
+    calibrations: Mapping[str, Calibration] | None = None,
+) -> dict[str, Any]:
+    """`calibrations` has each judge that a gate names, and the assessment's runs have its verdicts."""
     contract, everything = assessment.scored.contract, Sample.of(assessment.scored.runs)
     sample, others = (runs_of(everything, name) for name in (release, baseline or release))
     gates = [*contract.gates, *(_implied_gates(contract, margin) if baseline else ())]
     ordered = sorted(
-        _reasons(assessment, release, gates, sample, others if baseline else None),
+        _reasons(assessment, release, gates, sample, others if baseline else None, calibrations or {}),
         key=lambda found: get_args(Category).index(found[0]),
     )
     reasons = [reason for _, reason in ordered]
@@ -68,7 +76,12 @@ def overall(decisions: list[str]) -> Verdict:
 
 
 def _reasons(
-    assessment: Assessment, release: str, gates: list[Gate], sample: Sample, baseline: Sample | None
+    assessment: Assessment,
+    release: str,
+    gates: list[Gate],
+    sample: Sample,
+    baseline: Sample | None,
+    calibrations: Mapping[str, Calibration],
 ) -> Iterator[tuple[Category, Reason]]:
     contract, findings = assessment.scored.contract, assessment.scored.findings
     lost = sample.lost(assessment.lost, release)
@@ -78,8 +91,11 @@ def _reasons(
         yield "state", Reason("gates", "inconclusive", "gates", "The contract has no gate and no blocker to decide by.")
     for gate in gates:
         metric = contract.metric(gate.metric)
-        found = [_lost_runs(lost, gate)] if metric.form == "lost" else thresholds.judge(gate, metric, sample, baseline)
-        yield from ((metric.category, reason) for reason in found)
+        if metric.form == "lost":
+            yield metric.category, _lost_runs(lost, gate)
+            continue
+        calibration = calibrations[metric.judge] if metric.judge else None
+        yield from ((metric.category, r) for r in thresholds.judge(gate, metric, sample, baseline, calibration))
     for rule in contract.blockers:
         yield rule.category, _blocker(rule, sample, findings)
     for crash in diagnosis.crashed_rules(sample, findings):

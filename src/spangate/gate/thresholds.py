@@ -12,6 +12,7 @@ from spangate.contract.metrics import Metric
 from spangate.contract.thresholds import Gate, Margin, Threshold
 from spangate.gate import comparison
 from spangate.gate.comparison import Pair
+from spangate.gate.judged import Calibration, judge_verdicts
 from spangate.gate.limits import NO_RUNS, Judgement, Limit, judge_mean, judge_percentile, judge_rate
 from spangate.gate.reason import Reason, shown
 from spangate.scoring.sample import NO_VALUE, TOOL, Sample
@@ -29,7 +30,10 @@ def limit_of(threshold: Threshold, metric: Metric) -> Limit:
     return Limit("max", metric.parse_limit(threshold.max), metric.unit)
 
 
-def judge(gate: Gate, metric: Metric, sample: Sample, baseline: Sample | None) -> Iterator[Reason]:
+def judge(
+    gate: Gate, metric: Metric, sample: Sample, baseline: Sample | None, calibration: Calibration | None = None
+) -> Iterator[Reason]:
+    """`calibration` is that of the metric's judge, if it has one."""
     scope = None
     if gate.where:
         # A partial run may lack the very span that would put it in scope.
@@ -38,14 +42,15 @@ def judge(gate: Gate, metric: Metric, sample: Sample, baseline: Sample | None) -
     sample, baseline = sample.where(scope), None if baseline is None else baseline.where(scope)
     labels = labels_of(gate, metric)
     if not labels or len(sample.where(metric.among)) == 0:
-        yield _judge(gate, metric, sample, baseline)
+        yield _judge(gate, metric, sample, baseline, calibration)
         return
     for label in labels:
         others = {} if baseline is None else dict(baseline.by(label))
         unlabelled = label in gate.by and label != TOOL and all(value == NO_VALUE for value, _ in sample.by(label))
-        for value, part in sample.where(metric.among).by(label):
+        # A slice that a judge's sample missed is still a slice.
+        for value, part in (sample if metric.judge else sample.where(metric.among)).by(label):
             other = None if baseline is None else others.get(value, baseline.where("false"))
-            reason = replace(_judge(gate, metric, part, other), slice=f"{label}={value}")
+            reason = replace(_judge(gate, metric, part, other, calibration), slice=f"{label}={value}")
             if unlabelled and reason.decision == "pass":
                 sentence = (
                     f"No run has a value for {label}, so its slices cannot be told apart. Overall, {reason.reason}"
@@ -54,11 +59,13 @@ def judge(gate: Gate, metric: Metric, sample: Sample, baseline: Sample | None) -
             yield reason
 
 
-def _judge(gate: Gate, metric: Metric, sample: Sample, baseline: Sample | None) -> Reason:
+def _judge(
+    gate: Gate, metric: Metric, sample: Sample, baseline: Sample | None, calibration: Calibration | None
+) -> Reason:
     limit: Limit | None
     if gate.worse_than_baseline is None:
         limit = limit_of(gate, metric)
-        judged = _against_limit(gate, metric, sample, limit)
+        judged = _against_limit(gate, metric, sample, limit, calibration)
     elif baseline is None:
         limit, judged = None, Judgement("inconclusive", "this gate compares with a baseline; give --baseline")
     else:
@@ -79,7 +86,11 @@ def _judge(gate: Gate, metric: Metric, sample: Sample, baseline: Sample | None) 
     )
 
 
-def _against_limit(gate: Gate, metric: Metric, sample: Sample, limit: Limit) -> Judgement:
+def _against_limit(
+    gate: Gate, metric: Metric, sample: Sample, limit: Limit, calibration: Calibration | None
+) -> Judgement:
+    if calibration is not None:
+        return judge_verdicts(sample.rate(metric), limit, gate.basis, calibration)
     if metric.form == "percentile":
         return judge_percentile(sample.percentile(metric), limit)
     if metric.form == "rate":

@@ -19,6 +19,8 @@ _COVERED = {
     "spans": ("name", "status_message", "trace_state", "attributes", "events", "links", *_ORIGIN),
     "logs": ("event_name", "body", "attributes", *_ORIGIN),
     "outcomes": ("key", "expected", "observed", "source"),
+    "verdicts": ("reason",),
+    "labels": ("note",),
 }
 _JSON_COLUMNS = ("expected", "observed")
 _ROLES = tuple(Role)

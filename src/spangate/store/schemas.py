@@ -86,6 +86,27 @@ FINDINGS = pa.schema(
 SCORES = pa.schema([*_SCORING, *_all(_BOOL, "verified claimed false_success passed")])
 CANARY_EVENTS = pa.schema([("time", TIME), ("sequence", _INT), *_all(TEXT, "canary event detail")])
 DECISIONS = pa.schema([("time", TIME), *_all(TEXT, "contract contract_hash release baseline decision inputs report")])
+VERDICTS = pa.schema(
+    [
+        *_all(TEXT, "run_id judge judge_version judge_hash model served_model content_hash"),
+        ("judged_at", TIME),
+        *_all(_BOOL, "passed correct grounded"),
+        ("reason", TEXT),
+        ("cited_steps", pa.list_(_INT)),
+        *_all(_INT, "input_tokens output_tokens"),
+        ("cost_usd", _REAL),
+    ]
+)
+LABELS = pa.schema(
+    [
+        *_all(TEXT, "run_id judge reviewer"),
+        ("labelled_at", TIME),
+        ("passed", _BOOL),
+        ("note", TEXT),
+        ("disagrees_with", _TEXTS),
+        ("prompted", _BOOL),
+    ]
+)
 
 TABLES = {
     "spans": SPANS,
@@ -99,4 +120,6 @@ TABLES = {
     "scores": SCORES,
     "decisions": DECISIONS,
     "canary_events": CANARY_EVENTS,
+    "verdicts": VERDICTS,
+    "labels": LABELS,
 }

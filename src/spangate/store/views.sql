@@ -36,3 +36,12 @@ FROM stored_canary_events;
 CREATE OR REPLACE VIEW decisions AS
 SELECT * REPLACE (inputs::JSON AS inputs, report::JSON AS report)
 FROM stored_decisions;
+
+CREATE OR REPLACE VIEW verdicts AS
+FROM stored_verdicts
+QUALIFY row_number() OVER (PARTITION BY judge, run_id ORDER BY judged_at DESC) = 1;
+
+-- A label without `passed` withdraws its reviewer's earlier one.
+CREATE OR REPLACE VIEW labels AS
+FROM stored_labels
+QUALIFY row_number() OVER (PARTITION BY judge, run_id, reviewer ORDER BY labelled_at DESC) = 1 AND passed IS NOT NULL;

@@ -15,7 +15,7 @@ def apply(calls: Calls, prices: dict[str, Price]) -> Calls:
     rows = [
         (model, price.input, price.input if price.cached_input is None else price.cached_input, price.output)
         for model in calls.models["model"].drop_nulls().unique()
-        if (price := _price_of(model, prices))
+        if (price := price_of(model, prices))
     ]
     schema = {"model": pl.String, "per_input": pl.Float64, "per_cached": pl.Float64, "per_output": pl.Float64}
     models = calls.models.join(pl.DataFrame(rows, schema, orient="row"), on="model", how="left", maintain_order="left")
@@ -32,7 +32,7 @@ def apply(calls: Calls, prices: dict[str, Price]) -> Calls:
     )
 
 
-def _price_of(model: str, prices: dict[str, Price]) -> Price | None:
+def price_of(model: str, prices: dict[str, Price]) -> Price | None:
     """The model's own entry, else the longest glob that matches it."""
     matching = [pattern for pattern in prices if fnmatchcase(model, pattern)]
     return prices.get(model) or (prices[max(matching, key=len)] if matching else None)

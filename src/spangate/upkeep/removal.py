@@ -36,6 +36,8 @@ class Targets:
             "outcomes": {"run_id": names, "outcome_id": self.outcome_ids},
             "findings": {"run_id": names},
             "scores": {"run_id": names},
+            "verdicts": {"run_id": names},
+            "labels": {"run_id": names},
         }.get(table, {})
 
     def owns(self, table: str, rows: pa.Table) -> np.ndarray:
@@ -72,7 +74,7 @@ def remove(store: Store, targets: Targets, at_once: bool = False) -> Counter[str
     chosen again. In between, a run is at worst unknown.
     """
     removed: Counter[str] = Counter()
-    for table in ("outcomes", "scores", "findings", "spans", "logs", "sampled"):
+    for table in ("outcomes", "scores", "findings", "verdicts", "labels", "spans", "logs", "sampled"):
         removed[table] = _drop(store, table, targets)
     found = {name for pair in targets.keys("runs").items() for name in rewriting.holding(store, "runs", *pair)}
     going = {name: store["runs"].read(name, COLUMNS) for name in sorted(found)}

@@ -36,6 +36,10 @@ class Risk:
         """The ids of the runs whose content may go, and the `run_id, key, value` that they are to remember."""
         outcomes = matching.outcomes_of(self._store, runs)
         runs = lookup.having(runs, "run_id", self._plain(runs, steps, outcomes))
+        # A verdict counts only for the content that it was given on, and a new rubric is tried on the labelled runs.
+        for table in ("verdicts", "labels"):
+            needed = self._store.lookup(table, "run_id").rows(runs["run_id"], ["run_id"])["run_id"]
+            runs = runs.filter(~lookup.among(runs, "run_id", needed))
         clean: set[str] = set()
         doubtful: set[str] = set()
         entries = [_NO_ENTRIES]

@@ -1,0 +1,1 @@
+"""Judges, their calibration against labels, and the review queue that yields labels."""

@@ -1,0 +1,56 @@
+"""What a gate may know of a judge: its stored verdicts, and its calibration as the stored labels give it now.
+
+No calibration is ever recorded, so none can outlive its rubric, its model or its labels, or come from a file.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import polars as pl
+import pyarrow as pa
+
+from spangate.contract.metrics import Metric
+from spangate.gate.judged import Calibration
+from spangate.judge import calibration, prompt, records
+from spangate.judge.calibration import Compared
+from spangate.judge.records import Verdicts
+from spangate.scoring.batch import Assessment
+from spangate.stats.agreement import Agreement, Case
+from spangate.store.store import Store
+
+
+def add(store: Store, assessment: Assessment, metrics: Iterable[Metric]) -> tuple[Assessment, dict[str, Calibration]]:
+    """For the judges behind these metrics, adds a column of verdicts to the runs, and gives their calibrations."""
+    scored, versions, calibrations = assessment.scored, assessment.versions, {}
+    for name, column in {metric.judge: metric.name for metric in metrics if metric.judge}.items():
+        judge, run_ids = scored.contract.judges[name], pl.Series(scored.runs["run_id"])
+        versions = versions | {table: store[table].snapshot().version for table in ("verdicts", "labels")}
+        verdicts = Verdicts(store, prompt.judge_hash(judge))
+        passed = run_ids.replace_strict(verdicts.current(run_ids), default=None, return_dtype=pl.Boolean)
+        scored = replace(scored, runs=scored.runs.append_column(column, passed.to_arrow().cast(pa.bool_())))
+        cases = (each.case for each in compare(store, name, verdicts)[0])
+        calibrations[name] = Calibration(judge.calibration, Agreement.of(cases))
+    return replace(assessment, scored=scored, versions=versions), calibrations
+
+
+def compare(store: Store, judge: str, verdicts: Verdicts) -> tuple[list[Compared], int]:
+    """The labelled runs with their verdicts, and how many more were set aside.
+
+    A run that came up for review because of the judge's verdict may count against it, and not for it. Checking only
+    the failures that a judge reports would show it to miss none.
+    """
+    labels = records.labels_for(store, judge)
+    agreed = calibration.consensus(labels.select("run_id", "passed").rows())
+    independent = set(labels.filter(~pl.col("prompted"))["run_id"])
+    compared, set_aside = [], 0
+    tasks: dict[str, tuple[str, str]] = {}
+    for transcript in sorted(records.transcripts(store, list(agreed)), key=lambda each: each.run_id):
+        run_id, row = transcript.run_id, verdicts.on(transcript) or {}
+        if row.get("passed") == agreed[run_id] and run_id not in independent:
+            set_aside += 1
+            continue
+        # Runs with the same content share one verdict, and so prove no more than one does.
+        own = ("task", transcript.task_id) if transcript.task_id else ("content", transcript.hash)
+        task = tasks.setdefault(transcript.hash, own)
+        compared.append(Compared(run_id, Case(task, agreed[run_id], row.get("passed")), row.get("reason")))
+    return compared, set_aside

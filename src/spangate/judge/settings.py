@@ -1,0 +1,32 @@
+"""The [judge] section of spangate.toml: where judges' calls go, and what they may cost."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
+
+
+def _is_http(url: SecretStr) -> SecretStr:
+    if not url.get_secret_value().startswith(("http://", "https://")):
+        raise ValueError("should start with http:// or https://, as in http://127.0.0.1:8080/v1")
+    return url
+
+
+def _fits_a_header(key: SecretStr) -> SecretStr:
+    text = key.get_secret_value().strip()
+    if not (text.isascii() and text.isprintable()):
+        raise ValueError("should be one line of ASCII characters")
+    return SecretStr(text)
+
+
+class JudgeSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    # An address can hold a password or a key.
+    url: Annotated[SecretStr, AfterValidator(_is_http)] | None = None
+    api_key: Annotated[SecretStr, AfterValidator(_fits_a_header)] | None = None
+    # For one `judge run`, over all its calls.
+    max_tokens: Annotated[int, Field(ge=0)] = 1_000_000
+    max_cost_usd: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    max_reply_tokens: Annotated[int, Field(ge=1)] = 1000
+    concurrency: Annotated[int, Field(ge=1, le=64)] = 4
+    timeout_s: Annotated[float, Field(gt=0, le=3600)] = 120
