@@ -121,8 +121,7 @@ def gate(store: Store, request: GateRequest, keep: bool = True, engine: batch.En
     selection = request.selection.model_copy(update={"releases": releases})
     refresh(store, must_be_whole=True)
     assessment = _assess(store, request.contract, selection, release_gate.facts_for(request.contract), keep, engine)
-    gated = [request.contract.metric(each.metric) for each in request.contract.gates]
-    assessment, calibrations = evidence.add(store, assessment, gated)
+    assessment, calibrations = evidence.add(store, assessment)
     report = release_gate.decide(assessment, request.release, request.baseline, request.margin, calibrations)
     if keep and store.writable:
         inputs = request.to_json() | {"evaluator_version": EVALUATOR_VERSION, "table_versions": assessment.versions}

@@ -38,7 +38,7 @@ def decide(
     margin: float = 0.05,
     calibrations: Mapping[str, Calibration] | None = None,
 ) -> dict[str, Any]:
-    """`calibrations` has each judge that a gate names, and the assessment's runs have its verdicts."""
+    """For gates on judges, `assessment` and `calibrations` come from `judge.evidence.add`."""
     contract, everything = assessment.scored.contract, Sample.of(assessment.scored.runs)
     sample, others = (runs_of(everything, name) for name in (release, baseline or release))
     gates = [*contract.gates, *(_implied_gates(contract, margin) if baseline else ())]
@@ -91,11 +91,13 @@ def _reasons(
         yield "state", Reason("gates", "inconclusive", "gates", "The contract has no gate and no blocker to decide by.")
     for gate in gates:
         metric = contract.metric(gate.metric)
+        calibration = calibrations.get(metric.judge or "")
         if metric.form == "lost":
             yield metric.category, _lost_runs(lost, gate)
-            continue
-        calibration = calibrations[metric.judge] if metric.judge else None
-        yield from ((metric.category, r) for r in thresholds.judge(gate, metric, sample, baseline, calibration))
+        elif metric.judge and not calibration:
+            yield metric.category, Reason(gate.name, "inconclusive", metric.name, "The judge's verdicts were not read.")
+        else:
+            yield from ((metric.category, r) for r in thresholds.judge(gate, metric, sample, baseline, calibration))
     for rule in contract.blockers:
         yield rule.category, _blocker(rule, sample, findings)
     for crash in diagnosis.crashed_rules(sample, findings):

@@ -3,7 +3,7 @@
 No calibration is ever recorded, so none can outlive its rubric, its model or its labels, or come from a file.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -19,9 +19,12 @@ from spangate.stats.agreement import Agreement, Case
 from spangate.store.store import Store
 
 
-def add(store: Store, assessment: Assessment, metrics: Iterable[Metric]) -> tuple[Assessment, dict[str, Calibration]]:
-    """For the judges behind these metrics, adds a column of verdicts to the runs, and gives their calibrations."""
+def add(
+    store: Store, assessment: Assessment, metrics: Sequence[Metric] = ()
+) -> tuple[Assessment, dict[str, Calibration]]:
+    """For each judge behind these metrics, or else the gates', adds a column of verdicts and gives its calibration."""
     scored, versions, calibrations = assessment.scored, assessment.versions, {}
+    metrics = metrics or [scored.contract.metric(gate.metric) for gate in scored.contract.gates]
     for name, column in {metric.judge: metric.name for metric in metrics if metric.judge}.items():
         judge, run_ids = scored.contract.judges[name], pl.Series(scored.runs["run_id"])
         versions = versions | {table: store[table].snapshot().version for table in ("verdicts", "labels")}

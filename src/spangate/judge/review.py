@@ -72,7 +72,8 @@ class Review:
             theirs = {each["reviewer"]: each for each in reviews.get((label.run_id, judge), ())}
             own = theirs.pop(reviewer, {})
             # Loading a file again adds nothing.
-            if label.run_id not in present or (own.get("passed"), own.get("note")) == (label.passed, label.note):
+            unchanged = own.get("passed") == label.passed and (not own or label.note in (None, own["note"]))
+            if unchanged or label.run_id not in present:
                 continue
             others = {"claim": run.get("claimed"), "state": run.get("state"), "rules": run.get("rules")}
             others = others if judge is None else {f"judges.{judge}": said.get((label.run_id, judge))}

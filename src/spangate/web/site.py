@@ -2,12 +2,13 @@
 
 from fastapi import FastAPI
 
-from spangate.web import canary, console, home, release, run, runs, signing_in
+from spangate.web import canary, console, home, release, review, run, runs, signing_in
 
 # Each with its name and address in the menu, if it is there.
 PAGES = [
     (home.router, ("Home", "/")),
     (runs.router, ("Runs", "/runs")),
+    (review.router, ("Review", "/review")),
     (console.router, ("SQL", "/sql")),
     (canary.router, None),
     (release.router, None),

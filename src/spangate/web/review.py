@@ -1,0 +1,67 @@
+"""The review queue, and the form that labels one run."""
+
+from functools import lru_cache
+
+from fastapi import Response
+
+from spangate.contract.model import Contract
+from spangate.errors import MalformedError, NotFoundError
+from spangate.judge import review
+from spangate.judge.label_files import Label
+from spangate.judge.review import NO_CONTRACT, Review
+from spangate.messages import suggest, validated
+from spangate.store import parts
+from spangate.web import links
+from spangate.web.visits import Administering, Form, Reading, Visit, page_router
+
+router = page_router()
+_MOST_STEPS = 500
+_ANSWERS = {"pass": True, "fail": False, "none": None}
+_review_of = lru_cache(maxsize=1)(Review)
+
+
+@router.get("/review")
+def queue(visit: Reading, contract: str = "", run: str = "", reviewer: str = "") -> Response:
+    store, rules = visit.service.store, _contract(visit, contract)
+    shared = {"contract": None if rules is NO_CONTRACT else rules.name, "reviewer": reviewer or None}
+    if not run:
+        found = _review_of(store).queue(rules)
+        return visit.page("review.html", **found, **shared, window=review.WINDOW, history=review.HISTORY)
+    runs, steps = parts.find(store, "run_id", [run])
+    if runs.num_rows == 0:
+        raise NotFoundError(f"there is no run {run!r}")
+    return visit.page(
+        "review_run.html",
+        **shared,
+        run=runs.to_pylist()[0],
+        steps=steps.sort_by("step").slice(0, _MOST_STEPS).to_pylist(),
+        judges=rules.judges,
+        labels=_review_of(store).labels_of(run),
+    )
+
+
+@router.post("/review")
+def label(visit: Administering, form: Form) -> Response:
+    rules, reviewer = _contract(visit, form.get("contract", "")), form.get("reviewer", "").strip()
+    if not reviewer:
+        raise MalformedError("a label needs its reviewer's name")
+    fields = {"run_id": form.get("run"), "reviewer": reviewer, "note": form.get("note", "").strip() or None}
+    labels = []
+    for judge in (None, *rules.judges):
+        if (answer := form.get("passed" if judge is None else f"judges.{judge}")) is None:
+            continue
+        if answer not in _ANSWERS:
+            raise MalformedError(f"{answer!r:.80} is no answer; {suggest(answer, _ANSWERS)}")
+        labels.append((judge, validated(Label, fields | {"passed": _ANSWERS[answer]}, "the form")))
+    if not labels:
+        raise MalformedError("nothing was labelled; go back and answer a question")
+    if missing := _review_of(visit.service.store).label(rules, labels, from_queue=True):
+        raise NotFoundError(f"there is no run {missing[0]!r}")
+    return visit.redirect(links.to("/review", contract=form.get("contract") or None, reviewer=reviewer))
+
+
+def _contract(visit: Visit, name: str) -> Contract:
+    served = visit.service.contracts.current
+    if name and name not in served:
+        raise NotFoundError(f"the server has no contract {name!r}; {suggest(name, served)}")
+    return served[name] if name else next(iter(served.values()), NO_CONTRACT)

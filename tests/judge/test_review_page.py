@@ -1,0 +1,92 @@
+import json
+import shutil
+
+import httpx
+import pytest
+
+from spangate.server import child
+from spangate.store.store import Store
+from tests.support.judges import calibrate, chat, scripted, with_judge
+from tests.support.pipeline import ingest, query, report
+from tests.support.spans import merged
+
+TOKENS = {role: f"{role}-{'x' * 16}" for role in ("read", "admin")}
+RULES = with_judge(tools={"mutating": "refund"}, outcome={"require": "goal_state", "claim": {"answer_matches": "sent"}})
+MARKUP = '"><img src=x onerror="document.title=1">'
+ODD_ID = f"a&b/{MARKUP}"
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("review")
+    store = Store(folder / "store")
+    traces = [chat("plain"), chat(ODD_ID, f"Thanks, the money is sent. {MARKUP}", tools=["lookup", "refund"])]
+    ingest(store, merged(trace.finished() for trace in traces))
+    report(store, {"run_id": ODD_ID, "passed": False})
+    with scripted() as endpoint:
+        endpoint.judge(store, RULES)
+    (folder / "rules.yaml").write_text(json.dumps(RULES.to_json()))
+    with pytest.MonkeyPatch.context() as patch:
+        for role, token in TOKENS.items():
+            patch.setenv(f"SPANGATE_ACCESS_{role.upper()}_TOKEN", token)
+        with child.running(store.path, "--rules", folder / "rules.yaml") as server:
+            yield server, store
+
+
+def test_only_an_admin_on_these_pages_can_label(site):
+    server, store = site
+    form = {"run": "plain", "reviewer": "ben", "passed": "pass"}
+    with httpx.Client(base_url=server.http, headers={"Origin": server.http}, trust_env=False) as browser:
+
+        def status(origin=server.http, **fields):
+            return browser.post("/review", data=form | fields, headers={"Origin": origin}).status_code
+
+        assert (browser.get("/review").status_code, status()) == (401, 401)
+        browser.post("/sign-in", data={"token": TOKENS["read"]})
+        pages = [browser.get("/review", params=params).raise_for_status().text for params in ({}, {"run": ODD_ID})]
+        assert all("onerror" in page and "<img" not in page for page in pages)
+        assert ('name="reviewer"' in pages[1], status()) == (False, 403)
+        browser.post("/sign-in", data={"token": TOKENS["admin"]})
+        assert status("http://example.com") == 403
+        assert [status(passed="maybe"), status(reviewer=" "), status(note="x" * 10_001)] == [400] * 3
+        assert [status(run="absent"), status(contract="absent")] == [404] * 2
+        assert query(store, "FROM labels WHERE reviewer = 'ben'") == []
+        assert status() == 303
+        assert "run=plain" not in browser.get("/review").text
+        assert 'value="pass" checked' in browser.get("/review?run=plain&reviewer=ben").text
+        assert status(passed="none") == 303
+        assert "run=plain" in browser.get("/review").text
+
+
+@pytest.mark.external
+def test_a_reviewer_labels_the_riskiest_run_in_a_browser(site, tmp_path):
+    from playwright.sync_api import expect, sync_playwright
+
+    server, store = site
+    with sync_playwright() as playwright:
+        chromium = shutil.which("chromium") or pytest.skip("chromium is absent")
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        complaints = []
+        page.goto(f"{server.http}/review")
+        page.on("console", lambda message: complaints.append(message.text))
+        page.get_by_label("Token").fill(TOKENS["admin"])
+        page.get_by_role("button", name="Sign in").click()
+        queue = page.get_by_role("region", name="Runs to review").get_by_role("link")
+        expect(queue).to_have_text([ODD_ID, "plain"])
+        page.screenshot(path=tmp_path / "queue.png")
+        queue.first.click()
+        expect(page.get_by_role("region", name="What happened")).to_contain_text(MARKUP)
+        page.get_by_role("group", name="tone").get_by_label("Fail").check()
+        page.get_by_label("Note").fill(MARKUP)
+        page.get_by_label("Your name").fill("Ana")
+        page.screenshot(path=tmp_path / "run.png")
+        page.set_viewport_size({"width": 375, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") == 375
+        page.get_by_role("button", name="Save").click()
+        expect(queue).to_have_text(["plain"])
+        queue.first.click()
+        expect(page.get_by_label("Your name")).to_have_value("Ana")
+    assert complaints == []
+    stored = query(store, "SELECT run_id, judge, passed, note, disagrees_with FROM labels WHERE reviewer = 'Ana'")
+    assert stored == [(ODD_ID, "tone", False, MARKUP, ["judges.tone"])]
+    assert [each["run_id"] for each in calibrate(store, RULES)["disagreements"]] == [ODD_ID]
