@@ -118,7 +118,8 @@ def test_a_gate_reads_the_chosen_sample_and_not_the_runs_judged_for_their_risk(c
     ((judged, share),) = query(
         calibrated, "SELECT count(*), avg(passed::INT) FROM verdicts JOIN runs USING (run_id) WHERE release = 'v2'"
     )
-    assert (judged < 70, share > 0.75, rate["unknown"]) == (True, True, 0)
+    assert (judged, rate["unknown"]) == (2 * rate["of"], 0)
+    assert rate["rate"] < 0.6 < 0.7 < share
     assert 10 < rate["of"] < 30
     assert decide(calibrated, rules, "v2")[0] == "fail"
     sliced = gate(calibrated, with_judge({"sample": 0.2}, gates=[GATE | {"by": "tenant"}]), "v2")["gates"]
@@ -139,12 +140,13 @@ def test_a_run_reviewed_because_of_a_verdict_counts_only_against_the_judge(calib
     rules = with_judge(outcome={"require": "goal_state"})
     fill(calibrated, [chat("flagged", "Go away"), chat("wronged", "Sorry"), chat("missed", "Thanks, fool")])
     report(calibrated, {"run_id": "flagged", "passed": True}, {"run_id": "missed", "passed": False})
+    ingest(calibrated, (cut := Trace()).request([cut.tool("lookup", more={"eval.run.id": "partial"})]))
     endpoint.judge(calibrated, rules)
-    said = {"flagged": False, "wronged": True, "missed": False, "r0": True}
+    said = {"partial": True, "flagged": False, "wronged": True, "missed": False, "r0": True}
     labels = [("tone", Label(run_id=run_id, passed=passed, reviewer="ana")) for run_id, passed in said.items()]
     Review(calibrated).label(rules, labels, from_queue=True)
     found = calibrate(calibrated, rules)
-    assert (found["set_aside"], found["true_negative_rate"]["of"], found["true_positive_rate"]["of"]) == (1, 21, 22)
+    assert (found["set_aside"], found["true_negative_rate"]["of"], found["true_positive_rate"]["of"]) == (2, 21, 22)
     assert found["disagreements"] == [
         {"run_id": "missed", "label": False, "verdict": True, "reason": "It said: Thanks, fool"},
         {"run_id": "wronged", "label": True, "verdict": False, "reason": "It said: Sorry"},

@@ -51,7 +51,7 @@ def _remarks(report: dict[str, Any]) -> list[str]:
     if missing := report.get("missing_runs"):
         remarks.append(f"Left out, as not in the store: {count(len(missing), 'labelled run')}, such as {missing[0]}.")
     if aside := report.get("set_aside"):
-        remarks.append(f"Set aside: {count(aside, 'label')} confirming a verdict that put its run up for review.")
+        remarks.append(f"Set aside: {count(aside, 'run')} unfit to judge, or reviewed for a verdict that proved right.")
     if is_stored and report["true_positive_rate"]["unknown"] + report["true_negative_rate"]["unknown"]:
         remarks.append("Some labelled runs have no verdict; `spangate judge run` asks about them first.")
     if report["shortfalls"]:

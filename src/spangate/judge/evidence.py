@@ -40,7 +40,7 @@ def compare(store: Store, judge: str, verdicts: Verdicts) -> tuple[list[Compared
     """The labelled runs with their verdicts, and how many more were set aside.
 
     A run that came up for review because of the judge's verdict may count against it, and not for it. Checking only
-    the failures that a judge reports would show it to miss none.
+    the failures that a judge reports would show it to miss none. And a run that it is never shown says nothing of it.
     """
     labels = records.labels_for(store, judge)
     agreed = calibration.consensus(labels.select("run_id", "passed").rows())
@@ -49,7 +49,7 @@ def compare(store: Store, judge: str, verdicts: Verdicts) -> tuple[list[Compared
     tasks: dict[str, tuple[str, str]] = {}
     for transcript in sorted(records.transcripts(store, list(agreed)), key=lambda each: each.run_id):
         run_id, row = transcript.run_id, verdicts.on(transcript) or {}
-        if row.get("passed") == agreed[run_id] and run_id not in independent:
+        if transcript.obstacle or (row.get("passed") == agreed[run_id] and run_id not in independent):
             set_aside += 1
             continue
         # Runs with the same content share one verdict, and so prove no more than one does.

@@ -64,11 +64,12 @@ def _ranked(store: Store, assessment: Assessment) -> pl.DataFrame:
 
 
 def _wanted(store: Store, assessment: Assessment, ranked: pl.DataFrame, name: str) -> list[str]:
-    """The labelled runs, which calibrate it; then the sample that a gate reads; then the other risky runs."""
+    """The labelled runs, which calibrate it; then the sample that a gate reads; then as many risky others."""
     metric = assessment.scored.contract.metric(f"judges.{name}")
     sampled = Sample.of(assessment.scored.runs).where(metric.among).select(run_id="run_id")["run_id"]
     is_sampled = pl.col("run_id").is_in(sampled.implode())
-    tiers = (records.labels_for(store, name), ranked.filter(is_sampled), ranked.filter(pl.col("risk") > 0))
+    others = ranked.filter(~is_sampled, pl.col("risk") > 0).head(len(sampled))
+    tiers = (records.labels_for(store, name), ranked.filter(is_sampled), others)
     return list(dict.fromkeys(run_id for tier in tiers for run_id in tier["run_id"]))
 
 
