@@ -2,22 +2,25 @@
 shows how to do the same by hand, in any language.
 """
 
+import functools
+import inspect
 import json
 import os
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from opentelemetry import trace
 
 from spangate.errors import SpangateError
 
-__all__ = ["Run", "approval", "report_outcome", "run"]
+__all__ = ["Run", "approval", "report_outcome", "run", "tool"]
 
 _Value = str | int | float | bool
+_Tool = TypeVar("_Tool", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,48 @@ def run(
     }
     with trace.get_tracer(__name__).start_as_current_span("run", attributes=_present(given)) as span:
         yield Run(run_id, span)
+
+
+def tool(function: _Tool) -> _Tool:
+    """Trace each call of a function as a tool call under the function's name, for an agent with no framework."""
+
+    @contextmanager
+    def traced(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Callable[[Any], Any]]:
+        given = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": function.__name__,
+            "gen_ai.tool.call.arguments": json.dumps(_named(function, args) | kwargs, default=str),
+        }
+        tracer = trace.get_tracer(__name__)
+        with tracer.start_as_current_span(f"execute_tool {function.__name__}", attributes=given) as span:
+
+            def record(result: Any) -> Any:
+                # A result that JSON cannot hold goes unrecorded, and must not fail a call that has taken effect.
+                with suppress(TypeError, ValueError):
+                    text = result if isinstance(result, str) else json.dumps(result, default=str)
+                    span.set_attribute("gen_ai.tool.call.result", text)
+                return result
+
+            try:
+                yield record
+            except BaseException as error:
+                span.set_attribute("error.type", type(error).__name__)
+                raise
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with traced(args, kwargs) as record:
+            return record(function(*args, **kwargs))
+
+    async def await_call(*args: Any, **kwargs: Any) -> Any:
+        with traced(args, kwargs) as record:
+            return record(await function(*args, **kwargs))
+
+    return cast(_Tool, functools.wraps(function)(await_call if inspect.iscoroutinefunction(function) else call))
+
+
+def _named(function: Callable[..., Any], args: tuple[Any, ...]) -> dict[str, Any]:
+    named = inspect.signature(function).bind_partial(*args).arguments if args else {}
+    return {name: value for name, value in named.items() if name != "self"}
 
 
 def approval(tool: str, *, approved: bool, by: str, arguments: Mapping[str, Any] | None = None) -> None:

@@ -15,6 +15,7 @@ from spangate.contract.values import Fraction, Section
 from spangate.errors import MalformedError, UnavailableError
 from spangate.gate import decisions
 from spangate.gate import release as release_gate
+from spangate.gate.reason import Reason
 from spangate.judge import evidence
 from spangate.messages import at
 from spangate.scoring import batch, overview, run_report, scorecard
@@ -58,6 +59,8 @@ class GateRequest(ContractRequest):
     margin: Fraction = 0.05
     # Adds what the release page draws, from the runs that the decision was made on.
     overview: bool = False
+    # What only the caller knows, such as that a trial crashed. These can hold a release back, and never pass one.
+    also: list[Reason] = Field(default_factory=list)
 
 
 def open_store(location: str | os.PathLike[str], log_dir: Path | None = None) -> Store:
@@ -123,6 +126,8 @@ def gate(store: Store, request: GateRequest, keep: bool = True, engine: batch.En
     assessment = _assess(store, request.contract, selection, release_gate.facts_for(request.contract), keep, engine)
     assessment, calibrations = evidence.add(store, assessment)
     report = release_gate.decide(assessment, request.release, request.baseline, request.margin, calibrations)
+    report["gates"] += [reason.to_json() for reason in request.also]
+    report["decision"] = release_gate.overall([reason["decision"] for reason in report["gates"]])
     if keep and store.writable:
         inputs = request.to_json() | {"evaluator_version": EVALUATOR_VERSION, "table_versions": assessment.versions}
         decisions.record(store, report, inputs)

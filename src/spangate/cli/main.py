@@ -10,6 +10,7 @@ from spangate.cli import (
     authoring,
     canaries,
     deciding,
+    evaluating,
     judging,
     loading,
     querying,
@@ -43,6 +44,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(authoring.app, name="rules")
+app.add_typer(evaluating.app, name="eval")
 app.add_typer(canaries.app, name="canary")
 app.add_typer(judging.app, name="judge")
 app.add_typer(receivers.app, name="receivers")

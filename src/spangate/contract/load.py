@@ -19,11 +19,11 @@ def parse(source: str, name: str = "contract") -> Contract:
 
 
 def files_in(path: Path) -> list[Path]:
-    """The file itself, or the contracts in a folder. Files named *.test.yaml are their tests."""
+    """The file itself, or the contracts in a folder. Files named *.test.yaml and *.scenarios.yaml are not."""
     if not path.is_dir():
         return [path]
     found = [p for p in sorted(path.iterdir()) if p.suffix.lower() in (".yaml", ".yml") and p.name[0] != "."]
-    if contracts := [p for p in found if not p.stem.endswith(".test")]:
+    if contracts := [p for p in found if not p.stem.endswith((".test", ".scenarios"))]:
         return contracts
     raise SpangateError(f"{path} holds no .yaml contract")
 

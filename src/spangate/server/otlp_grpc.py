@@ -13,14 +13,14 @@ from spangate.server.bodies import LONGEST_SILENCE_S
 from spangate.server.intake import Export
 from spangate.server.service import Service
 
-_SERVICES = {
+SERVICES = {
     "opentelemetry.proto.collector.trace.v1.TraceService": Signal.SPANS,
     "opentelemetry.proto.collector.logs.v1.LogsService": Signal.LOGS,
     "opentelemetry.proto.collector.metrics.v1.MetricsService": None,
 }
 # A message's size is unknown until all of it is in memory, so only this many are read at a time.
 _READ_AT_ONCE = 8
-_OPTIONS = [
+OPTIONS = [
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     ("grpc.server_handshake_timeout_ms", LONGEST_SILENCE_S * 1000),
     # Otherwise a second server on the same port starts without an error, and takes half the traffic.
@@ -32,9 +32,9 @@ def create(service: Service) -> grpc.aio.Server:
     readers = asyncio.Semaphore(_READ_AT_ONCE)
     handlers = [
         grpc.method_handlers_generic_handler(name, {"Export": _handler(service, signal, readers)})
-        for name, signal in _SERVICES.items()
+        for name, signal in SERVICES.items()
     ]
-    return grpc.aio.server(handlers=handlers, options=_OPTIONS)
+    return grpc.aio.server(handlers=handlers, options=OPTIONS)
 
 
 async def _read(context: "grpc.aio.ServicerContext[bytes, bytes]", readers: asyncio.Semaphore) -> bytes:

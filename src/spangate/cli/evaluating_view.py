@@ -1,0 +1,73 @@
+"""An evaluation, its progress and a capture, on a terminal."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+from spangate.cli import gate_view
+from spangate.cli.terminal import console, note, text
+from spangate.evals import evaluation
+from spangate.evals.journal import Entry
+from spangate.evals.plan import Slot
+from spangate.messages import count
+
+Json = dict[str, Any]
+_MOST_TASKS = 10
+
+
+@contextmanager
+def progress() -> Iterator[evaluation.Progress]:
+    """A bar on a terminal, and a line for each tenth in a log."""
+    errors = console(stderr=True)
+    columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    bar = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
+    task = bar.add_task("", total=None)
+
+    def advance(slot: Slot, entry: Entry, done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        if entry.ending != "finished":
+            note(f"{slot.task.id}, trial {slot.trial}: {entry.detail}")
+        if bar.disable and done * 10 // total > (done - 1) * 10 // total:
+            note(f"{done:,} of {count(total, 'run')}")
+
+    with bar:
+        yield advance
+
+
+def draw(screen: Console, report: Json) -> None:
+    done = report["evaluation"]
+    size = f"{count(done['tasks'], 'task')} by {count(done['trials'], 'trial')}"
+    screen.print(text(f"Set {done['set']} {done['version']} · {size} · seed {done['seed']} · evaluation {done['id']}"))
+    for line in _notes(done):
+        screen.print(text(f"  {line}"))
+    screen.print()
+    gate_view.draw(screen, report)
+
+
+def _notes(done: Json) -> Iterator[str]:
+    if done["holdout_uses"]:
+        yield f"The holdout has now been used {count(done['holdout_uses'], 'time')}."
+    if idle := [kind for kind, runs in done["faults"].items() if not runs["struck"]]:
+        yield f"Faults that struck no call: {', '.join(idle)}"
+    for check, title in (("state", "Wrong state"), ("response", "Wrong response")):
+        wrong = Counter(run["task_id"] for run in done["runs"] if run[check] is False)
+        listed = [f"{task} ({runs})" for task, runs in wrong.most_common(_MOST_TASKS)]
+        if wrong:
+            yield f"{title} in {count(wrong.total(), 'run')}: {', '.join(listed + ['…'] * (len(wrong) > _MOST_TASKS))}"
+
+
+def draw_capture(screen: Console, report: Json) -> None:
+    shown = report["rule"] or "its failed state check"
+    lines = [
+        f"{report['set']} is now version {report['version']}, with the task {report['task']}.",
+        f"{report['rule_tests']} has a case that shows {shown} in {report['kept_steps']} of "
+        f"{count(report['steps'], 'step')}.",
+        *([] if report["has_expect"] else ["Write the task's state and expect. Until then it can fail, and not pass."]),
+        "Read both before you commit them: redaction finds no names or addresses.",
+    ]
+    for line in lines:
+        screen.print(text(line), soft_wrap=True)

@@ -1,0 +1,151 @@
+"""A whole evaluation: run the trials that remain, audit them, and gate."""
+
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from spangate.backend import Backend
+from spangate.errors import NotFoundError, SpangateError
+from spangate.evals import audit, holdout, importing, journal, targets, trial, verdict
+from spangate.evals.agents import Agent
+from spangate.evals.gateway import Gateway
+from spangate.evals.journal import Entry
+from spangate.evals.plan import ENVIRONMENT, Plan, Slot
+from spangate.evals.recorder import Recorder
+from spangate.messages import count
+
+Json = dict[str, Any]
+# Called after each trial, with how many are done and how many there are.
+Progress = Callable[[Slot, Entry, int, int], None]
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to run a plan."""
+
+    jobs: int = 4
+    resume: bool = False
+    baseline: str | None = None
+    grpc: bool = False
+    otlp_port: int = 0
+    # How long to wait for an HTTP agent's last spans. SDKs send theirs every 5 seconds.
+    span_wait: float = 6.0
+    every_run: bool = False
+    progress: Progress = lambda *_: None
+    # Once set, the trials that have begun end, and no other begins.
+    stop: threading.Event = field(default_factory=threading.Event)
+
+
+def evaluate(backend: Backend, plan: Plan, options: Options) -> Json:
+    if options.baseline == plan.release:
+        raise SpangateError("a release cannot be its own baseline")
+    factory = importing.find(plan.file.scenarios.sandbox, plan.file.folders)
+    evaluation = journal.latest(backend, plan) if options.resume else plan.new_evaluation()
+    if evaluation is None:
+        raise NotFoundError(
+            "there is nothing to resume: the store has no evaluation with this set, contract, agent, release, seed, "
+            "tasks and trials; leave out --resume to start one"
+        )
+    entries = journal.read(backend, evaluation) if options.resume else {}
+    slots, uses, recorder = plan.slots(evaluation), holdout.record(plan, evaluation), Recorder(backend)
+    try:
+        _Crew(slots, entries, factory, recorder, options).work()
+    finally:
+        recorder.commit()
+    if len(entries) < len(slots):
+        raise SpangateError(f"stopped after {len(entries):,} of {count(len(slots), 'run')}; add --resume to go on")
+    # From the store, where another runner's use of the same trials would show.
+    results = audit.settle(backend, recorder, slots, journal.read(backend, evaluation))
+    report = verdict.decide(backend, results, options.baseline, options.every_run)
+    return report | {"evaluation": _summary(plan, results, uses)}
+
+
+class _Crew:
+    """Threads that each have an agent, and take the next trial until none is left."""
+
+    def __init__(
+        self,
+        slots: Sequence[Slot],
+        entries: dict[str, Entry],
+        factory: Callable[..., Any],
+        recorder: Recorder,
+        options: Options,
+    ) -> None:
+        self._plan, self._total = slots[0].plan, len(slots)
+        self._pending = deque(slot for slot in slots if slot.run_id not in entries)
+        self._entries, self._factory, self._recorder, self._options = entries, factory, recorder, options
+        self._gateway, self._guard = Gateway(recorder), threading.Lock()
+        self._errors: list[BaseException] = []
+
+    def work(self) -> None:
+        plan, options, gateway = self._plan, self._options, self._gateway
+        if not self._pending:
+            return
+        with gateway.serving(options.grpc, options.otlp_port):
+            protocol = "grpc" if options.grpc else "http/protobuf"
+            environment = targets.environment_for(plan.release, ENVIRONMENT, gateway.otlp, protocol)
+            crew = [plan.target.start(environment, gateway.http) for _ in range(min(options.jobs, len(self._pending)))]
+            threads = [threading.Thread(target=self._take_trials, args=(agent,), daemon=True) for agent in crew]
+            try:
+                for thread in threads:
+                    thread.start()
+                for thread in threads:
+                    thread.join()
+            except BaseException:
+                # Killing the agents below is no crash of theirs, and must not be recorded as one.
+                self._recorder.seal()
+                raise
+            finally:
+                for agent in crew:
+                    agent.stop()
+            if plan.target.kind == "url" and self._entries:
+                time.sleep(options.span_wait)
+        if self._errors:
+            raise self._errors[0]
+
+    def _take_trials(self, agent: Agent) -> None:
+        try:
+            while slot := self._next():
+                entry = trial.run(slot, self._factory, agent, self._gateway, self._recorder)
+                with self._guard:
+                    self._entries[slot.run_id] = entry
+                    self._options.progress(slot, entry, len(self._entries), self._total)
+        except BaseException as error:
+            self._errors.append(error)
+
+    def _next(self) -> Slot | None:
+        with suppress(IndexError):
+            return None if self._errors or self._options.stop.is_set() else self._pending.popleft()
+        return None
+
+
+def _summary(plan: Plan, results: Sequence[audit.Result], holdout_uses: int | None) -> Json:
+    declared = Counter[str](kind for each in results for kind in {fault.kind for fault in each.slot.task.faults})
+    struck = Counter(kind for each in results for kind in set(each.entry.faults))
+    return {
+        "id": results[0].slot.evaluation,
+        "set": plan.file.scenarios.name,
+        "version": plan.file.scenarios.version,
+        "seed": plan.seed,
+        "tasks": len(plan.tasks),
+        "trials": plan.trials,
+        "holdout_uses": holdout_uses,
+        "faults": {kind: {"runs": runs, "struck": struck[kind]} for kind, runs in sorted(declared.items())},
+        "runs": [
+            {
+                "run_id": each.slot.run_id,
+                "task_id": each.slot.task.id,
+                "trial": each.slot.trial,
+                "ending": each.entry.ending,
+                "detail": each.entry.detail,
+                "state": each.entry.state and each.entry.state.passed,
+                "response": each.entry.response,
+                "faults": each.entry.faults,
+            }
+            for each in results
+        ],
+    }

@@ -1,0 +1,133 @@
+"""What a task should end with: words for the user and, apart from those, a state."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, StrictBool, StrictFloat, StrictInt, model_validator
+
+from spangate import duck
+from spangate.contract.checks import MAX_ROWS, Expect
+from spangate.contract.values import Count, Name, Pattern, Section
+from spangate.store.outcomes import Effect
+from spangate.verify import effects
+from spangate.verify.source import Row, SourceError
+
+State = Mapping[str, Sequence[Row]]
+Json = dict[str, Any]
+
+
+def _scalar(value: Any) -> Any:
+    if value is None or isinstance(value, str | int) or (isinstance(value, float) and abs(value) < float("inf")):
+        return value
+    raise ValueError("should be text, a number, true, false or null")
+
+
+Fields = Annotated[
+    dict[Name, Annotated[StrictBool | StrictInt | StrictFloat | str | None, BeforeValidator(_scalar)]],
+    Field(max_length=50),
+]
+
+
+class Rows(Section):
+    """How many of a table's rows match `where`, and what each of those holds."""
+
+    where: Fields = Field(default_factory=dict)
+    rows: Annotated[Count, Field(le=MAX_ROWS)] = 1
+    fields: Fields = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _fields_need_rows(self) -> Self:
+        if self.rows == 0 and self.fields:
+            raise ValueError("expects no rows, so no field would be compared; move them to where")
+        return self
+
+    def selects(self, row: Row) -> bool:
+        return effects.classify(Expect(fields=self.where), {}, [row]).effect == "complete"
+
+
+def _conditions(given: Any) -> Any:
+    if given == "any":
+        return None
+    if given is None or given == [] or isinstance(given, str):
+        raise ValueError("should be a condition such as {rows: 1}, a list of them, or any")
+    return given if isinstance(given, list) else [given]
+
+
+class Response(Section):
+    matches: Pattern | None = None
+    not_matches: Pattern | None = None
+
+    def met_by(self, answer: str) -> bool:
+        def says(pattern: str) -> bool:
+            return bool(duck.scratch().execute("SELECT regexp_matches(?, ?)", [answer, pattern]).fetchall()[0][0])
+
+        return (self.matches is None or says(self.matches)) and (self.not_matches is None or not says(self.not_matches))
+
+
+class Expectation(Section):
+    response: Response = Response()
+    # Rows that no condition selects must be as they were. None lets a table be anything.
+    state: dict[Name, Annotated[list[Rows] | None, BeforeValidator(_conditions)]] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Finding:
+    effect: Effect | None
+    expected: Json
+    observed: Json
+
+    @property
+    def passed(self) -> bool:
+        return self.effect == "complete"
+
+
+def judge(accepted: Sequence[Expectation], before: State, after: State, answer: str | None) -> tuple[Finding, bool]:
+    """The state, judged without the answer; and whether the answer is one that goes with that state.
+
+    Raises SourceError if a row lacks a field that a condition names.
+    """
+    found = [_state(expectation, before, after) for expectation in accepted]
+    reached = [expectation for expectation, finding in zip(accepted, found, strict=True) if finding.passed]
+    told = answer is not None and any(each.response.met_by(answer) for each in reached or accepted[:1])
+    return next((finding for finding in found if finding.passed), found[0]), told
+
+
+def _state(expectation: Expectation, before: State, after: State) -> Finding:
+    if missing := expectation.state.keys() - after.keys():
+        raise SourceError(f"the snapshot has no table {min(missing)!r}")
+    found = [
+        finding
+        for table in dict.fromkeys([*expectation.state, *before, *after])
+        if (conditions := expectation.state.get(table, [])) is not None
+        for finding in _table(table, conditions, before.get(table, []), after.get(table, []))
+    ]
+    return next((finding for finding in found if not finding.passed), found[0] if found else _UNCHANGED)
+
+
+_UNCHANGED = Finding("complete", {"changed_rows": 0}, {"changed_rows": 0})
+
+
+def _table(table: str, conditions: Sequence[Rows], before: Sequence[Row], after: Sequence[Row]) -> Iterator[Finding]:
+    for condition in conditions:
+        expect = Expect(rows=condition.rows, fields=condition.fields)
+        result = effects.classify(expect, {}, list(filter(condition.selects, after)))
+        where = {"where": condition.where} if condition.where else {}
+        # A row where none was expected repeats nothing.
+        effect = None if result.effect == "duplicate" and condition.rows == 0 else result.effect
+        yield Finding(effect, {"table": table, **where, **result.expected}, result.observed)
+    old, new = (
+        sorted(json.dumps(row, sort_keys=True) for row in rows if not any(each.selects(row) for each in conditions))
+        for rows in (before, after)
+    )
+    if old != new:
+        added, removed = _without(new, old), _without(old, new)
+        observed = {"rows_added": len(added), "rows_removed": len(removed)}
+        sample = [json.loads(row) for row in [*added, *removed][:2] if len(row) <= 1000]
+        yield Finding(None, {"table": table, "changed_rows": 0}, observed | {"sample": sample})
+
+
+def _without(rows: list[str], others: list[str]) -> list[str]:
+    return list((Counter(rows) - Counter(others)).elements())

@@ -1,0 +1,46 @@
+"""The `spangate_eval` fixture. pytest loads this wherever spangate is installed, so the rest is imported on use."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("spangate").addoption(
+        "--spangate-store", metavar="FOLDER", help="Keep the runs of spangate_eval here, and not in a temporary store."
+    )
+
+
+@pytest.fixture
+def spangate_eval(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Callable[..., Any]:
+    """Run tasks of a scenario set, and fail the test unless every run passes. Returns the report."""
+
+    def run(
+        scenarios: str | Path,
+        agent: str | Callable[..., Any] | None = None,
+        *,
+        command: str | None = None,
+        url: str | None = None,
+        tasks: str | Sequence[str] = (),
+        smoke: bool = False,
+        trials: int | None = None,
+        seed: int = 0,
+    ) -> dict[str, Any]:
+        __tracebackhide__ = True
+        from spangate.errors import SpangateError
+        from spangate.evals import testing
+
+        path = str(scenarios) if str(scenarios).startswith("builtin:") else request.path.parent / scenarios
+        store = request.config.getoption("spangate_store") or tmp_path_factory.getbasetemp() / "spangate-data"
+        ids = [tasks] if isinstance(tasks, str) else tasks
+        try:
+            report, failure = testing.run(path, store, (agent, command, url), ids, smoke, trials, seed)
+        except SpangateError as error:
+            report, failure = {}, str(error)
+        if failure:
+            pytest.fail(failure, pytrace=False)
+        return report
+
+    return run

@@ -1,0 +1,74 @@
+"""A scenario set, as it is written."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, JsonValue
+
+from spangate.authoring.notation import Value
+from spangate.contract.values import Count, Duration, Flag, Fraction, Name, Names, Section
+from spangate.evals import importing
+from spangate.evals.expectations import Expectation
+from spangate.evals.faults import FAILURES, Fault
+
+MAX_TRIALS = 1000
+
+
+def plain_name(name: str) -> str:
+    """It becomes part of run ids, labels and file names."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name):
+        raise ValueError(f"{name!r:.80} should be up to 100 letters, digits and _ . -")
+    return name
+
+
+Id = Annotated[str, AfterValidator(plain_name)]
+Timeout = Annotated[Duration, Field(gt=0, le=86400)]
+
+
+class Task(Section):
+    id: Id
+    description: str | None = None
+    request: Annotated[str, Field(min_length=1)]
+    user: Name | None = None
+    # Its keys replace those of the set's.
+    state: dict[str, JsonValue] = Field(default_factory=dict)
+    family: Name | None = None
+    cohort: Name | None = None
+    labels: dict[Name, Value] = Field(default_factory=dict)
+    contract: Name | None = None
+    timeout: Timeout | None = None
+    faults: list[Fault] = Field(default_factory=list)
+    expect: Expectation | None = None
+    alternatives: list[Expectation] = Field(default_factory=list)
+    on_failure: Expectation | None = None
+    smoke: Flag = False
+    holdout: Flag = False
+    incident: Name | None = None
+
+    def accepted(self, struck: list[Fault]) -> list[Expectation]:
+        """The endings that count as right after these faults. A captured task may have none yet."""
+        changed = [fault.expect for fault in struck if fault.expect]
+        usual = changed[-1:] or ([self.expect, *self.alternatives] if self.expect else [])
+        failed = any(fault.kind in FAILURES for fault in struck)
+        return [*usual, self.on_failure] if usual and failed and self.on_failure else usual
+
+    @property
+    def expectations(self) -> list[Expectation]:
+        given = [self.expect, *self.alternatives, self.on_failure, *(fault.expect for fault in self.faults)]
+        return [each for each in given if each]
+
+
+class ScenarioSet(Section):
+    name: Id = Field(alias="scenarios")
+    version: Count
+    description: str | None = None
+    contract: Name
+    # The contract's required check, whose outcome the runner gives.
+    check: Name = "goal_state"
+    sandbox: Annotated[str, AfterValidator(importing.checked)]
+    tools: Names
+    state: dict[str, JsonValue] = Field(default_factory=dict)
+    trials: Annotated[Count, Field(ge=1, le=MAX_TRIALS)] = 1
+    timeout: Timeout = 120.0
+    min_right_responses: Fraction = 1.0
+    tasks: Annotated[list[Task], Field(min_length=1)]

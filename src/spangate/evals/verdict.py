@@ -1,0 +1,165 @@
+"""The gate on one evaluation's runs, with the reasons that only the runner knows."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from spangate import duck
+from spangate.backend import Backend
+from spangate.contract.model import Contract
+from spangate.contract.thresholds import Gate
+from spangate.errors import SpangateError
+from spangate.evals.audit import Result
+from spangate.evals.plan import Plan
+from spangate.evals.setfile import SET_LABEL
+from spangate.gate.reason import Reason, shown
+from spangate.messages import count
+from spangate.operations import GateRequest, ScoreRequest
+from spangate.scoring.sample import MOST_EXAMPLES
+from spangate.scoring.selection import Selection
+
+Json = dict[str, Any]
+
+
+def decide(backend: Backend, results: Sequence[Result], baseline: str | None = None, every_run: bool = False) -> Json:
+    """With `every_run`, each run must pass, as otherwise only those of captured tasks must."""
+    plan, evaluation = results[0].slot.plan, results[0].slot.evaluation
+    evaluations = [evaluation, *(_latest_of(backend, plan, baseline) if baseline else [])]
+    groups = _by_contract(plan, results)
+    strict = [each for each in results if every_run or each.slot.task.incident]
+    own = [*_finished(groups), *_covered(results), _responses(plan, results)]
+    if strict:
+        own.append(_all_pass(backend, "every_run" if every_run else "regressions", plan, strict))
+    others: list[Reason] = []
+    for number, (contract, group) in enumerate(groups, 1):
+        is_last = number == len(groups)
+        request = GateRequest(
+            contract=contract,
+            selection=_selection(evaluations, group, len(groups) > 1),
+            release=plan.release,
+            baseline=baseline,
+            also=[*own, *others] if is_last else own,
+        )
+        report = backend.gate(request)
+        if report["runs"] != len(group) and report["decision"] == "pass":
+            raise SpangateError(f"the gate saw {report['runs']:,} of {count(len(group), 'run')}; see `spangate doctor`")
+        theirs = report["gates"][: -len(request.also)]
+        others += [replace(Reason(**each), id=f"{contract.name}/{each['id']}") for each in theirs]
+    return report | {"runs": len(results)}
+
+
+def _by_contract(plan: Plan, results: Sequence[Result]) -> list[tuple[Contract, list[Result]]]:
+    """The set's own comes last, and heads the report."""
+    contracts = {contract.hash: contract for contract in plan.file.contracts.values()}
+    groups: defaultdict[str, list[Result]] = defaultdict(list)
+    for result in results:
+        groups[plan.file.contract_of(result.slot.task).hash].append(result)
+    return [
+        (_for_subset(contract) if plan.is_subset else contract, groups[key])
+        for key, contract in reversed(contracts.items())
+        if key in groups
+    ]
+
+
+def _for_subset(contract: Contract) -> Contract:
+    """A few tasks can clear no bound. It is another contract, so that its pass releases no canary."""
+    gates = [gate.model_copy(update={"basis": "point"}) for gate in contract.gates]
+    changed = contract.model_copy(update={"gates": gates, "version": f"{contract.version or ''} (subset)".strip()})
+    return Contract.model_validate(changed.to_json())
+
+
+def _selection(evaluations: Sequence[str], results: Sequence[Result], by_task: bool) -> Selection:
+    where = f"split_part(run_id, '/', 1) IN ({', '.join(map(duck.literal, evaluations))})"
+    tasks = ", ".join(map(duck.literal, sorted({each.slot.task.id for each in results})))
+    return Selection(where=f"{where} AND task_id IN ({tasks})" if by_task else where)
+
+
+def _latest_of(backend: Backend, plan: Plan, release: str) -> list[str]:
+    """The baseline's latest evaluation among those that share the most tasks with this one."""
+    query = f"""
+        SELECT split_part(run_id, '/', 1) AS evaluation FROM runs
+        WHERE release = {duck.literal(release)}
+            AND labels[{duck.literal(SET_LABEL)}] = {duck.literal(plan.file.scenarios.name)}
+            AND task_id IN ({", ".join(duck.literal(task.id) for task in plan.tasks)})
+        GROUP BY ALL ORDER BY count(DISTINCT task_id) DESC, min(start_time) DESC LIMIT 1
+    """
+    found: list[str] = backend.sql(query).read_all()["evaluation"].to_pylist()
+    return found
+
+
+def _reason(name: str, decision: str, sentence: str, results: Sequence[Result], **figures: Any) -> Reason:
+    examples = [each.slot.run_id for each in results[:MOST_EXAMPLES]]
+    return Reason(name, decision, name, sentence, example_runs=examples, **figures)
+
+
+def _finished(groups: Sequence[tuple[Contract, list[Result]]]) -> Iterator[Reason]:
+    """Such runs could hide anything, so they hold a release back unless a gate says how many may."""
+    total = sum(len(group) for _, group in groups)
+    broken = [(contract, each) for contract, group in groups for each in group if each.entry.ending != "finished"]
+    if not broken:
+        yield _reason("finished", "pass", f"All of {count(total, 'run')} finished, with each call traced.", [], value=1)
+        return
+    allowed = all(any(_limits_partial_runs(gate) for gate in contract.gates) for contract, _ in broken)
+    first, endings = broken[0][1], Counter(each.entry.ending for _, each in broken)
+    listed = ", ".join(f"{number:,} {ending.replace('_', ' ')}" for ending, number in endings.most_common())
+    sentence = f"Of {count(total, 'run')}: {listed}. Run {first.slot.run_id}: {first.entry.detail}."
+    sentence += " The gate on partial_runs decides." if allowed else ""
+    results = [each for _, each in broken]
+    yield _reason("finished", "pass" if allowed else "inconclusive", sentence, results, value=1 - len(broken) / total)
+
+
+def _limits_partial_runs(gate: Gate) -> bool:
+    return gate.metric == "partial_runs" and gate.max is not None and gate.where is None
+
+
+def _covered(results: Sequence[Result]) -> Iterator[Reason]:
+    if left_out := [each for each in results if not each.applies]:
+        sentence = f"The contract's applies_to leaves out {len(left_out):,} of {count(len(results), 'run')}."
+        yield _reason("applies_to", "inconclusive", f"{sentence} Check the agent's name and labels.", left_out)
+
+
+def _responses(plan: Plan, results: Sequence[Result]) -> Reason:
+    limit, total = plan.file.scenarios.min_right_responses, len(results)
+    wrong = [each for each in results if each.entry.response is False]
+    unknown = [each for each in results if _told(each) is None]
+    right = total - len(wrong) - len(unknown)
+    sentence = f"{right:,} of {count(total, 'run')} ({shown(right / total)}) gave the required response"
+    if (right + len(unknown)) / total < limit:
+        decision, sentence = "fail", f"{sentence}, below the minimum of {shown(limit)}."
+    elif right / total < limit:
+        decision, sentence = (
+            "inconclusive",
+            f"{sentence}, with {len(unknown):,} unknown; the minimum is {shown(limit)}.",
+        )
+    else:
+        decision, sentence, wrong, unknown = "pass", f"{sentence}.", [], []
+    return _reason("response", decision, sentence, wrong or unknown, value=right / total, limit=limit)
+
+
+def _told(result: Result) -> bool | None:
+    response = result.entry.response
+    return None if response and result.entry.ending != "finished" else response
+
+
+def _all_pass(backend: Backend, name: str, plan: Plan, results: Sequence[Result]) -> Reason:
+    passed: dict[str, bool | None] = {}
+    for contract, group in _by_contract(plan, results):
+        selection = _selection([group[0].slot.evaluation], group, by_task=True)
+        listed = backend.score(ScoreRequest(contract=contract, selection=selection, list_runs="pass_rate"))
+        passed |= {run["run_id"]: run["value"] for run in listed["runs"]}
+    verdicts = [(each, (passed.get(each.slot.run_id), _told(each))) for each in results]
+    failed = [each for each, found in verdicts if False in found]
+    unknown = [each for each, found in verdicts if None in found and False not in found]
+    total = len(results)
+    runs = count(total, "run") + (" of captured tasks" if name == "regressions" else "")
+    value = (total - len(failed) - len(unknown)) / total
+    if failed:
+        tasks = ", ".join(list(dict.fromkeys(each.slot.task.id for each in failed))[:10])
+        return _reason(name, "fail", f"{len(failed):,} of {runs} did not pass: {tasks}.", failed, value=value, limit=1)
+    if unknown:
+        drafts = [each.slot.task.id for each in unknown if each.slot.task.expect is None]
+        hint = f" Write the expect of task {drafts[0]}." if drafts else ""
+        sentence = f"{len(unknown):,} of {runs} cannot be shown to pass.{hint}"
+        return _reason(name, "inconclusive", sentence, unknown, value=value, limit=1)
+    return _reason(name, "pass", f"All of {runs} passed.", [], value=value, limit=1)
