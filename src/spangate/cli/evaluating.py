@@ -11,9 +11,9 @@ from typing import Annotated
 
 import typer
 
-from spangate.cli import terminal
+from spangate.cli import capturing, terminal
 from spangate.cli.deciding import _BY_ENDING, EXIT_CODES, GateFormat, Verdict
-from spangate.cli.options import DEFAULT_STORE, Format, FormatOption, ServerOption, StoreOption, open_backend
+from spangate.cli.options import DEFAULT_STORE, ServerOption, StoreOption, open_backend
 from spangate.errors import SpangateError
 
 app = typer.Typer(help="Run an agent on a scenario set, and add incidents to one.", no_args_is_help=True)
@@ -79,29 +79,7 @@ def run(
     raise Verdict(EXIT_CODES[report["decision"]])
 
 
-@app.command()
-def capture(
-    run_id: Annotated[str, typer.Argument(help="The run that went wrong.", show_default=False)],
-    scenarios: Annotated[Path, typer.Option("--set", metavar="FILE", help="The set to add it to.", show_default=False)],
-    incident: Annotated[str, typer.Option(metavar="LINK", help="Where it is written up.", show_default=False)],
-    id_: Annotated[str | None, typer.Option("--id", help="The new task's id.")] = None,
-    rule: Annotated[str | None, typer.Option(metavar="ID", help="The violation to keep, if not the first.")] = None,
-    state: Annotated[str | None, typer.Option(metavar="YAML", help="The task's initial state.")] = None,
-    expect: Annotated[str | None, typer.Option(metavar="YAML", help="How the task should end.")] = None,
-    store: StoreOption = DEFAULT_STORE,
-    server: ServerOption = None,
-    format_: FormatOption = Format.TABLE,
-) -> None:
-    """Turn a stored run into a regression task, in a new version of the set, and into a rule test."""
-    from spangate.cli import evaluating_view
-    from spangate.evals import capturing
-
-    request = capturing.Request(run_id, scenarios, incident, id_, rule, state, expect)
-    report = capturing.capture(open_backend(store, server), request)
-    if format_ is Format.JSON:
-        terminal.print_json(report)
-    else:
-        evaluating_view.draw_capture(terminal.console(), report)
+app.command()(capturing.capture)
 
 
 @contextmanager

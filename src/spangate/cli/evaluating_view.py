@@ -1,4 +1,4 @@
-"""An evaluation, its progress and a capture, on a terminal."""
+"""An evaluation and its progress, on a terminal."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -58,16 +58,3 @@ def _notes(done: Json) -> Iterator[str]:
         listed = [f"{task} ({runs})" for task, runs in wrong.most_common(_MOST_TASKS)]
         if wrong:
             yield f"{title} in {count(wrong.total(), 'run')}: {', '.join(listed + ['…'] * (len(wrong) > _MOST_TASKS))}"
-
-
-def draw_capture(screen: Console, report: Json) -> None:
-    shown = report["rule"] or "its failed state check"
-    lines = [
-        f"{report['set']} is now version {report['version']}, with the task {report['task']}.",
-        f"{report['rule_tests']} has a case that shows {shown} in {report['kept_steps']} of "
-        f"{count(report['steps'], 'step')}.",
-        *([] if report["has_expect"] else ["Write the task's state and expect. Until then it can fail, and not pass."]),
-        "Read both before you commit them: redaction finds no names or addresses.",
-    ]
-    for line in lines:
-        screen.print(text(line), soft_wrap=True)
