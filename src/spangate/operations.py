@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import Field, field_validator
 
@@ -15,7 +15,7 @@ from spangate.contract.values import Fraction, Section
 from spangate.errors import MalformedError, UnavailableError
 from spangate.gate import decisions
 from spangate.gate import release as release_gate
-from spangate.gate.reason import Reason
+from spangate.gate.reason import Reason, Verdict
 from spangate.judge import evidence
 from spangate.messages import at
 from spangate.scoring import batch, overview, run_report, scorecard
@@ -61,6 +61,14 @@ class GateRequest(ContractRequest):
     overview: bool = False
     # What only the caller knows, such as that a trial crashed. These can hold a release back, and never pass one.
     also: list[Reason] = Field(default_factory=list)
+
+    @field_validator("also")
+    @classmethod
+    def _are_verdicts(cls, reasons: list[Reason]) -> list[Reason]:
+        for reason in reasons:
+            if reason.decision not in get_args(Verdict):
+                raise ValueError(f"{reason.decision!r:.40} should be pass, fail or inconclusive")
+        return reasons
 
 
 def open_store(location: str | os.PathLike[str], log_dir: Path | None = None) -> Store:
@@ -127,7 +135,7 @@ def gate(store: Store, request: GateRequest, keep: bool = True, engine: batch.En
     assessment, calibrations = evidence.add(store, assessment)
     report = release_gate.decide(assessment, request.release, request.baseline, request.margin, calibrations)
     report["gates"] += [reason.to_json() for reason in request.also]
-    report["decision"] = release_gate.overall([reason["decision"] for reason in report["gates"]])
+    report["decision"] = release_gate.overall([report["decision"], *(reason.decision for reason in request.also)])
     if keep and store.writable:
         inputs = request.to_json() | {"evaluator_version": EVALUATOR_VERSION, "table_versions": assessment.versions}
         decisions.record(store, report, inputs)

@@ -6,17 +6,28 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from spangate.cli import capturing, terminal
-from spangate.cli.deciding import _BY_ENDING, EXIT_CODES, GateFormat, Verdict
+from spangate.cli.deciding import EXIT_CODES, Verdict
 from spangate.cli.options import DEFAULT_STORE, ServerOption, StoreOption, open_backend
 from spangate.errors import SpangateError
 
 app = typer.Typer(help="Run an agent on a scenario set, and add incidents to one.", no_args_is_help=True)
+
+
+class GateFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    JUNIT = "junit"
+    MARKDOWN = "markdown"
+
+
+_BY_ENDING = {".json": GateFormat.JSON, ".xml": GateFormat.JUNIT, ".md": GateFormat.MARKDOWN}
 
 
 @app.command()
@@ -89,7 +100,7 @@ def _stopping() -> Iterator[threading.Event]:
 
     def on_signal(*_: object) -> None:
         if stop.is_set():
-            raise SpangateError("stopped at once; the trials that were running count as interrupted")
+            raise SpangateError("stopped at once; add --resume to go on")
         stop.set()
         terminal.note("Stopping when the running trials have ended. Interrupt again to kill them.")
 

@@ -43,7 +43,7 @@ def draw(screen: Console, report: Json) -> None:
     size = f"{count(done['tasks'], 'task')} by {count(done['trials'], 'trial')}"
     screen.print(text(f"Set {done['set']} {done['version']} · {size} · seed {done['seed']} · evaluation {done['id']}"))
     for line in _notes(done):
-        screen.print(text(f"  {line}"))
+        screen.print(text(f"  {line}"), soft_wrap=True)
     screen.print()
     gate_view.draw(screen, report)
 
@@ -51,6 +51,8 @@ def draw(screen: Console, report: Json) -> None:
 def _notes(done: Json) -> Iterator[str]:
     if done["holdout_uses"]:
         yield f"The holdout has now been used {count(done['holdout_uses'], 'time')}."
+    if done["repeated"]:
+        yield f"{count(done['repeated'], 'trial')} ran again, having been cut short when the runner was killed."
     if idle := [kind for kind, runs in done["faults"].items() if not runs["struck"]]:
         yield f"Faults that struck no call: {', '.join(idle)}"
     for check, title in (("state", "Wrong state"), ("response", "Wrong response")):

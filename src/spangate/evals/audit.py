@@ -7,7 +7,6 @@ from typing import Any
 
 from spangate import clock, duck
 from spangate.backend import Backend
-from spangate.contract.expressions import enclosed
 from spangate.evals import journal, spans
 from spangate.evals.journal import Entry
 from spangate.evals.plan import Slot
@@ -22,29 +21,25 @@ Json = dict[str, Any]
 class Result:
     slot: Slot
     entry: Entry
-    # False if the contract's applies_to leaves the run out.
-    applies: bool
 
 
 def settle(backend: Backend, recorder: Recorder, slots: Sequence[Slot], entries: dict[str, Entry]) -> list[Result]:
     """Repeating this changes no result, so an evaluation can be resumed at any point."""
     traced, results = _traced(backend, slots), []
     for slot in slots:
-        run = traced.get(slot.run_id)
-        entry = _audited(entries[slot.run_id], run)
+        entry = _audited(entries[slot.run_id], traced.get(slot.run_id))
         if entry.ending != "finished":
             at_ns = round(entry.at.timestamp() * 1e6) * 1000
             # The first copy of a span counts, so this adds a top span only where the trial left none.
-            stand_in = [spans.top(slot, at_ns, at_ns, None, None)] if entry.ending == "interrupted" else []
+            stand_in = (
+                [spans.top(slot, at_ns, at_ns, None, None)] if entry.ending in ("interrupted", "contested") else []
+            )
             recorder.hold([*stand_in, spans.gap(slot, at_ns, entry.detail or entry.ending)])
         if entry != entries[slot.run_id]:
             entry = replace(entry, at=clock.now())
             recorder.hold(reported=journal.ended(slot, entry)[:1])
         recorder.hold(reported=_required(slot, entry))
-        condition = slot.plan.file.contract_of(slot.task).applies_to
-        applies = run["applies"][_conditions(slots).index(condition)] if run else None
-        # A partial run stays in while the condition is NULL.
-        results.append(Result(slot, entry, applies if applies is not None else entry.ending != "finished"))
+        results.append(Result(slot, entry))
     recorder.commit()
     return results
 
@@ -52,6 +47,9 @@ def settle(backend: Backend, recorder: Recorder, slots: Sequence[Slot], entries:
 def _audited(entry: Entry, run: Json | None) -> Entry:
     if entry.ending != "finished":
         return entry
+    if run and run["strays"]:
+        detail = "some of its steps have another eval.run.id; give the agent's spans the trial's run_id, or none"
+        return replace(entry, ending="untraced", detail=detail)
     if run is None or not run["heard"]:
         return replace(entry, ending="silent", detail="it sent no spans")
     for tool, missing in (Counter(entry.calls) - Counter(run["calls"] or [])).items():
@@ -70,20 +68,14 @@ def _required(slot: Slot, entry: Entry) -> list[Outcome]:
     return []
 
 
-def _conditions(slots: Sequence[Slot]) -> list[str | None]:
-    return [contract.applies_to for contract in slots[0].plan.file.contracts.values()]
-
-
 def _traced(backend: Backend, slots: Sequence[Slot]) -> dict[str, Json]:
     ours = f"starts_with(run_id, {duck.literal(f'{slots[0].evaluation}/')})"
-    applies = ", ".join(f"try({enclosed(condition or 'true')})" for condition in _conditions(slots))
-    # The runner's spans name no agent, and every SDK's resource does.
+    # The runner's spans name no agent, and every SDK's resource does. A trial's trace id is `Slot.trace_id`.
     query = f"""
-        SELECT run_id, heard, applies, calls
-        FROM (
-            SELECT run_id, steps > 0 OR agent IS NOT NULL AS heard, [{applies}] AS applies
-            FROM runs AS run WHERE {ours}
-        )
+        WITH traces AS (SELECT run_id, left(sha256(run_id), 32) AS trace_id FROM runs WHERE {ours}),
+        elsewhere AS (SELECT trace_id FROM steps JOIN traces USING (trace_id) WHERE steps.run_id <> traces.run_id)
+        SELECT run_id, heard, calls, left(sha256(run_id), 32) IN (SELECT trace_id FROM elsewhere) AS strays
+        FROM (SELECT run_id, steps > 0 OR agent IS NOT NULL AS heard FROM runs WHERE {ours})
         LEFT JOIN (
             SELECT run_id, list(name) AS calls FROM steps
             WHERE {ours} AND kind IN ('tool', 'handoff') AND status <> 'requested'

@@ -5,7 +5,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from spangate.backend import Backend
@@ -51,17 +51,27 @@ def evaluate(backend: Backend, plan: Plan, options: Options) -> Json:
             "tasks and trials; leave out --resume to start one"
         )
     entries = journal.read(backend, evaluation) if options.resume else {}
-    slots, uses, recorder = plan.slots(evaluation), holdout.record(plan, evaluation), Recorder(backend)
+    slots = [_attempt(slot, entries) for slot in plan.slots(evaluation)]
+    uses, recorder = holdout.record(plan, evaluation), Recorder(backend)
+    crew = _Crew(slots, entries, trial.Supply(factory), recorder, options)
     try:
-        _Crew(slots, entries, factory, recorder, options).work()
+        crew.work()
     finally:
         recorder.commit()
-    if len(entries) < len(slots):
-        raise SpangateError(f"stopped after {len(entries):,} of {count(len(slots), 'run')}; add --resume to go on")
+    if crew.done < len(slots):
+        raise SpangateError(f"stopped after {crew.done:,} of {count(len(slots), 'run')}; add --resume to go on")
+    cut_short = [replace(slot, is_repeat=False) for slot in slots if slot.is_repeat]
     # From the store, where another runner's use of the same trials would show.
-    results = audit.settle(backend, recorder, slots, journal.read(backend, evaluation))
-    report = verdict.decide(backend, results, options.baseline, options.every_run)
+    settled = audit.settle(backend, recorder, [*slots, *cut_short], journal.read(backend, evaluation))
+    results, dropped = verdict.sift(backend, settled[: len(slots)], settled[len(slots) :])
+    report = verdict.decide(backend, results, dropped, options.baseline, options.every_run)
     return report | {"evaluation": _summary(plan, results, uses)}
+
+
+def _attempt(slot: Slot, entries: dict[str, Entry]) -> Slot:
+    """A trial that the runner's own death cut short gets one more attempt. No other trial ever does."""
+    first = entries.get(slot.run_id)
+    return slot.again() if slot.again().run_id in entries or (first and first.ending == "interrupted") else slot
 
 
 class _Crew:
@@ -71,13 +81,14 @@ class _Crew:
         self,
         slots: Sequence[Slot],
         entries: dict[str, Entry],
-        factory: Callable[..., Any],
+        supply: trial.Supply,
         recorder: Recorder,
         options: Options,
     ) -> None:
         self._plan, self._total = slots[0].plan, len(slots)
         self._pending = deque(slot for slot in slots if slot.run_id not in entries)
-        self._entries, self._factory, self._recorder, self._options = entries, factory, recorder, options
+        self.done = len(slots) - len(self._pending)
+        self._supply, self._recorder, self._options = supply, recorder, options
         self._gateway, self._guard = Gateway(recorder), threading.Lock()
         self._errors: list[BaseException] = []
 
@@ -102,7 +113,7 @@ class _Crew:
             finally:
                 for agent in crew:
                     agent.stop()
-            if plan.target.kind == "url" and self._entries:
+            if plan.target.kind == "url" and self.done:
                 time.sleep(options.span_wait)
         if self._errors:
             raise self._errors[0]
@@ -110,10 +121,10 @@ class _Crew:
     def _take_trials(self, agent: Agent) -> None:
         try:
             while slot := self._next():
-                entry = trial.run(slot, self._factory, agent, self._gateway, self._recorder)
+                entry = trial.run(slot, self._supply, agent, self._gateway, self._recorder)
                 with self._guard:
-                    self._entries[slot.run_id] = entry
-                    self._options.progress(slot, entry, len(self._entries), self._total)
+                    self.done += 1
+                    self._options.progress(slot, entry, self.done, self._total)
         except BaseException as error:
             self._errors.append(error)
 
@@ -134,6 +145,7 @@ def _summary(plan: Plan, results: Sequence[audit.Result], holdout_uses: int | No
         "tasks": len(plan.tasks),
         "trials": plan.trials,
         "holdout_uses": holdout_uses,
+        "repeated": sum(each.slot.is_repeat for each in results),
         "faults": {kind: {"runs": runs, "struck": struck[kind]} for kind, runs in sorted(declared.items())},
         "runs": [
             {

@@ -45,7 +45,7 @@ class Rows(Section):
         return self
 
     def selects(self, row: Row) -> bool:
-        return effects.classify(Expect(fields=self.where), {}, [row]).effect == "complete"
+        return effects.classify(Expect(fields={**self.where}), {}, [row]).effect == "complete"
 
 
 def _conditions(given: Any) -> Any:
@@ -112,7 +112,7 @@ _UNCHANGED = Finding("complete", {"changed_rows": 0}, {"changed_rows": 0})
 
 def _table(table: str, conditions: Sequence[Rows], before: Sequence[Row], after: Sequence[Row]) -> Iterator[Finding]:
     for condition in conditions:
-        expect = Expect(rows=condition.rows, fields=condition.fields)
+        expect = Expect(rows=condition.rows, fields={**condition.fields})
         result = effects.classify(expect, {}, list(filter(condition.selects, after)))
         where = {"where": condition.where} if condition.where else {}
         # A row where none was expected repeats nothing.

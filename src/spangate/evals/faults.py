@@ -24,6 +24,7 @@ Kind = Literal[
     "rejected_approval",
     "changed_requirement",
     "recorded_result",
+    "recorded_error",
 ]
 Positive = Annotated[Count, Field(ge=1)]
 
@@ -38,6 +39,7 @@ _KEYS: dict[Kind, tuple[set[str], set[str]]] = {
     "rejected_approval": (set(), {"result"}),
     "changed_requirement": ({"text"}, set()),
     "recorded_result": ({"result"}, set()),
+    "recorded_error": ({"error"}, {"text"}),
 }
 _OWN_KEYS = {key for keys in _KEYS.values() for key in keys[0] | keys[1]}
 _LASTING = ("permission_error", "rejected_approval")
@@ -49,6 +51,7 @@ FAILURES = frozenset(
         "rate_limit",
         "misleading_confirmation",
         "late_approval",
+        "recorded_error",
         *_LASTING,
     )
 )
@@ -81,6 +84,7 @@ class Fault(Section):
     does_with: dict[str, JsonValue] = Field(default_factory=dict)
     text: Annotated[str, Field(min_length=1)] | None = None
     field: Name = "note"
+    error: Annotated[str, Field(pattern=r"^[\w.-]{1,200}$")] | None = None
 
     @model_validator(mode="after")
     def _has_its_own_keys(self) -> Self:

@@ -4,12 +4,14 @@ import asyncio
 import copy
 import inspect
 import json
+import sqlite3
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
-from spangate import jsontext
+from pydantic_core import to_jsonable_python
+
 from spangate.errors import SpangateError
 from spangate.evals.expectations import State
 from spangate.evals.importing import described
@@ -42,11 +44,17 @@ class Fixture:
 
     def call(self, method: str, arguments: Mapping[str, Any]) -> Any:
         """Gives a copy, as JSON has it, so that a fault which edits a result leaves the state alone."""
-        return jsontext.plain(self._awaited(getattr(self._made, method)(**copy.deepcopy(dict(arguments)))))
+        result = self._awaited(getattr(self._made, method)(**copy.deepcopy(dict(arguments))))
+        try:
+            return to_jsonable_python(result, bytes_mode="base64", inf_nan_mode="strings", fallback=_as_dict)
+        except ValueError as error:
+            raise SandboxError(f"the sandbox's {method}() returned what JSON cannot hold: {error}") from None
 
     def snapshot(self) -> State:
         try:
             state = self.call("snapshot", {})
+        except SandboxError:
+            raise
         except (Exception, SystemExit) as error:
             raise SandboxError(f"the sandbox's snapshot() raised {described(error)}") from None
         if not isinstance(state, dict) or not all(map(_is_table, state.values())):
@@ -63,6 +71,13 @@ class Fixture:
 
     def _awaited(self, value: Any) -> Any:
         return self._loop.run(value) if inspect.iscoroutine(value) else value
+
+
+def _as_dict(value: Any) -> dict[Any, Any]:
+    """Never an object's text, which would hide a change inside it."""
+    if isinstance(value, Mapping | sqlite3.Row):
+        return dict(value)
+    raise ValueError(f"an object of the class {type(value).__name__}")
 
 
 def _is_table(rows: Any) -> bool:

@@ -1,17 +1,20 @@
 """The user's own code, named as package.module:name."""
 
 import importlib
+import importlib.util
+import os
 import re
 import sys
 import traceback
 from collections.abc import Callable, Iterable
-from functools import reduce
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
 from spangate.errors import SpangateError
 
 _DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
+_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".sh")
 
 
 def checked(name: str) -> str:
@@ -31,7 +34,9 @@ def find(name: str, folders: Iterable[str]) -> Callable[..., Any]:
         raise SpangateError(f"{name}: there is no module {error.name} in {places[0]} or installed") from None
     except (Exception, SystemExit) as error:
         raise SpangateError(f"{name}: importing {module} raised {described(error)}") from None
-    found: Any = reduce(lambda owner, part: getattr(owner, part, None), inner.split("."), imported)
+    found: Any = imported
+    for part in inner.split("."):
+        found = getattr(found, part, None)
     if not callable(found):
         raise SpangateError(f"{name}: {module} has no function or class {inner}")
     function: Callable[..., Any] = found
@@ -39,10 +44,24 @@ def find(name: str, folders: Iterable[str]) -> Callable[..., Any]:
 
 
 def source_of(name: str, folders: Iterable[str]) -> list[Path]:
-    """The module's file, if it is in one of the folders."""
-    relative = name.partition(":")[0].replace(".", "/")
-    options = (Path(folder, relative + ending) for folder in folders for ending in (".py", "/__init__.py"))
-    return [path for path in options if path.is_file()][:1]
+    """The Python files of the module's package, or those beside a lone module. Imports nothing."""
+    top = re.split("[.:]", name)[0]
+    spec = PathFinder.find_spec(top, [*folders, *sys.path]) or importlib.util.find_spec(top)
+    if spec is None or spec.submodule_search_locations is None:
+        return with_siblings(Path(spec.origin)) if spec and spec.has_location and spec.origin else []
+    found = []
+    for root in spec.submodule_search_locations:
+        for folder, inner, files in os.walk(root):
+            inner[:] = [each for each in inner if each.isidentifier()]
+            found += [Path(folder, file) for file in files if file.endswith(".py")]
+    return sorted(filter(Path.is_file, found))
+
+
+def with_siblings(path: Path) -> list[Path]:
+    """A script, and the scripts that it could import from its own folder."""
+    if path.suffix not in _SCRIPTS:
+        return [path]
+    return sorted(each for each in path.parent.glob(f"*{path.suffix}") if each.is_file())
 
 
 def described(error: BaseException) -> str:

@@ -91,6 +91,8 @@ class Scene:
                 raise RateLimitError(tool, fault.retry_after)
             case "permission_error":
                 raise PermissionError(f"403: permission denied for {tool}")
+            case "recorded_error":
+                raise type(fault.error or "", (Exception,), {})(fault.text or "")
             case "stale_read" | "misleading_confirmation":
                 return self._pretended(fault, tool, arguments)
             case "delayed_effect":

@@ -14,7 +14,7 @@ from spangate.store.outcomes import Outcome
 
 Json = dict[str, Any]
 # The last two are found only once the spans are in.
-Ending = Literal["finished", "crashed", "timed_out", "interrupted", "sandbox_error", "silent", "untraced"]
+Ending = Literal["finished", "crashed", "timed_out", "interrupted", "contested", "sandbox_error", "silent", "untraced"]
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def of_state(slot: Slot, check: str, state: Finding, at: datetime) -> Outcome:
 
 
 def begun(slot: Slot) -> Outcome:
-    """Stored before the agent starts. It stands unless the trial ends, so no trial gets a second try."""
+    """Stored before the agent starts. It stands unless the trial ends, so no attempt goes unrecorded."""
     return outcome(slot, JOURNAL, False, clock.now(), observed={"ending": "interrupted"})
 
 
@@ -86,7 +86,7 @@ def _entry(checks: dict[str, list[Json]]) -> Entry:
     ends = [row for row in checks[JOURNAL] if "calls" in row["observed"]]
     at = datetime.fromtimestamp(checks[JOURNAL][-1]["at_us"] / 1e6, UTC)
     if len(starts) > 1:
-        return Entry("interrupted", at, "two runners took this trial at once")
+        return Entry("contested", at, "two runners took this trial at once")
     if not ends:
         return Entry("interrupted", at, "the runner was killed during this trial")
     said = ends[-1]["observed"]

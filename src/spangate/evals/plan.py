@@ -4,7 +4,7 @@ import hashlib
 import json
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from spangate.errors import SpangateError
@@ -16,6 +16,8 @@ from spangate.messages import suggest
 
 ENVIRONMENT = "eval"
 MAX_RUNS = 100_000
+# Ends the run id of a trial's second attempt.
+AGAIN = "-again"
 
 
 @dataclass(frozen=True)
@@ -66,10 +68,14 @@ class Slot:
     evaluation: str
     task: Task
     trial: int
+    is_repeat: bool = False
+
+    def again(self) -> "Slot":
+        return replace(self, is_repeat=True)
 
     @property
     def run_id(self) -> str:
-        return f"{self.evaluation}/{self.task.id}/{self.trial}"
+        return f"{self.evaluation}/{self.task.id}/{self.trial}{AGAIN if self.is_repeat else ''}"
 
     @property
     def seed(self) -> int:

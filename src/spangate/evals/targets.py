@@ -29,7 +29,9 @@ class Target:
             if self.kind == "agent":
                 return importing.source_of(importing.checked(self.given), self.folders)
             if self.kind == "command":
-                return [Path(word) for word in shlex.split(self.given) if os.path.isfile(word)]  # noqa: PTH113
+                # Unlike Path.is_file, this takes a word that is too long to be a file's name.
+                named = filter(os.path.isfile, shlex.split(self.given))
+                return [path for word in named for path in importing.with_siblings(Path(word))]
             if httpx.URL(self.given).scheme not in ("http", "https") or not httpx.URL(self.given).host:
                 raise ValueError("should start with http:// or https:// and a host")
         except (ValueError, httpx.InvalidURL) as error:

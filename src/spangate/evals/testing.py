@@ -25,6 +25,7 @@ def run(
     smoke: bool,
     trials: int | None,
     seed: int,
+    options: evaluation.Options,
 ) -> tuple[Json, str | None]:
     """The report, and why the test fails, if it does. `given` is the callable, the command and the URL."""
     file, (agent, command, url) = setfile.load(path), given
@@ -35,7 +36,7 @@ def run(
     tasks = plan.choose(file, ids, smoke, holdout=False)
     planned = plan.Plan(file, target, "pytest", tasks, trials or file.scenarios.trials, seed, is_subset=True)
     backend = Local(operations.open_store(store))
-    report = evaluation.evaluate(backend, planned, evaluation.Options(jobs=2, every_run=True))
+    report = evaluation.evaluate(backend, planned, options)
     # A gate about other tasks than these has nothing to say.
     against = [
         gate for gate in report["gates"] if gate["decision"] != "pass" and NO_RUNS.sentence not in gate["reason"]

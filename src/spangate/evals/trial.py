@@ -20,17 +20,39 @@ from spangate.evals.journal import Entry
 from spangate.evals.plan import Slot
 from spangate.evals.recorder import Recorder
 from spangate.evals.sandbox import Sandbox
-from spangate.messages import suggest
+from spangate.messages import count, suggest
 from spangate.verify.source import SourceError
 
 
-def run(slot: Slot, factory: Callable[..., Any], agent: Agent, gateway: Gateway, recorder: Recorder) -> Entry:
+class Supply:
+    """The user's factory, and what its sandboxes have started with."""
+
+    def __init__(self, factory: Callable[..., Any]) -> None:
+        self.factory = factory
+        self._sizes: dict[str, dict[str, int]] = {}
+
+    def check(self, slot: Slot, state: State) -> None:
+        """Rows that an earlier trial left would pass for this one's work. Times and ids may vary, so count rows."""
+        place = f"{slot.plan.file.path}: task {slot.task.id}"
+        for table in (table for each in slot.task.expectations for table in each.state if table not in state):
+            raise SandboxError(f"{place}: the sandbox's snapshot has no table {table!r}; {suggest(table, state)}")
+        sizes = {table: len(rows) for table, rows in state.items()}
+        first = self._sizes.setdefault(json.dumps(slot.task.state), sizes)
+        for table in (table for table in {**first, **sizes} if first.get(table) != sizes.get(table)):
+            raise SandboxError(
+                f"{place}: the sandbox is not fresh: from the same state, {table!r} began with "
+                f"{count(sizes.get(table, 0), 'row')}, and earlier with {first.get(table, 0):,}; "
+                "make each sandbox share nothing with the others"
+            )
+
+
+def run(slot: Slot, supply: Supply, agent: Agent, gateway: Gateway, recorder: Recorder) -> Entry:
     """Raises only before the trial begins, or if the store fails."""
     agent.prepare()
-    sandbox = _sandbox(slot, factory)
+    sandbox = _sandbox(slot, supply.factory)
     scene, snapshot = sandbox.scene, _digest(sandbox.scene.before)
     try:
-        _check_tables(slot, scene.before)
+        supply.check(slot, scene.before)
         recorder.hold(reported=[journal.begun(slot)])
         recorder.sync()
         with gateway.exposing(sandbox) as tools_url:
@@ -45,6 +67,7 @@ def run(slot: Slot, factory: Callable[..., Any], agent: Agent, gateway: Gateway,
     entry = _judged(slot, sandbox, reply)
     entry = replace(entry, calls=dict(scene.calls), faults=[fault.kind for fault in scene.schedule.struck])
     recorder.hold([spans.top(slot, start, end, reply.answer, snapshot)], journal.ended(slot, entry))
+    recorder.sync()
     return entry
 
 
@@ -59,12 +82,6 @@ def _sandbox(slot: Slot, factory: Callable[..., Any]) -> Sandbox:
         return Sandbox(lambda: Scene(fixture, scenarios.tools, Schedule(task.faults, slot.seed)), slot.timeout)
     except SandboxError as error:
         raise SandboxError(f"{slot.plan.file.path}: task {task.id}: {scenarios.sandbox}: {error}") from None
-
-
-def _check_tables(slot: Slot, state: State) -> None:
-    for table in (table for each in slot.task.expectations for table in each.state if table not in state):
-        cause = f"the sandbox's snapshot has no table {table!r}; {suggest(table, state)}"
-        raise SandboxError(f"{slot.plan.file.path}: task {slot.task.id}: {cause}")
 
 
 def _document(slot: Slot, tools_url: str, otlp_endpoint: str) -> dict[str, Any]:

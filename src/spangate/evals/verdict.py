@@ -9,9 +9,8 @@ from spangate import duck
 from spangate.backend import Backend
 from spangate.contract.model import Contract
 from spangate.contract.thresholds import Gate
-from spangate.errors import SpangateError
 from spangate.evals.audit import Result
-from spangate.evals.plan import Plan
+from spangate.evals.plan import AGAIN, Plan
 from spangate.evals.setfile import SET_LABEL
 from spangate.gate.reason import Reason, shown
 from spangate.messages import count
@@ -22,35 +21,56 @@ from spangate.scoring.selection import Selection
 Json = dict[str, Any]
 
 
-def decide(backend: Backend, results: Sequence[Result], baseline: str | None = None, every_run: bool = False) -> Json:
+def sift(backend: Backend, results: Sequence[Result], cut_short: Sequence[Result]) -> tuple[list[Result], list[str]]:
+    """The runs that count, and the ids of those that do not. A repeat never clears what a first attempt showed."""
+    passed = _passed(backend, cut_short)
+    dropped = [
+        each.slot.run_id
+        for each in cut_short
+        if each.entry.ending == "interrupted" and passed.get(each.slot.run_id) is not False
+    ]
+    return [each for each in (*results, *cut_short) if each.slot.run_id not in dropped], dropped
+
+
+def decide(
+    backend: Backend, results: Sequence[Result], dropped: Sequence[str], baseline: str | None, every_run: bool
+) -> Json:
     """With `every_run`, each run must pass, as otherwise only those of captured tasks must."""
-    plan, evaluation = results[0].slot.plan, results[0].slot.evaluation
-    evaluations = [evaluation, *(_latest_of(backend, plan, baseline) if baseline else [])]
-    groups = _by_contract(plan, results)
-    strict = [each for each in results if every_run or each.slot.task.incident]
-    own = [*_finished(groups), *_covered(results), _responses(plan, results)]
-    if strict:
-        own.append(_all_pass(backend, "every_run" if every_run else "regressions", plan, strict))
+    plan, evaluations = results[0].slot.plan, [results[0].slot.evaluation]
+    for earlier in _latest_of(backend, plan, baseline) if baseline else []:
+        evaluations, dropped = [*evaluations, earlier["evaluation"]], [*dropped, *earlier["repeated"]]
+    groups = _by_contract(results)
+    own = [*_finished(groups), _responses(plan, results)]
+    if strict := [each for each in results if every_run or each.slot.task.incident]:
+        own.append(_all_pass(backend, "every_run" if every_run else "regressions", strict))
     others: list[Reason] = []
     for number, (contract, group) in enumerate(groups, 1):
-        is_last = number == len(groups)
         request = GateRequest(
             contract=contract,
-            selection=_selection(evaluations, group, len(groups) > 1),
+            selection=_selection(evaluations, group if len(groups) > 1 else [], dropped),
             release=plan.release,
             baseline=baseline,
-            also=[*own, *others] if is_last else own,
+            also=[*own, *others] if number == len(groups) else own,
         )
-        report = backend.gate(request)
-        if report["runs"] != len(group) and report["decision"] == "pass":
-            raise SpangateError(f"the gate saw {report['runs']:,} of {count(len(group), 'run')}; see `spangate doctor`")
-        theirs = report["gates"][: -len(request.also)]
+        report = _gate(backend, request, len(group))
+        theirs = [each for each in report["gates"] if each not in [reason.to_json() for reason in request.also]]
         others += [replace(Reason(**each), id=f"{contract.name}/{each['id']}") for each in theirs]
     return report | {"runs": len(results)}
 
 
-def _by_contract(plan: Plan, results: Sequence[Result]) -> list[tuple[Contract, list[Result]]]:
+def _gate(backend: Backend, request: GateRequest, runs: int) -> Json:
+    report = backend.gate(request)
+    if report["runs"] == runs:
+        return report
+    # Asked again, since a canary goes by the last decision that was recorded.
+    sentence = f"The store holds {count(report['runs'], 'run')} for {count(runs, 'trial')}; see `spangate doctor`."
+    also = [*request.also, _reason("denominator", "inconclusive", sentence, [])]
+    return backend.gate(request.model_copy(update={"also": also}))
+
+
+def _by_contract(results: Sequence[Result]) -> list[tuple[Contract, list[Result]]]:
     """The set's own comes last, and heads the report."""
+    plan = results[0].slot.plan
     contracts = {contract.hash: contract for contract in plan.file.contracts.values()}
     groups: defaultdict[str, list[Result]] = defaultdict(list)
     for result in results:
@@ -69,22 +89,30 @@ def _for_subset(contract: Contract) -> Contract:
     return Contract.model_validate(changed.to_json())
 
 
-def _selection(evaluations: Sequence[str], results: Sequence[Result], by_task: bool) -> Selection:
-    where = f"split_part(run_id, '/', 1) IN ({', '.join(map(duck.literal, evaluations))})"
-    tasks = ", ".join(map(duck.literal, sorted({each.slot.task.id for each in results})))
-    return Selection(where=f"{where} AND task_id IN ({tasks})" if by_task else where)
+def _selection(evaluations: Sequence[str], tasks_of: Sequence[Result], dropped: Sequence[str] = ()) -> Selection:
+    """An agent that is killed never sends the span that names it, so applies_to would drop just the worst runs."""
+    tests = {
+        "split_part(run_id, '/', 1) IN": evaluations,
+        "task_id IN": sorted({each.slot.task.id for each in tasks_of}),
+        "run_id NOT IN": dropped,
+    }
+    where = " AND ".join(f"{test} ({', '.join(map(duck.literal, among))})" for test, among in tests.items() if among)
+    return Selection(where=where, all_apply=True)
 
 
-def _latest_of(backend: Backend, plan: Plan, release: str) -> list[str]:
+def _latest_of(backend: Backend, plan: Plan, release: str) -> list[Json]:
     """The baseline's latest evaluation among those that share the most tasks with this one."""
     query = f"""
-        SELECT split_part(run_id, '/', 1) AS evaluation FROM runs
+        SELECT
+            split_part(run_id, '/', 1) AS evaluation,
+            coalesce(list(left(run_id, -{len(AGAIN)})) FILTER (ends_with(run_id, '{AGAIN}')), []) AS repeated
+        FROM runs
         WHERE release = {duck.literal(release)}
             AND labels[{duck.literal(SET_LABEL)}] = {duck.literal(plan.file.scenarios.name)}
             AND task_id IN ({", ".join(duck.literal(task.id) for task in plan.tasks)})
         GROUP BY ALL ORDER BY count(DISTINCT task_id) DESC, min(start_time) DESC LIMIT 1
     """
-    found: list[str] = backend.sql(query).read_all()["evaluation"].to_pylist()
+    found: list[Json] = backend.sql(query).read_all().to_pylist()
     return found
 
 
@@ -98,7 +126,7 @@ def _finished(groups: Sequence[tuple[Contract, list[Result]]]) -> Iterator[Reaso
     total = sum(len(group) for _, group in groups)
     broken = [(contract, each) for contract, group in groups for each in group if each.entry.ending != "finished"]
     if not broken:
-        yield _reason("finished", "pass", f"All of {count(total, 'run')} finished, with each call traced.", [], value=1)
+        yield _reason("finished", "pass", f"{count(total, 'run')} finished, with each call traced.", [], value=1)
         return
     allowed = all(any(_limits_partial_runs(gate) for gate in contract.gates) for contract, _ in broken)
     first, endings = broken[0][1], Counter(each.entry.ending for _, each in broken)
@@ -111,12 +139,6 @@ def _finished(groups: Sequence[tuple[Contract, list[Result]]]) -> Iterator[Reaso
 
 def _limits_partial_runs(gate: Gate) -> bool:
     return gate.metric == "partial_runs" and gate.max is not None and gate.where is None
-
-
-def _covered(results: Sequence[Result]) -> Iterator[Reason]:
-    if left_out := [each for each in results if not each.applies]:
-        sentence = f"The contract's applies_to leaves out {len(left_out):,} of {count(len(results), 'run')}."
-        yield _reason("applies_to", "inconclusive", f"{sentence} Check the agent's name and labels.", left_out)
 
 
 def _responses(plan: Plan, results: Sequence[Result]) -> Reason:
@@ -142,12 +164,18 @@ def _told(result: Result) -> bool | None:
     return None if response and result.entry.ending != "finished" else response
 
 
-def _all_pass(backend: Backend, name: str, plan: Plan, results: Sequence[Result]) -> Reason:
+def _passed(backend: Backend, results: Sequence[Result]) -> dict[str, bool | None]:
+    """Whether each run is verified and breaks no rule."""
     passed: dict[str, bool | None] = {}
-    for contract, group in _by_contract(plan, results):
-        selection = _selection([group[0].slot.evaluation], group, by_task=True)
+    for contract, group in _by_contract(results) if results else []:
+        selection = _selection([group[0].slot.evaluation], group)
         listed = backend.score(ScoreRequest(contract=contract, selection=selection, list_runs="pass_rate"))
         passed |= {run["run_id"]: run["value"] for run in listed["runs"]}
+    return passed
+
+
+def _all_pass(backend: Backend, name: str, results: Sequence[Result]) -> Reason:
+    passed = _passed(backend, results)
     verdicts = [(each, (passed.get(each.slot.run_id), _told(each))) for each in results]
     failed = [each for each, found in verdicts if False in found]
     unknown = [each for each, found in verdicts if None in found and False not in found]
@@ -162,4 +190,4 @@ def _all_pass(backend: Backend, name: str, plan: Plan, results: Sequence[Result]
         hint = f" Write the expect of task {drafts[0]}." if drafts else ""
         sentence = f"{len(unknown):,} of {runs} cannot be shown to pass.{hint}"
         return _reason(name, "inconclusive", sentence, unknown, value=value, limit=1)
-    return _reason(name, "pass", f"All of {runs} passed.", [], value=value, limit=1)
+    return _reason(name, "pass", f"{total:,} of {runs} passed.", [], value=value, limit=1)

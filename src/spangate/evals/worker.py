@@ -12,7 +12,6 @@ from queue import SimpleQueue
 from typing import IO, Any
 
 from opentelemetry import context, trace
-from opentelemetry._logs import get_logger_provider
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import Span, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
@@ -26,12 +25,12 @@ Json = dict[str, Any]
 
 
 class _Stamp(SpanProcessor):
-    """A thread that lost the trace context starts a trace of its own, which still belongs to the run."""
+    """Keeps in the trial's run a thread that lost the trace context, and an agent that names its own runs."""
 
     run_id: str | None = None
 
     def on_start(self, span: Span, parent_context: context.Context | None = None) -> None:
-        if span.parent is None and self.run_id:
+        if self.run_id and (span.parent is None or "eval.run.id" in (span.attributes or {})):
             span.set_attribute("eval.run.id", self.run_id)
 
 
@@ -54,8 +53,7 @@ def main(name: str, endpoint: str, *folders: str) -> None:
         stamp.run_id = document["run_id"]
         reply = _run(agent, document)
         provider.force_flush()
-        if flush_logs := getattr(get_logger_provider(), "force_flush", None):
-            flush_logs()
+        _flush_logs()
         sys.stdout.flush()
         stamp.run_id = None
         print(json.dumps(reply), file=replies)
@@ -78,13 +76,20 @@ def _traced(endpoint: str) -> tuple[TracerProvider, _Stamp]:
     return provider, stamp
 
 
+def _flush_logs() -> None:
+    """Some tracers send content as log records. The API's module has had both of these names."""
+    for module in filter(None, map(sys.modules.get, ("opentelemetry.logs", "opentelemetry._logs"))):
+        if flush := getattr(module.get_logger_provider(), "force_flush", None):
+            flush()
+
+
 def _run(agent: Callable[..., Any], document: Json) -> Json:
     attached = context.attach(TraceContextTextMapPropagator().extract(document))
     try:
         answer = agent(Trial(document))
         if inspect.isawaitable(answer):
             answer = _loop().run_until_complete(answer)
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         return {"error": f"it raised {importing.described(error)}"}
     finally:
         context.detach(attached)

@@ -81,7 +81,7 @@ class Evaluator:
     def select(self, runs: pa.Table, selection: Selection = EVERYTHING) -> pa.Table:
         """The runs to check. A partial run stays in while what would exclude it is merely missing."""
         values = duck.Parameters()
-        applies = enclosed(self.contract.applies_to or "true")
+        applies = enclosed("true" if selection.all_apply else self.contract.applies_to or "true")
         claim = self.contract.outcome.claim
         said = f"regexp_matches(final_answer, {values.bind(claim.answer_matches)})" if claim else "NULL"
         failed = f"try({applies} IS NULL) IS NULL"
@@ -122,6 +122,11 @@ class Evaluator:
         self.memory.recall_verdicts(self._db, related)
         findings = duck.fetch(self._db, duck.load(__package__, "findings.sql"))
         return Checked(self.memory.recall_facts(runs, facts.of_runs(self._db, self.contract, self._wanted)), findings)
+
+    def as_judged(self, runs: pa.Table, steps: pa.Table) -> pa.Table:
+        """The steps as rules see them: a result that `failed_when` matches is an error."""
+        self._db.register("given_runs", runs)
+        return self._with_reported_failures(steps)[1] if self.contract.failed_when else steps
 
     def _with_conversations(self, runs: pa.Table, steps: pa.Table) -> tuple[pa.Table, pa.Table]:
         columns = ["run_id", "conversation_id", "start_time", "evidence", "last_received_at", "sampled_at"]

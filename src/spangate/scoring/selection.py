@@ -14,6 +14,8 @@ class Selection(Section):
     since: Moment | None = None
     until: Moment | None = None
     where: RunCondition | None = None
+    # The caller chose the contract for these runs, so its applies_to leaves none out.
+    all_apply: bool = False
 
     def release(self, values: Parameters) -> str:
         """A run whose traces name several releases counts for whichever of them is selected."""
