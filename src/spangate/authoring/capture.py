@@ -10,6 +10,8 @@ from spangate.authoring.notation import RUN_COLUMNS, Case, Turn
 
 Row = Mapping[str, Any]
 
+_READING_ORDER = ("name", "earlier", "run", "user", "steps", "answer", "outcomes")
+
 
 def case_of(
     name: str, run: Row, steps: Sequence[Row], findings: Iterable[Row] = (), earlier: Sequence[Turn] = ()
@@ -25,14 +27,23 @@ def turn_of(run: Row, steps: Sequence[Row]) -> Turn:
 
 def to_yaml(case: Case) -> str:
     """An item of a test file's `cases`."""
+    return "".join(f"  {line}\n" for line in item_lines(written(case)))
+
+
+def written(case: Case) -> dict[str, Any]:
     data = case.model_dump(mode="json", exclude_unset=True)
-    lines = [f"  - name: {yamltext.flow(data.pop('name'))}"]
-    for key, value in data.items():
+    return {key: data[key] for key in _READING_ORDER if key in data} | data
+
+
+def item_lines(item: Mapping[str, Any]) -> list[str]:
+    """An item of a block list, with a line for each key and for each item of a list under one."""
+    lines = []
+    for key, value in item.items():
         if isinstance(value, list) and value:
-            lines += [f"    {key}:", *(f"      - {yamltext.flow(item)}" for item in value)]
+            lines += [f"  {key}:", *(f"    - {yamltext.flow(each)}" for each in value)]
         else:
-            lines.append(f"    {key}: {yamltext.flow(value)}")
-    return "\n".join(lines) + "\n"
+            lines.append(f"  {key}: {yamltext.flow(value)}")
+    return [f"-{lines[0][1:]}", *lines[1:]]
 
 
 def _turn(run: Row, steps: Sequence[Row]) -> dict[str, Any]:

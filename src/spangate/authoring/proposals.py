@@ -40,13 +40,17 @@ class Proposal:
 
 
 def mutating(survey: Survey) -> list[Tool]:
-    """By the first verb in each tool's name."""
-
-    def writes(name: str) -> bool:
-        words = map(str.lower, _WORD.findall(name))
-        return bool(_WRITES.fullmatch(next((w for w in words if _READS.fullmatch(w) or _WRITES.fullmatch(w)), "")))
-
     return [tool for tool in survey.tools if writes(tool.name)]
+
+
+def writes(tool: str) -> bool:
+    """By the first verb in its name."""
+    words = map(str.lower, _WORD.findall(tool))
+    return bool(_WRITES.fullmatch(next((w for w in words if _READS.fullmatch(w) or _WRITES.fullmatch(w)), "")))
+
+
+def is_identifier(argument: str) -> bool:
+    return bool(_IDENTIFIER.fullmatch(argument))
 
 
 def exactly(tool: str) -> str:

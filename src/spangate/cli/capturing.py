@@ -1,14 +1,13 @@
 """`spangate eval capture`."""
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
-from rich.console import Console
 
 from spangate.cli import terminal
 from spangate.cli.options import DEFAULT_STORE, Format, FormatOption, ServerOption, StoreOption, open_backend
-from spangate.cli.terminal import text
 from spangate.messages import count
 
 
@@ -16,33 +15,42 @@ def capture(
     run_id: Annotated[str, typer.Argument(help="The run that went wrong.", show_default=False)],
     scenarios: Annotated[Path, typer.Option("--set", metavar="FILE", help="The set to add it to.", show_default=False)],
     incident: Annotated[str, typer.Option(metavar="LINK", help="Where it is written up.", show_default=False)],
+    expect: Annotated[str | None, typer.Option(metavar="YAML", help="How the task should end.")] = None,
+    state: Annotated[str | None, typer.Option(metavar="YAML", help="The task's initial state.")] = None,
     id_: Annotated[str | None, typer.Option("--id", help="The new task's id.")] = None,
     rule: Annotated[str | None, typer.Option(metavar="ID", help="The violation to keep, if not the first.")] = None,
-    state: Annotated[str | None, typer.Option(metavar="YAML", help="The task's initial state.")] = None,
-    expect: Annotated[str | None, typer.Option(metavar="YAML", help="How the task should end.")] = None,
+    request: Annotated[str | None, typer.Option(metavar="TEXT", help="In place of the user's own words.")] = None,
+    no_results: Annotated[
+        bool, typer.Option("--no-results", help="Let the sandbox answer reads, and not the recorded results.")
+    ] = False,
     store: StoreOption = DEFAULT_STORE,
     server: ServerOption = None,
     format_: FormatOption = Format.TABLE,
 ) -> None:
     """Turn a stored run into a regression task, in a new version of the set, and into a rule test."""
+    from spangate import settings
     from spangate.evals import capturing
 
-    request = capturing.Request(run_id, scenarios, incident, id_, rule, state, expect)
-    report = capturing.capture(open_backend(store, server), request)
+    wanted = capturing.Request(run_id, scenarios, incident, id_, rule, request, state, expect, not no_results)
+    report = capturing.capture(open_backend(store, server), wanted, settings.load())
     if format_ is Format.JSON:
         terminal.print_json(report)
-    else:
-        _draw(terminal.console(), report)
+        return
+    screen = terminal.console()
+    for line in _lines(report):
+        screen.print(terminal.text(line), soft_wrap=True)
 
 
-def _draw(screen: Console, report: dict[str, object]) -> None:
-    shown = report["rule"] or "its failed state check"
-    lines = [
-        f"{report['set']} is now version {report['version']}, with the task {report['task']}.",
-        f"{report['rule_tests']} has a case that shows {shown} in {report['kept_steps']} of "
-        f"{count(report['steps'], 'step')}.",
-        *([] if report["has_expect"] else ["Write the task's state and expect. Until then it can fail, and not pass."]),
-        "Read both before you commit them: redaction finds no names or addresses.",
-    ]
-    for line in lines:
-        screen.print(text(line), soft_wrap=True)
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    if not report["changed"]:
+        yield f"{report['set']} already has this run as the task {report['task']}. Nothing changed."
+        return
+    shown = report["rule"] or f"the failed {report['failed_checks'][0]}"
+    yield f"{report['set']} is version {report['version']}, with the task {report['task']}."
+    yield (
+        f"{report['rule_tests']} has a case that shows {shown} in {report['kept_steps']:,} of "
+        f"{count(report['steps'], 'step')}{'' if report['minimal'] else '; fewer may do'}."
+    )
+    yield from report["caveats"]
+    yield "Read both before you commit them: redaction finds no names or postal addresses."
+    yield f"Then see the faulty agent fail: spangate eval run {report['set']} --task {report['task']} ..."

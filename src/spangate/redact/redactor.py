@@ -40,6 +40,12 @@ class Redactor:
     def pseudonym(self, value: str) -> str:
         return self._pseudonyms.of(value)
 
+    def texts(self, texts: list[str | None]) -> list[str | None]:
+        """Prose or JSON that has no name of its own."""
+        rows = self.rows("labels", pa.table({"note": pa.array(texts, pa.string())}))
+        redacted: list[str | None] = rows["note"].to_pylist()
+        return redacted
+
     def rows(self, table: str, rows: pa.Table) -> pa.Table:
         if not self._enabled or not rows.num_rows:
             return rows

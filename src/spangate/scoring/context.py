@@ -35,13 +35,16 @@ def of_store(store: Store) -> Context:
 
 
 def _conversations(store: Store, ids: pa.ChunkedArray) -> tuple[pa.Table, pa.Table]:
-    """A run that was removed from a conversation stands there as one whose content is gone."""
     runs, steps = parts.find(store, "conversation_id", ids)
-    gaps = store.lookup("gaps", "conversation_id").rows(ids)
+    return with_gaps(runs, store.lookup("gaps", "conversation_id").rows(ids)), steps
+
+
+def with_gaps(runs: pa.Table, gaps: pa.Table) -> pa.Table:
+    """A run that was removed from a conversation stands there as one whose content is gone."""
     known = {
         "run_id": pc.binary_join_element_wise("removed from", gaps["conversation_id"], " "),
         "conversation_id": gaps["conversation_id"],
         **dict.fromkeys(("start_time", "sampled_at"), gaps["start_time"]),
     }
     removed = pa.table([known.get(field.name, pa.nulls(gaps.num_rows, field.type)) for field in RUNS], schema=RUNS)
-    return pa.concat_tables([runs, removed]), steps
+    return pa.concat_tables([runs, removed])
