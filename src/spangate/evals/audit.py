@@ -47,9 +47,6 @@ def settle(backend: Backend, recorder: Recorder, slots: Sequence[Slot], entries:
 def _audited(entry: Entry, run: Json | None) -> Entry:
     if entry.ending != "finished":
         return entry
-    if run and run["strays"]:
-        detail = "some of its steps have another eval.run.id; give the agent's spans the trial's run_id, or none"
-        return replace(entry, ending="untraced", detail=detail)
     if run is None or not run["heard"]:
         return replace(entry, ending="silent", detail="it sent no spans")
     for tool, missing in (Counter(entry.calls) - Counter(run["calls"] or [])).items():
@@ -70,11 +67,9 @@ def _required(slot: Slot, entry: Entry) -> list[Outcome]:
 
 def _traced(backend: Backend, slots: Sequence[Slot]) -> dict[str, Json]:
     ours = f"starts_with(run_id, {duck.literal(f'{slots[0].evaluation}/')})"
-    # The runner's spans name no agent, and every SDK's resource does. A trial's trace id is `Slot.trace_id`.
+    # The runner's spans name no agent, and every SDK's resource does.
     query = f"""
-        WITH traces AS (SELECT run_id, left(sha256(run_id), 32) AS trace_id FROM runs WHERE {ours}),
-        elsewhere AS (SELECT trace_id FROM steps JOIN traces USING (trace_id) WHERE steps.run_id <> traces.run_id)
-        SELECT run_id, heard, calls, left(sha256(run_id), 32) IN (SELECT trace_id FROM elsewhere) AS strays
+        SELECT run_id, heard, calls
         FROM (SELECT run_id, steps > 0 OR agent IS NOT NULL AS heard FROM runs WHERE {ours})
         LEFT JOIN (
             SELECT run_id, list(name) AS calls FROM steps

@@ -25,12 +25,12 @@ Json = dict[str, Any]
 
 
 class _Stamp(SpanProcessor):
-    """Keeps in the trial's run a thread that lost the trace context, and an agent that names its own runs."""
+    """A thread that lost the trace context starts a trace of its own, which still belongs to the run."""
 
     run_id: str | None = None
 
     def on_start(self, span: Span, parent_context: context.Context | None = None) -> None:
-        if self.run_id and (span.parent is None or "eval.run.id" in (span.attributes or {})):
+        if span.parent is None and self.run_id:
             span.set_attribute("eval.run.id", self.run_id)
 
 
