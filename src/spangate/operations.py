@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from pydantic import Field, field_validator
 
-from spangate import doctor, duck, settings
+from spangate import clock, doctor, duck, settings
 from spangate.contract import coherence
 from spangate.contract.model import Contract
 from spangate.contract.values import Fraction, Section
@@ -130,6 +130,7 @@ def gate(store: Store, request: GateRequest, keep: bool = True, engine: batch.En
         raise MalformedError("a release cannot be its own baseline")
     releases = [request.release, *filter(None, [request.baseline])]
     selection = request.selection.model_copy(update={"releases": releases})
+    as_of = clock.iso(clock.now())
     refresh(store, must_be_whole=True)
     assessment = _assess(store, request.contract, selection, release_gate.facts_for(request.contract), keep, engine)
     assessment, calibrations = evidence.add(store, assessment)
@@ -138,7 +139,7 @@ def gate(store: Store, request: GateRequest, keep: bool = True, engine: batch.En
     report["decision"] = release_gate.overall([report["decision"], *(reason.decision for reason in request.also)])
     if keep and store.writable:
         inputs = request.to_json() | {"evaluator_version": EVALUATOR_VERSION, "table_versions": assessment.versions}
-        decisions.record(store, report, inputs)
+        decisions.record(store, report, inputs | {"as_of": as_of})
     if request.overview:
         sample = release_gate.runs_of(Sample.of(assessment.scored.runs), request.release)
         return report | {"overview": overview.overview(sample)}

@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import httpx
 import pytest
@@ -7,7 +6,8 @@ import pytest
 from spangate.server import child
 from spangate.store.store import Store
 from tests.support.judges import calibrate, chat, scripted, with_judge
-from tests.support.pipeline import ingest, query, report
+from tests.support.pages import chromium
+from tests.support.pipeline import eventually, ingest, query, report
 from tests.support.spans import merged
 
 TOKENS = {role: f"{role}-{'x' * 16}" for role in ("read", "admin")}
@@ -43,6 +43,7 @@ def test_only_an_admin_on_these_pages_can_label(site):
 
         assert (browser.get("/review").status_code, status()) == (401, 401)
         browser.post("/sign-in", data={"token": TOKENS["read"]})
+        eventually(lambda: "run=plain" in browser.get("/review").text)
         pages = [browser.get("/review", params=params).raise_for_status().text for params in ({}, {"run": ODD_ID})]
         assert all("onerror" in page and "<img" not in page for page in pages)
         assert ('name="reviewer"' in pages[1], status()) == (False, 403)
@@ -55,31 +56,29 @@ def test_only_an_admin_on_these_pages_can_label(site):
         assert "run=plain" not in browser.get("/review").text
         assert 'value="pass" checked' in browser.get("/review?run=plain&reviewer=ben").text
         assert status(passed="none") == 303
-        assert "run=plain" in browser.get("/review").text
+        eventually(lambda: "run=plain" in browser.get("/review").text)
 
 
 @pytest.mark.external
-def test_a_reviewer_labels_the_riskiest_run_in_a_browser(site, tmp_path):
-    from playwright.sync_api import expect, sync_playwright
+def test_a_reviewer_labels_the_riskiest_run_in_a_browser(site):
+    from playwright.sync_api import expect
 
     server, store = site
-    with sync_playwright() as playwright:
-        chromium = shutil.which("chromium") or pytest.skip("chromium is absent")
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
+    expect.set_options(timeout=60_000)
+    with chromium() as browser:
+        page = browser.new_page()
         complaints = []
         page.goto(f"{server.http}/review")
         page.on("console", lambda message: complaints.append(message.text))
         page.get_by_label("Token").fill(TOKENS["admin"])
         page.get_by_role("button", name="Sign in").click()
-        queue = page.get_by_role("region", name="Runs to review").get_by_role("link")
+        queue = page.get_by_role("list", name="Runs to review").get_by_role("link")
         expect(queue).to_have_text([ODD_ID, "plain"])
-        page.screenshot(path=tmp_path / "queue.png")
         queue.first.click()
         expect(page.get_by_role("region", name="What happened")).to_contain_text(MARKUP)
         page.get_by_role("group", name="tone").get_by_label("Fail").check()
         page.get_by_label("Note").fill(MARKUP)
         page.get_by_label("Your name").fill("Ana")
-        page.screenshot(path=tmp_path / "run.png")
         page.set_viewport_size({"width": 375, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") == 375
         page.get_by_role("button", name="Save").click()

@@ -13,7 +13,7 @@ from spangate.web.visits import Administering, Form, Reading, Visit, page_router
 
 Json = dict[str, Any]
 router = page_router()
-_MOST_EVENTS, _LONGEST_REASON = 100, 1000
+_MOST_EVENTS, _LONGEST_REASON, _TICK_S = 100, 1000, 30
 _live, _replayed = Shelf[Json](most=16), Shelf[Json](most=64)
 
 
@@ -59,8 +59,13 @@ def _history(visit: Visit, canary: Canary) -> Kept[Json] | None:
     store = visit.service.store
     key = (store, canary.name)
     if not canary.is_watched:
-        # Runs keep entering the line as they age, though nothing arrives.
-        version = (versions(store, "runs", "outcomes"), clock.now_us() // 60_000_000)
+        # For a while, runs keep entering the line as they age, though nothing arrives.
+        policy, age_s = (
+            canary.contract.canary,
+            (clock.now() - (history.ended_at(canary) or canary.since)).total_seconds(),
+        )
+        waits = (policy.max_run_time, policy.settle, policy.outcome_deadline)
+        version = (versions(store, "runs", "outcomes"), min(age_s, sum(waits) + _TICK_S) // _TICK_S)
         return _replayed.get(key, version, lambda: history.replayed(store, canary), visit.deadline)
     if (fed := visit.service.line_of(canary)) is None:
         return None

@@ -1,6 +1,7 @@
 """Every run with its stored verdicts, in memory. Figures and lists of runs both come from it, so they agree."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,33 @@ from spangate.web.shelf import Kept, Shelf, versions
 from spangate.web.visits import Visit
 
 Json = dict[str, Any]
+# As in a gate, a run whose traces name several releases counts for each of them.
 _RELEASES = """
     SELECT
         release, contract, count(*) AS runs, countif(verified IS true)::BIGINT AS verified,
         countif(verified IS NULL)::BIGINT AS unknown, countif(false_success IS true)::BIGINT AS false_success,
-        countif(outdated)::BIGINT AS outdated, countif(evidence = 'partial')::BIGINT AS partial,
+        countif(outdated)::BIGINT AS outdated,
         max(start_time) AS started_at, max(last_received_at) AS received_at, max(changed_at) AS changed_at,
         max(revision) AS revision, list(DISTINCT contract_hash) AS hashes
-    FROM listed
+    FROM (
+        FROM listed
+        UNION ALL
+        SELECT * REPLACE (unnest(list_filter(list_distinct(map_values(releases)), lambda x: x <> release)) AS release)
+        FROM listed
+        WHERE cardinality(releases) > 1
+    )
     GROUP BY release, contract
     ORDER BY started_at DESC, release, contract
 """
+_WHOLE = """
+    SELECT
+        (SELECT count(DISTINCT run_id) FROM listed WHERE evidence = 'partial'),
+        greatest(
+            (SELECT max(last_received_at) FROM listed WHERE NOT has_top_span),
+            (SELECT max(outcome_at) FROM reported ANTI JOIN listed USING (run_id))
+        )
+"""
+_REPORTED = "CREATE TABLE reported AS SELECT run_id, max(received_at) AS outcome_at FROM outcome_history GROUP BY 1"
 _RULES = "SELECT contract, rule_id, arg_max(severity, scored_at) FROM stored_findings GROUP BY ALL ORDER BY ALL"
 
 
@@ -35,11 +52,17 @@ class Catalogue:
     releases: list[Json]
     # For each contract, the severity of each rule that has a finding.
     rules: dict[str, dict[str, str]]
+    partial_runs: int
+    # When the last outcome without a run came, or the last span of a run without its top one.
+    stray_at: datetime | None
 
     def places(self, condition: str, values: duck.Parameters) -> np.ndarray:
         """Which rows meet a condition."""
-        meets = _select(self.runs, f"({condition}) IS true", values)[0]
-        return np.flatnonzero(meets.to_numpy())
+        return np.sort(_select(self.runs, "place", condition, values)[0].to_numpy())
+
+    def count_runs(self, condition: str, values: duck.Parameters) -> int:
+        """Fewer than the rows, where several contracts have scored a run."""
+        return int(_select(self.runs, "count(DISTINCT run_id)", condition, values)[0][0].as_py())
 
     def at(self, places: np.ndarray, columns: str) -> pa.Table:
         """A few rows. Slices, since `take` would first join every column's chunks."""
@@ -60,15 +83,18 @@ def get(visit: Visit) -> Kept[Catalogue] | None:
 def read(store: Store) -> Catalogue:
     with duck.connect() as db:
         views.attach(db, store)
+        db.execute(_REPORTED)
         runs = db.sql(duck.load(__package__, "catalogue.sql"), params={"no_value": NO_VALUE}).to_arrow_table(1 << 16)
         db.register("listed", runs)
         rules: dict[str, dict[str, str]] = {}
         for contract, rule, severity in db.sql(_RULES).fetchall():
             rules.setdefault(contract, {})[rule] = severity
-        return Catalogue(runs, duck.fetch(db, _RELEASES).to_pylist(), rules)
+        partial, stray_at = (column[0].as_py() for column in duck.fetch(db, _WHOLE).columns)
+        releases = duck.fetch(db, _RELEASES).to_pylist()
+    return Catalogue(runs.append_column("place", [np.arange(len(runs))]), releases, rules, partial, stray_at)
 
 
-def _select(runs: pa.Table, columns: str, values: duck.Parameters | None = None) -> pa.Table:
+def _select(runs: pa.Table, columns: str, condition: str = "true", values: duck.Parameters | None = None) -> pa.Table:
     with duck.scratch() as db:
         db.register("listed", runs)
-        return duck.fetch(db, f"SELECT {columns} FROM listed", values)
+        return duck.fetch(db, f"SELECT {columns} FROM listed WHERE {condition}", values)

@@ -1,8 +1,6 @@
 -- A row for each run and each contract that has scored it, the newest first. Only what lists and figures need.
-WITH reported AS (
-    SELECT run_id, max(received_at) AS outcome_at FROM outcome_history GROUP BY run_id
-),
-broken AS (
+-- Needs `reported`: when each run's last outcome came.
+WITH broken AS (
     SELECT
         contract,
         run_id,

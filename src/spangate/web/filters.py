@@ -28,6 +28,8 @@ OUTCOMES = {
     "unscored": ("Not scored", "contract IS NULL"),
 }
 _CLAIMS = {"yes": "claimed", "no": "NOT claimed", "unknown": "claimed IS NULL"}
+# The filters that do not narrow the other release's runs, under `tasks_of`.
+_NOT_SHARED = ("tasks_of", "outcome", "claimed", "rule", "budget")
 
 
 class Filters(BaseModel):
@@ -39,9 +41,11 @@ class Filters(BaseModel):
     outcome: str | None = None
     claimed: Literal["yes", "no", "unknown"] | None = None
     task: str | None = None
+    # Only the tasks that this release also ran.
+    tasks_of: str | None = None
     # KEY=VALUE, as `score --by` names slices.
     label: Annotated[list[str], Field(max_length=20)] = []
-    # NAME:LOW:HIGH, without HIGH itself. Either end may be empty.
+    # NAME:LOW:HIGH, without HIGH itself. Either end may be empty. Or NAME:unknown.
     budget: str | None = None
     since: str | None = None
     until: str | None = None
@@ -63,6 +67,9 @@ class Filters(BaseModel):
     def _tests(self, values: Parameters) -> Iterator[str]:
         if self.release is not None:
             yield f"release = {values.bind(self.release)} OR {values.bind(self.release)} IN map_values(releases)"
+        if self.tasks_of is not None:
+            theirs = self.model_copy(update={"release": self.tasks_of, **dict.fromkeys(_NOT_SHARED)})
+            yield f"task_id IN (SELECT task_id FROM listed WHERE {theirs.condition(values)})"
         for column, wanted in (("contract", self.contract), ("task_id", self.task)):
             if wanted is not None:
                 yield f"{column} = {values.bind(wanted)}"
@@ -83,18 +90,25 @@ class Filters(BaseModel):
 
 
 def _label(label: str, values: Parameters) -> str:
-    key, equals, value = label.partition("=")
-    if not equals or "\0" in key:
+    """A key may hold an equals sign, as a value may, so each of the first few is tried as the one between them."""
+    words = label.split("=", 4)
+    if len(words) == 1 or "\0" in label:
         raise MalformedError(f"write the label as KEY=VALUE, such as tenant=acme, and not {label!r}")
-    if key == TOOL:
+    if words[0] == TOOL:
         raise MalformedError("runs cannot be listed by tool here; the SQL page can, from the steps table")
-    return f"coalesce({slice_key(key)}[1], {values.bind(NO_VALUE)}) = {values.bind(value)}"
+    keys = (("=".join(words[:cut]), "=".join(words[cut:])) for cut in range(1, len(words)))
+    return " OR ".join(
+        f"coalesce({slice_key(key)}[1], {values.bind(NO_VALUE)}) = {values.bind(value)}" for key, value in keys
+    )
 
 
 def _budget(budget: str, values: Parameters) -> list[str]:
     try:
         name, *ends = budget.split(":")
-        value, tests = f"({BUDGETS[name].value})::DOUBLE", zip((">=", "<"), ends, strict=True)
+        value = f"({BUDGETS[name].value})::DOUBLE"
+        if ends == ["unknown"]:
+            return [f"isfinite({value}) IS NOT true"]
+        tests = zip((">=", "<"), ends, strict=True)
         return [f"isfinite({value})", *(f"{value} {test} {values.bind(float(end))}" for test, end in tests if end)]
     except (KeyError, ValueError):
         raise MalformedError(f"write the budget as NAME:LOW:HIGH, with one of {', '.join(BUDGETS)}") from None

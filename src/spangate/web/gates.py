@@ -1,5 +1,6 @@
 """A gate's report made ready to draw, for the release page and for the file that `gate` writes."""
 
+import math
 from datetime import datetime
 from typing import Any
 
@@ -39,12 +40,16 @@ def drawn(request: GateRequest, report: Json, time: datetime) -> Json:
         "since": chosen.since and clock.iso(chosen.since),
         "until": clock.iso(min(chosen.until or time, time)),
     }
+    # The list of runs cannot filter by SQL, so it would not show the runs that such a gate counted.
+    listable = chosen.where is None
     gates = [
-        reason | {"gauge": _gauge(request.contract, reason), "runs": runs_against(reason, scope)}
+        reason | {"gauge": _gauge(request.contract, reason), "runs": runs_against(reason, scope) if listable else None}
         for reason in report["gates"]
     ]
-    selection = chosen.model_dump(mode="json", exclude_defaults=True, exclude={"releases"})
-    return report | {"gates": gates, "time": time, "scope": scope, "selection": selection}
+    selection = chosen.model_dump(
+        mode="json", exclude_defaults=True, include={"environment", "since", "until", "where"}
+    )
+    return report | {"gates": gates, "time": time, "scope": scope, "listable": listable, "selection": selection}
 
 
 def runs_against(reason: Json, scope: Json) -> Json | None:
@@ -57,7 +62,8 @@ def runs_against(reason: Json, scope: Json) -> Json | None:
         unknown = reason["decision"] == "inconclusive" and not reason["value"]
         own: Json | None = {"rule": metric.removeprefix("rules."), "verdict": "unknown" if unknown else None}
     elif number in BUDGETS and reason["limit"] is not None and (reason["value"] or 0) > reason["limit"]:
-        own = {"budget": f"{number}:{reason['limit']}:"}
+        least = reason["limit"] if number in ("duration", "cost_usd") else math.floor(reason["limit"]) + 1
+        own = {"budget": f"{number}:{least}:"}
     else:
         own = _AGAINST.get("verified_completion" if metric.startswith(("pass_hat_", "pass_at_")) else metric)
     return own and scope | own | {"label": labels}
@@ -66,7 +72,11 @@ def runs_against(reason: Json, scope: Json) -> Json | None:
 def _gauge(contract: Contract, reason: Json) -> Json | None:
     if reason["value"] is None or reason["limit"] is None:
         return None
-    metric = contract.metric(reason["metric"])
+    try:
+        metric = contract.metric(reason["metric"])
+    except ValueError:
+        # An evaluation adds reasons of its own, which are about no metric of the contract.
+        return None
     gate = next((gate for gate in contract.gates if (gate.name, gate.metric) == (reason["id"], metric.name)), None)
     unit, side = metric.unit, "min" if gate and gate.min is not None else "max"
     # The comparison that naming a baseline implies is not among the contract's gates.

@@ -65,7 +65,7 @@ def _ingest(service: Service, listed: Kept[Catalogue] | None) -> Json:
     }
     return stored | {
         "received_at": max((part["received_at"] for part in parts), default=None),
-        "partial": sum(part["partial"] for part in parts),
+        "partial": listed.value.partial_runs if listed else 0,
         "accepted": _values(metrics.accepted),
         "rejected": sum(_values(metrics.rejected).values()),
         "refused": _values(metrics.refused),

@@ -12,9 +12,11 @@ import pyarrow as pa
 
 from spangate.contract.model import Contract
 from spangate.operations import GateRequest
+from spangate.scoring.evaluator import EVALUATOR_VERSION
 from spangate.store.schemas import DECISIONS
 from spangate.store.store import Store
 from spangate.web.catalogue import Catalogue
+from spangate.web.formats import moment
 from spangate.web.shelf import Kept, versions
 
 Json = dict[str, Any]
@@ -36,18 +38,36 @@ class Decision:
         given = json.loads(self.inputs)
         return GateRequest(**{name: given[name] for name in GateRequest.model_fields.keys() & given.keys()})
 
+    @property
+    def is_filtered(self) -> bool:
+        """Whether it was made on only some of the release's runs."""
+        return bool(json.loads(self.inputs).get("selection"))
+
     def doubt(self, store: Store, listed: Kept[Catalogue] | None, served: dict[str, Contract]) -> str | None:
         """Why the gate might decide otherwise now."""
         if self.contract in served and served[self.contract].hash != self.contract_hash:
             return "the server has another version of the contract"
-        read = json.loads(self.inputs)["table_versions"]
-        if versions(store, "runs", "outcomes") == (read["runs"], read["outcomes"]):
+        given = json.loads(self.inputs)
+        if given["evaluator_version"] != EVALUATOR_VERSION:
+            return "another version of spangate made it"
+        read = given["table_versions"]
+        changed = {table for table, version in read.items() if versions(store, table) != (version,)}
+        if changed & {"verdicts", "labels"}:
+            return "verdicts of judges or labels have come since"
+        if not changed:
             return None
-        for name in (self.release, self.baseline) if listed else ():
-            for part in listed.value.of_release(name) if listed and name else ():
-                if part["revision"] > read["runs"] or part["changed_at"] > self.time:
-                    return f"runs or outcomes of {name} have come since"
-        return None if listed and listed.current else "the store has changed since"
+        news = listed and self._news(listed.value, read["runs"], moment(given.get("as_of", self.time)))
+        return news or (None if listed and listed.current else "the store has changed since")
+
+    def _news(self, listed: Catalogue, revision: int, as_of: datetime) -> str | None:
+        for name in filter(None, (self.release, self.baseline)):
+            if not (parts := listed.of_release(name)):
+                return f"the store has no runs of {name}"
+            if any(part["revision"] > revision or part["changed_at"] > as_of for part in parts):
+                return f"runs or outcomes of {name} have come since"
+        if listed.stray_at and listed.stray_at > as_of:
+            return "outcomes or spans have come since that may belong to a lost run"
+        return None
 
 
 def of_release(store: Store, release: str, most: int) -> list[Decision]:

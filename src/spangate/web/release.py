@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from fastapi import Response
 
-from spangate import clock, duck
+from spangate import clock, duck, operations
 from spangate.contract.model import Contract
 from spangate.errors import MalformedError, NotFoundError
 from spangate.gate import release as release_gate
@@ -22,7 +22,7 @@ from spangate.store.table import File
 from spangate.web import catalogue, gates, recorded
 from spangate.web.catalogue import Catalogue
 from spangate.web.recorded import Decision
-from spangate.web.shelf import Kept, Shelf, stop_if_exiting, versions
+from spangate.web.shelf import Kept, Shelf, if_possible, stop_if_exiting, versions
 from spangate.web.visits import Reading, Visit, page_router
 
 Json = dict[str, Any]
@@ -42,6 +42,8 @@ def release(
     at: str | None = None,
 ) -> Response:
     name, store = name or id, visit.service.store
+    if "\0" in name + baseline:
+        raise MalformedError("the name of a release or a baseline cannot hold a NUL character")
     decisions, listed = recorded.of_release(store, name, _MOST_DECISIONS), catalogue.get(visit)
     parts = listed.value.of_release(name) if listed else []
     canaries = [each for each in visit.service.registry.last_known() if each.declaration.release == name]
@@ -53,16 +55,19 @@ def release(
     scored = (part["contract"] for part in sorted(parts, key=lambda part: -part["runs"]) if part["contract"])
     names = list(dict.fromkeys([*(each.contract for each in decisions), *scored]))
     contract = contract or next(iter(names or (defined if listed else ())), None)
+    if listed and listed.current and contract is not None and contract not in (*names, *defined):
+        raise NotFoundError(f"no contract {contract!r} is served or has scored this release")
     decisions = [each for each in decisions if each.contract == contract]
     known = decisions[0].request.contract if decisions and contract not in served else defined.get(contract or "")
     can_preview = known is not None and name != NO_VALUE
 
-    gate: Json = {"view": None, "gate": None, "doubt": None, "preview": None}
+    gate: Json = {"view": None, "gate": None, "doubt": None, "preview": None, "problem": None}
     if decisions and view == "recorded":
         gate |= _recorded(visit, decisions, at, listed)
     elif known and can_preview:
-        preview = _preview(visit, _request(known, name, baseline or None, decisions))
-        gate |= {"view": "now", "gate": preview and preview.value, "preview": preview}
+        request = _request(known, name, baseline or None, decisions)
+        preview, problem = if_possible(lambda: _preview(visit, request))
+        gate |= {"view": "now", "gate": preview and preview.value, "preview": preview, "problem": problem}
     part = next((part for part in parts if part["contract"] == contract), None) or _unscored(parts)
     figures = _overview(visit, listed, name, part["contract"]) if listed and part else None
     awaited: list[Kept[Any] | None] = [figures if part else listed, *[gate["preview"]] * (gate["view"] == "now")]
@@ -81,7 +86,7 @@ def release(
         unscored=_unscored(parts),
         figures=figures,
         severities=_severities(known, listed, part),
-        refresh_s=1 if any(each is None or each.is_old for each in awaited) else None,
+        refresh_s=10 if gate["problem"] else 1 if any(each is None or each.is_old for each in awaited) else None,
     )
 
 
@@ -128,17 +133,15 @@ def _request(contract: Contract, release: str, baseline: str | None, decisions: 
 
 
 def _preview(visit: Visit, request: GateRequest) -> Kept[Json] | None:
-    """What `gate` would say of the committed runs. It is not recorded, and nothing relies on it."""
+    """What `gate` would say. It is not recorded, and nothing relies on it."""
     store, contract = visit.service.store, request.contract
 
     def work() -> Json:
-        time, selection = clock.now(), Selection(releases=[request.release, *filter(None, [request.baseline])])
-        assessment = batch.assess(store, contract, selection, release_gate.facts_for(contract), _interruptibly)
-        report = release_gate.decide(assessment, request.release, request.baseline, request.margin)
-        return gates.drawn(request, report, time)
+        report = operations.gate(store, request, keep=False, engine=_interruptibly)
+        return gates.drawn(request, report, clock.now())
 
     key = (store, contract.hash, request.release, request.baseline, request.margin)
-    return _previews.get(key, versions(store, "runs", "outcomes"), work, visit.deadline)
+    return _previews.get(key, versions(store, "runs", "outcomes", "verdicts", "labels"), work, visit.deadline)
 
 
 def _interruptibly(

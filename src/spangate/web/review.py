@@ -1,6 +1,8 @@
 """The review queue, and the form that labels one run."""
 
+from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 from fastapi import Response
 
@@ -12,21 +14,26 @@ from spangate.judge.review import NO_CONTRACT, Review
 from spangate.messages import suggest, validated
 from spangate.store import parts
 from spangate.web import links
+from spangate.web.shelf import Kept, Shelf, versions
 from spangate.web.visits import Administering, Form, Reading, Visit, page_router
 
+Json = dict[str, Any]
 router = page_router()
 _MOST_STEPS = 500
 _ANSWERS = {"pass": True, "fail": False, "none": None}
 _review_of = lru_cache(maxsize=1)(Review)
+_queues = Shelf[Json](most=8)
 
 
 @router.get("/review")
 def queue(visit: Reading, contract: str = "", run: str = "", reviewer: str = "") -> Response:
     store, rules = visit.service.store, _contract(visit, contract)
-    shared = {"contract": None if rules is NO_CONTRACT else rules.name, "reviewer": reviewer or None}
+    shared: Json = {"contract": None if rules is NO_CONTRACT else rules.name, "reviewer": reviewer or None}
     if not run:
-        found = _review_of(store).queue(rules)
-        return visit.page("review.html", **found, **shared, window=review.WINDOW, history=review.HISTORY)
+        kept = _queue(visit, rules)
+        refresh_s = 1 if kept is None or kept.is_old else None
+        limits = {"window": review.WINDOW, "history": review.HISTORY}
+        return visit.page("review.html", **shared, kept=kept, limits=limits, refresh_s=refresh_s)
     runs, steps = parts.find(store, "run_id", [run])
     if runs.num_rows == 0:
         raise NotFoundError(f"there is no run {run!r}")
@@ -58,6 +65,20 @@ def label(visit: Administering, form: Form) -> Response:
     if missing := _review_of(visit.service.store).label(rules, labels, from_queue=True):
         raise NotFoundError(f"there is no run {missing[0]!r}")
     return visit.redirect(links.to("/review", contract=form.get("contract") or None, reviewer=reviewer))
+
+
+def _queue(visit: Visit, rules: Contract) -> Kept[Json] | None:
+    store = visit.service.store
+    version = versions(store, "runs", "outcomes", "verdicts", "labels")
+    kept = _queues.get((store, rules.hash), version, lambda: _review_of(store).queue(rules), visit.deadline)
+    if kept is None or kept.current:
+        return kept
+    # A reviewer who has just saved must not be offered the same run again.
+    runs = kept.value["runs"]
+    labels = store.lookup("labels", "run_id").rows([run["run_id"] for run in runs], ["run_id", "labelled_at"])
+    done = {label["run_id"] for label in labels.to_pylist() if label["labelled_at"] > kept.as_of}
+    left = {"runs": [run for run in runs if run["run_id"] not in done], "waiting": kept.value["waiting"] - len(done)}
+    return replace(kept, value=kept.value | left)
 
 
 def _contract(visit: Visit, name: str) -> Contract:

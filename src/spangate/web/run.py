@@ -38,8 +38,9 @@ def run(
     report = kept.value
     findings = _with_aborts(report, visit.service.registry.last_known())
     cited = next((each for each in findings if "canary" in each), None)
-    first = report["first_divergence"] or cited
-    first = cited if cited and first["severity"] == "warning" else first
+    first = report["first_divergence"]
+    if cited and (first is None or first["severity"] == "warning"):
+        first = cited
     values: Json
     if view == "spans":
         values = _spans_view(visit, report, span or (first["span_id"] if first else None), page)
@@ -50,7 +51,7 @@ def run(
     return visit.page(
         "run.html",
         **values,
-        **{name: report[name] for name in ("run", "steps", "outcomes", "scores")},
+        **{name: report[name] for name in ("run", "steps", "outcomes", "scores", "verdicts")},
         findings=findings,
         first_divergence=first,
         kept=kept,
@@ -64,8 +65,15 @@ def run(
 
 def _report(visit: Visit, run_id: str) -> Kept[Json] | None:
     store = visit.service.store
-    version = versions(store, "runs", "scores", "outcomes")
-    return _reports.get((store, run_id), version, lambda: run_report.describe(store, run_id), visit.deadline)
+    version = versions(store, "runs", "scores", "outcomes", "verdicts")
+    return _reports.get((store, run_id), version, lambda: _describe(store, run_id), visit.deadline)
+
+
+def _describe(store: Store, run_id: str) -> Json:
+    """With each judge's last word, since a gate on a judge cites runs that may break no rule."""
+    report = run_report.describe(store, run_id)
+    rows = store.lookup("verdicts", "run_id").rows([report["run"]["run_id"]]).sort_by("judged_at")
+    return report | {"verdicts": list({row["judge"]: row for row in rows.to_pylist()}.values())}
 
 
 def _with_aborts(report: Json, canaries: list[Canary]) -> list[Json]:

@@ -23,12 +23,15 @@ def runs(visit: Reading, filters: Annotated[Filters, Query()]) -> Response:
     values = duck.Parameters()
     condition, kept = filters.condition(values), catalogue.get(visit)
     total, rows = _page(kept.value, condition, values, filters.page) if kept else (0, [])
+    several = kept and not filters.contract and len({part["contract"] for part in kept.value.releases} - {None}) > 1
     return visit.page(
         "runs.html",
         kept=kept,
         filters=filters,
         outcomes={name: title for name, (title, _) in OUTCOMES.items()},
         total=total,
+        several=several,
+        runs=kept.value.count_runs(condition, values) if kept and several else total,
         rows=rows,
         pages=-(-total // PAGE_SIZE),
         refresh_s=1 if kept is None or kept.is_old else None,

@@ -16,8 +16,8 @@ from spangate.store.store import Store
 
 T = TypeVar("T")
 _KEPT_S = 900
-# Receiving and deciding come first: after slow work, its next round waits this many times as long.
-_REST, _SLOW_S = 4, 0.5
+# Receiving and deciding come first: after slow work, its next round waits several times as long.
+_REST, _SLOW_S = 4, 2
 _MOST_QUEUED = 16
 
 
