@@ -2,7 +2,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import abort_latency, canaries, growth, ingest, long_run, scoring
+from benchmarks import abort_latency, canaries, growth, ingest, long_run, pages, scoring
 from benchmarks.faults import harness
 
 BENCHMARKS = {
@@ -11,6 +11,7 @@ BENCHMARKS = {
     "scoring": scoring.run,
     "growth": growth.run,
     "long-run": long_run.run,
+    "pages": pages.run,
     "faults": harness.run,
     "canaries": canaries.run,
     "abort-latency": abort_latency.run,

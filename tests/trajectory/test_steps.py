@@ -19,6 +19,14 @@ def test_equal_spans_and_a_reused_id_are_separate_calls():
     assert steps_of(trace, "step", "requested_by", "source") == [(2, 1, "span"), (4, 3, "span")]
 
 
+def test_pydantic_ai_tool_returns_are_unwrapped():
+    trace = Trace()
+    wrapped = [{"return_value": value, "content": None, "kind": "tool-return"} for value in ({"id": 2**70}, "ok")]
+    for result in (*wrapped, "not JSON", '{"return_value":1}'):
+        trace.tool("lookup", {}, result, more={"logfire.json_schema": "{}"})
+    assert steps_of(trace, "result") == [(f'{{"id":{2**70}}}',), ("ok",), ("not JSON",), ('{"return_value":1}',)]
+
+
 def test_a_call_seen_only_in_messages_is_one_call():
     trace = Trace()
     trace.model(asks=[("c1", "lookup", {"id": 1}), ("c2", "lookup", {"id": 2})])

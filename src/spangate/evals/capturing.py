@@ -13,13 +13,14 @@ from pydantic import JsonValue, RootModel
 
 from spangate import documents
 from spangate.authoring import capture as notation
-from spangate.authoring import suites, testing
+from spangate.authoring import runner, suites, testing
 from spangate.authoring.notation import Setting, Suite
 from spangate.backend import Backend
 from spangate.errors import ConflictError, MalformedError, SpangateError, TooLargeError
 from spangate.evals import cutting, incident, replay, setfile, splicing
 from spangate.evals.cutting import Cut
 from spangate.evals.incident import Incident
+from spangate.evals.plan import ENVIRONMENT
 from spangate.evals.scenarios import Task
 from spangate.evals.setfile import SetFile
 from spangate.messages import validated
@@ -60,11 +61,11 @@ def capture(backend: Backend, request: Request, settings: Settings) -> Json:
         item = _task(request, found, file, replayed) | given
         task = validated(Task, item, "the new task")
         is_new = _is_new(task, file)
-        caveats = [*replayed.caveats, *([] if task.expect else [_no_expect(found)])]
-        new_set = _with_task(file, source, item, caveats) if is_new else None
         tests = _tests_of(file.path.parent / found.contract_path)
         old_tests = tests.read_bytes() if tests.exists() else None
         cut, new_tests = _with_case(tests, old_tests, task, found, settings, is_new)
+        caveats = [*replayed.caveats, *_blind_spots(task, cut, found, settings)]
+        new_set = _with_task(file, source, item, caveats) if is_new else None
         # The case goes first: a repeat after a crash finds it, and adds only the task.
         _replace([(tests, old_tests, new_tests), (file.path, source, new_set)])
     return {
@@ -125,13 +126,22 @@ def _is_new(task: Task, file: SetFile) -> bool:
     return True
 
 
-def _no_expect(found: Incident) -> str:
-    seen = [
-        f" {each['check_name']} expected {each['expected']:.200} and found {each['observed']:.200}."
-        for each in found.failed_checks
-        if each["expected"] and each["observed"]
-    ]
-    return "Write the task's expect. Until then it fails only by a rule, and never passes." + "".join(seen)
+def _blind_spots(task: Task, cut: Cut, found: Incident, settings: Settings) -> Iterator[str]:
+    """Why the task might not fail the agent that caused the incident."""
+    if found.violation:
+        rule = found.violation["rule_id"]
+        run = cut.case.run | {"environment": ENVIRONMENT, "task_id": task.id}
+        alone = Suite(cases=[cut.case.model_copy(update={"run": run, "earlier": []})])
+        (judged,) = runner.judge(alone, found.contract.model_copy(update={"applies_to": None}), settings)
+        if judged and judged.rules[rule].verdict != "violated":
+            yield f"In a trial these steps would not break {rule}: it reads the environment, task or earlier turns."
+    if task.expect is None:
+        seen = [
+            f" {each['check_name']} expected {each['expected']:.200} and found {each['observed']:.200}."
+            for each in found.failed_checks
+            if each["expected"] and each["observed"]
+        ]
+        yield "Write the task's expect. Until then it fails only by a rule, and never passes." + "".join(seen)
 
 
 def _with_task(file: SetFile, source: bytes, item: Json, caveats: list[str]) -> bytes:

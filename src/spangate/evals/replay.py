@@ -98,14 +98,16 @@ class _Reader:
             return
         elif self.writes(tool):
             yield from self._unkept_promise(step)
-        elif self._with_results and step["result"] is not None and not self._may_see_a_write(tool, ids):
+        elif self._with_results and step["result"] is not None and not self._may_see_a_write(step, ids):
             yield {"fault": "recorded_result", "result": _parsed(step["result"])}
         if self.writes(tool):
             self._touched |= ids or {None}
 
-    def _may_see_a_write(self, tool: str, ids: set[str]) -> bool:
+    def _may_see_a_write(self, step: Row, ids: set[str]) -> bool:
         """Such a read must show what the agent under test has done, and not what production's agent did."""
-        reconciles = _among(tool, self._incident.contract.tools.reconciling)
+        reconciles = _among(step["name"], self._incident.contract.tools.reconciling)
+        if reconciles and not _parsed(step["result"]):
+            return True
         unclear = None in self._touched or not ids or reconciles
         return bool(self._touched) and (unclear or not self._touched.isdisjoint(ids))
 

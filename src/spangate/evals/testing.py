@@ -15,6 +15,7 @@ from spangate.evals import evaluation, plan, setfile, targets
 from spangate.gate.limits import NO_RUNS
 
 Json = dict[str, Any]
+_BOOKKEEPING = (setfile.JOURNAL, setfile.STATE)
 
 
 def run(
@@ -47,7 +48,9 @@ def run(
     with console.capture() as captured:
         against.sort(key=lambda gate: gate["id"] != "every_run")
         for run_id in [run_id for gate in against for run_id in gate["example_runs"]][:1]:
-            run_view.draw(console, backend.show(run_id))
+            shown = backend.show(run_id)
+            shown["outcomes"] = [each for each in shown["outcomes"] if each["check_name"] not in _BOOKKEEPING]
+            run_view.draw(console, shown)
             console.print()
         gate_view.draw_reasons(console, against)
         console.print(terminal.text(f"The runs are in --store {shlex.quote(str(store))}"), soft_wrap=True)

@@ -2,6 +2,12 @@
 
 from spangate.trajectory.dialects.dialect import Dialect
 
+
+def _returned(result: str) -> str:
+    """A tool may wrap its result in a ToolReturn, which is then recorded whole."""
+    return f"CASE WHEN ({result} ->> 'kind') = 'tool-return' THEN {result} ->> 'return_value' END"
+
+
 DIALECT = Dialect(
     "pydantic-ai",
     "logfire.json_schema",
@@ -12,7 +18,7 @@ DIALECT = Dialect(
         "output": "said('assistant', {final_result})",
         "answer_tools": "json_extract_string({model_request_parameters}, '$.output_tools[*].name')",
         "arguments": "{tool_arguments}",
-        "result": "{tool_response}",
+        "result": (*map(_returned, ("{gen_ai.tool.call.result}", "{tool_response}")), "{tool_response}"),
         "paused": "nullif({pydantic_ai.tool.deferral.name} = 'ApprovalRequired', false)",
     },
 )
