@@ -97,6 +97,14 @@ def test_a_damaged_record_spares_the_others_and_its_file_is_kept(store):
     assert [path.name for path in store.log_folder.iterdir()] == ["a.damaged"]
 
 
+@pytest.mark.parametrize("junk", ["01000000000000ffff", "04000000ffffffffffffffff"])
+def test_junk_that_matches_its_own_checksum_is_a_damaged_record(store, junk):
+    data, ends = abandoned_log(store, 2)
+    (store.log_folder / "a.log").write_bytes(data[: ends[0]] + bytes.fromhex(junk) + data[ends[0] :])
+    assert query(store, "SELECT run_id FROM runs ORDER BY 1") == [("r0",), ("r1",)]
+    assert [path.name for path in store.log_folder.iterdir()] == ["a.damaged"]
+
+
 def test_a_reader_does_not_depend_on_a_stalled_server(store):
     writer = Writer(store)
     writer.append({"spans": decode(refund())})

@@ -20,6 +20,8 @@ import pyarrow as pa
 from spangate.store import disk
 
 _HEADER = struct.Struct("<II")
+# A schema alone is longer. Up to four bytes of 0xFF, as erased flash reads, would match a checksum of the same.
+_SHORTEST_STREAM = 16
 _logger = logging.getLogger(__name__)
 
 
@@ -76,7 +78,7 @@ def read_segment(file: BinaryIO) -> tuple[dict[str, list[pa.Table]], bool]:
         payload = data[start:position]
         if length == 0:
             return found, damaged or any(data[start:])
-        if len(payload) == length and zlib.crc32(payload) == checksum:
+        if len(payload) == length >= _SHORTEST_STREAM and zlib.crc32(payload) == checksum:
             rows = pa.ipc.open_stream(pa.py_buffer(bytes(payload))).read_all()
             found[rows.schema.metadata[b"table"].decode()].append(rows.replace_schema_metadata(None))
         elif position < len(data):
