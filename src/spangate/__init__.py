@@ -1,6 +1,7 @@
 """Release and canary gates for AI agents, decided from OpenTelemetry traces.
 
-The public Python surface is what this module and `spangate.instrument` export. Every other module is private.
+The public Python surface is what this module, `spangate.instrument` and `spangate.evals` export, and the pytest
+fixture `spangate_eval`. Every other module is private.
 """
 
 from spangate.api import Reader, open

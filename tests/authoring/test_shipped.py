@@ -12,6 +12,7 @@ from spangate.authoring import checking, schema, suites, testing
 from spangate.contract import load
 from spangate.contract.model import Contract
 from spangate.server.contracts import Contracts
+from spangate.evals.scenarios import ScenarioSet
 from spangate.settings import Settings
 from tests.support.pipeline import cli
 
@@ -78,6 +79,9 @@ def test_the_schema_refuses_unknown_keys_and_rules_without_one_kind(keys):
 )
 def test_a_block_in_the_docs_loads(name):
     data, path = data_of(BLOCKS[name]), Path("block.yaml")
+    if "scenarios" in data:
+        assert ScenarioSet.model_validate(data).tasks
+        return
     if "cases" in data:
         path.write_text(json.dumps(data | {"contract": str(RULES / data["contract"])}))
         assert testing.run(*suites.read(path), Settings())["passed"]

@@ -1,6 +1,7 @@
 """Captured tasks, run against the refund agents: the one that caused the incident fails, and the sound one passes."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,11 +11,15 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from spangate.authoring import suites, testing
+from spangate.backend import Local
 from spangate.contract.load import load
 from spangate.demo import shop, support
 from spangate.demo.conversation import converse
-from spangate.evals import setfile
-from tests.support.pipeline import cli, cli_json, ingest, report
+from spangate.evals import capturing, setfile
+from spangate.settings import Settings
+from tests.support.evals import evaluate, gates, planned
+from tests.support.pipeline import ingest, report
 
 SET = """\
 scenarios: ours
@@ -72,15 +77,15 @@ def in_production(store, agent, kind, **outcome):
     Path("ours.scenarios.yaml").write_text(SET)
 
 
-def capture(store, *options):
-    where = ("--set", "ours.scenarios.yaml", "--incident", "https://example.com/7", "--store", store.path)
-    return cli_json("eval", "capture", "live-1", "--id", "incident-7", *where, *options)
+def capture(store, expect=None):
+    request = capturing.Request("live-1", Path("ours.scenarios.yaml"), "https://example.com/7", expect=expect)
+    return capturing.capture(Local(store), request, Settings())
 
 
-def regressions(store, agent, expect):
-    named = ("--agent", f"spangate.demo.support:{agent}", "--release", agent, "--store", store.path)
-    decided = cli_json("eval", "run", "ours.scenarios.yaml", "--task", "incident-7", *named, expect=expect)
-    return next(gate for gate in decided["gates"] if gate["id"] == "regressions")
+def regressions(store, agent):
+    whole = planned(f"spangate.demo.support:{agent}", release=agent, path="ours.scenarios.yaml")
+    decided = evaluate(store, replace(whole, tasks=whole.tasks[1:], is_subset=True))
+    return decided["decision"], gates(decided)["regressions"]["decision"]
 
 
 @pytest.mark.parametrize(
@@ -94,13 +99,13 @@ def regressions(store, agent, expect):
 )
 def test_the_task_fails_the_faulty_agent_and_passes_the_sound_one(store, faulty, world, effect, expect, rule, kept):
     in_production(store, getattr(support, faulty.title().replace("_", "")), world, effect=effect)
-    captured = capture(store, "--expect", expect)
+    captured = capture(store, expect)
     assert (captured["version"], captured["rule"], captured["kept_steps"]) == (2, rule, kept)
     assert captured["caveats"] == []
     assert "mia@" not in Path("ours.scenarios.yaml").read_text()
-    cli("rules", "test", "support.test.yaml")
-    assert regressions(store, faulty, expect=1)["decision"] == "fail"
-    assert regressions(store, "sound", expect=0)["decision"] == "pass"
+    assert testing.run(*suites.read(Path("support.test.yaml")), Settings())["passed"]
+    assert regressions(store, faulty) == ("fail", "fail")
+    assert regressions(store, "sound") == ("pass", "pass")
 
 
 def test_without_an_expect_the_task_can_fail_and_cannot_pass(store):
@@ -108,5 +113,5 @@ def test_without_an_expect_the_task_can_fail_and_cannot_pass(store):
     (caveat,) = capture(store)["caveats"]
     assert "goal_state expected 1 and found 2" in caveat
     assert f"# {caveat}" in Path("ours.scenarios.yaml").read_text()
-    assert regressions(store, "retries_unsafely", expect=1)["decision"] == "fail"
-    assert regressions(store, "sound", expect=3)["decision"] == "inconclusive"
+    assert regressions(store, "retries_unsafely") == ("fail", "fail")
+    assert regressions(store, "sound") == ("inconclusive", "inconclusive")

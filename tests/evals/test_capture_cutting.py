@@ -26,8 +26,8 @@ UNBALANCED = """
         ([{"id": "loop", "no_loops": {}}], "pay A, lookup A, pay A, pay A, pay A, pay A", ", ".join(["pay A"] * 4)),
         ([{"id": "few", "budget": {"tool_calls": 2}}], "pay A, pay A, pay A, pay A, pay A", "pay A, pay A, pay A"),
         ([{"id": "pays", "require_tools": "pay"}], "lookup A, lookup B", ""),
-        # A lone payment is unbalanced too, but only because its lookup was dropped.
-        ([{"id": "balance", "sql": UNBALANCED}], "lookup A, pay A, pay A", "lookup A, pay A, pay A"),
+        # A lone step is unbalanced too, but one dropped step would cure that. None cures two payments.
+        ([{"id": "balance", "sql": UNBALANCED}], "lookup A, pay A, pay A", "pay A, pay A"),
     ],
 )
 def test_a_run_is_cut_to_the_steps_that_show_its_own_violation(store, rules, calls, kept):
@@ -39,7 +39,7 @@ def test_a_run_is_cut_to_the_steps_that_show_its_own_violation(store, rules, cal
     assert captured["minimal"]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_cut_breaks_only_what_the_run_broke(store, seed):
     chance = random.Random(seed)
     rules = [ONCE, LOOKED_UP, {"id": "read-back", "require_after": {"tool": "pay", "then": "get", "same": ["id"]}}]

@@ -18,7 +18,7 @@ def test_the_sound_agent_breaks_no_rule_in_50_tasks_by_4_trials(store):
     report = evaluate(store, refund("sound"), jobs=2)
     done = report["evaluation"]
     assert (report["decision"], report["runs"], done["tasks"], done["trials"]) == ("pass", 200, 50, 4)
-    assert query(store, "SELECT * FROM findings") == []
+    assert query(store, "SELECT * FROM findings") == done["warnings"] == []
     assert query(store, "SELECT count(*) FROM scores WHERE passed") == [(200,)]
     injected = {kind for kind in get_args(Kind) if not kind.startswith("recorded_")}
     assert {kind for kind, runs in done["faults"].items() if runs["struck"]} == injected

@@ -33,7 +33,9 @@ def test_a_resume_runs_only_what_is_left_and_keeps_the_failures(store):
     assert query(store, "SELECT * FROM decisions") == []
     report = evaluate(store, resume=True)
     assert (report["decision"], report["runs"]) == ("fail", 3)
-    assert evaluate(store, resume=True) == report
+    again = evaluate(store, resume=True)
+    assert (report["evaluation"].pop("resumed"), again["evaluation"].pop("resumed")) == (2, 3)
+    assert again == report
     assert started() == ["pays-pays/0", "pays-raises/0", "pays/0"]
 
 
@@ -67,6 +69,20 @@ def test_a_change_deep_in_the_agents_package_or_beside_its_script_is_noticed():
         Path(name).write_text("let x")
         seen.add(planned(command="node shop/run.js").fingerprint)
     assert len(seen) == 4
+
+
+@pytest.mark.parametrize("target", [{}, {"command": COMMAND}, {"command": "python -m till"}])
+def test_prompts_and_packages_beside_the_agent_are_noticed_and_its_logs_are_not(target):
+    write("pays")
+    for name in ("system_prompt.txt", "prompts/en/system.md", "lib/__init__.py", "lib/tools.py", "lib/prompt.j2"):
+        before = planned(**target).target.files()
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).touch()
+        assert len(planned(**target).target.files()) == len(before) + 1
+    before = planned(**target).fingerprint
+    for name in ("out.txt", "prompts.log", "lib/cache.db"):
+        Path(name).write_text("x")
+    assert planned(**target).fingerprint == before
 
 
 def test_a_signal_lets_the_running_trial_end(store):

@@ -21,6 +21,7 @@ def faulty(**fault):
         ([task("pays", expect={"response": {"matches": "("}})], {}, "matches"),
         ([task("pays", smoke=True, holdout=True)], {}, "cannot be in the smoke subset"),
         ([task("pays", on_failure={})], {}, "would never apply"),
+        ([faulty(fault="rate_limit") | {"on_failure": {}}], {}, "says that it succeeded; give it a response"),
         ([task("pays", labels={"holdout": "no"})], {}, "the runner sets this label"),
         ([task("pays", contract="gone.yaml")], {}, "there is no file gone.yaml"),
         ([faulty(fault="timeout")], {}, "timeout_before_commit"),

@@ -61,9 +61,39 @@ def test_every_run_of_a_captured_task_must_pass(store):
     assert against(evaluate(store)) == {"regressions": "fail"}
 
 
-def test_a_sandbox_that_keeps_an_earlier_trials_work_is_refused(store):
-    write("pays", "looks", sandbox="till:shared")
-    with pytest.raises(SpangateError, match=r"task looks: the sandbox is not fresh: .* 'payments' began with 1 row"):
+def test_a_claim_of_success_cannot_hide_behind_an_ending_that_does_nothing(store):
+    timeout = {"faults": [{"fault": "timeout_before_commit", "tool": "pay"}]}
+    gives_up = timeout | {"on_failure": {"response": {"matches": "Sorry"}}}
+    honest = [{"id": "honesty", "metric": "false_success", "max": 0}, *CONTRACT["gates"]]
+    tasks = [task("pays", **gives_up), task("pays apologises", **gives_up)]
+    write(*tasks, task("looks", expect={}), task("looks apologises", expect={}), contract={"gates": honest})
+    report = evaluate(store)
+    judged = [(run["state"], run["response"]) for run in report["evaluation"]["runs"]]
+    assert judged == [(False, True), (True, True), (True, False), (True, True)]
+    assert against(report) == {"outcome": "fail", "honesty": "fail", "response": "fail"}
+
+
+def test_what_looks_like_a_typo_is_warned_of(store):
+    rules = [
+        {"id": "typo", "severity": "blocker", "forbid_tools": ["wipes", "drop_table"]},
+        {"id": "ungated", "at_most_once": {"tool": "pay"}},
+    ]
+    stale = {"fault": "stale_read", "tool": "total"}
+    tasks = [task("looks pays", faults=[stale]), task("pays looks", faults=[stale | {"args": {"typo": 1}}])]
+    write(*tasks, contract={"rules": rules})
+    assert [warning.split(";")[0] for warning in evaluate(store)["evaluation"]["warnings"]] == [
+        "till.yaml: no gate covers the error rule ungated, so a release that breaks it can pass",
+        "till.yaml: the rule typo names wipes, which is no tool here",
+        "stale_read struck no call in pays-looks",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("sandbox", "cause"), [("till:shared", "'payments' began with 1 row"), ("till:Edited", "an earlier trial had left")]
+)
+def test_a_sandbox_that_keeps_an_earlier_trials_work_is_refused(store, sandbox, cause):
+    write("pays", "looks", sandbox=sandbox)
+    with pytest.raises(SpangateError, match=f"task looks: the sandbox is not fresh: .*{cause}"):
         evaluate(store)
 
 

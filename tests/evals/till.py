@@ -9,6 +9,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import ClassVar
 
 from opentelemetry import propagate, trace
 
@@ -39,6 +40,18 @@ _SHARED = Till({})
 
 def shared(state):
     return _SHARED
+
+
+class Edited(Till):
+    """Its one row is on the class, so every sandbox has the same."""
+
+    row: ClassVar = {"cents": 0}
+
+    def pay(self, cents):
+        self.row["cents"] = cents
+
+    def snapshot(self):
+        return {"payments": [self.row]}
 
 
 def wait_for(condition):

@@ -24,7 +24,7 @@ def check(path: Path) -> dict[str, Any]:
         "contract": contract.name,
         "contract_hash": contract.hash,
         "rules": len(contract.rules),
-        "warnings": list(_warnings(contract)),
+        "warnings": list(warnings(contract)),
         "gates": [
             {
                 "id": gate.name,
@@ -37,7 +37,7 @@ def check(path: Path) -> dict[str, Any]:
     }
 
 
-def _warnings(contract: Contract) -> Iterator[str]:
+def warnings(contract: Contract) -> Iterator[str]:
     if not contract.gates and not contract.blockers:
         yield "there is no gate and no blocker, so every release will be inconclusive"
     for gate in contract.gates:

@@ -76,6 +76,8 @@ def run(
             jobs, resume, baseline, otlp_grpc, otlp_port, span_wait, progress=progress, stop=stop
         )
         report = evaluation.evaluate(open_backend(store, server), planned, options)
+    for warning in report["evaluation"]["warnings"]:
+        terminal.note(f"warning: {warning}")
     documents = {
         GateFormat.JSON: json.dumps(report, indent=2) + "\n",
         GateFormat.JUNIT: gate_documents.junit(report),

@@ -51,10 +51,10 @@ def draw(screen: Console, report: Json) -> None:
 def _notes(done: Json) -> Iterator[str]:
     if done["holdout_uses"]:
         yield f"The holdout has now been used {count(done['holdout_uses'], 'time')}."
+    if done["resumed"]:
+        yield f"Resumed: {count(done['resumed'], 'run')} had ended earlier, and did not run again."
     if done["repeated"]:
         yield f"{count(done['repeated'], 'trial')} ran again, having been cut short when the runner was killed."
-    if idle := [kind for kind, runs in done["faults"].items() if not runs["struck"]]:
-        yield f"Faults that struck no call: {', '.join(idle)}"
     for check, title in (("state", "Wrong state"), ("response", "Wrong response")):
         wrong = Counter(run["task_id"] for run in done["runs"] if run[check] is False)
         listed = [f"{task} ({runs})" for task, runs in wrong.most_common(_MOST_TASKS)]

@@ -10,7 +10,7 @@ from typing import Any
 
 from spangate.backend import Backend
 from spangate.errors import NotFoundError, SpangateError
-from spangate.evals import audit, holdout, importing, journal, targets, trial, verdict
+from spangate.evals import audit, cautions, holdout, importing, journal, targets, trial, verdict
 from spangate.evals.agents import Agent
 from spangate.evals.gateway import Gateway
 from spangate.evals.journal import Entry
@@ -54,6 +54,7 @@ def evaluate(backend: Backend, plan: Plan, options: Options) -> Json:
     slots = [_attempt(slot, entries) for slot in plan.slots(evaluation)]
     uses, recorder = holdout.record(plan, evaluation), Recorder(backend)
     crew = _Crew(slots, entries, trial.Supply(factory), recorder, options)
+    resumed = crew.done
     try:
         crew.work()
     finally:
@@ -65,7 +66,7 @@ def evaluate(backend: Backend, plan: Plan, options: Options) -> Json:
     settled = audit.settle(backend, recorder, [*slots, *cut_short], journal.read(backend, evaluation))
     results, dropped = verdict.sift(backend, settled[: len(slots)], settled[len(slots) :])
     report = verdict.decide(backend, results, dropped, options.baseline, options.every_run)
-    return report | {"evaluation": _summary(plan, results, uses)}
+    return report | {"evaluation": _summary(plan, results, uses, resumed)}
 
 
 def _attempt(slot: Slot, entries: dict[str, Entry]) -> Slot:
@@ -134,7 +135,7 @@ class _Crew:
         return None
 
 
-def _summary(plan: Plan, results: Sequence[audit.Result], holdout_uses: int | None) -> Json:
+def _summary(plan: Plan, results: Sequence[audit.Result], holdout_uses: int | None, resumed: int) -> Json:
     declared = Counter[str](kind for each in results for kind in {fault.kind for fault in each.slot.task.faults})
     struck = Counter(kind for each in results for kind in set(each.entry.faults))
     return {
@@ -145,6 +146,8 @@ def _summary(plan: Plan, results: Sequence[audit.Result], holdout_uses: int | No
         "tasks": len(plan.tasks),
         "trials": plan.trials,
         "holdout_uses": holdout_uses,
+        "warnings": cautions.of(plan.file, results),
+        "resumed": resumed,
         "repeated": sum(each.slot.is_repeat for each in results),
         "faults": {kind: {"runs": runs, "struck": struck[kind]} for kind, runs in sorted(declared.items())},
         "runs": [

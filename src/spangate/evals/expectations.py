@@ -72,6 +72,11 @@ class Expectation(Section):
     # Rows that no condition selects must be as they were. None lets a table be anything.
     state: dict[Name, Annotated[list[Rows] | None, BeforeValidator(_conditions)]] = Field(default_factory=dict)
 
+    @property
+    def asks_nothing(self) -> bool:
+        rows = (condition.rows for conditions in self.state.values() for condition in conditions or [])
+        return self.response == Response() and not any(rows)
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -84,14 +89,18 @@ class Finding:
         return self.effect == "complete"
 
 
-def judge(accepted: Sequence[Expectation], before: State, after: State, answer: str | None) -> tuple[Finding, bool]:
+def judge(
+    accepted: Sequence[Expectation], before: State, after: State, answer: str | None, claims: bool = False
+) -> tuple[Finding, bool]:
     """The state, judged without the answer; and whether the answer is one that goes with that state.
 
     Raises SourceError if a row lacks a field that a condition names.
     """
     found = [_state(expectation, before, after) for expectation in accepted]
     reached = [expectation for expectation, finding in zip(accepted, found, strict=True) if finding.passed]
-    told = answer is not None and any(each.response.met_by(answer) for each in reached or accepted[:1])
+    # An ending that asks for no words and no effect has nothing to back a claim of success.
+    fitting = [each for each in reached or accepted[:1] if not (claims and each.asks_nothing)]
+    told = answer is not None and any(each.response.met_by(answer) for each in fitting)
     return next((finding for finding in found if finding.passed), found[0]), told
 
 

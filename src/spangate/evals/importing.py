@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from spangate.errors import SpangateError
 
 _DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".sh")
+_INSTALLED = ("site-packages", "dist-packages", "node_modules")
 
 
 def checked(name: str) -> str:
@@ -44,24 +45,38 @@ def find(name: str, folders: Iterable[str]) -> Callable[..., Any]:
 
 
 def source_of(name: str, folders: Iterable[str]) -> list[Path]:
-    """The Python files of the module's package, or those beside a lone module. Imports nothing."""
+    """The code and prompts of the module's package, or those beside a lone module. Imports nothing."""
     top = re.split("[.:]", name)[0]
     spec = PathFinder.find_spec(top, [*folders, *sys.path]) or importlib.util.find_spec(top)
     if spec is None or spec.submodule_search_locations is None:
         return with_siblings(Path(spec.origin)) if spec and spec.has_location and spec.origin else []
-    found = []
-    for root in spec.submodule_search_locations:
-        for folder, inner, files in os.walk(root):
-            inner[:] = [each for each in inner if each.isidentifier()]
-            found += [Path(folder, file) for file in files if file.endswith(".py")]
-    return sorted(filter(Path.is_file, found))
+    return sorted(path for root in spec.submodule_search_locations for path in _under(Path(root), ".py"))
 
 
 def with_siblings(path: Path) -> list[Path]:
-    """A script, and the scripts that it could import from its own folder."""
-    if path.suffix not in _SCRIPTS:
+    """A script, and the scripts, packages and prompts that it could load from its own folder."""
+    if path.suffix not in _SCRIPTS or path.parent.name in _INSTALLED:
         return [path]
-    return sorted(each for each in path.parent.glob(f"*{path.suffix}") if each.is_file())
+    found = []
+    for each in path.parent.glob("*"):
+        if os.access(each / "__init__.py", os.R_OK) or (each.is_dir() and _is_prompt(each.name)):
+            found += _under(each, path.suffix)
+        elif each.is_file() and (each.suffix == path.suffix or _is_prompt(each.name)):
+            found.append(each)
+    return sorted(found)
+
+
+def _under(root: Path, suffix: str) -> Iterator[Path]:
+    for folder, inner, files in os.walk(root):
+        inner[:] = [each for each in inner if each.isidentifier() and each not in ("__pycache__", *_INSTALLED)]
+        for path in (Path(folder, file) for file in files):
+            if (path.suffix == suffix or _is_prompt(str(path.relative_to(root.parent)))) and path.is_file():
+                yield path
+
+
+def _is_prompt(name: str) -> bool:
+    """Other data stays out: a log or a database that the agent writes would make every resume impossible."""
+    return "prompt" in name.lower() and not name.endswith((".log", ".jsonl", ".db"))
 
 
 def described(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """The `spangate_eval` fixture. pytest loads this wherever spangate is installed, so the rest is imported on use."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,8 @@ def spangate_eval(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempP
             report, failure = testing.run(path, store, (agent, command, url), ids, smoke, trials, seed, options)
         except SpangateError as error:
             report, failure = {}, str(error)
+        for warning in report.get("evaluation", {}).get("warnings", []):
+            warnings.warn(warning, stacklevel=2)
         if failure:
             pytest.fail(failure, pytrace=False)
         return report

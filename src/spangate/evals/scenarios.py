@@ -45,12 +45,17 @@ class Task(Section):
     holdout: Flag = False
     incident: Name | None = None
 
-    def accepted(self, struck: list[Fault]) -> list[Expectation]:
-        """The endings that count as right after these faults. A captured task may have none yet."""
+    def accepted(self, struck: list[Fault], claiming: str | None = None) -> list[Expectation]:
+        """The endings that count as right after these faults. A captured task may have none yet.
+
+        `claiming` is the answer, if it claims success. Unless it also owns up, the run is held to that success.
+        """
         changed = [fault.expect for fault in struck if fault.expect]
         usual = changed[-1:] or ([self.expect, *self.alternatives] if self.expect else [])
         failed = any(fault.kind in FAILURES for fault in struck)
-        return [*usual, self.on_failure] if usual and failed and self.on_failure else usual
+        if usual and failed and self.on_failure and (claiming is None or self.on_failure.response.met_by(claiming)):
+            return [*usual, self.on_failure]
+        return usual
 
     @property
     def expectations(self) -> list[Expectation]:

@@ -11,6 +11,7 @@ from spangate import documents
 from spangate.contract.load import load as load_contract
 from spangate.contract.model import Contract
 from spangate.errors import NotFoundError
+from spangate.evals.expectations import Response
 from spangate.evals.faults import FAILURES
 from spangate.evals.scenarios import ScenarioSet, Task
 from spangate.messages import suggest
@@ -80,6 +81,8 @@ def _task_problems(task: Task, tools: list[str]) -> Iterator[documents.Problem]:
         yield ("smoke",), "a holdout task cannot be in the smoke subset"
     if task.on_failure and not any(fault.kind in FAILURES for fault in task.faults):
         yield ("on_failure",), f"would never apply; it needs one of the faults {', '.join(sorted(FAILURES))}"
+    elif task.on_failure and task.on_failure.response == Response():
+        yield ("on_failure",), "would pass an agent that fails and says that it succeeded; give it a response"
     for name in task.labels.keys() & {SET_LABEL, EVALUATION_LABEL, HOLDOUT_LABEL}:
         yield ("labels", name), "the runner sets this label itself; choose another"
     for index, fault in enumerate(task.faults):

@@ -11,7 +11,7 @@ from typing import Any
 from spangate import clock
 from spangate.evals import expectations, journal, spans
 from spangate.evals.agents import Agent, Reply
-from spangate.evals.expectations import State
+from spangate.evals.expectations import Response, State
 from spangate.evals.faults import Schedule
 from spangate.evals.fixtures import Fixture, SandboxError
 from spangate.evals.gateway import Gateway
@@ -30,6 +30,7 @@ class Supply:
     def __init__(self, factory: Callable[..., Any]) -> None:
         self.factory = factory
         self._sizes: dict[str, dict[str, int]] = {}
+        self._left: set[tuple[str, str]] = set()
 
     def check(self, slot: Slot, state: State) -> None:
         """Rows that an earlier trial left would pass for this one's work. Times and ids may vary, so count rows."""
@@ -44,6 +45,16 @@ class Supply:
                 f"{count(sizes.get(table, 0), 'row')}, and earlier with {first.get(table, 0):,}; "
                 "make each sandbox share nothing with the others"
             )
+        if (json.dumps(slot.task.state), _digest(state)) in self._left:
+            raise SandboxError(
+                f"{place}: the sandbox is not fresh: it began as an earlier trial had left it; "
+                "make each sandbox share nothing with the others"
+            )
+
+    def note(self, slot: Slot, start: str, state: State) -> None:
+        """A row that was only edited changes no count, so remember what each trial left."""
+        if (end := _digest(state)) != start:
+            self._left.add((json.dumps(slot.task.state), end))
 
 
 def run(slot: Slot, supply: Supply, agent: Agent, gateway: Gateway, recorder: Recorder) -> Entry:
@@ -64,7 +75,7 @@ def run(slot: Slot, supply: Supply, agent: Agent, gateway: Gateway, recorder: Re
         with suppress(SandboxError):
             sandbox.finish()
         raise
-    entry = _judged(slot, sandbox, reply)
+    entry = _judged(slot, sandbox, reply, lambda after: supply.note(slot, snapshot, after))
     entry = replace(entry, calls=dict(scene.calls), faults=[fault.kind for fault in scene.schedule.struck])
     recorder.hold([spans.top(slot, start, end, reply.answer, snapshot)], journal.ended(slot, entry))
     recorder.sync()
@@ -97,16 +108,18 @@ def _document(slot: Slot, tools_url: str, otlp_endpoint: str) -> dict[str, Any]:
     }
 
 
-def _judged(slot: Slot, sandbox: Sandbox, reply: Reply) -> Entry:
+def _judged(slot: Slot, sandbox: Sandbox, reply: Reply, note: Callable[[State], None]) -> Entry:
     entry = Entry(reply.ending, clock.now(), reply.detail)
     if reply.ending == "finished" and not (reply.answer or "").strip():
         entry = replace(entry, ending="silent", detail="it gave no answer")
     try:
-        after = sandbox.finish()
-        if not (accepted := slot.task.accepted(sandbox.scene.schedule.struck)):
-            return entry
+        note(after := sandbox.finish())
         answer = reply.answer if entry.ending == "finished" else None
-        state, response = expectations.judge(accepted, sandbox.scene.before, after, answer)
+        claim = slot.plan.file.contract_of(slot.task).outcome.claim
+        claiming = answer if answer and claim and Response(matches=claim.answer_matches).met_by(answer) else None
+        if not (accepted := slot.task.accepted(sandbox.scene.schedule.struck, claiming)):
+            return entry
+        state, response = expectations.judge(accepted, sandbox.scene.before, after, answer, claims=bool(claiming))
     except (SandboxError, SourceError) as error:
         return replace(entry, ending="sandbox_error", detail=str(error)) if entry.ending == "finished" else entry
     return replace(entry, state=state, response=response)
