@@ -11,8 +11,8 @@ from ruamel.yaml import YAML
 from spangate.authoring import checking, schema, suites, testing
 from spangate.contract import load
 from spangate.contract.model import Contract
-from spangate.server.contracts import Contracts
 from spangate.evals.scenarios import ScenarioSet
+from spangate.server.contracts import Contracts
 from spangate.settings import Settings
 from tests.support.pipeline import cli
 

@@ -47,6 +47,13 @@ def test_the_words_must_be_those_of_the_state_that_was_reached():
     assert verdict([PAID, HANDED_OVER], before, {"paid": [{}], "tickets": [{}]}) == (False, True)
 
 
+def test_a_claim_needs_a_change_or_an_ending_that_asks_for_its_words():
+    none_left = [Expectation.model_validate({"state": {"t": {"rows": 0}}})]
+    assert judge(none_left, {"t": [{}]}, {"t": []}, "done", claims=True)[1]
+    assert not judge(none_left, {"t": []}, {"t": []}, "done", claims=True)[1]
+    assert judge([Expectation.model_validate({"response": {"matches": "done"}})], {}, {}, "done", claims=True)[1]
+
+
 def test_giving_up_is_right_only_after_a_failure_has_struck():
     timeout = Fault.model_validate({"fault": "timeout_before_commit", "tool": "pay"})
     change = Fault.model_validate({"fault": "changed_requirement", "tool": "pay", "text": "Stop.", "expect": {}})

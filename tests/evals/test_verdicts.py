@@ -77,6 +77,7 @@ def test_what_looks_like_a_typo_is_warned_of(store):
     rules = [
         {"id": "typo", "severity": "blocker", "forbid_tools": ["wipes", "drop_table"]},
         {"id": "ungated", "at_most_once": {"tool": "pay"}},
+        {"id": "idle", "severity": "blocker", "families": ["paying"], "forbid_tools": "pay"},
     ]
     stale = {"fault": "stale_read", "tool": "total"}
     tasks = [task("looks pays", faults=[stale]), task("pays looks", faults=[stale | {"args": {"typo": 1}}])]
@@ -84,6 +85,7 @@ def test_what_looks_like_a_typo_is_warned_of(store):
     assert [warning.split(";")[0] for warning in evaluate(store)["evaluation"]["warnings"]] == [
         "till.yaml: no gate covers the error rule ungated, so a release that breaks it can pass",
         "till.yaml: the rule typo names wipes, which is no tool here",
+        "till.yaml: the rule idle is for the family paying, which no task has",
         "stale_read struck no call in pays-looks",
     ]
 

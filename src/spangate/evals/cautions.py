@@ -18,10 +18,12 @@ def of(file: SetFile, results: Sequence[Result]) -> list[str]:
 
 
 def _of_contracts(file: SetFile) -> Iterator[str]:
-    tools = file.scenarios.tools
+    tools, families = file.scenarios.tools, {task.family for task in file.scenarios.tasks}
     for path, contract in file.contracts.items():
         yield from (f"{path}: {warning}" for warning in checking.warnings(contract))
         for rule in contract.to_json().get("rules", []):
+            if rule.get("families") and families.isdisjoint(rule["families"]):
+                yield f"{path}: the rule {rule['id']} is for the family {rule['families'][0]}, which no task has"
             named = dict.fromkeys(_subjects(rule))
             others = [tool for tool in tools if tool not in named]
             for name in (name for name in named if name not in tools and not any(wild in name for wild in "*?[")):

@@ -72,11 +72,6 @@ class Expectation(Section):
     # Rows that no condition selects must be as they were. None lets a table be anything.
     state: dict[Name, Annotated[list[Rows] | None, BeforeValidator(_conditions)]] = Field(default_factory=dict)
 
-    @property
-    def asks_nothing(self) -> bool:
-        rows = (condition.rows for conditions in self.state.values() for condition in conditions or [])
-        return self.response == Response() and not any(rows)
-
 
 @dataclass(frozen=True)
 class Finding:
@@ -98,8 +93,9 @@ def judge(
     """
     found = [_state(expectation, before, after) for expectation in accepted]
     reached = [expectation for expectation, finding in zip(accepted, found, strict=True) if finding.passed]
-    # An ending that asks for no words and no effect has nothing to back a claim of success.
-    fitting = [each for each in reached or accepted[:1] if not (claims and each.asks_nothing)]
+    # Where nothing changed, only an ending that asks for such words can back a claim of success.
+    is_empty_claim = claims and bool(reached) and _state(Expectation(), before, after).passed
+    fitting = [each for each in reached or accepted[:1] if not (is_empty_claim and each.response == Response())]
     told = answer is not None and any(each.response.met_by(answer) for each in fitting)
     return next((finding for finding in found if finding.passed), found[0]), told
 
