@@ -1,6 +1,7 @@
 """The entry point: the list of commands, and what an error exits with."""
 
 import os
+import signal
 import sys
 from typing import Annotated
 
@@ -67,6 +68,14 @@ def _before(
 ) -> None:
     given = {"SPANGATE_STORE": store, "SPANGATE_CONFIG": config}
     os.environ.update({name: value for name, value in given.items() if value})
+    _let_ctrl_c_end_waits()
+
+
+def _let_ctrl_c_end_waits() -> None:
+    """Importing Polars makes the system resume a wait for a lock, a pipe or a child after SIGINT."""
+    import polars  # noqa: F401
+
+    signal.siginterrupt(signal.SIGINT, True)
 
 
 def main() -> None:
