@@ -1,8 +1,12 @@
-"""How long each web page takes on a store of a million runs: just after a start, later, and while runs arrive."""
+"""How long each web page takes on a store of a million runs: just after a start, later, and while runs arrive.
+
+`python -m benchmarks.pages FOLDER` keeps the store in that folder, and builds it only the first time.
+"""
 
 import re
 import statistics
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -42,6 +46,7 @@ PAGES = {
     "run, raw spans": "/runs/run-99?view=spans",
     "run, beside a passing one": "/runs/run-99?view=compare",
     "review": "/review",
+    "review, one run": "/review?run=run-99",
     "SQL console": "/sql",
 }
 # What a page holds while a part of it is still being computed.
@@ -79,14 +84,17 @@ def visit(folder: Path) -> Iterator[tuple[str, str]]:
     yield "runs in the store", f"{ingest.rows(Store(folder / 'store'), 'runs'):,}"
     for name, address in PAGES.items():
         with _serving(folder) as server:
-            first, whole = _until_whole(server, address)
+            with measure.usage(server.process.pid) as used:
+                first, whole = _until_whole(server, address)
             later = _spread([_load(server, address)[0] for _ in range(_ROUNDS)])
-        yield name, f"first {first:.2f} s, whole after {whole:.1f} s; later {later}"
+        yield name, f"first {first:.2f} s, whole after {whole:.1f} s ({used.cpu_s:.1f} CPU-s); later {later}"
     with _serving(folder) as server:
         for title, query in ready_queries().items():
-            started = time.monotonic()
-            server.client.post("/sql", data={"query": query}, headers={"Origin": server.http}).raise_for_status()
-            yield f"SQL: {title}", f"{time.monotonic() - started:.2f} s"
+            with measure.usage(server.process.pid) as used:
+                response = server.client.post("/sql", data={"query": query}, headers={"Origin": server.http})
+            stopped = "the query ran for more than" in response.text
+            assert stopped or response.is_success, f"{title}: {response.status_code}"
+            yield f"SQL: {title}", f"{'stopped after ' * stopped}{used.wall_s:.2f} s ({used.cpu_s:.1f} CPU-s)"
     with _serving(folder) as server:
         for address in PAGES.values():
             _until_whole(server, address)
@@ -176,3 +184,9 @@ def _traffic(server: child.Child) -> Iterator[None]:
 
 def _spread(seconds: list[float]) -> str:
     return f"{statistics.median(seconds):.2f} s, at most {max(seconds):.2f} s"
+
+
+if __name__ == "__main__":
+    (kept := Path(sys.argv[1])).mkdir(parents=True, exist_ok=True)
+    for case, figures in visit(kept) if (kept / "store").exists() else run(kept, 1):
+        print(f"{case:<54} {figures}", flush=True)

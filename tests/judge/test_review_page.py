@@ -44,6 +44,7 @@ def test_only_an_admin_on_these_pages_can_label(site):
         assert (browser.get("/review").status_code, status()) == (401, 401)
         browser.post("/sign-in", data={"token": TOKENS["read"]})
         eventually(lambda: "run=plain" in browser.get("/review").text)
+        eventually(lambda: "What happened" in browser.get("/review", params={"run": ODD_ID}).text)
         pages = [browser.get("/review", params=params).raise_for_status().text for params in ({}, {"run": ODD_ID})]
         assert all("onerror" in page and "<img" not in page for page in pages)
         assert ('name="reviewer"' in pages[1], status()) == (False, 403)
@@ -54,7 +55,7 @@ def test_only_an_admin_on_these_pages_can_label(site):
         assert query(store, "FROM labels WHERE reviewer = 'ben'") == []
         assert status() == 303
         assert "run=plain" not in browser.get("/review").text
-        assert 'value="pass" checked' in browser.get("/review?run=plain&reviewer=ben").text
+        eventually(lambda: 'value="pass" checked' in browser.get("/review?run=plain&reviewer=ben").text)
         assert status(passed="none") == 303
         eventually(lambda: "run=plain" in browser.get("/review").text)
 

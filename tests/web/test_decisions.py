@@ -1,6 +1,7 @@
 """The release page and its file say what `spangate gate` says, and no old pass looks current."""
 
 import json
+import time
 
 import pytest
 
@@ -11,8 +12,8 @@ from spangate.server import child
 from spangate.store.store import Store
 from tests.support import judges, pages
 from tests.support.pages import MARKUP, page, parsed, refund, verdict
-from tests.support.pipeline import cli, contract, gate, ingest, report
-from tests.support.spans import merged
+from tests.support.pipeline import cli, contract, gate, ingest, report, score
+from tests.support.spans import SECOND, merged
 
 REFUNDS = contract(**pages.CONTRACT | {"applies_to": "release LIKE 'r%'"})
 JUDGED = judges.with_judge(applies_to="release LIKE 'j%'")
@@ -22,6 +23,10 @@ LABELS = {f"known-{n}": n < 20 for n in range(40)}
 def shown(found):
     reasons = [(each.one(".badge").text[2:], each.all("p")[0].text) for each in found.one(".reasons").all("li")]
     return verdict(found), reasons
+
+
+def listed(server, address):
+    return sorted(row.all("td")[0].text for row in page(server, address).all("tr")[1:])
 
 
 def said(decided):
@@ -119,3 +124,43 @@ def test_a_run_that_is_lost_later_puts_a_pass_in_doubt(changing):
     report(store, {"run_id": "never-sent", "passed": False, "release": "r4"})
     assert verdict(page(server, "/releases/r4")) == "pass at the time"
     assert verdict(page(server, "/releases/r4?view=now")) == "inconclusive"
+
+
+def test_a_gate_leads_to_the_runs_that_it_counted_or_to_no_list(changing):
+    server, store = changing
+    gates = [
+        {"id": "unsure", "metric": "verified_completion", "min": 0.7, "basis": "point"},
+        {"id": "scoped", "metric": "verified_completion", "min": 0.9, "where": "task_id = 'task-0'"},
+        {"id": "boastful", "metric": "claimed_completion", "max": 0.5},
+        {"id": "shared", "metric": "pass_rate", "worse_than_baseline": {"margin": 0}, "basis": "point"},
+    ]
+    ahead = time.time_ns() + 3600 * SECOND
+    traces = [refund(f"s2-{n}", "s2", f"task-{n}", start=ahead) for n in range(10)]
+    ingest(store, merged(each.finished() for each in [*traces, refund("s1-0", "s1", "task-0")]))
+    report(store, *({"run_id": f"s2-{n}", "passed": n > 1} for n in range(8)), {"run_id": "s1-0", "passed": True})
+    gate(store, rules := contract(**pages.CONTRACT | {"contract": "scoped", "gates": gates}), "s2", baseline="s1")
+    ingest(store, refund("s2-backfilled", "s2", "task-0").finished())
+    score(store, rules)
+
+    found = page(server, "/releases/s2")
+    lists = {each.one("h3").text: dict(each.links()).get("All such runs") for each in found.one(".reasons").all("li")}
+    assert {name: address and listed(server, address) for name, address in lists.items()} == {
+        "? inconclusive unsure": ["s2-0", "s2-1", "s2-8", "s2-9"],
+        "✕ fail scoped": None,
+        "✕ fail boastful": None,
+        "✕ fail shared": ["s2-0"],
+        "✓ pass known-tools": None,
+    }
+    ((text, address),) = found.one(".verdict").links()
+    assert (text, listed(server, address)) == ("10 runs", [f"s2-{n}" for n in range(10)])
+
+
+def test_a_later_score_that_is_unknown_replaces_a_pass(changing):
+    server, store = changing
+    ingest(store, refund("t-0", "t1", tools=["refund"]).finished())
+    report(store, {"run_id": "t-0", "passed": True})
+    found = []
+    for changes in ({}, {"rules": []}, {"rules": [], "outcome": {"require": "never_reported"}}):
+        score(store, contract(**pages.CONTRACT | {"contract": "rescored"} | changes))
+        found.append([each.text for each in page(server, "/runs?release=t1").one("tbody").all("td")[1:3]])
+    assert found == [["✕ broke a rule rescored", "looked-up"], ["✓ passed rescored", ""], ["? unknown rescored", ""]]

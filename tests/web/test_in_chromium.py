@@ -1,4 +1,10 @@
+import os
+import pty
 import re
+import select
+import signal
+import subprocess
+import sys
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -56,6 +62,49 @@ def test_three_clicks_lead_from_an_abort_to_the_offending_span(site, tab, expect
     span = tab.locator("details.divergence[open]")
     expect(span).to_have_id(f"span-{site.offending_span}")
     expect(span.get_by_text("gen_ai.tool.name")).to_be_in_viewport()
+
+
+def test_the_demo_offers_its_pages_at_a_terminal(tab, expect):
+    ours, theirs = pty.openpty()
+    # A background job inherits an ignored SIGINT, and Ctrl-C is what ends the demo.
+    command = ["env", "--default-signal=INT", sys.executable, "-m", "spangate", "demo"]
+    with (
+        subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs) as demo,
+        os.fdopen(ours, "rb", buffering=0) as terminal,
+    ):
+        os.close(theirs)
+
+        def read_until(pattern):
+            text = b""
+            while not (found := re.search(pattern, text)):
+                assert select.select([terminal], [], [], 180)[0], text
+                text += terminal.read(4096)
+            return found
+
+        try:
+            read_until(rb"Serve the pages now")
+            os.write(ours, b"\n")
+            tab.goto(read_until(rb"Open (\S+) in a browser")[1].decode())
+            tab.get_by_role("link", name=re.compile(r"support-v2.\d+, step")).click()
+            expect(tab.locator(".divergence")).to_contain_text("delete_order is not an allowed tool")
+        finally:
+            demo.send_signal(signal.SIGINT)
+            try:
+                code = demo.wait(60)
+            finally:
+                demo.kill()
+        assert code == 0
+
+
+def test_a_run_is_found_by_its_id_and_labelled_from_its_page(site, tab, expect):
+    tab.goto(f"{site.server.http}/runs")
+    tab.get_by_label("A run id").fill(OFFENDER)
+    tab.keyboard.press("Enter")
+    tab.get_by_role("link", name="Label this run").click()
+    tab.get_by_label("No opinion").check()
+    tab.get_by_label("Your name").fill("Ana")
+    tab.get_by_role("button", name="Save").click()
+    expect(tab.locator(".notice.good")).to_contain_text(OFFENDER[:40])
 
 
 def test_the_keyboard_alone_gets_there(site, tab, expect):

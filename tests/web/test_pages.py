@@ -40,12 +40,14 @@ def test_each_count_is_the_number_of_runs_that_its_link_lists(site, address):
     assert {href: page(site.server, href).one("#total").text.split()[0] for href in counts} == counts
 
 
-def test_a_failed_gate_lists_the_runs_that_count_against_it(site):
+def test_a_gate_lists_the_runs_that_count_against_it(site):
     against = {}
     for gate in page(site.server, "/releases/v2").one(".reasons").all("li"):
         rows = page(site.server, dict(gate.links())["All such runs"]).all("tr")[1:]
         against[gate.one("h3").text.split()[-1]] = sorted(row.all("td")[0].text for row in rows)
-    assert against == {"outcome": ["v2-0", "v2-1", "v2-10", "v2-8"], "known-tools": ["v2-6"], "calls": ["v2-7"]}
+    # The outcome gate is inconclusive, so the runs without an outcome count against it too.
+    unverified = sorted(["v2-0", "v2-1", "v2-8", "v2-10", "v2-4", "v2-11", "v2-torn", "two-releases"])
+    assert against == {"outcome": unverified, "known-tools": ["v2-6"], "calls": ["v2-7"]}
 
 
 def test_the_grid_and_the_slices_put_the_worst_first(site):
@@ -82,6 +84,7 @@ def test_a_filter_lists_what_sql_finds(site, filters, condition):
 
 def test_the_pages_of_a_list_hold_each_run_once(site):
     first, second, third = (listed(site, release="v1", page=number) for number in (1, 2, 3))
+    assert listed(site)[0].startswith(OFFENDER[:10]), "the newest run comes first"
     assert (len(first), sorted(first + second), third) == (50, sorted(f"v1-{n}" for n in range(60)), [])
 
 
@@ -122,6 +125,12 @@ def test_a_run_that_lacks_evidence_is_not_shown_to_pass(site):
 )
 def test_a_bad_address_gets_a_page_that_says_why(site, address, status, said):
     assert said in page(site.server, address, status).one("main").text
+
+
+def test_an_unknown_address_is_a_page_for_a_browser_and_json_for_a_program(site):
+    browser, program = (site.server.client.get("/absent", headers={"Accept": kind}) for kind in ("text/html", "*/*"))
+    assert (browser.status_code, "There is no page at this address" in browser.text) == (404, True)
+    assert (program.status_code, program.json()) == (404, {"error": "Not Found"})
 
 
 def test_every_page_has_a_policy_that_allows_nothing_from_elsewhere(site):

@@ -63,8 +63,11 @@ def of_monitor(contract: Contract) -> list[Signal]:
     return [replace(signal, by=list(dict.fromkeys([*signal.by, "cohort", "tool"]))) for signal in limited]
 
 
+def id_of(threshold: Threshold) -> str:
+    return threshold.id or (f"{threshold.metric}_vs_baseline" if threshold.worse_than_baseline else threshold.metric)
+
+
 def _signal(contract: Contract, threshold: Threshold) -> Signal:
     metric, margin = contract.metric(threshold.metric), threshold.worse_than_baseline
-    name = threshold.id or (f"{threshold.metric}_vs_baseline" if margin else threshold.metric)
     limit = None if margin else limit_of(threshold, metric)
-    return Signal(name, metric, limit, margin, labels_of(threshold, metric), threshold.where)
+    return Signal(id_of(threshold), metric, limit, margin, labels_of(threshold, metric), threshold.where)

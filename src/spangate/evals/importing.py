@@ -57,7 +57,7 @@ def with_siblings(path: Path) -> list[Path]:
     """A script, and the scripts, packages and prompts that it could load from its own folder."""
     if path.suffix not in _SCRIPTS or path.parent.name in _INSTALLED:
         return [path]
-    found = []
+    found: list[Path] = []
     for each in path.parent.glob("*"):
         if os.access(each / "__init__.py", os.R_OK) or (each.is_dir() and _is_prompt(each.name)):
             found += _under(each, path.suffix)

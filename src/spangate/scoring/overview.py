@@ -74,13 +74,13 @@ def _tasks(sample: Sample) -> Json:
 
 def _slices(sample: Sample) -> list[Json]:
     """Those furthest above the release's failure rate for their size, in order of their own rate."""
-    runs = sample.select(
-        passed="passed",
-        labels="list_transform(map_entries(labels), lambda entry: {'by': entry.key, value: entry.value})",
-        **{column: f"{slice_key(column)}[1]" for column in SLICED_BY},
-    )
+    entries = sample.select(passed="passed", labels="map_entries(labels)")
+    labelled = entries.explode("labels").unnest("labels").rename({"key": "by"})
+    # A label stands in for a missing column, but looking for one in every run is slow.
+    keys = set(labelled["by"].unique())
+    columns = {column: f"{slice_key(column)}[1]" if column in keys else column for column in SLICED_BY}
+    runs = sample.select(passed="passed", **columns)
     counts = {"failed": (~pl.col("passed")).sum(), "unknown": pl.col("passed").null_count(), "runs": pl.len()}
-    labelled = runs.select("passed", "labels").explode("labels").unnest("labels")
     groups = [
         # A filter on one of these names means the column, so a label of that name keeps its prefix.
         labelled.group_by("by", "value").agg(**counts).with_columns(pl.col("by").replace(_PREFIXED)),

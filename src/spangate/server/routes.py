@@ -10,13 +10,13 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from spangate import loading
-from spangate.errors import MalformedError, SpangateError
+from spangate.errors import MalformedError, NotFoundError, SpangateError
 from spangate.server import canary_routes, flagger_routes, ofrep_routes, openapi, reading_routes, statuses
 from spangate.server.access import Role
 from spangate.server.dependencies import READ, Body, Running, allowed, described, same_origin
 from spangate.server.service import Service
 from spangate.store.outcomes import Outcome, parse
-from spangate.web import site
+from spangate.web import site, visits
 
 router = APIRouter()
 
@@ -45,6 +45,9 @@ def create(service: Service) -> FastAPI:
 
 async def _error(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
+        in_browser = request.app.state.service.role.decides and "text/html" in request.headers.get("accept", "")
+        if error.status_code == 404 and in_browser:
+            return visits.refusal(request, NotFoundError("there is no page at this address"))
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
     status = statuses.status_of(error)
     text = error.errors()[0]["msg"] if isinstance(error, RequestValidationError) else str(error)

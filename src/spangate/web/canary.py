@@ -5,9 +5,9 @@ from typing import Any
 from fastapi import Response
 
 from spangate import clock
-from spangate.canary import history
+from spangate.canary import history, signals
 from spangate.canary.canary import Canary
-from spangate.web import drawing, gates, links
+from spangate.web import against, drawing, links, reports
 from spangate.web.shelf import Kept, Shelf, if_possible, versions
 from spangate.web.visits import Administering, Form, Reading, Visit, page_router
 
@@ -31,6 +31,9 @@ def canary(visit: Reading, name: str) -> Response:
         "since": report["since"],
         "until": ended and clock.iso(ended),
     }
+    if found.decision == "abort" and course and found.reasons[0].example_runs:
+        reports.expect(service.store, found.reasons[0].example_runs[0])
+    thresholds = {signals.id_of(each): each for each in found.contract.canary.abort_on}
     return visit.page(
         "canary.html",
         canary=report,
@@ -38,7 +41,7 @@ def canary(visit: Reading, name: str) -> Response:
         course=course,
         problem=problem,
         scope=scope,
-        against=lambda reason: gates.runs_against(reason, scope),
+        against=lambda reason: against.runs(reason, scope, thresholds.get(reason["id"])),
         drawing=drawing,
         waits=found.contract.canary,
         exposure=found.contract.canary.exposure,

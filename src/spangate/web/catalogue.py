@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
 from spangate import duck
@@ -48,6 +49,8 @@ _RULES = "SELECT contract, rule_id, arg_max(severity, scored_at) FROM stored_fin
 @dataclass(frozen=True)
 class Catalogue:
     runs: pa.Table
+    # Its rows' places, the newest run's first.
+    order: np.ndarray
     # A summary for each release and contract, the latest first. Runs without a score have no contract.
     releases: list[Json]
     # For each contract, the severity of each rule that has a finding.
@@ -57,8 +60,10 @@ class Catalogue:
     stray_at: datetime | None
 
     def places(self, condition: str, values: duck.Parameters) -> np.ndarray:
-        """Which rows meet a condition."""
-        return np.sort(_select(self.runs, "place", condition, values)[0].to_numpy())
+        """Which rows meet a condition, the newest run's first."""
+        met = np.zeros(len(self.runs), bool)
+        met[_select(self.runs, "place", condition, values)[0].to_numpy()] = True
+        return np.compress(met[self.order], self.order)
 
     def count_runs(self, condition: str, values: duck.Parameters) -> int:
         """Fewer than the rows, where several contracts have scored a run."""
@@ -91,7 +96,9 @@ def read(store: Store) -> Catalogue:
             rules.setdefault(contract, {})[rule] = severity
         partial, stray_at = (column[0].as_py() for column in duck.fetch(db, _WHOLE).columns)
         releases = duck.fetch(db, _RELEASES).to_pylist()
-    return Catalogue(runs.append_column("place", [np.arange(len(runs))]), releases, rules, partial, stray_at)
+    keys = pl.DataFrame(runs.select(["start_time", "run_id", "contract"]))
+    order = keys.select(pl.arg_sort_by(keys.columns, descending=[True, False, False])).to_series().to_numpy()
+    return Catalogue(runs.append_column("place", [np.arange(len(runs))]), order, releases, rules, partial, stray_at)
 
 
 def _select(runs: pa.Table, columns: str, condition: str = "true", values: duck.Parameters | None = None) -> pa.Table:

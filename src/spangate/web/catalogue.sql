@@ -1,18 +1,32 @@
--- A row for each run and each contract that has scored it, the newest first. Only what lists and figures need.
+-- A row for each run and each contract that has scored it. Only what lists and figures need.
 -- Needs `reported`: when each run's last outcome came.
-WITH broken AS (
+-- `latest` and `broken` are the views `scores` and `findings`, whose window takes several times as long.
+WITH latest AS MATERIALIZED (
+    SELECT
+        contract,
+        run_id,
+        max(scored_at) AS scored_at,
+        arg_max(contract_hash, scored_at) AS contract_hash,
+        arg_max_null(verified, scored_at) AS verified,
+        arg_max_null(claimed, scored_at) AS claimed,
+        arg_max_null(false_success, scored_at) AS false_success,
+        arg_max_null(passed, scored_at) AS passed
+    FROM stored_scores
+    GROUP BY contract, run_id
+),
+broken AS (
     SELECT
         contract,
         run_id,
         list(rule_id ORDER BY severity = 'warning', step NULLS LAST, rule_id) FILTER (verdict = 'violated') AS violated,
         list(rule_id) FILTER (verdict <> 'violated') AS undecided
-    FROM findings
+    FROM stored_findings SEMI JOIN latest USING (contract, contract_hash, run_id, scored_at)
     GROUP BY contract, run_id
 ),
 joined AS (
     SELECT *, greatest(last_received_at, outcome_at) AS changed_at, (changed_at > scored_at) IS true AS outdated
     FROM stored_runs
-    LEFT JOIN scores USING (run_id)
+    LEFT JOIN latest USING (run_id)
     LEFT JOIN broken USING (contract, run_id)
     LEFT JOIN reported USING (run_id)
 )
@@ -30,4 +44,3 @@ SELECT
     coalesce(violated, []) AS violated,
     coalesce(undecided, []) AS undecided
 FROM joined
-ORDER BY coalesce(start_time, last_received_at) DESC, run_id, contract

@@ -18,16 +18,20 @@ OUTCOMES = {
     "passed": ("Passed", "passed"),
     "failed": ("Did not pass", "NOT passed"),
     "unknown": ("Unknown whether it passed", "passed IS NULL"),
+    "not_passed": ("Did not pass, or unknown", "passed IS NOT true"),
     "verified": ("Verified", "verified"),
     "check_failed": ("Failed a state check", "NOT verified"),
     "no_outcome": ("No outcome", "verified IS NULL"),
+    "not_verified": ("Failed a state check, or no outcome", "verified IS NOT true"),
     "false_success": ("False success", "false_success"),
     "false_success_unknown": ("Unknown whether a false success", "false_success IS NULL"),
+    "maybe_false_success": ("False success, or unknown", "false_success IS NOT false"),
     "partial": ("Partial evidence", "evidence = 'partial'"),
     "outdated": ("Changed since it was scored", "outdated"),
     "unscored": ("Not scored", "contract IS NULL"),
 }
-_CLAIMS = {"yes": "claimed", "no": "NOT claimed", "unknown": "claimed IS NULL"}
+_CLAIMS = {"yes": "claimed", "no": "NOT claimed", "unknown": "claimed IS NULL", "not_yes": "claimed IS NOT true"}
+_VERDICTS = {"violated": "violated", "unknown": "undecided", "either": "list_concat(violated, undecided)"}
 # The filters that do not narrow the other release's runs, under `tasks_of`.
 _NOT_SHARED = ("tasks_of", "outcome", "claimed", "rule", "budget")
 
@@ -37,9 +41,9 @@ class Filters(BaseModel):
     contract: str | None = None
     rule: str | None = None
     # The rule's verdict.
-    verdict: Literal["violated", "unknown"] = "violated"
+    verdict: Literal["violated", "unknown", "either"] = "violated"
     outcome: str | None = None
-    claimed: Literal["yes", "no", "unknown"] | None = None
+    claimed: Literal["yes", "no", "unknown", "not_yes"] | None = None
     task: str | None = None
     # Only the tasks that this release also ran.
     tasks_of: str | None = None
@@ -49,6 +53,8 @@ class Filters(BaseModel):
     budget: str | None = None
     since: str | None = None
     until: str | None = None
+    # Only the runs whose last span had come by then, whenever they started.
+    received_by: str | None = None
     page: Annotated[int, Field(ge=1, le=10**9)] = 1
 
     @model_validator(mode="before")
@@ -74,7 +80,7 @@ class Filters(BaseModel):
             if wanted is not None:
                 yield f"{column} = {values.bind(wanted)}"
         if self.rule is not None:
-            yield f"{values.bind(self.rule)} IN {'violated' if self.verdict == 'violated' else 'undecided'}"
+            yield f"{values.bind(self.rule)} IN {_VERDICTS[self.verdict]}"
         if self.outcome is not None:
             if self.outcome not in OUTCOMES:
                 raise MalformedError(f"unknown outcome {self.outcome!r}; {suggest(self.outcome, OUTCOMES)}")
@@ -84,9 +90,10 @@ class Filters(BaseModel):
         yield from (_label(label, values) for label in self.label)
         if self.budget:
             yield from _budget(self.budget, values)
-        for test, time in ((">=", self.since), ("<", self.until)):
+        times = {"start_time >=": self.since, "start_time <": self.until, "last_received_at <=": self.received_by}
+        for test, time in times.items():
             if time:
-                yield f"start_time {test} {values.bind(_time(time))}"
+                yield f"{test} {values.bind(_time(time))}"
 
 
 def _label(label: str, values: Parameters) -> str:

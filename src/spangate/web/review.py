@@ -12,8 +12,7 @@ from spangate.judge import review
 from spangate.judge.label_files import Label
 from spangate.judge.review import NO_CONTRACT, Review
 from spangate.messages import suggest, validated
-from spangate.store import parts
-from spangate.web import links
+from spangate.web import links, reports
 from spangate.web.shelf import Kept, Shelf, versions
 from spangate.web.visits import Administering, Form, Reading, Visit, page_router
 
@@ -26,24 +25,23 @@ _queues = Shelf[Json](most=8)
 
 
 @router.get("/review")
-def queue(visit: Reading, contract: str = "", run: str = "", reviewer: str = "") -> Response:
+def queue(visit: Reading, contract: str = "", run: str = "", reviewer: str = "", saved: str = "") -> Response:
     store, rules = visit.service.store, _contract(visit, contract)
     shared: Json = {"contract": None if rules is NO_CONTRACT else rules.name, "reviewer": reviewer or None}
     if not run:
         kept = _queue(visit, rules)
         refresh_s = 1 if kept is None or kept.is_old else None
         limits = {"window": review.WINDOW, "history": review.HISTORY}
-        return visit.page("review.html", **shared, kept=kept, limits=limits, refresh_s=refresh_s)
-    runs, steps = parts.find(store, "run_id", [run])
-    if runs.num_rows == 0:
-        raise NotFoundError(f"there is no run {run!r}")
+        return visit.page("review.html", **shared, kept=kept, saved=saved, limits=limits, refresh_s=refresh_s)
+    if (found := reports.get(store, run, visit.deadline)) is None:
+        return visit.page("waiting.html", what=f"Run {run}", refresh_s=1)
     return visit.page(
         "review_run.html",
         **shared,
-        run=runs.to_pylist()[0],
-        steps=steps.sort_by("step").slice(0, _MOST_STEPS).to_pylist(),
+        run=found.value["run"],
+        steps=found.value["steps"][:_MOST_STEPS],
         judges=rules.judges,
-        labels=_review_of(store).labels_of(run),
+        labels=_review_of(store).labels_of(found.value["run"]["run_id"]),
     )
 
 
@@ -64,7 +62,9 @@ def label(visit: Administering, form: Form) -> Response:
         raise MalformedError("nothing was labelled; go back and answer a question")
     if missing := _review_of(visit.service.store).label(rules, labels, from_queue=True):
         raise NotFoundError(f"there is no run {missing[0]!r}")
-    return visit.redirect(links.to("/review", contract=form.get("contract") or None, reviewer=reviewer))
+    return visit.redirect(
+        links.to("/review", contract=form.get("contract") or None, reviewer=reviewer, saved=form["run"])
+    )
 
 
 def _queue(visit: Visit, rules: Contract) -> Kept[Json] | None:

@@ -6,21 +6,15 @@ from fastapi import Query, Response
 
 from spangate import duck
 from spangate.canary.canary import Canary
-from spangate.jsontext import rows_of
-from spangate.scoring import run_report
-from spangate.store import views
-from spangate.store.store import Store
-from spangate.web import catalogue, timeline
+from spangate.web import catalogue, reports, timeline
 from spangate.web.catalogue import Catalogue
 from spangate.web.formats import moment
 from spangate.web.links import STEPS_A_PAGE
-from spangate.web.shelf import Kept, Shelf, versions
 from spangate.web.visits import Reading, Visit, page_router
 
 Json = dict[str, Any]
 router = page_router()
 _MOST_CANDIDATES = 200
-_reports, _spans = Shelf[Json](most=32), Shelf[list[Json]](most=4)
 
 
 @router.get("/runs/{name:path}")
@@ -33,7 +27,7 @@ def run(
     span: str | None = None,
     page: Annotated[int | None, Query(ge=1)] = None,
 ) -> Response:
-    if (kept := _report(visit, name or id)) is None:
+    if (kept := reports.get(visit.service.store, name or id, visit.deadline)) is None:
         return visit.page("waiting.html", what=f"Run {name or id}", refresh_s=1)
     report = kept.value
     findings = _with_aborts(report, visit.service.registry.last_known())
@@ -61,19 +55,6 @@ def run(
         first_error=next((step["step"] for step in report["steps"] if step["status"] == "error"), None),
         refresh_s=1 if values.get("waiting") or kept.is_old else None,
     )
-
-
-def _report(visit: Visit, run_id: str) -> Kept[Json] | None:
-    store = visit.service.store
-    version = versions(store, "runs", "scores", "outcomes", "verdicts")
-    return _reports.get((store, run_id), version, lambda: _describe(store, run_id), visit.deadline)
-
-
-def _describe(store: Store, run_id: str) -> Json:
-    """With each judge's last word, since a gate on a judge cites runs that may break no rule."""
-    report = run_report.describe(store, run_id)
-    rows = store.lookup("verdicts", "run_id").rows([report["run"]["run_id"]]).sort_by("judged_at")
-    return report | {"verdicts": list({row["judge"]: row for row in rows.to_pylist()}.values())}
 
 
 def _with_aborts(report: Json, canaries: list[Canary]) -> list[Json]:
@@ -118,17 +99,10 @@ def _paged(items: list[Json], page: int) -> Json:
 
 
 def _spans_view(visit: Visit, report: Json, wanted: str | None, page: int | None) -> Json:
-    store, traces = visit.service.store, tuple(report["run"]["trace_ids"])
-    version = (versions(store, "spans"), report["run"]["last_received_at"])
-    kept = _spans.get((store, traces), version, lambda: _read_spans(store, traces), visit.deadline)
+    kept = reports.spans(visit.service.store, report["run"], visit.deadline)
     spans = kept.value if kept else []
     place = next((place for place, each in enumerate(spans) if each["span_id"] == wanted), 0)
     return _paged(spans, page or place // STEPS_A_PAGE + 1) | {"waiting": not kept, "wanted": wanted}
-
-
-def _read_spans(store: Store, traces: tuple[str, ...]) -> list[Json]:
-    with views.over(store, {"spans": store.lookup("spans", "trace_id").rows(traces)}) as db:
-        return list(rows_of(duck.fetch(db, "FROM spans ORDER BY start_unix_nano, end_unix_nano DESC, span_id")))
 
 
 def _comparison_view(visit: Visit, report: Json, other: str | None) -> Json:
@@ -137,7 +111,7 @@ def _comparison_view(visit: Visit, report: Json, other: str | None) -> Json:
         other = _passing_run(listed.value, report) if listed else None
         if not other:
             return {"waiting": not listed, "other": None}
-    if (kept := _report(visit, other)) is None:
+    if (kept := reports.get(visit.service.store, other, visit.deadline)) is None:
         return {"waiting": True, "other": None}
     theirs: Json = kept.value | {"state": _state(kept.value, kept.value["findings"])}
     return {"waiting": False, "other": theirs} | timeline.aligned(report["steps"], theirs["steps"])

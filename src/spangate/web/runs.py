@@ -39,7 +39,7 @@ def runs(visit: Reading, filters: Annotated[Filters, Query()]) -> Response:
 
 
 def _page(listed: Catalogue, condition: str, values: duck.Parameters, page: int) -> tuple[int, list[dict[str, Any]]]:
-    """The catalogue is in order already, so a page needs no sorting."""
+    """The catalogue knows its order, so a page needs no sorting."""
     places = listed.places(condition, values)
     shown = listed.at(places[(page - 1) * PAGE_SIZE : page * PAGE_SIZE], _SHOWN)
     return len(places), shown.to_pylist()

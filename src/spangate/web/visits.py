@@ -23,7 +23,7 @@ from spangate.web import rendering
 
 SESSION_COOKIE = "spangate_session"
 _MAX_FORM_BYTES, _MOST_FIELDS = 1 << 20, 200
-_PATIENCE_S = 0.6
+_PATIENCE_S = 0.5
 HEADERS = {
     "Content-Security-Policy": f"{rendering.POLICY}; frame-ancestors 'none'",
     "Cache-Control": "no-store",
@@ -110,12 +110,12 @@ class _PageRoute(APIRoute):
             try:
                 return await handle(request)
             except (SpangateError, OSError, RequestValidationError) as error:
-                return _refusal(request, error)
+                return refusal(request, error)
 
         return answer
 
 
-def _refusal(request: Request, error: Exception) -> Response:
+def refusal(request: Request, error: Exception) -> Response:
     service, status = request.app.state.service, statuses.status_of(error)
     visit = Visit(request, service, _reader(request, service))
     if isinstance(error, UnauthenticatedError):
