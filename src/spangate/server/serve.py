@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import grpc
+import pyarrow as pa
 import uvicorn
 import uvloop
 
@@ -55,6 +56,9 @@ def serve(service: Service, address: Address, on_ready: Callable[[Address], None
     """A port of 0 means any free one; `on_ready` learns which."""
     # A thread that returns from Arrow or Polars waits this long for the interpreter, and does so thousands of times.
     sys.setswitchinterval(0.0005)
+    # Arrow's default allocator keeps what each thread has freed, which comes to a fifth of a busy server's memory.
+    if "jemalloc" in pa.supported_memory_backends():
+        pa.set_memory_pool(pa.jemalloc_memory_pool())
     try:
         uvloop.run(_run(service, address, on_ready))
     finally:
