@@ -7,7 +7,9 @@ BIN := $(VENV)/bin
 demo: install
 	$(BIN)/spangate demo
 
+# The tests start hundreds of processes, and where Python may write no bytecode each would compile the source.
 test: install
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n auto -q
 
 lint: install

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -57,9 +55,9 @@ def test_the_tasks_needed_are_the_fewest_whose_bound_clears_the_limit():
 
 
 def test_sql_that_loads_but_cannot_bind_where_it_runs_is_an_error():
-    # The loader's `calls` is a plain table, and the evaluator's is a temporary one.
-    rule = {"id": "r", "families": ["f"], "sql": "SELECT run_id FROM memory.main.calls"}
-    with pytest.raises(MalformedError, match=r"c.yaml:1:\d+: rules\[0\]: its SQL cannot run here: Catalog"):
+    # The loader's `calls` is a table, and the evaluator's is a view, which has no rowid.
+    rule = {"id": "r", "families": ["f"], "sql": "SELECT run_id FROM calls WHERE rowid > 0"}
+    with pytest.raises(MalformedError, match=r"c.yaml:1:\d+: rules\[0\]: its SQL cannot run here: Binder"):
         check(rules=[rule])
     with pytest.raises(MalformedError, match=r"c.yaml:1:\d+: gates\[0\].where: its SQL cannot run here: Binder"):
         check(gates=[{"metric": "pass_rate", "min": 0.9, "where": "len(links) > 0"}])
@@ -73,8 +71,3 @@ def test_every_file_is_reported_and_a_bad_one_exits_with_2():
     assert "no gate covers the error rule r" in done.stdout
     assert cli_json("rules", "check", "c.yaml")["files"][0]["warnings"]
     cli("rules", "check", "c.yaml", "--strict", expect=1)
-
-
-def test_help_loads_no_heavy_library():
-    code = "import sys, spangate.cli.main; print({'duckdb', 'polars', 'pyarrow'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -8,7 +8,6 @@ import typer
 
 from spangate.cli import terminal
 from spangate.cli.options import DEFAULT_STORE, Format, FormatOption, ServerOption, StoreOption, open_backend
-from spangate.messages import count
 
 
 def capture(
@@ -42,6 +41,8 @@ def capture(
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
+    from spangate.messages import count
+
     if not report["changed"]:
         yield f"{report['set']} already has this run as the task {report['task']}. Nothing changed."
         return
