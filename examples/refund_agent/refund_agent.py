@@ -46,7 +46,8 @@ def call(context: RunContext[Trial], **arguments: Any) -> ToolReturn:
     except ToolError as error:
         raise ModelRetry(f"{type(error).__name__}: {error}") from error
     said, trial.messages = trial.messages, []
-    return ToolReturn(result, content=said or None)
+    # pydantic-ai would show the model an empty list as no text at all.
+    return ToolReturn("[]" if result == [] else result, content=said or None)
 
 
 @agent.tool
