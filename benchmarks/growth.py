@@ -15,7 +15,7 @@ from spangate.store.store import Store
 
 _ORIGINALS = 5000
 _NEW_RUNS, _ROUNDS = 500, 7
-RULES = workload.CONTRACT + "canary: {settle: 1s, abort_on: [{metric: rules.first, max: 0.05}]}"
+RULES = workload.CONTRACT + "canary: {settle: 1s, max_run_time: 1s, abort_on: [{metric: rules.first, max: 0.05}]}"
 
 
 def grow(folder: Path, runs: int) -> Iterator[tuple[str, str]]:
@@ -58,7 +58,9 @@ def compare(folder: Path) -> Iterator[tuple[str, str]]:
     for size in ("small", "large"):
         store, rules = Store(folder / size), folder / "bench.yaml"
         runs = f"{ingest.rows(store, 'runs'):,} runs"
-        yield f"{runs}: spangate score", _command("score", "--store", store.path, "--rules", rules)
+        for options in ([], ["--brief"]):
+            case = " ".join([f"{runs}: spangate score", *options])
+            yield case, _command("score", "--store", store.path, "--rules", rules, *options)
         with child.running(store.path, "--rules", rules, log=subprocess.DEVNULL) as server:
             for case, job in (
                 (f"{_NEW_RUNS} new runs scored", _score_new_runs),
