@@ -144,3 +144,10 @@ def test_the_broken_task_and_slice_are_named_unasked(store):
     assert [card["budgets_by_outcome"][name]["tool_calls"]["p95"] for name in ("verified", "failed")] == [0, 1]
     by_tool = score(store, contract(**KEYS), by=["tool"], brief=True)["releases"]["v1"]["slices"]["tool"]
     assert {name: part["runs"] for name, part in by_tool.items()} == {"delete": 5, "(none)": 95}
+
+
+def test_a_label_named_like_a_column_counts_each_run_once(store):
+    ingest(store, *(run(f"r{n}", label__cohort="new" if n < 5 else "old") for n in range(40)))
+    report(store, *({"run_id": f"r{n}", "passed": n >= 5} for n in range(40)))
+    found = [(each["by"], each["value"], each["failed"], each["runs"]) for each in card_of(store)["worst_slices"]]
+    assert found == [("cohort", "new", 5, 5), ("labels.cohort", "new", 5, 5)]

@@ -1,15 +1,17 @@
 """Where to look when a scorecard is red: the worst tasks and slices, and what goes wrong first."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
-from spangate.scoring.sample import MOST_EXAMPLES, TOOL, Sample, slice_key
+from spangate.scoring.sample import MOST_EXAMPLES, SLICE_COLUMNS, TOOL, Sample, slice_key
 
 MOST_TASKS = 1000
 _MOST_SLICES, _MOST_GROUPS = 10, 20
 _SEARCHED = ("task_family", "cohort", "environment", "model", "prompt_version", TOOL)
+_PREFIXED = {name: f"labels.{name}" for name in (*SLICE_COLUMNS, "task", "family", TOOL)}
 # How many standard errors worse than the other runs a slice must be. It ranks; it proves nothing.
 _NOTABLE = 2.0
 
@@ -26,19 +28,32 @@ def per_task(sample: Sample) -> list[Json]:
     return tasks.sort(-failed, pl.col("passed") / pl.col("runs"), "task_id").head(MOST_TASKS).to_dicts()
 
 
+def counted_slices(sample: Sample, columns: Iterable[str]) -> pl.DataFrame:
+    """`by, value, failed, unknown, runs` for each value of each label, and of these columns or `tool`."""
+
+    def counted(runs: pl.DataFrame, *keys: str) -> pl.DataFrame:
+        passed = pl.col("passed")
+        return runs.group_by(*keys, "value").agg(failed=(~passed).sum(), unknown=passed.null_count(), runs=pl.len())
+
+    entries = sample.select(passed="passed", labels="map_entries(labels)")
+    labelled = counted(entries.explode("labels").unnest("labels").rename({"key": "by"}), "by")
+    labels = set(labelled["by"].unique())
+    # A filter on one of these names means the column, so a label of that name keeps its prefix.
+    groups = [labelled.with_columns(pl.col("by").replace(_PREFIXED))]
+    for column in columns:
+        if column == TOOL:
+            runs = sample.select(passed="passed", value="tools").explode("value")
+        else:
+            # A label stands in for a missing column, but looking for one in every run is slow.
+            runs = sample.select(passed="passed", value=f"{slice_key(column)}[1]" if column in labels else column)
+        groups.append(counted(runs).with_columns(by=pl.lit(column)))
+    return pl.concat(groups, how="diagonal").drop_nulls("value")
+
+
 def worst_slices(sample: Sample) -> list[Json]:
     """Values of any label, of a few columns, or tools, whose runs fail more often than the others."""
-    keys = [f"list_transform({slice_key(by)}, lambda value: {{'by': '{by}', value: value}})" for by in _SEARCHED]
-    keys.append("list_transform(map_entries(labels), lambda entry: {'by': entry.key, value: entry.value})")
-    runs = sample.select(failed="passed IS false", key=f"list_concat({', '.join(keys)})")
-    total, failures = len(runs), int(runs["failed"].sum())
-    slices = (
-        runs.explode("key")
-        .unnest("key")
-        .drop_nulls()
-        .group_by("by", "value")
-        .agg(pl.col("failed").sum(), runs=pl.len())
-    )
+    slices = counted_slices(sample, _SEARCHED).drop("unknown")
+    total, failures = len(sample), len(sample.where("passed IS false"))
     size, share = pl.col("runs").cast(pl.Float64), failures / total
     spread = (size * share * (1 - share) * (total - size) / max(total - 1, 1)).sqrt()
     excess = (pl.col("failed") - size * share) / spread

@@ -11,7 +11,8 @@ import polars as pl
 
 from spangate.contract import metrics
 from spangate.contract.metrics import Metric
-from spangate.scoring.sample import SLICE_COLUMNS, TOOL, Sample, slice_key
+from spangate.scoring.diagnosis import counted_slices
+from spangate.scoring.sample import Sample
 from spangate.scoring.scorecard import budgets
 
 Json = dict[str, Any]
@@ -21,7 +22,6 @@ STATE = """
     CASE WHEN false_success THEN 'false success' WHEN NOT verified THEN 'failed' WHEN NOT passed THEN 'broke a rule'
     WHEN passed THEN 'passed' ELSE 'unknown' END
 """
-_PREFIXED = {name: f"labels.{name}" for name in (*SLICE_COLUMNS, "task", "family", TOOL)}
 _MOST_TASKS, _MOST_TRIALS, _MOST_SLICES, _BINS = 120, 10, 12, 16
 
 
@@ -74,20 +74,8 @@ def _tasks(sample: Sample) -> Json:
 
 def _slices(sample: Sample) -> list[Json]:
     """Those furthest above the release's failure rate for their size, in order of their own rate."""
-    entries = sample.select(passed="passed", labels="map_entries(labels)")
-    labelled = entries.explode("labels").unnest("labels").rename({"key": "by"})
-    # A label stands in for a missing column, but looking for one in every run is slow.
-    keys = set(labelled["by"].unique())
-    columns = {column: f"{slice_key(column)}[1]" if column in keys else column for column in SLICED_BY}
-    runs = sample.select(passed="passed", **columns)
-    counts = {"failed": (~pl.col("passed")).sum(), "unknown": pl.col("passed").null_count(), "runs": pl.len()}
-    groups = [
-        # A filter on one of these names means the column, so a label of that name keeps its prefix.
-        labelled.group_by("by", "value").agg(**counts).with_columns(pl.col("by").replace(_PREFIXED)),
-        *(runs.group_by(value=column).agg(**counts).with_columns(by=pl.lit(column)) for column in SLICED_BY),
-    ]
-    size, share = pl.col("runs").cast(pl.Float64), (~runs["passed"]).sum() / max(len(runs), 1)
-    slices = pl.concat(groups, how="diagonal").drop_nulls("value").filter(size < len(runs))
+    size, share = pl.col("runs").cast(pl.Float64), len(sample.where("passed IS false")) / max(len(sample), 1)
+    slices = counted_slices(sample, SLICED_BY).filter(size < len(sample))
     worst = slices.sort((size * share - pl.col("failed")) / size.sqrt(), "by", "value").head(_MOST_SLICES)
     return worst.sort(-(pl.col("failed") / size), -size, "by", "value").to_dicts()
 
