@@ -162,5 +162,6 @@ def test_a_later_score_that_is_unknown_replaces_a_pass(changing):
     found = []
     for changes in ({}, {"rules": []}, {"rules": [], "outcome": {"require": "never_reported"}}):
         score(store, contract(**pages.CONTRACT | {"contract": "rescored"} | changes))
-        found.append([each.text for each in page(server, "/runs?release=t1").one("tbody").all("td")[1:3]])
-    assert found == [["✕ broke a rule rescored", "looked-up"], ["✓ passed rescored", ""], ["? unknown rescored", ""]]
+        state, broken = page(server, "/runs?release=t1").one("tbody").all("td")[1:3]
+        found.append([state.one(".badge").text, broken.text])
+    assert found == [["✕ broke a rule", "looked-up"], ["✓ passed", ""], ["? unknown", ""]]
