@@ -12,7 +12,7 @@ from spangate.store.store import Store
 
 MAX_UNCOMMITTED_BYTES = 128 << 20
 # A segment becomes one file, and runs are built from whole files, so this bounds the memory of that too.
-_SEGMENT_BYTES = 24 << 20
+_SEGMENT_BYTES = 16 << 20
 
 
 class Writer:

@@ -18,7 +18,7 @@ _RECIPE_FILE = "recipe.json"
 # Each with its column of trace ids. Sampled runs go first, so that spans which came after them find them.
 _SOURCES = {"sampled": "trace_ids", "spans": "trace_id", "logs": "trace_id"}
 # How much new data one pass takes on, which bounds its memory.
-_PASS_ROWS = 30_000
+_PASS_ROWS = 20_000
 _PASS_BYTES = 8 << 20
 
 
