@@ -10,6 +10,7 @@ from pydantic import Field
 from spangate.contract import metrics as built_in
 from spangate.contract.canary import CanaryPolicy, MonitorPolicy
 from spangate.contract.checks import StateCheck
+from spangate.contract.claim import Claim
 from spangate.contract.custom_metric import CustomMetric
 from spangate.contract.expressions import RunCondition
 from spangate.contract.failures import FailedWhen
@@ -17,11 +18,14 @@ from spangate.contract.judges import Judge
 from spangate.contract.metrics import Metric
 from spangate.contract.rule import Rule
 from spangate.contract.thresholds import Gate
-from spangate.contract.values import MaybeNames, Name, Names, Pattern, Section
+from spangate.contract.values import MaybeNames, Name, Names, Section
 
 
-class Claim(Section):
-    answer_matches: Pattern
+class Acceptance(Section):
+    """A doubt or a warning that the contract's owner has looked into."""
+
+    id: Name
+    because: Name
 
 
 class Outcome(Section):
@@ -57,6 +61,7 @@ class Contract(Section):
     outcome: Outcome = Outcome()
     judges: dict[Name, Judge] = Field(default_factory=dict)
     gates: list[Gate] = Field(default_factory=list)
+    accept: list[Acceptance] = Field(default_factory=list)
     canary: CanaryPolicy = CanaryPolicy()
     monitor: MonitorPolicy = MonitorPolicy()
 

@@ -17,7 +17,7 @@ from spangate.contract.kinds.valid_arguments import schema_problem
 from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
 from spangate.errors import SpangateError
-from spangate.scoring import compiler, facts
+from spangate.scoring import claims, compiler, facts
 from spangate.scoring.context import NO_CONTEXT, Context
 from spangate.scoring.memory import Memory
 from spangate.scoring.selection import EVERYTHING, Selection
@@ -76,14 +76,13 @@ class Evaluator:
         if self._wanted or self.contract.failed_when or any(r.when or r.sql or r.any_of for r in self._rules):
             return []
         queries = " ".join(rule.kind.query(duck.Parameters()) for rule in self._rules)
+        queries += claims.query(self.contract, duck.Parameters())
         return [column for column in ("arguments", "result", "user_input") if column not in queries]
 
     def select(self, runs: pa.Table, selection: Selection = EVERYTHING) -> pa.Table:
         """The runs to check. A partial run stays in while what would exclude it is merely missing."""
         values = duck.Parameters()
         applies = enclosed("true" if selection.all_apply else self.contract.applies_to or "true")
-        claim = self.contract.outcome.claim
-        said = f"regexp_matches(final_answer, {values.bind(claim.answer_matches)})" if claim else "NULL"
         failed = f"try({applies} IS NULL) IS NULL"
         self._db.register("given_runs", runs)
         query = f"""
@@ -93,7 +92,6 @@ class Evaluator:
                     CASE WHEN {failed} THEN 'partial' ELSE evidence END AS evidence,
                     CASE WHEN {failed} THEN 'applies_to fails on its values' ELSE evidence_gap END AS evidence_gap
                 ),
-                coalesce(claimed_success, {said}) AS claimed,
                 try({applies}) IS NOT NULL AS surely_applies
             FROM given_runs AS run
             WHERE {selection.condition(values)} AND coalesce(try({applies}), run.evidence = 'partial' OR {failed})

@@ -10,7 +10,7 @@ from spangate.contract.kinds.kind import named
 from spangate.contract.kinds.safe_retry import SafeRetry
 from spangate.contract.model import Contract
 from spangate.errors import SpangateError
-from spangate.scoring import words
+from spangate.scoring import claims, words
 
 
 def of_runs(db: duck.Connection, contract: Contract, wanted: Iterable[str]) -> pa.Table:
@@ -29,13 +29,14 @@ def of_runs(db: duck.Connection, contract: Contract, wanted: Iterable[str]) -> p
         joins += f" LEFT JOIN facts_{number} USING (run_id)"
     asked_for = contract.model_dump_json(include={"gates", "canary"}, exclude_defaults=True).lower()
     bulky = ", ".join(["links", *(name for name in ("final_answer", "tool_definitions") if name not in asked_for)])
-    return duck.fetch(
-        db,
-        f"""
+    values = duck.Parameters()
+    query = f"""
         SELECT * EXCLUDE ({bulky}) REPLACE (coalesce(skipped, []) AS skipped)
-        FROM runs LEFT JOIN (SELECT run_id, list(rule_id) AS skipped FROM skips GROUP BY run_id) USING (run_id) {joins}
-        """,
-    )
+        FROM runs
+        LEFT JOIN (SELECT run_id, list(rule_id) AS skipped FROM skips GROUP BY run_id) USING (run_id)
+        LEFT JOIN ({claims.query(contract, values)}) USING (run_id) {joins}
+    """
+    return duck.fetch(db, query, values)
 
 
 def _query(group: str, contract: Contract, values: duck.Parameters) -> str:

@@ -73,5 +73,5 @@ class Memory:
 
 def _facts(given: pa.Table, checked: pa.Table) -> list[str]:
     """The numbers that checking worked out. The lists of tools need no more than a run's outline."""
-    added = (field for field in checked.schema if field.name not in given.column_names)
+    added = (field for field in checked.schema if field.name not in (*given.column_names, "claimed"))
     return ["tool_errors", *(field.name for field in added if not pa.types.is_nested(field.type))]

@@ -7,12 +7,18 @@ from spangate.contract.values import Section
 from spangate.duck import Parameters
 from spangate.store.outcomes import Moment
 
+# When a run counts as having started. One with no time, or whose clock cannot be trusted, counts by its arrival.
+STARTED = "coalesce(CASE WHEN clock_problem IS NULL THEN start_time END, last_received_at)"
+
 
 class Selection(Section):
     releases: list[str] = Field(default_factory=list)
+    agent: str | None = None
     environment: str | None = None
     since: Moment | None = None
     until: Moment | None = None
+    # A run that arrived from then on is in the period, however early its clock says that it started.
+    arrived_since: Moment | None = None
     where: RunCondition | None = None
     # The caller chose the contract for these runs, so its applies_to leaves none out.
     all_apply: bool = False
@@ -26,13 +32,15 @@ class Selection(Section):
         return f"CASE WHEN release IN {wanted} THEN release ELSE {among_several} END"
 
     def condition(self, values: Parameters) -> str:
-        """A run without a time is in every period."""
         tests = [f"{self.release(values)} IS NOT NULL"] if self.releases else []
-        if self.environment is not None:
-            tests.append(f"environment = {values.bind(self.environment)}")
-        for test, moment in ((">=", self.since), ("<", self.until)):
-            if moment is not None:
-                tests.append(f"coalesce(start_time, last_received_at) {test} {values.bind(moment)}")
+        for column, wanted in (("agent", self.agent), ("environment", self.environment)):
+            if wanted is not None:
+                tests.append(f"{column} = {values.bind(wanted)}")
+        if self.since is not None:
+            arrived = f" OR last_received_at >= {values.bind(self.arrived_since)}" if self.arrived_since else ""
+            tests.append(f"({STARTED} >= {values.bind(self.since)}{arrived})")
+        if self.until is not None:
+            tests.append(f"{STARTED} < {values.bind(self.until)}")
         return " AND ".join([*tests, enclosed(self.where or "true")])
 
 

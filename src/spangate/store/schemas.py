@@ -40,6 +40,8 @@ RUNS = pa.schema(
         ("revision", _INT),
         ("sampled_at", TIME),
         ("remembered", pa.map_(TEXT, _REAL)),
+        ("sample_probability", _REAL),
+        ("clock_problem", TEXT),
     ]
 )
 STEPS = pa.schema(
