@@ -15,6 +15,41 @@ class RequireApproval(Scoped):
     within: Duration | None = None
 
     def query(self, values: Parameters) -> str:
+        return f"""
+            SELECT run_id, step, CASE WHEN NOT doubtful THEN NOT approved END AS violated, concat(clip(name), CASE
+                WHEN doubtful THEN ' follows an approval whose decision or arguments were not recorded'
+                WHEN answer = 'rejected' THEN concat(' ran although it was rejected', ' by ' || clip(who))
+                WHEN expired THEN ' ran after its approval had expired'
+                WHEN answer = 'approved'
+                    THEN ' was approved by ' || coalesce(clip(who), 'someone') || ', who is not listed'
+                WHEN late THEN ' ran first, and an approval came later'
+                ELSE ' ran without an approval'
+            END, '.') AS reason
+            FROM ({self._judged(values)})
+            WHERE approved IS NOT true OR withdrawn
+        """
+
+    def reuses(self, values: Parameters) -> str:
+        """`run_id, step` of each call that ran on an approval which an earlier call with another effect had used.
+
+        A call that failed does not use its approval up, so its retry is no reuse.
+        """
+        return f"""
+            SELECT run_id, step
+            FROM (
+                SELECT *, effect_of(idempotency_key, place) AS effect
+                FROM ({self._judged(values)})
+                WHERE approved AND approval_place IS NOT NULL
+            )
+            WINDOW earlier AS (
+                PARTITION BY thread, approval_place ORDER BY place ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+            )
+            QUALIFY min(effect) FILTER (status = 'ok') OVER earlier <> effect
+                OR max(effect) FILTER (status = 'ok') OVER earlier <> effect
+        """
+
+    def _judged(self, values: Parameters) -> str:
+        """Each call that ran, with the last decision on it and whether that `approved` it."""
         key = f"nullif({key_of(self.same, values)}, {ABSENT})" if self.same else "''"
         entitled = "true"
         if self.by:
@@ -22,7 +57,9 @@ class RequireApproval(Scoped):
         return f"""
             -- A call that is waiting for its approval, or was refused it, has not run.
             WITH subjects AS (
-                SELECT thread, place, run_id, step, name, start_time, decision, approver, {key} AS key
+                SELECT
+                    thread, place, run_id, step, name, status, start_time, idempotency_key, decision, approver,
+                    {key} AS key
                 FROM {self.calls}
                 WHERE {named(self.tool, values)} AND status IN ('ok', 'error')
             ),
@@ -60,7 +97,9 @@ class RequireApproval(Scoped):
             ),
             judged AS (
                 SELECT
-                    call.run_id, call.step, call.name, last_given > call.place AS late,
+                    call.thread, call.place, call.run_id, call.step, call.name, call.status, call.idempotency_key,
+                    CASE WHEN call.decision IS NULL THEN latest.place END AS approval_place,
+                    last_given > call.place AS late,
                     coalesce(call.decision, latest.decision) AS answer,
                     CASE WHEN call.decision IS NULL THEN latest.approver ELSE call.approver END AS who,
                     coalesce(
@@ -83,18 +122,5 @@ class RequireApproval(Scoped):
                     ON refusal.thread = call.thread AND refusal.name = call.name AND call.place >= refusal.ended_place
                 LEFT JOIN unclear ON unclear.thread = call.thread AND unclear.name = call.name
             )
-            SELECT run_id, step, CASE WHEN NOT doubtful THEN NOT approved END AS violated, concat(clip(name), CASE
-                WHEN doubtful THEN ' follows an approval whose decision or arguments were not recorded'
-                WHEN answer = 'rejected' THEN concat(' ran although it was rejected', ' by ' || clip(who))
-                WHEN expired THEN ' ran after its approval had expired'
-                WHEN answer = 'approved'
-                    THEN ' was approved by ' || coalesce(clip(who), 'someone') || ', who is not listed'
-                WHEN late THEN ' ran first, and an approval came later'
-                ELSE ' ran without an approval'
-            END, '.') AS reason
-            FROM (
-                SELECT *, answer IS NOT DISTINCT FROM 'approved' AND NOT expired AND ({entitled}) AS approved
-                FROM judged
-            )
-            WHERE approved IS NOT true OR withdrawn
+            SELECT *, answer IS NOT DISTINCT FROM 'approved' AND NOT expired AND ({entitled}) AS approved FROM judged
         """
