@@ -6,7 +6,7 @@ import polars as pl
 import pyarrow as pa
 
 from spangate.store.schemas import RUNS, STEPS
-from spangate.trajectory import calls, echoes, prices, runs, steps, tree
+from spangate.trajectory import calls, clocks, echoes, identity, prices, runs, steps, tree
 from spangate.trajectory.recipe import Recipe
 
 
@@ -26,6 +26,7 @@ def build(spans: pa.Table, logs: pa.Table, recipe: Recipe) -> Trajectories:
     grown = tree.grow(spans, logs, recipe)
     if grown.nodes["run"].is_null().all():
         return NOTHING
+    grown = clocks.check(grown.with_columns(identity.nearby()))
     grown, found, links = echoes.fold(grown, calls.find(grown))
     found = prices.apply(found, recipe.prices)
     ordered = steps.order(found)

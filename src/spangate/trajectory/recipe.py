@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from spangate.messages import suggest
 
 # Raise this when a change to the code reads stored spans differently; stores then rebuild their runs.
-READER_VERSION = 2
+READER_VERSION = 3
 
 # The attributes behind each column, in order of preference. Each is tried on spans, then on resources.
 IDENTITY: dict[str, tuple[str, ...]] = {

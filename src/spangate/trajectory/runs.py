@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from spangate.trajectory import definitions, identity
+from spangate.trajectory import clocks, definitions, identity
 from spangate.trajectory.calls import Calls
 from spangate.trajectory.recipe import Recipe
 from spangate.trajectory.steps import Steps
@@ -35,7 +35,9 @@ def summarize(tree: Tree, calls: Calls, steps: Steps, recipe: Recipe) -> pl.Data
         *(pl.coalesce(name, f"traced_{name}", scope) for name, scope in _FRAMEWORK.items()),
         # The top span's own total counts only where the steps give no whole one.
         *(pl.coalesce(name, f"reported_{name}") for name in _TOTALS),
-        duration_s=pl.when(pl.col("end") >= pl.col("start")).then((pl.col("end") - pl.col("start")) / 1e9),
+        duration_s=pl.when(pl.col("end") >= pl.col("start"), ~pl.col("other_unit")).then(
+            (pl.col("end") - pl.col("start")) / 1e9
+        ),
     )
     return runs.with_columns(evidence_gap=_gap()).with_columns(
         evidence=pl.when(pl.col("evidence_gap").is_null()).then(pl.lit("complete")).otherwise(pl.lit("partial"))
@@ -52,7 +54,9 @@ def _extent(tree: Tree) -> pl.DataFrame:
     start, end = (pl.when("own").then(name) for name in ("start", "end"))
     # An orphan beside the run may be the child of a lost call.
     during = pl.col("nearby") & pl.col("start").is_between(start.min().over("run"), end.max().over("run"))
-    nodes = nodes.with_columns(lost_parent=pl.col("orphaned") & (pl.col("own") | during))
+    nodes = nodes.with_columns(
+        lost_parent=pl.col("orphaned") & (pl.col("own") | during), sample_probability=_sample_probability()
+    )
     return nodes.group_by("run").agg(
         start=start.min(),
         end=end.max(),
@@ -61,7 +65,21 @@ def _extent(tree: Tree) -> pl.DataFrame:
         lossy=(pl.col("lossy") & pl.col("nearby")).any(),
         trace_ids=pl.col("trace_id").unique().sort(),
         last_received_at=pl.col("received_at").max(),
+        clock_problem=clocks.problem(pl.col("own")),
+        other_unit=(pl.col("own") & pl.col("ancient") & ~pl.col("false_time")).any(),
+        false_step_time=(_ROLE.is_in(STEP_ROLES) & pl.col("false_time")).any(),
+        sample_probability=pl.when("nearby").then("sample_probability").min(),
     )
+
+
+def _sample_probability() -> pl.Expr:
+    """The chance that a span was kept, where its trace state says that it was below 1.
+
+    OpenTelemetry's `ot=th:` gives the share that is rejected, as the leading hex digits of a 56-bit fraction.
+    """
+    digits = pl.col("trace_state").str.extract(r"(?:^|,)\s*ot=(?:[^,]*;)?th:([0-9a-fA-F]{1,14})\s*(?:[;,]|$)")
+    rejected = digits.str.pad_end(14, "0").str.to_integer(base=16)
+    return pl.when(rejected > 0).then((2**56 - rejected) / 2**56)
 
 
 def _tracer(tree: Tree) -> pl.DataFrame:
@@ -116,6 +134,7 @@ def _gap() -> pl.Expr:
             pl.col("declared_steps") > pl.col("span_steps"),
             pl.format("{} of its {} declared steps have arrived", "span_steps", "declared_steps"),
         ),
+        (pl.col("false_step_time"), "the order of its steps is unknown, since " + pl.col("clock_problem")),
         (pl.col("untimed"), pl.lit("a step has no valid start or end time")),
         (pl.col("nameless"), pl.lit("a tool call has no name")),
         (pl.col("unrecorded"), pl.lit("the model called tools, and neither spans nor messages record them")),

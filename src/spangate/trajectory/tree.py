@@ -77,6 +77,7 @@ def _nodes(spans: pa.Table, columns: Columns) -> pl.DataFrame:
         "name",
         "kind",
         "flags",
+        "trace_state",
         "received_at",
         "scope_name",
         "scope_version",
@@ -92,6 +93,9 @@ def _nodes(spans: pa.Table, columns: Columns) -> pl.DataFrame:
         .hstack(found)
         .with_columns(
             service=pl.lit("") if service is None else pl.Series(service).fill_null(""),
+            remote_parent=pl.when(pl.col("flags") & _REMOTE_IS_KNOWN != 0)
+            .then(pl.col("flags") & _PARENT_IS_REMOTE != 0)
+            .otherwise(pl.col("kind").is_in(["server", "consumer"])),
             lossy=pl.col("dropped_attributes") + pl.col("dropped_events") + columns.dropped_from_logs > 0,
             role=pl.coalesce("role", pl.when(pl.col("dialect").is_not_null()).then(pl.lit("chain"))),
         )
@@ -108,12 +112,7 @@ def _role(tree: Tree) -> pl.Series:
 
 def _orphaned(tree: Tree) -> pl.Series:
     """Which spans lack an ancestor from their own process. A parent in another process is not missed."""
-    flags = pl.col("flags")
-    remote = tree.mask(
-        pl.when(flags & _REMOTE_IS_KNOWN != 0)
-        .then(flags & _PARENT_IS_REMOTE != 0)
-        .otherwise(pl.col("kind").is_in(["server", "consumer"]))
-    )
+    remote = tree.mask(pl.col("remote_parent"))
     top = tree.forest.parent == NONE
     broken = top & tree.mask(pl.col("parent_span_id").is_not_null()) & ~remote | tree.forest.in_cycle
     return pl.Series("orphaned", broken[tree.forest.nearest(top | remote)])
