@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import threading
 import time
 
 import grpc
@@ -17,6 +18,7 @@ from spangate.scoring.evaluator import Evaluator
 from spangate.store import outcomes
 from spangate.trajectory.build import build
 from spangate.trajectory.recipe import Recipe
+from tests.support import in_process
 
 EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 PROTOBUF = {"content-type": "application/x-protobuf"}
@@ -83,15 +85,21 @@ def query(store, sql, *parameters):
         return reader.connection.execute(sql, parameters).fetchall()
 
 
-def cli(*arguments, stdin=None, expect=0):
-    command = [sys.executable, "-m", "spangate", *map(str, arguments)]
-    done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=300, check=False)
+def cli(*arguments, stdin=None, expect=0, own_process=False):
+    """Ask for `own_process` to test signals, pipes, start-up, or what separate processes share."""
+    arguments = list(map(str, arguments))
+    # A server keeps threads and sockets, and only the main thread may swap the standard streams and signal handlers.
+    if own_process or arguments[:1] == ["serve"] or threading.current_thread() is not threading.main_thread():
+        command = [sys.executable, "-m", "spangate", *arguments]
+        done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=300, check=False)
+    else:
+        done = in_process.run(arguments, stdin)
     assert done.returncode == expect, done.stdout + done.stderr
     return done
 
 
-def cli_json(*arguments, expect=0):
-    return json.loads(cli(*arguments, "--format", "json", expect=expect).stdout)
+def cli_json(*arguments, **options):
+    return json.loads(cli(*arguments, "--format", "json", **options).stdout)
 
 
 def post(server, request):
