@@ -25,7 +25,7 @@ class RemoteDesk:
             raise ConflictError(
                 f"the server's contract {local.name!r} differs from this file; update it, or use --contract"
             )
-        return self._call("PUT", name, body=declaration.model_dump(mode="json", exclude_defaults=True))
+        return self._call("PUT", name, body=declaration.model_dump(mode="json", exclude_unset=True, exclude_none=True))
 
     def status(self, name: str) -> Json:
         return self._call("GET", name)

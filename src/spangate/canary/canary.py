@@ -13,6 +13,9 @@ from spangate.scoring.selection import Selection
 from spangate.store.outcomes import Moment
 
 Decision = Literal["hold", "promote", "abort"]
+# The `warnings` and `accepted` of an evidence review, as JSON.
+Caveats = dict[str, list[dict[str, str]]]
+NO_CAVEATS: Caveats = {"warnings": [], "accepted": []}
 
 
 class Declaration(Section):
@@ -20,6 +23,7 @@ class Declaration(Section):
     release: Name
     baseline: Name | None = None
     environment: Name | None = None
+    agent: Name | None = None
     since: Moment | None = None
     # The share of users that the feature flag sends to the release at first.
     weight: Fraction = 0.1
@@ -36,6 +40,8 @@ class Canary:
     weight: float = 0
     decision: Decision = "hold"
     reasons: list[Reason] = field(default_factory=list)
+    # As they stood when it was decided, or closed undecided.
+    caveats: Caveats = field(default_factory=NO_CAVEATS.copy)
     decided_at: datetime | None = None
     closed_at: datetime | None = None
     # What its standing monitor is alerting on, by signal and slice.
@@ -48,7 +54,9 @@ class Canary:
     @property
     def selection(self) -> Selection:
         declared = self.declaration
-        return Selection(releases=[declared.release], environment=declared.environment, since=self.since)
+        return Selection(
+            releases=[declared.release], agent=declared.agent, environment=declared.environment, since=self.since
+        )
 
     @property
     def is_watched(self) -> bool:
@@ -66,7 +74,7 @@ class Canary:
     def to_json(self) -> dict[str, Any]:
         return heading(self.contract) | {
             "name": self.name,
-            **self.declaration.model_dump(include={"release", "baseline", "environment"}),
+            **self.declaration.model_dump(include={"release", "baseline", "environment", "agent"}),
             "since": clock.iso(self.since),
             "weight": self.weight,
             "shadow": self.shadow,
@@ -75,5 +83,6 @@ class Canary:
             "decided_at": self.decided_at and clock.iso(self.decided_at),
             "closed_at": self.closed_at and clock.iso(self.closed_at),
             "reasons": [reason.to_json() for reason in self.reasons],
+            **self.caveats,
             "alerts": [reason.to_json() for reason in self.alerts.values()],
         }

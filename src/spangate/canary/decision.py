@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
 from spangate.canary import evidence, health, verdicts
 from spangate.canary import line as lines
-from spangate.canary.canary import Decision
+from spangate.canary.canary import NO_CAVEATS, Caveats, Decision
 from spangate.canary.evidence import Evidence
 from spangate.canary.health import Circumstances
 from spangate.canary.line import SECOND
@@ -28,6 +28,16 @@ class Ruling:
     # The canary's runs so far, and those of them that every signal has counted.
     runs: int = 0
     counted: int = 0
+    caveats: Caveats = field(default_factory=NO_CAVEATS.copy)
+    # Set when a promotion was earned at or past the maximum exposure.
+    at_maximum: Reason | None = None
+
+    def doubted(self, doubts: list[Reason]) -> "Ruling":
+        """A doubt holds a promotion back. It neither causes an abort nor hides one."""
+        if not doubts or self.decision == "abort":
+            return self
+        reasons = [replace(each, decision="hold") if each.id == "max_exposure" else each for each in self.reasons]
+        return replace(self, decision="hold", reasons=[*doubts, *filter(None, [self.at_maximum]), *reasons])
 
 
 def decide(line: pl.DataFrame, signals: Sequence[Signal], policy: CanaryPolicy, state: Circumstances) -> Ruling:
@@ -49,10 +59,11 @@ def decide(line: pl.DataFrame, signals: Sequence[Signal], policy: CanaryPolicy, 
     if all(each.signal.allows_none for each in wholes) and not (policy.exposure.min_runs and counted):
         sentence = "Promotion needs a canary.abort_on signal that allows some bad runs, or canary.exposure.min_runs."
         shown.append(Reason("signals", "hold", "signals", sentence))
+    reached = _at_maximum(policy.exposure, counted, elapsed)
     if not blocked and all(reason.decision == "promote" for reason in shown):
         enough = Reason("exposure", "promote", "runs", f"None of {count(counted, 'run')} broke a blocker.", counted)
-        return Ruling("promote", shown or [enough], len(own), counted)
-    if reached := _at_maximum(policy.exposure, counted, elapsed):
+        return Ruling("promote", shown or [enough], len(own), counted, at_maximum=reached)
+    if reached:
         # Running out of time is no reason to overlook broken evidence, or to promote on none.
         unfounded = blocked or not counted or any(each.is_blind for each in wholes)
         decision = "hold" if policy.exposure.at_max == "promote" and unfounded else policy.exposure.at_max

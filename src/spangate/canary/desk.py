@@ -64,6 +64,7 @@ class Desk:
             release=request.release,
             baseline=request.baseline,
             environment=request.selection.environment,
+            agent=request.selection.agent,
             since=request.selection.since or datetime.fromtimestamp(0, UTC),
         )
         return forecasts.backtest(self._store, Canary("backtest", declaration, request.contract, clock.now()))

@@ -10,9 +10,11 @@ from spangate import clock
 from spangate.canary import line as lines
 from spangate.canary import signals
 from spangate.canary.canary import Canary
+from spangate.canary.scored_runs import ScoredRuns
+from spangate.gate import release as release_gate
 from spangate.scoring import batch, context, matching
 from spangate.scoring.evaluator import Evaluator
-from spangate.scoring.scored import conclude
+from spangate.scoring.scored import Scored, conclude
 from spangate.store import lookup
 from spangate.store.schemas import OUTCOMES, RUNS, STEPS
 from spangate.store.store import Store
@@ -21,25 +23,27 @@ _ROOTLESS = ["run_id", "origin", "last_received_at"]
 
 
 class Feed:
-    """One thread feeds it. Others may read `line`, `lost` and `unclaimed`, which are replaced and never changed."""
+    """One thread feeds it. Others may read `line`, `scored`, `lost` and `unclaimed`, which are only ever replaced."""
 
     def __init__(self, store: Store, canary: Canary, since: datetime | None = None) -> None:
         """With `since`, it feeds the standing monitor of a canary that has closed."""
         self.canary, self.monitors = canary, since is not None
         contract, declared = canary.contract, canary.declaration
         self.signals = signals.of_monitor(contract) if self.monitors else signals.of_canary(contract)
-        compares = declared.baseline and any(signal.margin for signal in self.signals)
-        releases = [declared.release, declared.baseline] if compares else [declared.release]
+        releases = [declared.release, *filter(None, [None if self.monitors else declared.baseline])]
         self.selection = canary.selection.model_copy(update={"releases": releases, "since": since or canary.since})
         self._store = store
-        self._evaluator = Evaluator(
-            contract, context.of_store(store), wanted=lines.facts_for(self.signals, self.monitors)
-        )
+        for_gates = [] if self.monitors else release_gate.facts_for(contract)
+        wanted = {*lines.facts_for(self.signals, self.monitors), *for_gates}
+        self._evaluator = Evaluator(contract, context.of_store(store), wanted=wanted)
         self._suspects: list[str] = []
         self._orphans = OUTCOMES.empty_table()
         self._origins: frozenset[str] = frozenset()
         self._rootless = pl.DataFrame(RUNS.empty_table().select(_ROOTLESS))
-        self.line = self._observe(self._evaluator.select(RUNS.empty_table()), STEPS.empty_table())
+        nothing = self._score(self._evaluator.select(RUNS.empty_table()), STEPS.empty_table())
+        self.line = self._observe(nothing)
+        # For the evidence checks. A monitor has none, and keeps this empty.
+        self.scored = ScoredRuns(nothing.runs.schema)
 
     @property
     def looks_back(self) -> bool:
@@ -60,13 +64,17 @@ class Feed:
         # A trace is a run under its own id until its eval.run.id arrives.
         gone = pl.concat([pl.Series(runs["run_id"]), pl.Series(lookup.keys_of(runs["trace_ids"])[0])])
         ours = self._evaluator.select(runs, self.selection)
-        observed = self._observe(ours, steps) if ours.num_rows else None
+        scored = self._score(ours, steps) if ours.num_rows else None
+        observed = self._observe(scored) if scored else None
+        if not self.monitors:
+            # Before the line, so that a review is never of less than the line that was decided on.
+            self.scored = self.scored.updated(gone, scored.runs if scored else None)
         self.line = lines.updated(self.line, gone, observed)
         if self.monitors:
             return
         self._note_rootless(runs, ours, gone)
         if observed is not None:
-            self._suspects += observed["suspect_trace"].drop_nulls().to_list()
+            self._suspects += observed.filter("is_canary")["suspect_trace"].drop_nulls().to_list()
 
     def pop_suspects(self) -> list[str]:
         """A trace of each run taken in since the last call that seems to break a blocker."""
@@ -116,7 +124,9 @@ class Feed:
         kept = self._rootless.filter(~pl.col("run_id").is_in(gone.implode()))
         self._rootless = pl.concat([kept, rootless.select(_ROOTLESS)])
 
-    def _observe(self, runs: pa.Table, steps: pa.Table) -> pl.DataFrame:
+    def _score(self, runs: pa.Table, steps: pa.Table) -> Scored:
         checked = self._evaluator.check(runs, steps)
-        scored = conclude(self.canary.contract, [checked], matching.outcomes_of(self._store, runs))
+        return conclude(self.canary.contract, [checked], matching.outcomes_of(self._store, runs))
+
+    def _observe(self, scored: Scored) -> pl.DataFrame:
         return lines.observe(scored, self.canary.declaration.release, self.signals, self.monitors)

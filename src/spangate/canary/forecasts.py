@@ -11,12 +11,14 @@ from spangate.canary import evidence, verdicts
 from spangate.canary.canary import Canary
 from spangate.canary.evidence import Evidence
 from spangate.canary.feed import Feed
+from spangate.canary.reviewer import Reviewer, doubts_of
 from spangate.canary.signals import Signal, of_canary
 from spangate.contract.canary import CanaryPolicy
 from spangate.contract.metrics import Metric
 from spangate.contract.model import Contract
 from spangate.contract.thresholds import Margin
 from spangate.errors import SpangateError
+from spangate.evidence.rollout_facts import RolloutFacts
 from spangate.gate.limits import Limit
 from spangate.gate.reason import Reason
 from spangate.scoring.scorecard import heading
@@ -60,11 +62,13 @@ def backtest(store: Store, canary: Canary) -> Json:
         _first_promotable([each for each in found if each.slice is None and not each.signal.only_aborts], policy, own)
     )
     aborted = signals[0]["after_runs"] if signals else None
-    if aborted and aborted <= (promoted["after_runs"] or 0):
+    review = Reviewer(feed).review(RolloutFacts())
+    if review.doubts or (aborted and aborted <= (promoted["after_runs"] or 0)):
         promoted = at(None)
+    signals += [doubt.to_json() | at(None) for doubt in doubts_of(review)]
     decision = "abort" if aborted else "promote" if promoted["after_runs"] else "hold"
     summary = {"release": canary.declaration.release, "runs": len(own), "decision": decision, "promoted": promoted}
-    return heading(canary.contract) | summary | {"signals": signals}
+    return heading(canary.contract) | summary | {"signals": signals} | review.to_json()
 
 
 def _first_promotable(wholes: list[Evidence], policy: CanaryPolicy, own: pl.DataFrame) -> int | None:

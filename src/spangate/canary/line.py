@@ -33,7 +33,7 @@ def observe(scored: Scored, release: str, signals: Sequence[Signal], with_tools:
         "start": start,
         "end": f"greatest({start}, epoch_us(end_time))",
         "received": "epoch_us(last_received_at)",
-        "is_canary": f"release = {duck.literal(release)}",
+        "is_canary": f"release = {duck.literal(release)} OR ({duck.literal(release)} IN map_values(releases)) IS true",
         "unit": _UNITS[scored.contract.canary.unit],
         "partial": "evidence = 'partial'",
         "awaits_outcome": "verified IS NULL" if scored.contract.outcome.required_anywhere else "false",

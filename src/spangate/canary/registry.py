@@ -16,7 +16,7 @@ from typing import Any
 import pyarrow as pa
 
 from spangate import clock
-from spangate.canary.canary import Canary, Declaration
+from spangate.canary.canary import NO_CAVEATS, Canary, Caveats, Declaration
 from spangate.contract.model import Contract
 from spangate.errors import ConflictError, MalformedError, NotFoundError, UnavailableError
 from spangate.gate.reason import Reason
@@ -49,6 +49,7 @@ class Registry:
         self._fresh_for_s = 0.0 if store.is_local else 0.25
         self._looked_at = -math.inf
         self._erased = 0
+        self._caveats: dict[str, Caveats] = {}
 
     def all(self) -> list[Canary]:
         """The oldest first."""
@@ -104,11 +105,16 @@ class Registry:
             raise ConflictError(f"canary {name!r} is over, so its weight cannot change")
         return self._record(name, "weight", {"weight": weight}, lambda canary: canary.weight != weight)
 
+    def note(self, name: str, caveats: Caveats) -> None:
+        """A canary's warnings as they stand. Its next decision is recorded with them, whoever makes it."""
+        self._caveats[name] = caveats
+
     def promote(self, name: str, reasons: list[Reason]) -> Canary:
-        return self._record(name, "promote", _detail(reasons), lambda c: c.is_watched and c.decision == "hold")
+        detail = _detail(reasons) | self._caveats.get(name, {})
+        return self._record(name, "promote", detail, lambda c: c.is_watched and c.decision == "hold")
 
     def close(self, name: str) -> Canary:
-        return self._record(name, "closed", {}, lambda canary: canary.closed_at is None)
+        return self._record(name, "closed", self._caveats.get(name, {}), lambda canary: canary.closed_at is None)
 
     def alert(self, name: str, reason: Reason, firing: bool) -> Canary:
         key = (reason.id, reason.slice)
@@ -121,7 +127,7 @@ class Registry:
         with self._guard:
             if self.get(name).decision != "abort":
                 _logger.warning("canary %r aborted: %r", name, reasons[0].reason)
-                self._unsaved.append(Event(clock.now(), name, "abort", _detail(reasons)))
+                self._unsaved.append(Event(clock.now(), name, "abort", _detail(reasons) | self._caveats.get(name, {})))
                 self._apply(self._unsaved[-1])
             self.save()
             return self._known[name]
@@ -150,7 +156,9 @@ class Registry:
             raise NotFoundError(f"no contract is named {declaration.contract!r}; {hint}")
         if declaration.baseline == declaration.release:
             raise MalformedError("a release cannot be its own baseline")
-        detail = {"declaration": declaration.model_dump(mode="json"), "contract": contract.to_json()}
+        # A release from before `agent` can still read a declaration that names none.
+        declared = declaration.model_dump(mode="json", exclude=None if declaration.agent else {"agent"})
+        detail = {"declaration": declared, "contract": contract.to_json()}
         self._append([Event(clock.now(), name, "declared", detail)])
         return self._known[name]
 
@@ -209,17 +217,18 @@ class Registry:
 def _after(canary: Canary, event: Event) -> Canary:
     reasons = [Reason(**reason) for reason in event.detail.get("reasons", ())]
     alerts = {(reason.id, reason.slice): reason for reason in reasons}
+    caveats = {key: event.detail.get(key, canary.caveats[key]) for key in NO_CAVEATS}
     match event.kind:
         case "weight":
             return replace(canary, weight=event.detail["weight"])
         case "closed":
-            return replace(canary, closed_at=event.time)
+            return replace(canary, closed_at=event.time, caveats=canary.caveats if canary.decided_at else caveats)
         case "alert":
             return replace(canary, alerts=canary.alerts | alerts)
         case "resolved":
             return replace(canary, alerts={key: reason for key, reason in canary.alerts.items() if key not in alerts})
         case "promote" | "abort" as decision if canary.decision != "abort":
-            return replace(canary, decision=decision, reasons=reasons, decided_at=event.time)
+            return replace(canary, decision=decision, reasons=reasons, caveats=caveats, decided_at=event.time)
     return canary
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow.compute as pc
 
 from spangate import clock
-from spangate.canary import decision, monitoring
+from spangate.canary import decision, monitoring, signals
 from spangate.canary.canary import Canary, Decision
 from spangate.canary.decision import Ruling
 from spangate.canary.feed import Feed
@@ -18,8 +18,10 @@ from spangate.canary.health import Circumstances
 from spangate.canary.horizon import Horizon
 from spangate.canary.line import SECOND
 from spangate.canary.registry import Registry
+from spangate.canary.reviewer import Reviewer, doubts_of
 from spangate.contract.canary import Exposure
 from spangate.errors import SpangateError
+from spangate.evidence.rollout_facts import RolloutFacts
 from spangate.gate import decisions
 from spangate.gate.reason import Reason
 from spangate.scoring.live import Changes
@@ -46,6 +48,7 @@ class Supervisor:
         self._feeds: dict[tuple[str, bool], Feed] = {}
         self._fed_until: dict[str, int] = {}
         self._rulings: dict[str, Ruling] = {}
+        self._reviewers: dict[str, Reviewer] = {}
         self._next_turn: dict[str, float] = {}
 
     def ruling(self, canary: Canary) -> Ruling:
@@ -99,6 +102,7 @@ class Supervisor:
 
     def decide(self) -> None:
         watched = {canary.name: canary for canary in with_lines(self._registry.all())}
+        self._reviewers = {n: r for n, r in self._reviewers.items() if r.feed is self._feeds.get((n, False))}
         for canary in self._registry.all():
             if canary.name not in watched:
                 self._alert(canary, {})
@@ -116,11 +120,13 @@ class Supervisor:
             listening_since = max(
                 self._started, clock.microseconds(canary.declared_at), self._horizon.view.listening_since
             )
-            ruling = (
-                rule_on(self._store, canary, feed, listening_since, until)
-                if feed
-                else _stalled(canary, max(until, listening_since))
-            )
+            if feed:
+                if canary.name not in self._reviewers or self._reviewers[canary.name].feed is not feed:
+                    self._reviewers[canary.name] = Reviewer(feed)
+                ruling = rule_on(self._store, canary, feed, listening_since, until, self._reviewers[canary.name])
+                self._registry.note(canary.name, ruling.caveats)
+            else:
+                ruling = _stalled(canary, max(until, listening_since))
             ruling = self._rulings[canary.name] = self._confirmed(canary, ruling, until)
             if ruling.decision == "abort":
                 self._registry.abort(canary.name, ruling.reasons)
@@ -151,7 +157,9 @@ class Supervisor:
             self._registry.alert(canary.name, monitoring.resolved(canary.alerts[key]), firing=False)
 
 
-def rule_on(store: Store, canary: Canary, feed: Feed, listening_since: int, scored_until: int) -> Ruling:
+def rule_on(
+    store: Store, canary: Canary, feed: Feed, listening_since: int, scored_until: int, reviewer: Reviewer | None = None
+) -> Ruling:
     policy = canary.contract.canary
     if canary.decision == "promote":
         policy = policy.model_copy(update={"exposure": Exposure()})
@@ -164,7 +172,10 @@ def rule_on(store: Store, canary: Canary, feed: Feed, listening_since: int, scor
         unclaimed=feed.unclaimed(clock.moment(scored_until)),
         passed_offline_gate=policy.require_gate and passed_gate(store, canary),
     )
-    return decision.decide(feed.line, feed.signals, policy, state)
+    ruling = decision.decide(feed.line, feed.signals, policy, state)
+    decides = ruling.decision not in ("hold", canary.decision)
+    found = (reviewer or Reviewer(feed)).review(RolloutFacts(), urgent=decides)
+    return replace(ruling.doubted(doubts_of(found)), caveats=found.to_json())
 
 
 def may_take_traffic(store: Store, canary: Canary) -> bool:
@@ -179,9 +190,24 @@ def report(canary: Canary, ruling: Ruling | None) -> dict[str, Any]:
     """A decision's reasons are those that it was made for. `signals` are as they stand now."""
     if ruling is None:
         return canary.to_json() | {"runs": None, "counted_runs": None, "signals": []}
-    current = [reason.to_json() for reason in ruling.reasons]
+    current = [reason.to_json() for reason in (*_missing_baseline(canary), *ruling.reasons)]
     live = {"runs": ruling.runs, "counted_runs": ruling.counted, "signals": current}
-    return canary.to_json() | live | ({} if canary.reasons else {"reasons": current})
+    if not canary.reasons:
+        return canary.to_json() | live | {"reasons": current} | ruling.caveats
+    # A promoted canary keeps the warnings that it was promoted with, and gains any that have come since.
+    caveats = {
+        key: list({each["id"]: each for each in (*canary.caveats[key], *now)}.values())
+        for key, now in ruling.caveats.items()
+    }
+    return canary.to_json() | live | caveats
+
+
+def _missing_baseline(canary: Canary) -> Iterator[Reason]:
+    """Known from the declaration alone, so that the first reply says it."""
+    comparing = [signal.id for signal in signals.of_canary(canary.contract) if signal.margin]
+    if comparing and canary.declaration.baseline is None:
+        sentence = f"This canary has no baseline, and cannot be promoted without one for {', '.join(comparing)}. "
+        yield Reason("baseline", "hold", "baseline", sentence + "Declare a new canary with --baseline.")
 
 
 def _era(store: Store) -> tuple[int, ...]:
@@ -191,7 +217,9 @@ def _era(store: Store) -> tuple[int, ...]:
 
 def with_lines(canaries: list[Canary]) -> list[Canary]:
     """Those being watched, and for each release the last to have closed, unless another is watched or it aborted."""
-    latest = {(c.contract.name, c.declaration.release, c.declaration.environment): c for c in canaries}
+    latest = {
+        (c.contract.name, c.declaration.release, c.declaration.environment, c.declaration.agent): c for c in canaries
+    }
     closed = [canary for canary in latest.values() if canary.closed_at is not None and canary.decision != "abort"]
     return [*(canary for canary in canaries if canary.is_watched), *closed]
 

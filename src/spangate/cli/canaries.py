@@ -35,6 +35,7 @@ EXIT_CODES = {"promote": 0, "abort": 1, "hold": 3}
 Name = Annotated[str, typer.Argument(help="The canary's name.", show_default=False)]
 Release = Annotated[str, typer.Option(help="The release on trial.", show_default=False)]
 Baseline = Annotated[str | None, typer.Option(help="The release that runs beside it.")]
+Agent = Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's runs.")]
 _POLL_S = 1.0
 
 
@@ -46,8 +47,11 @@ def start(
     rules: Annotated[Path | None, typer.Option(metavar="FILE", help="The contract's file.")] = None,
     baseline: Baseline = None,
     environment: EnvironmentOption = None,
+    agent: Agent = None,
     since: SinceOption = None,
-    weight: Annotated[float, typer.Option(min=0, max=1, help="The feature flag's share of users.")] = 0.1,
+    weight: Annotated[
+        float | None, typer.Option(min=0, max=1, help="The release's share of users. The flag's default is 0.1.")
+    ] = None,
     shadow: Annotated[bool, typer.Option("--shadow", help="Report decisions, and enforce none.")] = False,
     store: StoreOption = DEFAULT_STORE,
     server: ServerOption = None,
@@ -64,8 +68,9 @@ def start(
     if contract is None and len(contracts) > 1:
         raise SpangateError(f"{rules} holds several contracts; choose one with --contract")
     given = {"contract": contract or next(iter(contracts)), "release": release, "baseline": baseline}
-    options = {"environment": environment, "since": moment(since), "weight": weight, "shadow": shadow}
-    _show(_desk(store, server).start(name, validated(Declaration, given | options, "the canary"), contracts), format_)
+    options = {"environment": environment, "agent": agent, "since": moment(since), "weight": weight, "shadow": shadow}
+    stated = {key: value for key, value in (given | options).items() if value is not None}
+    _show(_desk(store, server).start(name, validated(Declaration, stated, "the canary"), contracts), format_)
 
 
 @app.command()
@@ -152,6 +157,7 @@ def backtest(
     release: Release,
     baseline: Baseline = None,
     environment: EnvironmentOption = None,
+    agent: Agent = None,
     since: SinceOption = None,
     store: StoreOption = DEFAULT_STORE,
     server: ServerOption = None,
@@ -161,7 +167,7 @@ def backtest(
     from spangate.canary.desk import BacktestRequest
     from spangate.contract.load import load
 
-    selection = selection_of([], environment, since)
+    selection = selection_of([], environment, since).model_copy(update={"agent": agent})
     request = BacktestRequest(contract=load(rules), selection=selection, release=release, baseline=baseline)
     _show(_desk(store, server).backtest(request), format_, "draw_backtest")
 

@@ -12,6 +12,7 @@ from typing import Any
 import httpx
 
 from spangate import clock
+from spangate.canary.canary import NO_CAVEATS
 from spangate.canary.registry import Event, Registry
 from spangate.server.metrics import Metrics
 from spangate.server.settings import WebhookSettings
@@ -105,8 +106,10 @@ class Outbox:
             for reason in event.detail.get("reasons", [])[:_MOST_REASONS]
         ]
         data = {"canary": canary.name, "contract": canary.contract.name, "contract_hash": canary.contract.hash}
-        declared = canary.declaration.model_dump(include={"release", "baseline", "environment"})
+        declared = canary.declaration.model_dump(include={"release", "baseline", "environment", "agent"})
         details = data | declared | {"shadow": canary.shadow, "reasons": reasons}
+        for key in NO_CAVEATS:
+            details[key] = [each | {"message": each["message"][:_LONGEST_TEXT]} for each in event.detail.get(key, [])]
         return {"type": _TYPES[event.kind], "timestamp": clock.iso(event.time), "data": details}
 
     def _save(self) -> None:
@@ -119,6 +122,7 @@ def _slack(payload: dict[str, Any]) -> dict[str, Any]:
     data = payload["data"]
     title = f"{payload['type'].replace('.', ' ').capitalize()}: {data['canary']} (release {data['release']})"
     lines = [title + (", in shadow mode" if data["shadow"] else "")]
+    lines += [f"Warning: {warning['message']}" for warning in data["warnings"][:_MOST_REASONS]]
     lines += [
         " ".join([reason["reason"], *(f"Example: {run}" for run in reason["example_runs"][:1])])
         for reason in data["reasons"]

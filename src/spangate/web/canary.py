@@ -27,7 +27,7 @@ def canary(visit: Reading, name: str) -> Response:
     scope = {
         "release": report["release"],
         "contract": report["contract"],
-        "label": [f"environment={report['environment']}"] if report["environment"] else [],
+        "label": [f"{key}={report[key]}" for key in ("environment", "agent") if report[key]],
         "since": report["since"],
         "until": ended and clock.iso(ended),
     }
