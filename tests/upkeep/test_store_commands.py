@@ -48,7 +48,7 @@ def test_a_server_prunes_by_its_settings(store, tmp_path):
 
 def test_people_get_tables_and_named_causes(store, tmp_path):
     ingest(store, canaries.traffic("v1", 1)[1])
-    assert "Format 1" in cli("store", "size", "--store", store.path).stdout
+    assert "Format 2" in cli("store", "size", "--store", store.path).stdout
     assert "Nothing was removed" in cli("store", "prune", "--dry-run", "--store", store.path).stdout
     assert "name the runs" in cli("store", "erase", "--store", store.path, expect=2).stderr
     assert "Would erase 1 run" in cli("store", "erase", "--where", "true", "--dry-run", "--store", store.path).stdout

@@ -63,4 +63,4 @@ class Folder(Protocol):
         """Held around a commit, where that is cheaper than racing for it."""
 
     def scan(self, db: duck.Connection, alias: str, sizes: Mapping[str, int], schema: pa.Schema) -> str:
-        """SQL that reads these Parquet files. It may register them under `alias`."""
+        """SQL that reads these Parquet files, with NULL for what one lacks. It may register them under `alias`."""

@@ -1,16 +1,21 @@
 """How the store writes and reads one Parquet file."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from spangate.errors import SpangateError
 from spangate.store.folder import Handle
 
 # A lookup reads whole row groups, so they are kept small.
 _GROUP_BYTES = 8 << 20
 _DISTINCT = {"span_id", "outcome_id", "start_time", "end_time", "start_unix_nano", "end_unix_nano"}
 _FILTERED_ON = ["run_id", "trace_id", "start_time", "release", "contract", "contract_hash", "revision"]
+
+
+class WrongColumnsError(SpangateError, ValueError):
+    """The file is not this table's, or a later spangate wrote it."""
 
 
 def write(sink: Handle, schema: pa.Schema, pieces: Iterable[pa.Table]) -> int:
@@ -22,7 +27,7 @@ def write(sink: Handle, schema: pa.Schema, pieces: Iterable[pa.Table]) -> int:
         schema,
         compression="zstd",
         compression_level=1,
-        use_dictionary=[leaf for leaf in _leaves(schema) if leaf not in _DISTINCT],
+        use_dictionary=[leaf for leaf in leaves(schema) if leaf not in _DISTINCT],
         dictionary_pagesize_limit=256 << 10,
         column_encoding=dict.fromkeys(times, "DELTA_BINARY_PACKED"),
         write_statistics=[name for name in _FILTERED_ON if name in schema.names],
@@ -35,12 +40,37 @@ def write(sink: Handle, schema: pa.Schema, pieces: Iterable[pa.Table]) -> int:
 
 
 def read(
-    source: Handle, schema: pa.Schema, groups: Sequence[int] | None = None, columns: Sequence[str] | None = None
+    source: Handle,
+    schema: pa.Schema,
+    groups: Sequence[int] | None = None,
+    columns: Sequence[str] | None = None,
+    required: Collection[str] = (),
 ) -> pa.Table:
+    """A column or nested field that was added after the file was written is NULL."""
     with pq.ParquetFile(source) as file:
         chosen = range(file.num_row_groups) if groups is None else groups
         rows = file.read_row_groups(chosen, columns, use_threads=False)
-    return rows.cast(pa.schema([schema.field(name) for name in rows.column_names]))
+        wanted = schema if columns is None else pa.schema([schema.field(name) for name in dict.fromkeys(columns)])
+        if rows.column_names != wanted.names:
+            _check_columns(file.schema_arrow.names, schema, required)
+    return conform(rows, wanted)
+
+
+def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """The rows in the schema's columns and types, with NULL for the columns and nested fields that they lack."""
+    names = rows.column_names
+    if names != schema.names:
+        _check_columns(names, schema)
+        columns = [rows[f.name] if f.name in names else pa.nulls(rows.num_rows, f.type) for f in schema]
+        rows = pa.table(columns, schema.names)
+    return rows.cast(schema)
+
+
+def _check_columns(names: Sequence[str], schema: pa.Schema, required: Collection[str] = ()) -> None:
+    if unknown := set(names) - set(schema.names):
+        raise WrongColumnsError(f"a file has the column {min(unknown)}, which its table does not")
+    if missing := set(required) - set(names):
+        raise WrongColumnsError(f"a file lacks the column {min(missing)}; see spangate store check")
 
 
 def group_sizes(source: Handle) -> list[int]:
@@ -64,14 +94,15 @@ def _row_groups(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
         yield pa.concat_tables(held)
 
 
-def _leaves(fields: Iterable[pa.Field], prefix: str = "") -> Iterator[str]:
+def leaves(fields: Iterable[pa.Field], prefix: str = "") -> Iterator[str]:
+    """The paths of the columns as Parquet stores them, with one for each nested field."""
     for field in fields:
         path, type_ = prefix + field.name, field.type
         if pa.types.is_map(type_):
             yield from (f"{path}.key_value.key", f"{path}.key_value.value")
         elif pa.types.is_list(type_):
-            yield from _leaves([type_.value_field.with_name("element")], f"{path}.list.")
+            yield from leaves([type_.value_field.with_name("element")], f"{path}.list.")
         elif pa.types.is_struct(type_):
-            yield from _leaves(type_, f"{path}.")
+            yield from leaves(type_, f"{path}.")
         else:
             yield path

@@ -1,6 +1,5 @@
-"""A store: a folder or an S3 prefix of Delta tables, a local write-ahead log and a format version."""
+"""A store: a folder or an S3 prefix of Delta tables, a local write-ahead log and a marker of its format."""
 
-import json
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,22 +12,24 @@ import pyarrow as pa
 from spangate.errors import SpangateError
 from spangate.redact.redactor import Redactor
 from spangate.redact.settings import RedactionSettings
-from spangate.store import disk, log, secret
+from spangate.store import disk, format_1, log, marker, parquet, secret
 from spangate.store.folder import Folder
 from spangate.store.local_folder import LocalFolder
 from spangate.store.lookup import Lookup
 from spangate.store.s3.settings import S3Settings
-from spangate.store.schemas import FORMAT_VERSION, TABLES
+from spangate.store.schemas import TABLES
 from spangate.store.table import Table
 
-_MARKER = "spangate.json"
 _WAIT_FOR_SERVER_S = 3.0
 # The tables whose rows only the holder of each lock may change.
 _GUARDED = {"derive": ("runs", "steps"), "canaries": ("canary_events",)}
 
 
 class Store:
-    """Opens the store at `location`, and creates it if there is none. `log_dir` moves its log out of it."""
+    """Opens the store at `location`, and creates it if there is none. `log_dir` moves its log out of it.
+
+    A store of an earlier spangate is upgraded if it is writable, and otherwise read as if it had been.
+    """
 
     def __init__(
         self,
@@ -43,13 +44,23 @@ class Store:
         self.folder = _folder_at(os.fspath(location), self.s3)
         self.location = self.folder.location
         self.is_local = isinstance(self.folder, LocalFolder)
-        self.tables = {name: Table(self.folder.child(name), schema) for name, schema in TABLES.items()}
+        self.tables = {
+            name: Table(self.folder.child(name), schema, format_1.COLUMNS.get(name, ()))
+            for name, schema in TABLES.items()
+        }
         self._lookups: dict[tuple[str, str], Lookup] = {}
-        if self.folder.modified(_MARKER) is None:
+        self._known = marker.Marker.of(TABLES)
+        if self.folder.modified(marker.NAME) is None:
             if not create:
                 raise SpangateError(f"there is no store at {self.location}")
             self._create()
-        self._check_format()
+        found = marker.read(self.folder, self._known)
+        if found != self._known and self.writable:
+            self._upgrade()
+            found = self._known
+        self.format_version = found.version
+        for name in self.tables.keys() - found.columns.keys():
+            self[name].may_be_missing = True
 
     def __getitem__(self, name: str) -> Table:
         return self.tables[name]
@@ -77,10 +88,15 @@ class Store:
     def lookup(self, table: str, column: str) -> Lookup:
         return self._lookups.setdefault((table, column), Lookup(self[table], column))
 
+    def check_format(self) -> None:
+        """Raises if a later spangate has upgraded the store since it was opened."""
+        marker.read(self.folder, self._known)
+
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
         """On S3 a holder can lose the lock without knowing. Its commits to what the lock guards then fail."""
         with self.folder.lock(name), ExitStack() as fences:
+            self.check_format()
             for table in _GUARDED.get(name, ()):
                 fences.enter_context(self[table].fenced())
             yield
@@ -122,7 +138,8 @@ class Store:
                 return False
             if path.exists():
                 rows, damaged = log.read_segment(file)
-                self.append(rows)
+                # An earlier spangate may have written it.
+                self.append({name: [parquet.conform(r, self[name].schema) for r in rows[name]] for name in rows})
                 if abandoned and damaged:
                     log.set_aside(path)
                 elif abandoned:
@@ -131,33 +148,38 @@ class Store:
 
     def _create(self) -> None:
         self.folder.create()
-        ours = {*TABLES, _MARKER, "log", "receivers", "lost+found"}
+        ours = {*TABLES, marker.NAME, "log", "receivers", "lost+found"}
         if foreign := sorted(name for name in self.folder.names() if name not in ours and name[0] != "."):
-            if self.note(_MARKER) is not None:
+            if self.note(marker.NAME) is not None:
                 return
             raise SpangateError(
                 f"{self.location} is not a spangate store, and holds other files ({foreign[0]}); "
                 "name a store or an empty folder"
             )
-        with self.lock("create"):
-            if self.note(_MARKER) is not None:
+        with self.folder.lock("create"):
+            if self.note(marker.NAME) is not None:
                 return
             if self.is_local:
                 (self.path / "log").mkdir(exist_ok=True)
             for table in self.tables.values():
                 table.create()
-            self.write_note(_MARKER, json.dumps({"format": FORMAT_VERSION}).encode())
+            self._known.write(self.folder)
 
-    def _check_format(self) -> None:
-        try:
-            version = json.loads(self.note(_MARKER) or b"")["format"]
-        except (ValueError, KeyError, TypeError):
-            raise SpangateError(f"{self.location}/{_MARKER} is damaged: it should name the store's format") from None
-        if version != FORMAT_VERSION:
-            raise SpangateError(
-                f"{self.location} has store format {version}, and this spangate reads format {FORMAT_VERSION}; "
-                "upgrade spangate"
-            )
+    def _upgrade(self) -> None:
+        """Add the tables and columns that the store lacks. No data file changes.
+
+        The marker goes last, so an upgrade that was cut short is done again, and until it is done no file has a
+        new column. Under `derive`, no process that knows fewer columns is in the middle of rewriting files.
+        """
+        with self.folder.lock("derive"):
+            found = marker.read(self.folder, self._known)
+            for name, table in self.tables.items():
+                if name not in found.columns:
+                    table.create()
+                if found.columns.get(name) != self._known.columns[name]:
+                    table.add_columns()
+            if found != self._known:
+                self._known.write(self.folder)
 
 
 def _folder_at(location: str, s3: S3Settings) -> Folder:

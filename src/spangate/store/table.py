@@ -4,14 +4,14 @@ import random
 import threading
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import orjson
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Transaction
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, Transaction
 from deltalake.exceptions import CommitFailedError, DeltaError
 from deltalake.transaction import AddAction, RemoveAction
 
@@ -22,6 +22,7 @@ from spangate.store.folder import Folder
 _CHECKPOINT_EVERY = 100
 # A reader that is further behind than this has to read every file again.
 _CONFIGURATION = {"delta.logRetentionDuration": "interval 7 days"}
+_HOOKS = PostCommitHookProperties(cleanup_expired_logs=False)
 _COMMIT_ATTEMPTS = 40
 _LONGEST_PAUSE_S = 0.5
 
@@ -49,9 +50,12 @@ class _Fence(threading.local):
 
 
 class Table:
-    def __init__(self, folder: Folder, schema: pa.Schema) -> None:
+    def __init__(self, folder: Folder, schema: pa.Schema, in_every_file: Collection[str] = ()) -> None:
         self.folder = folder
         self.schema = schema
+        self._in_every_file = in_every_file
+        # In a read-only store that is older than the table. It reads as empty until a writer creates it.
+        self.may_be_missing = False
         self._log = folder.child("_delta_log")
         self._guard = threading.RLock()
         self._fence = _Fence()
@@ -71,8 +75,22 @@ class Table:
         self._log.sync(_commit_file(0))
         self.sync()
 
+    def add_columns(self) -> None:
+        """Give the Delta schema the columns and nested fields that it lacks, for readers other than spangate."""
+        fields = Schema.from_arrow(self.schema).fields
+
+        def alter(delta: DeltaTable) -> None:
+            delta.alter.add_columns(fields, commit_properties=_once(), post_commithook_properties=_HOOKS)
+
+        with self._guard, self._using_delta("read"):
+            stored = pa.schema(self._current().schema().to_arrow())
+        if set(parquet.leaves(self.schema)) - set(parquet.leaves(stored)):
+            self._commit(alter)
+
     def snapshot(self) -> Snapshot:
         with self._guard:
+            if self._is_missing():
+                return Snapshot(0, {})
             if self._snapshot.version < 0:
                 self._snapshot = self._load()
             while (actions := self._actions(self._snapshot.version + 1)) is not None:
@@ -84,7 +102,7 @@ class Table:
     def mark(self, name: str) -> int:
         """The number that a commit last recorded under `name`, or 0."""
         with self._guard, self._using_delta("read"):
-            return self._current().transaction_version(name) or 0
+            return 0 if self._is_missing() else self._current().transaction_version(name) or 0
 
     def added_since(self, version: int) -> Iterator[tuple[int, list[File]]]:
         """The files of new rows in each later commit, with the version that they bring a reader up to."""
@@ -117,7 +135,7 @@ class Table:
             self._open().cleanup_metadata()
 
     def read(self, name: str, columns: Sequence[str] | None = None, groups: Sequence[int] | None = None) -> pa.Table:
-        return parquet.read(self.folder.source(name), self.schema, groups, columns)
+        return parquet.read(self.folder.source(name), self.schema, groups, columns, self._in_every_file)
 
     def stream(self, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """A row group at a time."""
@@ -176,17 +194,25 @@ class Table:
             AddAction(f.name, f.size, {}, now_ms, not rearranges, f'{{"numRecords":{f.rows}}}') for f in add
         ]
         actions += [RemoveAction(name, not rearranges, now_ms) for name in remove]
-        transactions = [Transaction(name, number) for name, number in (marks or {}).items()]
-        # delta-rs would retry past any commit that it finds no conflict with, and two that add the same run have
-        # none. Without retries, a commit is one conditional write of the version after the one checked here.
-        properties = CommitProperties(app_transactions=transactions, max_commit_retries=0)
+        properties = _once([Transaction(name, number) for name, number in (marks or {}).items()])
+
+        def write(delta: DeltaTable) -> None:
+            delta.create_write_transaction(
+                actions, "append", self.schema, commit_properties=properties, post_commithook_properties=_HOOKS
+            )
+
         self.sync()
+        self._commit(write, add, remove)
+
+    def _commit(
+        self, write: Callable[[DeltaTable], None], add: Sequence[File] = (), remove: Sequence[str] = ()
+    ) -> None:
         for attempt in range(_COMMIT_ATTEMPTS):
             with self.folder.committing(), self._guard, self._using_delta("commit to"):
                 delta = self._current()
                 version = delta.version() + 1
                 self._check_still_valid(version, remove)
-                if self._write_commit(delta, actions, properties) or self._landed(version, add):
+                if self._write_commit(delta, write) or self._landed(version, add):
                     # delta-rs does not sync a local commit or its checkpoint.
                     checkpoint = [f"{version:020}.checkpoint.parquet", "_last_checkpoint"]
                     self._log.sync(_commit_file(version), *(checkpoint if _has_checkpoint(version) else ()))
@@ -202,14 +228,9 @@ class Table:
         if overtaken or (remove and not self.snapshot().files.keys() >= set(remove)):
             raise UnavailableError(f"cannot commit to {self.folder.location}: another process changed it meanwhile")
 
-    def _write_commit(
-        self, delta: DeltaTable, actions: list[AddAction | RemoveAction], properties: CommitProperties
-    ) -> bool:
-        hooks = PostCommitHookProperties(cleanup_expired_logs=False)
+    def _write_commit(self, delta: DeltaTable, write: Callable[[DeltaTable], None]) -> bool:
         try:
-            delta.create_write_transaction(
-                actions, "append", self.schema, commit_properties=properties, post_commithook_properties=hooks
-            )
+            write(delta)
         except CommitFailedError:
             if self.snapshot().version == delta.version():
                 raise
@@ -229,6 +250,11 @@ class Table:
             self._delta = None
             cause = str(error).partition("\n   0: ")[0]  # Without Rust's backtrace.
             raise UnavailableError(f"cannot {purpose} {self.folder.location}: {cause}") from error
+
+    def _is_missing(self) -> bool:
+        if self.may_be_missing:
+            self.may_be_missing = all(self._log.modified(n) is None for n in (_commit_file(0), "_last_checkpoint"))
+        return self.may_be_missing
 
     def _current(self) -> DeltaTable:
         if self._delta is None:
@@ -256,6 +282,12 @@ class Table:
     def _actions(self, version: int) -> list[dict[str, Any]] | None:
         commit = self._log.read(_commit_file(version))
         return None if commit is None else [orjson.loads(line) for line in commit.splitlines()]
+
+
+def _once(transactions: list[Transaction] | None = None) -> CommitProperties:
+    # delta-rs would retry past any commit that it finds no conflict with, and two that add the same run have
+    # none. Without retries, a commit is one conditional write of the version after the one that was checked.
+    return CommitProperties(app_transactions=transactions, max_commit_retries=0)
 
 
 def _commit_file(version: int) -> str:

@@ -10,6 +10,7 @@ from spangate.store.store import Store
 
 def attach(db: duck.Connection, store: Store) -> None:
     """Define, or redefine, the public tables as the store is now."""
+    store.check_format()
     # Findings are committed before their scores, so listing scores first never shows a score without them.
     files = {"scores": store["scores"].snapshot().files}
     files |= {name: table.snapshot().files for name, table in store.tables.items() if name != "scores"}

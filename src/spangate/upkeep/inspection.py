@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from spangate.errors import UnavailableError
 from spangate.store import lookup
-from spangate.store.schemas import FORMAT_VERSION
+from spangate.store.parquet import WrongColumnsError
 from spangate.store.store import Store
 from spangate.store.table import File, Table
 
@@ -36,7 +36,7 @@ def size(store: Store) -> dict[str, Any]:
         with suppress(FileNotFoundError):
             logs.append(path.stat().st_size)
     total = sum(logs) + sum(table["bytes"] + table["replaced_bytes"] for table in tables.values())
-    return {"format": FORMAT_VERSION, "bytes": total, "log_bytes": sum(logs), "tables": tables}
+    return {"format": store.format_version, "bytes": total, "log_bytes": sum(logs), "tables": tables}
 
 
 def check(store: Store) -> dict[str, Any]:
@@ -68,12 +68,12 @@ def damage(table: Table, file: File) -> str | None:
     rows = 0
     try:
         for group in table.stream(file.name):
-            if group.column_names != table.schema.names:
-                return "its columns are not the table's"
             group.validate(full=True)
             rows += group.num_rows
     except FileNotFoundError:
         return "it is missing"
+    except WrongColumnsError:
+        return "its columns are not the table's"
     except UnavailableError:
         raise
     except UNREADABLE as error:
