@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import Self
 
 import pyarrow as pa
 
@@ -13,7 +14,7 @@ from spangate.messages import count
 from spangate.otlp import batch
 from spangate.otlp.files import Record
 from spangate.otlp.schema import Rejection
-from spangate.store import outcomes
+from spangate.store import lookup, outcomes
 from spangate.store.outcomes import Outcome
 from spangate.store.store import Store
 
@@ -99,11 +100,36 @@ def checked(read: Iterable[Outcome | MalformedError]) -> Iterator[Outcome]:
         raise MalformedError("\n".join(["no outcome was loaded:", *report.listed()]))
 
 
-def load_outcomes(store: Store, read: Iterable[Outcome | MalformedError]) -> int:
+class Loaded(int):
+    """How many outcomes were given. `repeats` of them were stored already, or given twice, and so change nothing."""
+
+    repeats: int
+
+    def __new__(cls, given: int, repeats: int = 0) -> Self:
+        loaded = super().__new__(cls, given)
+        loaded.repeats = repeats
+        return loaded
+
+    def to_json(self) -> dict[str, int]:
+        return {"outcomes": int(self)} | ({"repeats": self.repeats} if self.repeats else {})
+
+
+def tally_outcomes(store: Store, rows: pa.Table, uncommitted: Iterable[tuple[str, pa.Table]] = ()) -> Loaded:
+    """Call before `rows` are stored. `uncommitted` is what a server has acknowledged and not yet committed."""
+    ids = lookup.distinct(rows["outcome_id"])
+    known = [pending.select(["outcome_id"]) for name, pending in uncommitted if name == "outcomes"]
+    known.append(store.lookup("outcomes", "outcome_id").rows(ids, ["outcome_id"]))
+    stored = lookup.distinct(lookup.having(pa.concat_tables(known), "outcome_id", ids)["outcome_id"])
+    return Loaded(rows.num_rows, rows.num_rows - len(ids) + len(stored))
+
+
+def load_outcomes(store: Store, read: Iterable[Outcome | MalformedError]) -> Loaded:
     """All or none. They share one arrival time, so their order in the file decides nothing."""
     received_us, valid = clock.now_us(), checked(read)
     groups = iter(lambda: list(islice(valid, _OUTCOMES_AT_ONCE)), [])
     file = store["outcomes"].write(outcomes.to_rows(group, received_us, store.redactor) for group in groups)
-    if file.rows:
-        store["outcomes"].commit([file])
-    return file.rows
+    if not file.rows:
+        return Loaded(0)
+    loaded = tally_outcomes(store, store["outcomes"].read(file.name, ["outcome_id"]))
+    store["outcomes"].commit([file])
+    return loaded

@@ -58,16 +58,23 @@ def outcomes(
     files: Files, store: StoreOption = DEFAULT_STORE, server: ServerOption = None, format_: FormatOption = Format.TABLE
 ) -> None:
     """Load state checks. If any is invalid, none is loaded."""
+    from spangate.loading import Loaded
     from spangate.messages import count
     from spangate.store import outcome_files
 
     paths = _existing(files)
     with _reading(paths, outcome_files.read) as read:
         loaded = open_backend(store, server).load_outcomes(read)
+    loaded = loaded if isinstance(loaded, Loaded) else Loaded(loaded)
     if format_ is Format.JSON:
-        terminal.print_json({"outcomes": loaded})
-    else:
-        print(f"Loaded {count(loaded, 'outcome')}.")
+        terminal.print_json(loaded.to_json())
+        return
+    print(f"Loaded {count(loaded - loaded.repeats, 'outcome')}.")
+    if loaded.repeats:
+        print(
+            f"Ignored {count(loaded.repeats, 'repeat')} of outcomes that were already given. "
+            "A new result, such as a retry's, needs its own observed_at."
+        )
 
 
 def _records(file: IO[bytes], name: str) -> Iterator[Record]:

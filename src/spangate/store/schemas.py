@@ -42,6 +42,7 @@ RUNS = pa.schema(
         ("remembered", pa.map_(TEXT, _REAL)),
         ("sample_probability", _REAL),
         ("clock_problem", TEXT),
+        ("earlier_answers", _TEXTS),
     ]
 )
 STEPS = pa.schema(

@@ -42,6 +42,12 @@ def identify(tree: Tree, recipe: Recipe) -> pl.DataFrame:
     traces = spans.group_by("run", "trace_id").agg(
         release=pl.coalesce(*(pl.col(name).first(ignore_nulls=True) for name in options["release"]), nothing),
         works=pl.col("role").is_in(["model", "tool", "agent"]).any(),
+        claim=pl.coalesce(*(pl.col(name).first(ignore_nulls=True) for name in options["claimed_success"]), nothing),
+    )
+    # A claim in any turn counts.
+    claiming = traces.filter(pl.col("claim").str.to_lowercase().replace_strict(_TRUTH, default=False))["run"].implode()
+    runs = runs.with_columns(
+        claimed_success=pl.when(pl.col("run").is_in(claiming)).then(pl.lit("true")).otherwise("claimed_success")
     )
     mixed = traces.filter("works").drop_nulls("release").filter(pl.col("release").n_unique().over("run") > 1)
     releases = (

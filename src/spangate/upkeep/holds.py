@@ -51,7 +51,7 @@ def _counted(runs: pa.Table, holds: list[Hold]) -> pa.Table:
         # Without its top span, a run may yet turn out to be any release's.
         tests.append(f"""
             (release IN {releases} OR list_has_any(map_values(releases), {releases}) OR NOT has_top_span)
-            AND epoch_us(coalesce(start_time, last_received_at)) >= {values.bind(hold.since)}
+            AND epoch_us(greatest(start_time, last_received_at)) >= {values.bind(hold.since)}
         """)
     db = duck.scratch()
     db.register("runs", runs.select(COLUMNS))

@@ -19,6 +19,13 @@ printed AS (
     FROM (SELECT run_id, unnest(trace_ids) AS trace_id FROM runs) JOIN prints USING (trace_id)
     GROUP BY run_id
 )
-SELECT runs.* REPLACE ($now AS sampled_at, memory AS remembered), coalesce(outline, []) AS outline, fingerprints
+SELECT
+    runs.* REPLACE (
+        $now AS sampled_at,
+        memory AS remembered,
+        list_transform(earlier_answers, lambda answer: NULL::VARCHAR) AS earlier_answers
+    ),
+    coalesce(outline, []) AS outline,
+    fingerprints
 FROM runs JOIN memories USING (run_id) JOIN printed USING (run_id) LEFT JOIN outlines USING (run_id)
 ORDER BY last_received_at, run_id
