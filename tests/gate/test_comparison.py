@@ -68,7 +68,9 @@ def test_a_margin_on_a_percentile_is_absolute_or_relative(store):
     fill(store, "v1", [True] * 3, seconds=10)
     fill(store, "v2", [True] * 3, seconds=12)
     margins = ["2s", "1s", "20%", "19%"]
-    assert decisions(store, *(no_worse("duration_p95", m) for m in margins), baseline="v1") == ["pass", "fail"] * 2
+    gates = [no_worse("duration_p95", margin, basis="point") for margin in margins]
+    assert decisions(store, *gates, baseline="v1") == ["pass", "fail"] * 2
+    assert decisions(store, *(no_worse("duration_p95", m) for m in margins), baseline="v1") == ["inconclusive"] * 4
 
 
 def test_slices_filters_and_the_order_of_gates(store):
@@ -76,7 +78,7 @@ def test_slices_filters_and_the_order_of_gates(store):
     fill(store, "v2", [False], first_task=19, **{"eval.label.tenant": "small", "eval.claimed_success": True})
     verified = {"metric": "verified_completion", "min": 0.9, "basis": "point"}
     gates = [
-        {"metric": "steps_p95", "max": 1},
+        {"metric": "steps_p95", "max": 1, "basis": "point"},
         {"metric": "tool_errors", "max": 0},
         {"metric": "false_success_gap", "max": 0.1, "basis": "point"},
         verified | {"by": "tenant"},
@@ -112,7 +114,7 @@ def test_junit_and_markdown_keep_text_as_text(store):
     trace = Trace(hostile)
     trace.tool(hostile)
     ingest(store, trace.finished())
-    gates = [{"id": "slow", "metric": "duration_p95", "max": 9}, {"id": "cost", "metric": "cost_p95", "max": 1}]
+    gates = [{"id": "slow", "metric": "duration_p100", "max": 9}, {"id": "cost", "metric": "cost_p95", "max": 1}]
     rules = [{"id": "none", "severity": "blocker", "allow_tools": []}]
     Path("c.yaml").write_text(json.dumps({"contract": "c", "rules": rules, "gates": gates}))
     options = ("--rules", "c.yaml", "--release", "v1", "--store", store.path)

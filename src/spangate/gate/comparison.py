@@ -1,6 +1,5 @@
 """A release against its baseline, on the tasks that both ran, paired by task."""
 
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,17 +26,27 @@ _VERSIONS_OF_TESTS = ("scenario_set_version", "environment_snapshot")
 
 
 def per_task(sample: Sample, metric: Metric) -> pl.DataFrame:
-    """The `least` and the `most` that each task's figure can be, given its unknown runs."""
+    """The `least` and the `most` that each task's figure can be, given its unknown runs, and the task's `weight`."""
+    if metric.form in ("pass_hat", "pass_at"):
+        return _over_trials(sample, metric).with_columns(weight=1.0)
     if metric.form == "gap":
-        values = sample.select(
-            task_id="task_id",
-            least="coalesce(claimed, false)::INT - coalesce(verified, true)::INT",
-            most="coalesce(claimed, true)::INT - coalesce(verified, false)::INT",
-        ).with_columns(pl.exclude("task_id").cast(pl.Float64))
-        return pl.concat(
-            [values.drop_nulls("task_id").group_by("task_id").mean(), values.filter(pl.col("task_id").is_null())]
-        )
-    counts, k = ["hits", "unknown", "runs"], metric.order or 1
+        least = "coalesce(claimed, false)::INT - coalesce(verified, true)::INT"
+        most = "coalesce(claimed, true)::INT - coalesce(verified, false)::INT"
+    else:
+        least, most = (f"coalesce(({metric.value})::BOOLEAN, {unknown})::INT" for unknown in ("false", "true"))
+    sample = sample.where(metric.among)
+    runs, figures = sample.task_runs(), sample.select(task_id="task_id", least=least, most=most)
+    return pl.DataFrame(
+        {
+            "task_id": figures["task_id"].gather(runs.first_runs),
+            **{end: runs.per_task(figures[end].to_numpy()) for end in ("least", "most")},
+            "weight": runs.task_weights,
+        }
+    )
+
+
+def _over_trials(sample: Sample, metric: Metric) -> pl.DataFrame:
+    counts, k = ["hits", "unknown", "runs"], metric.order
     # Leaving out the tasks with too few trials would leave out those whose runs crashed.
     missing = (k - pl.col("runs")).clip(0)
     tallies = sample.tallies(metric).with_columns(pl.col("unknown", "runs") + missing)
@@ -49,8 +58,7 @@ def per_task(sample: Sample, metric: Metric) -> pl.DataFrame:
 
 
 def mean_of(tasks: pl.DataFrame, floor: float) -> TaskMean:
-    alike = Counter(tasks.select(pl.col("least", "most").round(12)).rows())
-    return TaskMean(tuple((least, most, count) for (least, most), count in sorted(alike.items())), floor)
+    return TaskMean.of(*(tasks[name].to_numpy() for name in ("least", "most", "weight")), floor)
 
 
 @dataclass(frozen=True)
@@ -66,7 +74,11 @@ class Pair:
         """For each shared task, the least and the most by which the release's figure is above the baseline's."""
         both = per_task(self.release, metric).join(per_task(self.baseline, metric), on="task_id", suffix="_before")
         return both.select(
-            "task_id", least=pl.col("least") - pl.col("most_before"), most=pl.col("most") - pl.col("least_before")
+            "task_id",
+            least=pl.col("least") - pl.col("most_before"),
+            most=pl.col("most") - pl.col("least_before"),
+            # A task is shared only if sampling kept it on both sides.
+            weight=pl.col("weight") * pl.col("weight_before"),
         )
 
     def summary(self) -> dict[str, Any]:

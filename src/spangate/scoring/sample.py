@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 import duckdb
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -11,8 +12,10 @@ from spangate import duck
 from spangate.contract.expressions import enclosed
 from spangate.contract.metrics import Metric
 from spangate.errors import SpangateError
-from spangate.stats.percentiles import Percentile, percentile
-from spangate.stats.rates import Rate, Tally
+from spangate.stats.percentiles import Percentile, percentile, weighted_percentile
+from spangate.stats.rates import Rate, Reweighted, Tally
+from spangate.stats.task_values import TaskValues
+from spangate.stats.weights import TaskRuns
 
 MOST_EXAMPLES = 5
 NO_VALUE = "(none)"
@@ -21,6 +24,7 @@ SLICE_COLUMNS = (
     *("release", "agent", "environment", "task_id", "task_family", "cohort", "user_id", "model", "provider"),
     *("prompt_version", "policy_version", "index_version", "tools_hash", "framework_version"),
 )
+_PROBABILITY = "CASE WHEN sample_probability > 0 AND sample_probability < 1 THEN sample_probability ELSE 1 END"
 _SLICE_ALIASES = {"task": "task_id", "family": "task_family"}
 # A run that was lost may have been a release's first, so its outcome can be a little older than any span.
 _LOST_BEFORE_FIRST = timedelta(hours=1)
@@ -42,6 +46,7 @@ class _Columns:
         self._db = duck.scratch()
         self._db.register("run", runs)
         self._known: dict[str, pl.Series] = {}
+        self.sampled = "sample_probability" in runs.column_names and runs["sample_probability"].null_count < len(runs)
 
     def get(self, expression: str) -> pl.Series:
         if expression not in self._known:
@@ -84,7 +89,28 @@ class Sample:
 
     def rate(self, metric: Metric) -> Rate:
         alike = self.tallies(metric).group_by("hits", "unknown", "runs").len()
-        return Rate(tuple(Tally(*row) for row in sorted(alike.rows())))
+        return Rate(tuple(Tally(*row) for row in sorted(alike.rows())), self.where(metric.among)._reweighted(metric))
+
+    def _reweighted(self, metric: Metric) -> Reweighted | None:
+        if (probabilities := self.uneven_probabilities()) is None:
+            return None
+        values = self.select(value=_typed(metric))["value"]
+        hit, unknown = values.fill_null(False).to_numpy(), values.is_null().to_numpy()
+        hits, unknowns = (round(float(np.average(each, weights=1 / probabilities)), 12) for each in (hit, unknown))
+        return Reweighted(hits, unknowns, self.task_runs().mean(hit, hit | unknown))
+
+    def uneven_probabilities(self) -> np.ndarray | None:
+        """The chance that sampling kept each run. None where all are the same, since that biases nothing."""
+        if not self._columns.sampled:
+            return None
+        probabilities = self.select(chance=_PROBABILITY)["chance"]
+        return probabilities.to_numpy() if probabilities.n_unique() > 1 else None
+
+    def task_runs(self) -> TaskRuns:
+        """Tasks are numbered in the order of their ids, and then come the runs without a task, each as its own."""
+        named = self.select(task_id="task_id")["task_id"].rank("dense").cast(pl.Int64)
+        unnamed = named.is_null().cum_sum().cast(pl.Int64) + named.drop_nulls().n_unique()
+        return TaskRuns.of(named.fill_null(unnamed).to_numpy() - 1, self.uneven_probabilities())
 
     def tallies(self, metric: Metric) -> pl.DataFrame:
         """`task_id, hits, unknown, runs` for each task. A run without a task is its own task."""
@@ -97,8 +123,21 @@ class Sample:
         )
 
     def percentile(self, metric: Metric) -> Percentile:
-        values = self.where(metric.among).select(value=_typed(metric))["value"]
-        return percentile(values.drop_nulls().to_numpy(), values.null_count(), metric.order)
+        """Over runs."""
+        runs = self.where(metric.among)
+        values, probabilities = runs._numbers(metric), runs.uneven_probabilities()
+        if probabilities is not None:
+            return weighted_percentile(values, 1 / probabilities, metric.order)
+        missing = np.isnan(values)
+        return percentile(values[~missing], int(missing.sum()), metric.order)
+
+    def task_values(self, metric: Metric) -> TaskValues:
+        runs = self.where(metric.among)
+        return TaskValues(runs.task_runs(), runs._numbers(metric))
+
+    def _numbers(self, metric: Metric) -> np.ndarray:
+        """Each run's value of a percentile's number, NaN where it is missing."""
+        return self.select(value=_typed(metric))["value"].cast(pl.Float64).to_numpy()
 
     def examples(self, metric: Metric, where: pl.Expr, order: pl.Expr | None = None) -> list[str]:
         """A few runs whose `value` meets a condition."""

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+# Sums of weights that differ by less than this share are equal.
+_ROUNDING = 1e-10
+
 
 @dataclass(frozen=True)
 class Percentile:
@@ -28,6 +31,22 @@ def percentile(known: np.ndarray, missing: int, percent: int) -> Percentile:
     total = len(ordered) + missing
     rank = _rank(total, percent)
     return Percentile(at(_rank(len(ordered), percent)), at(rank - missing), at(rank), total, missing)
+
+
+def weighted_percentile(values: np.ndarray, weights: np.ndarray, percent: int) -> Percentile:
+    """A missing value is NaN. With equal weights this is `percentile`."""
+    missing = np.isnan(values)
+    order = np.argsort(values[~missing])
+    ordered, below = values[~missing][order], np.cumsum(weights[~missing][order])
+
+    def at(weight: float) -> float | None:
+        slack = _ROUNDING * weights.sum()
+        place = np.searchsorted(below, weight - slack)
+        return float(ordered[place]) if weight > slack and place < len(ordered) else None
+
+    wanted, unknown = weights.sum() * percent / 100, weights[missing].sum()
+    value = at(weights[~missing].sum() * percent / 100)
+    return Percentile(value, at(wanted - unknown), at(wanted), len(values), int(missing.sum()))
 
 
 def _rank(count: int, percent: int) -> int:

@@ -1,13 +1,12 @@
 """A rate over runs, of which some may be unknown, and what it says of repeated trials."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from spangate.stats import bounds
+from spangate.stats.means import Entry, TaskMean
 
 
 class Tally(NamedTuple):
@@ -25,9 +24,20 @@ class Tally(NamedTuple):
         return 1 - math.comb(self.runs - self.hits, k) / math.comb(self.runs, k)
 
 
+class Reweighted(NamedTuple):
+    """What unevenly sampled runs say of all runs: the shares that are hits and unknown, and the mean over tasks."""
+
+    hits: float
+    unknown: float
+    mean: TaskMean
+
+
 @dataclass(frozen=True)
 class Rate:
+    """The counts are of the runs that were recorded. The rate and its bounds allow for sampling."""
+
     tallies: tuple[Tally, ...]
+    reweighted: Reweighted | None = None
 
     @cached_property
     def count(self) -> int:
@@ -47,24 +57,33 @@ class Rate:
 
     @property
     def rate(self) -> float | None:
-        return self.count / self.of if self.of else None
+        """Over runs."""
+        return self.reweighted.hits if self.reweighted else self.count / self.of if self.of else None
+
+    @cached_property
+    def mean(self) -> TaskMean:
+        """Over tasks, which weigh alike however often each was run. Gates decide by this."""
+        if self.reweighted:
+            return self.reweighted.mean
+        return TaskMean(tuple(Entry(t.hits / t.runs, (t.hits + t.unknown) / t.runs, t.tasks) for t in self.tallies))
 
     @property
-    def task_rates(self) -> bounds.Tasks:
+    def task_rates(self) -> dict[float, float]:
         """With unknown runs as misses."""
-        rates: Counter[float] = Counter()
-        for tally in self.tallies:
-            rates[tally.hits / tally.runs] += tally.tasks
-        return rates
+        return {self.mean.least: self.tasks} if self.tasks else {}
 
     @cached_property
     def opposite(self) -> "Rate":
-        return Rate(tuple(t._replace(hits=t.runs - t.hits - t.unknown) for t in self.tallies))
+        tallies = tuple(t._replace(hits=t.runs - t.hits - t.unknown) for t in self.tallies)
+        if self.reweighted is None:
+            return Rate(tallies)
+        hits, unknown, mean = self.reweighted
+        return Rate(tallies, Reweighted(round(1 - hits - unknown, 12), unknown, mean.opposite))
 
     @cached_property
     def lower(self) -> float | None:
         """With unknown runs as misses. Tasks count equally, but the bound never exceeds the rate over runs."""
-        return min(bounds.lower_bound(self.task_rates), self.count / self.of) if self.of else None
+        return None if self.rate is None else min(self.mean.lower, self.rate)
 
     @property
     def upper(self) -> float | None:
