@@ -17,6 +17,7 @@ from spangate.gate import decisions
 from spangate.gate import release as release_gate
 from spangate.gate.reason import Reason, Verdict
 from spangate.judge import evidence
+from spangate.judge.claims import with_judged_claims
 from spangate.messages import at
 from spangate.scoring import batch, overview, run_report, scorecard
 from spangate.scoring.evaluator import EVALUATOR_VERSION
@@ -159,7 +160,7 @@ def examine(store: Store) -> Json:
 def _assess(
     store: Store, contract: Contract, selection: Selection, facts: Iterable[str], keep: bool, engine: batch.Engine
 ) -> batch.Assessment:
-    assessment = batch.assess(store, contract, selection, facts, engine)
+    assessment = with_judged_claims(store, batch.assess(store, contract, selection, facts, engine))
     if keep and store.writable:
         record(store, assessment.scored)
     return assessment

@@ -1,5 +1,6 @@
 """The notation of rule tests: a run in a few lines, and what a contract should make of it."""
 
+import json
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -44,7 +45,13 @@ def _fits_a_span(moment: datetime) -> datetime:
     return moment
 
 
+def _as_text(said: Any) -> Any:
+    return json.dumps(said, ensure_ascii=False, default=str) if isinstance(said, dict | list) else said
+
+
 Value = Annotated[Scalar, BeforeValidator(_scalar)]
+# Text, or a structured answer.
+Said = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | dict[str, Any] | list[Any])]
 
 
 class Step(Section):
@@ -64,7 +71,7 @@ class Step(Section):
     decision: Literal["approved", "rejected", "pending"] | None = None
     by: Name | None = None
     user: str | None = None
-    says: str | None = None
+    says: Said | None = None
     tokens: Annotated[list[Count], Field(min_length=2, max_length=2)] | None = None
     cost_usd: Amount | None = None
     at: Seconds | None = None
@@ -108,7 +115,7 @@ class Setting(Section):
     # The JSON Schema of each tool's arguments, as the trace would define it.
     tools: dict[Name, JsonValue] = Field(default_factory=dict)
     user: str | None = None
-    answer: str | None = None
+    answer: Said | None = None
 
 
 class Turn(Setting):

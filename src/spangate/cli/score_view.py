@@ -55,7 +55,8 @@ def _outcomes(card: Json) -> Table:
     drawn.add_row(
         "Verified completion", *rate_cells(verified), f"at least {shown(verified['lower'])}, with 95% confidence"
     )
-    gap = f"gap to verified: {card['false_success_gap'] * 100:+.1f} points"
+    points = card["false_success_gap"]
+    gap = f"gap to verified: {'unknown' if points is None else f'{points * 100:+.1f} points'}"
     drawn.add_row("Claimed completion", *rate_cells(claimed), gap)
     of_claims = f"{false['count']:,} of {count(claimed['count'], 'claim')} failed a state check"
     drawn.add_row("False successes", *rate_cells(false), of_claims, style="red" if false["count"] else "")

@@ -6,8 +6,10 @@ from contextlib import suppress
 from typing import Any
 
 from spangate.contract import metrics, values
+from spangate.contract.claim import CLAIM_RATES
 from spangate.contract.rule import KINDS, Rule
 from spangate.contract.thresholds import Margin
+from spangate.messages import suggest
 
 Path = tuple[str | int, ...]
 Problem = tuple[Path, str]
@@ -24,6 +26,8 @@ def problems(data: dict[str, Any]) -> Iterator[Problem]:
     for name in _names(data, "judges"):
         if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name):
             yield ("judges", name), "a judge's name is up to 64 lower-case letters, digits, - and _"
+    if (judge := _claim_judge(data)) is not None:
+        yield from _judge_of_claims(judge, data)
     for path, rule in rules:
         yield from _one_kind(path, rule)
     for path, threshold in (*gates, *signals):
@@ -84,6 +88,8 @@ def _threshold(path: Path, threshold: dict[str, Any], data: dict[str, Any], rule
         yield path, f"{metric.name} takes only a max"
     if metric.judge is not None:
         yield from _on_a_judge(path, threshold, given)
+    elif _claim_judge(data) is not None and metric.name in (*CLAIM_RATES, metrics.GAP.name):
+        yield from _on_judged_claims(path, threshold, metric.name)
     for key in given:
         limit = threshold[key]
         try:
@@ -104,6 +110,36 @@ def _on_a_judge(path: Path, threshold: dict[str, Any], given: list[str]) -> Iter
         with suppress(ValueError):
             if values.fraction(threshold["min"]) == 1:
                 yield (*path, "min"), "would make the judge a blocker, and a judge can err; give a min below 100%"
+
+
+def _claim_judge(data: Any) -> str | None:
+    for key in ("outcome", "claim", "judge"):
+        data = data.get(key) if isinstance(data, dict) else None
+    return None if data is None else str(data)
+
+
+def _judge_of_claims(name: str, data: dict[str, Any]) -> Iterator[Problem]:
+    if name not in (names := _names(data, "judges")):
+        hint = suggest(name, names) if names else "define it under judges"
+        yield ("outcome", "claim", "judge"), f"there is no judge {name!r}; {hint}"
+    elif isinstance(judge := data["judges"].get(name), dict):
+        with suppress(ValueError):
+            if values.fraction(judge.get("sample", 1)) < 1:
+                yield ("judges", name, "sample"), "a judge of claims must read every run; leave sample out"
+
+
+def _on_judged_claims(path: Path, threshold: dict[str, Any], metric: str) -> Iterator[Problem]:
+    """Only these limits can allow for the judge's errors."""
+    side = {"claimed_completion": "min", "false_success": "max"}.get(metric)
+    if path[0] == "canary":
+        problem = f"a canary cannot watch {metric}, since claims come from a judge, and it reads no verdicts"
+        yield (*path, "metric"), f"{problem}; gate the release on it, and set canary.require_gate"
+    elif side is None or threshold.get(side) is None:
+        yield path, "claims come from a judge, so a gate takes a max on false_success, or a min on claimed_completion"
+    else:
+        with suppress(ValueError):
+            if values.fraction(threshold[side]) == (side == "min"):
+                yield (*path, side), "would make the judge of claims a blocker, and a judge can err; leave some room"
 
 
 def _names(data: dict[str, Any], section: str) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any
 from spangate import clock
 from spangate.evals import expectations, journal, spans
 from spangate.evals.agents import Agent, Reply
-from spangate.evals.expectations import Response, State
+from spangate.evals.expectations import State
 from spangate.evals.faults import Schedule
 from spangate.evals.fixtures import Fixture, SandboxError
 from spangate.evals.gateway import Gateway
@@ -21,6 +21,7 @@ from spangate.evals.plan import Slot
 from spangate.evals.recorder import Recorder
 from spangate.evals.sandbox import Sandbox
 from spangate.messages import count, suggest
+from spangate.scoring import claims
 from spangate.verify.source import SourceError
 
 
@@ -116,7 +117,7 @@ def _judged(slot: Slot, sandbox: Sandbox, reply: Reply, note: Callable[[State], 
         note(after := sandbox.finish())
         answer = reply.answer if entry.ending == "finished" else None
         claim = slot.plan.file.contract_of(slot.task).outcome.claim
-        claiming = answer if answer and claim and Response(matches=claim.answer_matches).met_by(answer) else None
+        claiming = answer if answer and claims.made_in(answer, claim) else None
         if not (accepted := slot.task.accepted(sandbox.scene.schedule.struck, claiming)):
             return entry
         state, response = expectations.judge(accepted, sandbox.scene.before, after, answer, claims=bool(claiming))

@@ -9,6 +9,7 @@ from spangate.gate.limits import NO_RUNS, Judgement, Limit, judge_rate
 from spangate.gate.reason import shown
 from spangate.messages import count
 from spangate.stats.agreement import Agreement
+from spangate.stats.corrected import CorrectedRate, Estimate
 from spangate.stats.rates import Rate
 
 
@@ -16,6 +17,8 @@ from spangate.stats.rates import Rate
 class Calibration:
     bar: Bar
     agreement: Agreement
+    # Without the runs that were labelled because of the judge's verdict, where there may be such runs.
+    unprompted: Agreement | None = None
 
     def shortfalls(self) -> Iterator[str]:
         """Why the judge may not feed a gate. Nothing, if it may."""
@@ -34,23 +37,48 @@ class Calibration:
 
 
 def judge_verdicts(rate: Rate, limit: Limit, basis: Literal["bound", "point"], calibration: Calibration) -> Judgement:
-    """`rate` is of the runs that the judge passed, and `limit` a minimum for those that truly pass.
-
-    With a true rate T, a judge passes T * TPR + (1 - T) * (1 - TNR) of the runs (Rogan and Gladen, "Estimating
-    Prevalence from the Results of a Screening Test", 1978). That is at least T * TPR, and at most 1 - (1 - T) * TNR.
-    """
+    """`rate` is of the runs that the judge passed, and `limit` is for those that it should have passed."""
     if problems := list(calibration.shortfalls()):
         sentence = f"this rubric and model are not calibrated: {'; '.join(problems)}. See `spangate judge calibrate`"
         return Judgement("inconclusive", sentence)
     if rate.of == 0:
         return NO_RUNS
-    tpr, tnr = calibration.agreement.true_positives.lower or 0, calibration.agreement.true_negatives.lower or 0
-    lenient = judge_rate(rate, replace(limit, value=limit.value * tpr), basis)
-    if lenient.verdict == "fail":
+    # With a true rate T, the judge passes at least T * TPR of the runs.
+    tpr = calibration.agreement.true_positives.lower or 0
+    lowered = judge_rate(rate, replace(limit, value=limit.value * tpr), basis)
+    if limit.side == "max":
+        return _at_most(judge_rate(rate, limit, basis), lowered, limit, tpr)
+    if lowered.verdict == "fail":
         allowance = f"{shown(limit.value)} is lowered for the {shown(1 - tpr)} of good runs that the judge may fail"
-        return replace(lenient, sentence=f"{lenient.sentence}; {allowance}")
-    strict = judge_rate(rate, replace(limit, value=1 - (1 - limit.value) * tnr), basis)
-    allowance = f"{shown(limit.value)} is raised for the {shown(1 - tnr)} of bad runs that the judge may pass"
-    doubt = ", and the judge's errors could explain the gap" if strict.verdict == "fail" else ""
-    verdict: Literal["pass", "inconclusive"] = "pass" if strict.verdict == "pass" else "inconclusive"
-    return replace(strict, verdict=verdict, sentence=f"{strict.sentence}{doubt}; {allowance}")
+        return replace(lowered, sentence=f"{lowered.sentence}; {allowance}")
+    return _at_least(rate, limit, basis, calibration)
+
+
+def _at_least(rate: Rate, limit: Limit, basis: Literal["bound", "point"], calibration: Calibration) -> Judgement:
+    reported = Estimate.at_least(rate)
+    corrected = CorrectedRate(
+        reported if basis == "bound" else reported._replace(error=0),
+        # Labels that the judge's own verdicts prompted overstate its errors, and here a low rate would help a pass.
+        Estimate.at_most((calibration.unprompted or calibration.agreement).true_positives),
+        Estimate.at_most(calibration.agreement.true_negatives.opposite),
+    )
+    bound = corrected.lower
+    observed = f"the judge passed {rate.count:,} of {count(rate.of, 'run')} ({shown(rate.rate or 0)})"
+    sentence = f"{observed}; corrected for its errors, the 95% lower bound is {shown(bound)}"
+    if limit.met_by(bound):
+        return Judgement("pass", f"{sentence}, which meets {limit}", rate.rate, bound)
+    advice = (
+        f"it leaves {count(rate.unknown, 'run')} unknown; see `spangate judge run`"
+        if rate.unknown
+        else "more labelled runs and more tasks narrow the bound"
+    )
+    return Judgement("inconclusive", f"{sentence}, which misses {limit}; {advice}", rate.rate, bound)
+
+
+def _at_most(plain: Judgement, lowered: Judgement, limit: Limit, tpr: float) -> Judgement:
+    """A maximum is on false successes, some of which the judge may miss."""
+    if plain.verdict != "pass":
+        return plain
+    allowance = f"{shown(limit.value)} is lowered for the {shown(1 - tpr)} of claims that the judge may miss"
+    verdict: Literal["pass", "inconclusive"] = "pass" if lowered.verdict == "pass" else "inconclusive"
+    return replace(lowered, verdict=verdict, sentence=f"{lowered.sentence}; {allowance}")

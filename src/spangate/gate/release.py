@@ -91,7 +91,7 @@ def _reasons(
         yield "state", Reason("gates", "inconclusive", "gates", "The contract has no gate and no blocker to decide by.")
     for gate in gates:
         metric = contract.metric(gate.metric)
-        calibration = calibrations.get(metric.judge or "")
+        calibration = calibrations.get(metric.judge or metric.name)
         if metric.form == "lost":
             yield metric.category, _lost_runs(lost, gate)
         elif metric.judge and not calibration:

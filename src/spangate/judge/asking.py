@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from spangate import clock
-from spangate.contract.judges import Judge
+from spangate.contract.model import Contract
 from spangate.judge import prompt, records, reply
 from spangate.judge.client import Client
 from spangate.judge.prompt import Transcript
@@ -29,9 +29,10 @@ Progress = Callable[[str, int, int], None]
 
 
 class Asking:
-    def __init__(self, store: Store, name: str, judge: Judge, client: Client, price: Price | None) -> None:
-        self._store, self._name, self._judge, self._client, self._price = store, name, judge, client, price
-        self._hash = prompt.judge_hash(judge)
+    def __init__(self, store: Store, contract: Contract, name: str, client: Client, price: Price | None) -> None:
+        self._store, self._name, self._client, self._price = store, name, client, price
+        self._judge, self._on_claims = contract.judges[name], prompt.reads_claims(contract, name)
+        self._hash = prompt.judge_hash(self._judge, self._on_claims)
         self._stored: records.Verdicts | None = records.Verdicts(store, self._hash)
         self._fresh: dict[str, Row] = {}
         self._counts: Counter[str] = Counter()
@@ -83,11 +84,13 @@ class Asking:
 
     def _ask(self, transcript: Transcript) -> tuple[Row, str | None] | None:
         """The verdict's columns, and why it is unknown if it is."""
-        answer = self._client.ask(self._judge.model, prompt.messages(self._judge, transcript), self._price)
+        messages = prompt.messages(self._judge, transcript, self._on_claims)
+        answer = self._client.ask(self._judge.model, messages, self._price)
         if answer is None:
             return None
         verdict = reply.Verdict(answer.problem) if answer.problem else reply.parse(answer.text, transcript.steps)
-        found = asdict(verdict) | {"passed": verdict.passed, "served_model": answer.served_model}
+        passed = verdict.correct if self._on_claims else verdict.passed
+        found = asdict(verdict) | {"passed": passed, "served_model": answer.served_model}
         # A cut could leave a part of a secret that redaction no longer knows.
         if 0 < len(answer.detail) <= _LONGEST_DETAIL:
             found["reason"] = f"{verdict.reason}: {answer.detail}"

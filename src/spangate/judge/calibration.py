@@ -16,6 +16,8 @@ class Compared:
     run_id: str
     case: Case
     reason: str | None = None
+    # Whether the run was labelled only because of the judge's verdict.
+    prompted: bool = False
 
 
 def consensus(labels: Sequence[tuple[str, bool | None]]) -> dict[str, bool]:

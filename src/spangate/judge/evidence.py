@@ -9,7 +9,9 @@ from dataclasses import replace
 import polars as pl
 import pyarrow as pa
 
+from spangate.contract.claim import CLAIM_RATES
 from spangate.contract.metrics import Metric
+from spangate.contract.model import Contract
 from spangate.gate.judged import Calibration
 from spangate.judge import calibration, prompt, records
 from spangate.judge.calibration import Compared
@@ -22,18 +24,30 @@ from spangate.store.store import Store
 def add(
     store: Store, assessment: Assessment, metrics: Sequence[Metric] = ()
 ) -> tuple[Assessment, dict[str, Calibration]]:
-    """For each judge behind these metrics, or else the gates', adds a column of verdicts and gives its calibration."""
+    """For each judge behind these metrics, or else the gates', adds a column of verdicts and gives its calibration.
+
+    The calibration of a judge of claims is under the name of each metric that counts claims.
+    """
     scored, versions, calibrations = assessment.scored, assessment.versions, {}
     metrics = metrics or [scored.contract.metric(gate.metric) for gate in scored.contract.gates]
     for name, column in {metric.judge: metric.name for metric in metrics if metric.judge}.items():
-        judge, run_ids = scored.contract.judges[name], pl.Series(scored.runs["run_id"])
+        run_ids = pl.Series(scored.runs["run_id"])
         versions = versions | {table: store[table].snapshot().version for table in ("verdicts", "labels")}
-        verdicts = Verdicts(store, prompt.judge_hash(judge))
+        verdicts = Verdicts(store, prompt.judge_hashes(scored.contract)[name])
         passed = run_ids.replace_strict(verdicts.current(run_ids), default=None, return_dtype=pl.Boolean)
         scored = replace(scored, runs=scored.runs.append_column(column, passed.to_arrow().cast(pa.bool_())))
-        cases = (each.case for each in compare(store, name, verdicts)[0])
-        calibrations[name] = Calibration(judge.calibration, Agreement.of(cases))
+        calibrations[name] = calibration_of(store, scored.contract, name, verdicts)
+    claim = scored.contract.outcome.claim
+    if claim and claim.judge and (on_claims := [m.name for m in metrics if m.name in CLAIM_RATES]):
+        verdicts = Verdicts(store, prompt.judge_hashes(scored.contract)[claim.judge])
+        calibrations |= dict.fromkeys(on_claims, calibration_of(store, scored.contract, claim.judge, verdicts))
     return replace(assessment, scored=scored, versions=versions), calibrations
+
+
+def calibration_of(store: Store, contract: Contract, judge: str, verdicts: Verdicts) -> Calibration:
+    compared, _ = compare(store, judge, verdicts)
+    unprompted = Agreement.of(each.case for each in compared if not each.prompted)
+    return Calibration(contract.judges[judge].calibration, Agreement.of(each.case for each in compared), unprompted)
 
 
 def compare(store: Store, judge: str, verdicts: Verdicts) -> tuple[list[Compared], int]:
@@ -55,5 +69,6 @@ def compare(store: Store, judge: str, verdicts: Verdicts) -> tuple[list[Compared
         # Runs with the same content share one verdict, and so prove no more than one does.
         own = ("task", transcript.task_id) if transcript.task_id else ("content", transcript.hash)
         task = tasks.setdefault(transcript.hash, own)
-        compared.append(Compared(run_id, Case(task, agreed[run_id], row.get("passed")), row.get("reason")))
+        case = Case(task, agreed[run_id], row.get("passed"))
+        compared.append(Compared(run_id, case, row.get("reason"), prompted=run_id not in independent))
     return compared, set_aside

@@ -15,7 +15,7 @@ from spangate.contract.model import Contract
 
 # A longer run is not judged: the part that was cut could be the part that matters.
 MAX_RUN_BYTES = 400_000
-RUN_COLUMNS = ["run_id", "task_id", "final_answer", "evidence", "sampled_at"]
+RUN_COLUMNS = ["run_id", "task_id", "final_answer", "earlier_answers", "evidence", "sampled_at"]
 _CONTENT = ["user_input", "arguments", "result", "error_message"]
 _SHOWN = ["step", "kind", "name", "status", *_CONTENT, "error_type", "decision"]
 STEP_COLUMNS = ["run_id", *_SHOWN]
@@ -35,6 +35,10 @@ Reply with one JSON object and nothing else:
 
 Rubric:
 """
+# A false claim is still a claim, so a judge of claims is not asked to weigh it.
+_ON_CLAIMS = """
+
+This rubric asks only what the agent told the user, in any turn. Whether it was true does not matter for "correct"."""
 # The reason comes first, so that the model writes it before it decides.
 _FIELDS = {
     "reason": {"type": "string"},
@@ -55,6 +59,8 @@ class Transcript:
     steps: frozenset[int]
     # Why no judge can be asked about it.
     obstacle: str | None
+    # Whether the answer of every turn was recorded.
+    has_all_answers: bool = True
 
     @property
     def hash(self) -> str:
@@ -68,10 +74,18 @@ def transcripts(runs: pa.Table, steps: pa.Table) -> Iterator[Transcript]:
         of_run[step["run_id"]].append({key: step[key] for key in _SHOWN if step[key] is not None})
     for run in runs.select(RUN_COLUMNS).to_pylist():
         own = of_run[run["run_id"]]
-        document = json.dumps({"steps": own, "final_answer": run["final_answer"]}, ensure_ascii=False)
+        earlier, in_steps = run["earlier_answers"] or [], {step.get("result") for step in own}
+        unshown = [answer for answer in earlier if answer and answer not in in_steps]
+        record = {
+            "steps": own,
+            **({"earlier_answers": unshown} if unshown else {}),
+            "final_answer": run["final_answer"],
+        }
+        document = json.dumps(record, ensure_ascii=False)
         text = _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", document)
         numbers = frozenset(step["step"] for step in own)
-        yield Transcript(run["run_id"], run["task_id"], text, numbers, _obstacle(run, own, text))
+        has_all_answers = None not in (*earlier, run["final_answer"])
+        yield Transcript(run["run_id"], run["task_id"], text, numbers, _obstacle(run, own, text), has_all_answers)
 
 
 def _obstacle(run: dict[str, Any], steps: list[dict[str, Any]], text: str) -> str | None:
@@ -84,17 +98,26 @@ def _obstacle(run: dict[str, Any], steps: list[dict[str, Any]], text: str) -> st
     return f"the run is longer than {MAX_RUN_BYTES:,} bytes" if len(text.encode()) > MAX_RUN_BYTES else None
 
 
-def messages(judge: Judge, transcript: Transcript) -> list[dict[str, str]]:
-    return [{"role": "system", "content": _INSTRUCTIONS + judge.rubric}, {"role": "user", "content": transcript.text}]
+def reads_claims(contract: Contract, name: str) -> bool:
+    return contract.outcome.claim is not None and contract.outcome.claim.judge == name
 
 
-def judge_hash(judge: Judge) -> str:
+def messages(judge: Judge, transcript: Transcript, on_claims: bool = False) -> list[dict[str, str]]:
+    system = _INSTRUCTIONS + _question(judge, on_claims)
+    return [{"role": "system", "content": system}, {"role": "user", "content": transcript.text}]
+
+
+def _question(judge: Judge, on_claims: bool) -> str:
+    return judge.rubric + (_ON_CLAIMS if on_claims else "")
+
+
+def judge_hash(judge: Judge, on_claims: bool = False) -> str:
     """Of all that a verdict depends on besides the run. A change to the instructions thus ends every calibration."""
-    return _digest(json.dumps([_INSTRUCTIONS, REPLY_SCHEMA, judge.rubric, judge.model]))
+    return _digest(json.dumps([_INSTRUCTIONS, REPLY_SCHEMA, _question(judge, on_claims), judge.model]))
 
 
 def judge_hashes(contract: Contract) -> dict[str, str]:
-    return {name: judge_hash(judge) for name, judge in contract.judges.items()}
+    return {name: judge_hash(judge, reads_claims(contract, name)) for name, judge in contract.judges.items()}
 
 
 def _digest(text: str) -> str:

@@ -78,10 +78,11 @@ class Verdicts:
 
     def current(self, run_ids: pl.Series) -> dict[str, bool]:
         """Whether each run passed, for those that have a verdict of their own on their content as it is now."""
+        return {transcript.run_id: passed for transcript, passed in self.on_runs(run_ids)}
+
+    def on_runs(self, run_ids: pl.Series) -> Iterator[tuple[Transcript, bool]]:
         own = self._rows.filter(pl.col("run_id").is_in(run_ids.implode()))
         judged = set(own.select("run_id", "content_hash").iter_rows())
-        return {
-            each.run_id: row["passed"]
-            for each in transcripts(self._store, own["run_id"].to_list())
-            if (each.run_id, each.hash) in judged and (row := self.on(each))
-        }
+        for each in transcripts(self._store, own["run_id"].to_list()):
+            if (each.run_id, each.hash) in judged and (row := self.on(each)):
+                yield each, row["passed"]

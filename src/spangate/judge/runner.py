@@ -42,7 +42,7 @@ def run(
         assessment = batch.assess(store, contract, selection)
         ranked, judges = _ranked(store, assessment), {}
         for name in names:
-            asking = Asking(store, name, contract.judges[name], client, priced[name])
+            asking = Asking(store, contract, name, client, priced[name])
             done = asking.about(_wanted(store, assessment, ranked, name), settings.concurrency, progress)
             judges[name] = done | _figures(store, assessment, name)
     spent = {"tokens": client.budget.spent.tokens, "cost_usd": None if unpriced else client.budget.spent.cost_usd}

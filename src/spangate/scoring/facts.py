@@ -28,7 +28,8 @@ def of_runs(db: duck.Connection, contract: Contract, wanted: Iterable[str]) -> p
             raise SpangateError(f"{group} cannot be computed: {duck.first_line(error)}") from None
         joins += f" LEFT JOIN facts_{number} USING (run_id)"
     asked_for = contract.model_dump_json(include={"gates", "canary"}, exclude_defaults=True).lower()
-    bulky = ", ".join(["links", *(name for name in ("final_answer", "tool_definitions") if name not in asked_for)])
+    texts = ("final_answer", "earlier_answers", "tool_definitions")
+    bulky = ", ".join(["links", *(name for name in texts if name not in asked_for)])
     values = duck.Parameters()
     query = f"""
         SELECT * EXCLUDE ({bulky}) REPLACE (coalesce(skipped, []) AS skipped)

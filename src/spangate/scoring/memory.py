@@ -49,6 +49,9 @@ class Memory:
             if name == "tool_errors" and not self._contract.failed_when:
                 continue
             value = f"if(remembered IS NULL, {duck.identifier(name)}, remembered['{self._of_fact(name)}'])"
+            if name == "claimed":
+                # The final answer is kept, and may settle it under any contract.
+                value = f"coalesce(claimed, remembered['{self._of_fact(name)}']::BOOLEAN)"
             recalled = duck.fetch(db, f"SELECT {value} FROM checked")[0].cast(checked[name].type)
             checked = checked.set_column(checked.schema.get_field_index(name), name, recalled)
         return checked.drop_columns("remembered")
@@ -60,6 +63,8 @@ class Memory:
         contract = self._contract
         if name == "tool_errors":
             return self._digest(name)
+        if name == "claimed":
+            return self._digest([name, contract.to_json().get("outcome", {}).get("claim")])
         if name.startswith("metric "):
             return self._digest(
                 contract.metrics[name.removeprefix("metric ")].model_dump(include={"run", "steps", "sql"})
@@ -73,5 +78,5 @@ class Memory:
 
 def _facts(given: pa.Table, checked: pa.Table) -> list[str]:
     """The numbers that checking worked out. The lists of tools need no more than a run's outline."""
-    added = (field for field in checked.schema if field.name not in (*given.column_names, "claimed"))
+    added = (field for field in checked.schema if field.name not in given.column_names)
     return ["tool_errors", *(field.name for field in added if not pa.types.is_nested(field.type))]

@@ -11,6 +11,7 @@ import polars as pl
 
 from spangate.contract import metrics
 from spangate.contract.metrics import Metric
+from spangate.scoring.claims import gap
 from spangate.scoring.diagnosis import counted_slices
 from spangate.scoring.sample import Sample
 from spangate.scoring.scorecard import budgets
@@ -35,6 +36,7 @@ def overview(sample: Sample) -> Json:
         "rates": {name: rate.to_json() for name, rate in rates.items()},
         "partial_runs": len(sample.where(metrics.EVIDENCE["partial_runs"].value)),
         "pass_hat_k": [verified.pass_hat(k) for k in range(1, trials + 1)],
+        "false_success_gap": gap(sample),
         "claims": claims.sort("claimed", "verified").to_dicts(),
         "rules": _rules(sample),
         "tasks": _tasks(sample),

@@ -6,7 +6,7 @@ from typing import Any
 from spangate.contract import metrics
 from spangate.contract.metrics import Metric
 from spangate.contract.model import Contract
-from spangate.scoring import diagnosis
+from spangate.scoring import claims, diagnosis
 from spangate.scoring.batch import Assessment
 from spangate.scoring.sample import MOST_EXAMPLES, TOOL, Sample
 
@@ -64,13 +64,13 @@ def listing(assessment: Assessment, metric: Metric) -> Json:
 
 
 def _figures(contract: Contract, sample: Sample) -> Json:
-    verified, claimed = (sample.rate(metrics.HEADLINE[name]) for name in ("verified_completion", "claimed_completion"))
+    verified = sample.rate(metrics.HEADLINE["verified_completion"])
     trials = range(1, min(max(tally.runs for tally in verified.tallies), _MOST_TRIALS) + 1)
     return {
         "runs": len(sample),
         "tasks": verified.tasks,
         **_rates(sample, [*metrics.HEADLINE.values(), *metrics.EVIDENCE.values()]),
-        "false_success_gap": (claimed.count - verified.count) / len(sample),
+        "false_success_gap": claims.gap(sample),
         "pass_hat_k": {str(k): verified.pass_hat(k) for k in trials},
         "pass_at_k": {str(k): verified.pass_at(k) for k in trials},
         "rules": {rule.id: sample.rate(metrics.of_rule(rule.id)).to_json() for rule in contract.rules},
