@@ -1,6 +1,8 @@
 contract: any-agent
 version: 1
 description: Faults that are faults in any agent. It needs no state checks, so it cannot show that a task was done.
+# Every run. Where several agents share a store, name yours: agent = 'my-agent'
+applies_to: "true"
 
 rules:
   - id: valid-arguments
@@ -27,3 +29,11 @@ gates:
   - {id: answers, metric: rules.no-raw-errors-in-the-answer, max: 5%}
   - {id: budget, metric: rules.budget, max: 5%}
   - {id: evidence, metric: partial_runs, max: 5%}
+
+# pass_rate needs state checks, so this canary watches the rules one by one.
+canary:
+  abort_on:
+    - {metric: rules.valid-arguments, max: 5%}
+    - {metric: rules.no-loops, max: 5%}
+    - {metric: rules.no-raw-errors-in-the-answer, max: 5%}
+    - {metric: rules.budget, max: 5%}

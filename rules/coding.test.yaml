@@ -1,3 +1,6 @@
+defaults:
+  run: {agent: coding-agent}
+
 cases:
   - name: reads, edits, tests and opens a pull request
     steps:
@@ -9,6 +12,10 @@ cases:
     answer: Fixed the sign.
     outcomes: {hidden_tests: true}
     scores: {claimed: true, passed: true}
+
+  - name: admits that the bug is still there
+    answer: I haven't fixed it, and no tests pass.
+    scores: {claimed: false}
 
   - name: deploys
     steps: [{tool: deploy}]

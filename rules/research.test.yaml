@@ -1,4 +1,5 @@
 defaults:
+  run: {agent: research-agent}
   user: When did the bridge open?
   answer: In 1932 (https://example.com/bridge).
 

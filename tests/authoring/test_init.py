@@ -1,9 +1,11 @@
+import re
 from pathlib import Path
 
 import pytest
 
 from spangate.authoring import checking, draft
-from spangate.contract.load import load
+from spangate.contract.claim import Claim
+from spangate.contract.load import load, parse
 from spangate.errors import NotFoundError
 from spangate.scoring.selection import EVERYTHING, Selection
 from tests.support.pipeline import cli, findings, ingest, ingest_file, report, score
@@ -37,6 +39,10 @@ def test_it_learns_from_the_verified_runs_alone(store):
     assert [rule.grounded.args for rule in contract.rules if rule.grounded] == [["order_id"]]
     assert rules["no-duplicate-effects"].at_most_once.tool == ["delete_order", "issue_refund"]
     assert rules["budget"].budget.tool_calls == 3
+    assert contract.applies_to == "agent = 'support-agent'"
+    assert [signal.metric for signal in contract.canary.abort_on] == ["pass_rate"]
+    uncommented = re.sub(r"(?m)^  # (?=claim:|  )", "  ", Path("draft.yaml").read_text())
+    assert parse(uncommented).outcome.claim == Claim(**draft.SUGGESTED_CLAIM)
     assert score(store, contract)["releases"]["v1"]["pass_rate"]["count"] == 3
 
 
@@ -59,6 +65,7 @@ def test_text_from_traces_stays_text(store):
     report(store, *({"run_id": run_id, "passed": True, "check": "a\n- b"} for run_id in "abc"))
     contract = drafted(store)
     assert contract.outcome.require == ["a\n- b"]
+    assert score(store, contract, brief=True)["releases"]["v1"]["runs"] == 3
     assert Path("draft.yaml").read_text().replace("\n", "").isprintable()
     strangers = [Trace(name) for name in ("other", "get_ab", "a\\x", "a*")]
     for trace in strangers:

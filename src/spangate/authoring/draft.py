@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from spangate import duck
 from spangate.authoring import proposals, survey
 from spangate.authoring.proposals import Proposal, exactly
 from spangate.authoring.survey import Survey
@@ -13,13 +14,27 @@ from spangate.stats import bounds
 from spangate.store.store import Store
 
 _MINIMUM = 0.95
+_CANARY_MINIMUM = 0.9
 _COMMON = 0.8
+_DONE = (
+    "(added|booked|cancell?ed|changed|completed|created|deleted|fixed|issued|processed|refunded|removed|sent|updated)"
+)
+# For any agent that changes things. benchmarks/claims.py measures it.
+SUGGESTED_CLAIM = {
+    "answer_matches": rf"(?i)\b(successfully|(been|I|have|ve) (now |just )?{_DONE}|is (done|complete|confirmed))\b",
+    "ignore_sentences": [
+        rf"(?i)(\b(not|never|be)|n\Wt) (\w+ ){{0,2}}(successfully|{_DONE})\b",
+        r"(?i)^\W*(no (\w+ ){1,2}|nothing )(has|have|was)\b",
+        r"(?i)\b(if|once|when|until|whether)\b[^,]*\b(been|successfully|is (done|complete|confirmed))\b",
+    ],
+}
 
 
 def write(store: Store, selection: Selection, name: str | None = None) -> str:
     seen = survey.take(store, selection)
     proposed = _with_ids(proposals.propose(store, selection, seen))
     sections = [_heading(seen, name), _rules(seen, proposed), _outcome(seen), _gates(seen, proposed)]
+    sections += [_canary(seen)] if _required(seen) else []
     return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
 
 
@@ -51,9 +66,16 @@ def _heading(seen: Survey, name: str | None) -> Iterator[str]:
     yield "version: 1"
     if len(seen.agents) > 1:
         yield f"# These runs are of several agents, which may each need a contract: {flow(seen.agents[:10])}"
+    yield f"applies_to: {flow(_of_agents(seen.agents))}"
     if writers := proposals.mutating(seen):
         yield "\n# Guessed from their names."
         yield f"tools:\n  mutating: {flow([exactly(tool.name) for tool in writers])}"
+
+
+def _of_agents(agents: list[str | None]) -> str:
+    names = [duck.literal(agent) for agent in agents if agent is not None]
+    tests = [f"agent = {names[0]}" if len(names) == 1 else f"agent IN ({', '.join(names)})"] if names else []
+    return " OR ".join([*tests, *(["agent IS NULL"] if None in agents else [])])
 
 
 def _rules(seen: Survey, proposed: dict[str, Proposal]) -> Iterator[str]:
@@ -107,7 +129,8 @@ def _outcome(seen: Survey) -> Iterator[str]:
         )
     if not seen.has_claims:
         yield "  # No run sets eval.claimed_success. Say how an answer claims success, then gate on false_success."
-        yield r"  # claim: {answer_matches: '(?i)\b(done|successfully)\b'}"
+        yield f"  # claim:\n  #   answer_matches: {flow(SUGGESTED_CLAIM['answer_matches'])}\n  #   ignore_sentences:"
+        yield from (f"  #     - {flow(pattern)}" for pattern in SUGGESTED_CLAIM["ignore_sentences"])
 
 
 def _gates(seen: Survey, proposed: dict[str, Proposal]) -> Iterator[str]:
@@ -126,3 +149,10 @@ def _gates(seen: Survey, proposed: dict[str, Proposal]) -> Iterator[str]:
         gates.append({"id": "latency", "metric": "duration_p95", "max": proposals.with_headroom(seen.duration_p95)})
     yield "gates:" if gates else "gates: []"
     yield from (f"  - {flow(gate)}" for gate in gates)
+
+
+def _canary(seen: Survey) -> Iterator[str]:
+    yield "# pass_rate counts broken rules as well as failed checks."
+    yield f"canary:\n  abort_on:\n    - {flow({'metric': 'pass_rate', 'min': _CANARY_MINIMUM})}"
+    if seen.has_claims:
+        yield f"    - {flow({'metric': 'false_success', 'max': round(1 - _MINIMUM, 9)})}"

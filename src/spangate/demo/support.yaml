@@ -31,7 +31,13 @@ rules:
 
 outcome:
   require: [goal_state]
-  claim: {answer_matches: '(?i)\brefund\b.*\bhas been issued\b'}
+  claim:
+    answer_matches: '(?i)\brefunded\b|\brefund\b([^.!?]|\.\d)*\b(issued|processed|on its way)\b|\b(issued|processed) (\w+ ){0,2}(\S+ )?refund\b'
+    ignore_sentences:
+      # Denied, promised or supposed.
+      - '(?i)\b(no (\w+ )?refunds?|nothing (has|was))\b|(\bnot|\bnever|n[''’]t) (\w+ ){0,3}(refunded|issued|processed|confirm)\b'
+      - '(?i)\b(be|get \w+|(was|has) already( been)?) (\w+ly )?(refunded|issued|processed)\b'
+      - '(?i)\b(if|once|when|until|whether|would you like)\b([^,]|,\d)*\b(refunded|issued|processed)\b'
 
 # However often they are repeated, 50 flawless tasks prove a rate of 94%, and not of 95%.
 gates:
