@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from spangate import duck, loading, operations
 from spangate.errors import MalformedError, SpangateError
-from spangate.operations import GateRequest, ScoreRequest
+from spangate.operations import ContractRequest, GateRequest, ScoreRequest
 from spangate.otlp.files import Record
 from spangate.scoring import batch
 from spangate.store.outcomes import Outcome
@@ -22,11 +22,11 @@ class Backend(Protocol):
         """Sees everything acknowledged before the call."""
 
     def ingest(self, records: Iterable[Record]) -> loading.Report: ...
-    def load_outcomes(self, read: Iterable[Outcome | MalformedError]) -> int: ...
+    def load_outcomes(self, read: Iterable[Outcome | MalformedError]) -> loading.Loaded: ...
     def score(self, request: ScoreRequest) -> Json: ...
     def gate(self, request: GateRequest) -> Json: ...
     def show(self, run_id: str) -> Json: ...
-    def examine(self) -> Json: ...
+    def examine(self, request: ContractRequest | None = None) -> Json: ...
 
 
 class Local:
@@ -44,7 +44,7 @@ class Local:
         operations.refresh(self.store)
         return report
 
-    def load_outcomes(self, read: Iterable[Outcome | MalformedError]) -> int:
+    def load_outcomes(self, read: Iterable[Outcome | MalformedError]) -> loading.Loaded:
         return loading.load_outcomes(self.store, read)
 
     def score(self, request: ScoreRequest) -> Json:
@@ -56,5 +56,5 @@ class Local:
     def show(self, run_id: str) -> Json:
         return operations.show(self.store, run_id)
 
-    def examine(self) -> Json:
-        return operations.examine(self.store)
+    def examine(self, request: ContractRequest | None = None) -> Json:
+        return operations.examine(self.store, request)

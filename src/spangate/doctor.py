@@ -1,10 +1,15 @@
 """What has arrived in a store, what keeps it from being scored, and how to fix each."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from spangate import duck
+from spangate.evidence.concern import Concern
+from spangate.evidence.review import review
+from spangate.evidence.subject import Subject
 from spangate.jsontext import rows_of
+from spangate.scoring import coverage
 from spangate.scoring.scorecard import SCHEMA_VERSION
 
 _MOST_EXAMPLES = 3
@@ -126,6 +131,33 @@ def examine(db: duck.Connection) -> dict[str, Any]:
         problems.insert(0, {"id": "no_spans", "count": 0, "problem": "No span has arrived", "fix": fix, "examples": []})
     sources = list(rows_of(duck.fetch(db, _SOURCES)))
     return {"schema_version": SCHEMA_VERSION, "arrived": arrived, "sources": sources, "problems": problems}
+
+
+def with_contract(report: dict[str, Any], subjects: Iterable[Subject]) -> dict[str, Any]:
+    """Add each release's doubts and warnings to the problems, and what the rules examined in it."""
+    problems, releases = list(report["problems"]), {}
+    for subject in subjects:
+        found = review(subject)
+        concerns = found.doubts | found.warnings
+        if not subject.runs:
+            concerns["no_runs"] = Concern("doubt", "No run counts.", "Check applies_to, and the release's name.")
+        releases[subject.release] = {
+            "runs": len(subject.runs),
+            "coverage": coverage.of_rules(subject.contract, subject.runs),
+        }
+        problems += [
+            {
+                "id": id_,
+                "count": 0,
+                "problem": f"Release {subject.release}, a {each.level}: {each.cause.removesuffix('.')}",
+                "fix": each.fix,
+                "examples": each.example_runs[:_MOST_EXAMPLES],
+                "release": subject.release,
+                "level": each.level,
+            }
+            for id_, each in concerns.items()
+        ]
+    return report | {"problems": problems, "releases": releases}
 
 
 def _apply(db: duck.Connection, check: _Check) -> dict[str, Any] | None:

@@ -37,6 +37,14 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def listed(names: Iterable[str], most: int = 5) -> str:
+    """A few names for a sentence, such as "a, b and 3 more"."""
+    *first, last = [name[:80] for name in names] or [""]
+    if len(first) >= most:
+        first, last = first[:most], f"{len(first) + 1 - most:,} more"
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def validated(model: type[Model], value: Any, place: str) -> Model:
     try:
         return model.model_validate(value)

@@ -2,7 +2,9 @@
 
 import logging
 import os
+import time
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -18,10 +20,9 @@ from spangate.gate import release as release_gate
 from spangate.gate.reason import Reason, Verdict
 from spangate.judge import evidence
 from spangate.judge.claims import with_judged_claims
-from spangate.messages import at
+from spangate.messages import at, count
 from spangate.scoring import batch, overview, run_report, scorecard
 from spangate.scoring.evaluator import EVALUATOR_VERSION
-from spangate.scoring.sample import Sample
 from spangate.scoring.scored import record
 from spangate.scoring.selection import EVERYTHING, Selection
 from spangate.store import receivers, views
@@ -30,6 +31,8 @@ from spangate.trajectory import builder
 
 Json = dict[str, Any]
 _logger = logging.getLogger(__name__)
+_MOST_EXAMINED = 3
+_WAIT_FOR_SERVER_S = 5
 
 
 class ContractRequest(Section):
@@ -58,6 +61,10 @@ class GateRequest(ContractRequest):
     release: str
     baseline: str | None = None
     margin: Fraction = 0.05
+    # Every warning is a doubt.
+    strict: bool = False
+    # The scenario runner ran only some of its set's tasks.
+    subset: bool = False
     # Adds what the release page draws, from the runs that the decision was made on.
     overview: bool = False
     # What only the caller knows, such as that a trial crashed. These can hold a release back, and never pass one.
@@ -133,17 +140,19 @@ def gate(store: Store, request: GateRequest, keep: bool = True, engine: batch.En
     selection = request.selection.model_copy(update={"releases": releases})
     as_of = clock.iso(clock.now())
     refresh(store, must_be_whole=True)
+    unread = None if store.writable else _unread(store)
     assessment = _assess(store, request.contract, selection, release_gate.facts_for(request.contract), keep, engine)
     assessment, calibrations = evidence.add(store, assessment)
-    report = release_gate.decide(assessment, request.release, request.baseline, request.margin, calibrations)
+    subject = release_gate.subject_of(assessment, request.release, request.baseline, calibrations)
+    subject = replace(subject, from_runner=selection.all_apply, is_subset=request.subset, unread=unread)
+    report = release_gate.decide(assessment, subject, request.baseline, request.margin, calibrations, request.strict)
     report["gates"] += [reason.to_json() for reason in request.also]
     report["decision"] = release_gate.overall([report["decision"], *(reason.decision for reason in request.also)])
     if keep and store.writable:
         inputs = request.to_json() | {"evaluator_version": EVALUATOR_VERSION, "table_versions": assessment.versions}
         decisions.record(store, report, inputs | {"as_of": as_of})
     if request.overview:
-        sample = release_gate.runs_of(Sample.of(assessment.scored.runs), request.release)
-        return report | {"overview": overview.overview(sample)}
+        return report | {"overview": overview.overview(subject.runs)}
     return report
 
 
@@ -152,13 +161,43 @@ def show(store: Store, run_id: str) -> Json:
     return run_report.describe(store, run_id)
 
 
-def examine(store: Store) -> Json:
+def examine(store: Store, request: ContractRequest | None = None) -> Json:
+    """With a contract, also what the evidence checks make of the selected releases, or else of the latest."""
     with connect(store) as db:
-        return doctor.examine(db)
+        report = doctor.examine(db)
+    if request is None:
+        return report
+    latest = list(dict.fromkeys(filter(None, (source["release"] for source in report["sources"]))))
+    releases = request.selection.releases or latest[:_MOST_EXAMINED]
+    selection = request.selection.model_copy(update={"releases": releases})
+    assessment = _assess(store, request.contract, selection, release_gate.facts_for(request.contract), keep=False)
+    assessment, calibrations = evidence.add(store, assessment)
+    subjects = [release_gate.subject_of(assessment, release, None, calibrations) for release in releases]
+    return doctor.with_contract(report, subjects)
+
+
+def _unread(store: Store) -> str | None:
+    """What a store that cannot be written has acknowledged and not made into runs. A live server soon does both."""
+    logs, deadline = store.log_files("*.log"), time.monotonic() + _WAIT_FOR_SERVER_S
+    while (waiting := [path for path in logs if path.exists()]) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    if waiting:
+        return f"{count(len(waiting), 'log file')} with acknowledged spans or outcomes cannot be read into it"
+    stored = {source: store[source].snapshot().version for source in ("spans", "logs")}
+    while any(store["runs"].mark(source) < version for source, version in stored.items()):
+        if time.monotonic() > deadline:
+            return "some of its spans have not been made into runs"
+        time.sleep(0.1)
+    return None
 
 
 def _assess(
-    store: Store, contract: Contract, selection: Selection, facts: Iterable[str], keep: bool, engine: batch.Engine
+    store: Store,
+    contract: Contract,
+    selection: Selection,
+    facts: Iterable[str],
+    keep: bool,
+    engine: batch.Engine = batch.on_this_machine,
 ) -> batch.Assessment:
     assessment = with_judged_claims(store, batch.assess(store, contract, selection, facts, engine))
     if keep and store.writable:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from spangate import loading
 from spangate.errors import MalformedError, SpangateError
-from spangate.operations import GateRequest, ScoreRequest
+from spangate.operations import ContractRequest, GateRequest, ScoreRequest
 from spangate.otlp import batch
 from spangate.otlp.batch import Request
 from spangate.otlp.files import Record
@@ -41,20 +41,20 @@ class Served:
                 self._export(record.content, record.place, report)
         return report
 
-    def load_outcomes(self, read: Iterable[Outcome | MalformedError]) -> int:
+    def load_outcomes(self, read: Iterable[Outcome | MalformedError]) -> loading.Loaded:
         """All are checked first. A run's outcomes travel together, so that they share one arrival time."""
         by_run: defaultdict[str, list[str]] = defaultdict(list)
         for outcome in loading.checked(read):
             by_run[outcome.run_id or str(sorted((outcome.key or {}).items()))].append(outcome.model_dump_json())
         held: list[str] = []
-        size = 0
+        size = repeats = 0
         for number, outcomes in enumerate(by_run.values(), 1):
             held += outcomes
             size += sum(map(len, outcomes))
             if size >= _OUTCOME_BYTES or number == len(by_run):
-                self.remote.call("POST", "/api/outcomes", list(map(json.loads, held)))
+                repeats += self._json("POST", "/api/outcomes", list(map(json.loads, held))).get("repeats", 0)
                 held, size = [], 0
-        return sum(map(len, by_run.values()))
+        return loading.Loaded(sum(map(len, by_run.values())), repeats)
 
     def score(self, request: ScoreRequest) -> Json:
         return self._json("POST", "/api/score", request.to_json())
@@ -65,8 +65,8 @@ class Served:
     def show(self, run_id: str) -> Json:
         return self._json("GET", f"/api/run?{urlencode({'id': run_id})}")
 
-    def examine(self) -> Json:
-        return self._json("GET", "/api/doctor")
+    def examine(self, request: ContractRequest | None = None) -> Json:
+        return self._json("POST", "/api/doctor", request.to_json()) if request else self._json("GET", "/api/doctor")
 
     def _json(self, method: str, path: str, body: Any = None) -> Json:
         document: Json = self.remote.call(method, path, body)

@@ -6,11 +6,13 @@ from typing import Any
 
 from spangate import documents
 from spangate.authoring import binding
+from spangate.contract import gating
 from spangate.contract.load import load
 from spangate.contract.model import Contract
-from spangate.contract.rule import Rule
 from spangate.contract.thresholds import Gate
-from spangate.gate.thresholds import labels_of, limit_of
+from spangate.evidence.review import CHECKS
+from spangate.gate.thresholds import labels_of
+from spangate.messages import suggest
 from spangate.stats import bounds
 
 
@@ -40,11 +42,14 @@ def check(path: Path) -> dict[str, Any]:
 def warnings(contract: Contract) -> Iterator[str]:
     if not contract.gates and not contract.blockers:
         yield "there is no gate and no blocker, so every release will be inconclusive"
+    for check in (each.id.partition(":")[0] for each in contract.accept):
+        if check not in CHECKS:
+            yield f"accept names {check}, which is no evidence check; {suggest(check, CHECKS)}"
     for gate in contract.gates:
-        if _is_vacuous(contract, gate):
+        if gating.is_vacuous(contract, gate):
             yield f"every rate meets the limit of the gate {gate.name}"
     for rule in contract.rules:
-        gates = [gate for gate in contract.gates if _covers(contract, gate, rule)]
+        gates = [gate for gate in contract.gates if gating.covers(contract, gate, rule)]
         if rule.severity != "error" or any(gate.where is None for gate in gates):
             continue
         fix = f"gate on rules.{rule.id} or pass_rate, or make it a blocker or a warning"
@@ -54,34 +59,9 @@ def warnings(contract: Contract) -> Iterator[str]:
             yield f"no gate covers the error rule {rule.id}, so a release that breaks it can pass; {fix}"
 
 
-def _covers(contract: Contract, gate: Gate, rule: Rule) -> bool:
-    """Whether enough violations of the rule, with nothing else wrong, would stop the gate from passing."""
-    if _is_vacuous(contract, gate):
-        return False
-    if gate.metric == "pass_rate":
-        return gate.max is None
-    counts_it = gate.metric == "boundary_attempted" and rule.category == "authorization"
-    return (counts_it or gate.metric == f"rules.{rule.id}") and gate.min is None
-
-
-def _is_vacuous(contract: Contract, gate: Gate) -> bool:
-    return _room(contract, gate) == 1
-
-
-def _room(contract: Contract, gate: Gate) -> float | None:
-    """How far from flawless a gate on a rate lets a release be."""
-    metric = contract.metric(gate.metric)
-    if metric.unit != "rate":
-        return None
-    if gate.worse_than_baseline is not None:
-        return gate.worse_than_baseline.allowed(metric)
-    limit = limit_of(gate, metric)
-    return 1 - limit.value if limit.side == "min" else limit.value
-
-
 def _tasks_needed(contract: Contract, gate: Gate) -> int | None:
     """None where no bound decides. Against a baseline, a flawless task is one on which nothing changes."""
-    room = _room(contract, gate)
+    room = gating.room(contract, gate)
     if gate.basis == "point" or room is None or not 0 < 1 - room < 1:
         return None
     return bounds.flawless_tasks_needed(1 - room)

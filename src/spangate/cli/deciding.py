@@ -11,6 +11,7 @@ import typer
 from spangate.cli import terminal
 from spangate.cli.options import (
     DEFAULT_STORE,
+    AgentOption,
     EnvironmentOption,
     Format,
     FormatOption,
@@ -18,6 +19,7 @@ from spangate.cli.options import (
     ServerOption,
     SinceOption,
     StoreOption,
+    StrictOption,
     UntilOption,
     WhereOption,
     open_backend,
@@ -63,6 +65,7 @@ def score(
         str | None, typer.Option("--list", metavar="METRIC", help="List the runs behind one figure.")
     ] = None,
     brief: Annotated[bool, typer.Option("--brief", help="Only outcomes, rules and budgets; much faster.")] = False,
+    agent: AgentOption = None,
     environment: EnvironmentOption = None,
     since: SinceOption = None,
     until: UntilOption = None,
@@ -78,7 +81,7 @@ def score(
     from spangate.contract.load import load
     from spangate.operations import ScoreRequest
 
-    selection = selection_of(release or [], environment, since, until, where)
+    selection = selection_of(release or [], environment, since, until, where, agent)
     request = ScoreRequest(contract=load(rules), selection=selection, by=by or [], brief=brief, list_runs=list_)
     report = _backend(store, server, engine, spark_master).score(request)
     if format_ is Format.JSON:
@@ -95,6 +98,8 @@ def gate(
         float,
         typer.Option(min=0, max=1, help="How far verified completion may fall, if no gate compares with the baseline."),
     ] = 0.05,
+    strict: StrictOption = False,
+    agent: AgentOption = None,
     environment: EnvironmentOption = None,
     since: SinceOption = None,
     until: UntilOption = None,
@@ -119,10 +124,16 @@ def gate(
     for path in output or ():
         if path.suffix.lower() not in _BY_ENDING:
             raise typer.BadParameter(f"{path} should end in {', '.join(_BY_ENDING)}", param_hint="--output")
-    selection = selection_of([], environment, since, until, where)
+    selection = selection_of([], environment, since, until, where, agent)
     as_page = GateFormat.HTML in (format_, *(_BY_ENDING[path.suffix.lower()] for path in output or ()))
     request = GateRequest(
-        contract=load(rules), selection=selection, release=release, baseline=baseline, margin=margin, overview=as_page
+        contract=load(rules),
+        selection=selection,
+        release=release,
+        baseline=baseline,
+        margin=margin,
+        strict=strict,
+        overview=as_page,
     )
     report = _backend(store, server, engine, spark_master).gate(request)
     overview = report.pop("overview", None)

@@ -4,6 +4,7 @@ from typing import Any
 
 from rich.console import Console
 
+from spangate.cli.gate_view import draw_coverage
 from spangate.cli.terminal import table, text
 from spangate.messages import count
 
@@ -18,6 +19,10 @@ def draw(console: Console, report: dict[str, Any]) -> None:
         drawn.add_row(*names, *(f"{source[name]:,}" for name in ("runs", "model_calls", "tool_calls")))
     if report["sources"]:
         console.print(drawn, "")
+    for release, found in report.get("releases", {}).items():
+        console.print(text(f"Release {release}: {count(found['runs'], 'run')} under the contract", "bold"))
+        draw_coverage(console, found["coverage"])
+        console.print()
     for problem in report["problems"]:
         console.print(text(problem["problem"] + (f" ({problem['count']:,})." if problem["count"] else "."), "yellow"))
         if problem["examples"]:

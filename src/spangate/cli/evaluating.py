@@ -14,7 +14,7 @@ import typer
 
 from spangate.cli import capturing, terminal
 from spangate.cli.deciding import EXIT_CODES, Verdict
-from spangate.cli.options import DEFAULT_STORE, ServerOption, StoreOption, open_backend
+from spangate.cli.options import DEFAULT_STORE, ServerOption, StoreOption, StrictOption, open_backend
 from spangate.errors import SpangateError
 
 app = typer.Typer(help="Run an agent on a scenario set, and add incidents to one.", no_args_is_help=True)
@@ -45,6 +45,7 @@ def run(
     jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, max=256, help="How many trials run at once.")] = 4,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the last evaluation like this one.")] = False,
     baseline: Annotated[str | None, typer.Option(help="A release whose evaluation to compare with.")] = None,
+    strict: StrictOption = False,
     otlp_grpc: Annotated[bool, typer.Option("--otlp-grpc", help="The agent exports by gRPC, not HTTP.")] = False,
     otlp_port: Annotated[int, typer.Option(min=0, max=65535, help="For its spans; 0 picks a free port.")] = 0,
     span_wait: Annotated[
@@ -73,7 +74,7 @@ def run(
     # What a sandbox prints must not end up in the report.
     with _stopping() as stop, evaluating_view.progress() as progress, redirect_stdout(sys.stderr):
         options = evaluation.Options(
-            jobs, resume, baseline, otlp_grpc, otlp_port, span_wait, progress=progress, stop=stop
+            jobs, resume, baseline, otlp_grpc, otlp_port, span_wait, strict=strict, progress=progress, stop=stop
         )
         report = evaluation.evaluate(open_backend(store, server), planned, options)
     for warning in report["evaluation"]["warnings"]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 from xml.etree import ElementTree
 
-from spangate.cli.gate_view import comparison_lines, name_of
+from spangate.cli.gate_view import COVERAGE, comparison_lines, left_out_line, name_of, warning_lines
 from spangate.cli.score_view import contract_line
 from spangate.cli.terminal import safe
 
@@ -16,12 +16,17 @@ _SPECIAL = re.compile(r"[\\`*_\[\]<>|#~&$@!]|:(?=\S)|(?<=www)\.")
 
 
 def junit(report: Json) -> str:
-    """An inconclusive gate is an error and not a skip, since CI shows a skip as green."""
+    """An inconclusive gate is an error and not a skip, since CI shows a skip as green. A warning is a skip."""
     decisions = [gate["decision"] for gate in report["gates"]]
-    counts = {"tests": len(decisions), "failures": decisions.count("fail"), "errors": decisions.count("inconclusive")}
+    warnings = list(warning_lines(report))
+    counts = {"failures": decisions.count("fail"), "errors": decisions.count("inconclusive"), "skipped": len(warnings)}
+    counts = {"tests": len(decisions) + len(warnings)} | counts
     totals = {name: str(number) for name, number in counts.items()}
     suites = ElementTree.Element("testsuites", totals)
     suite = ElementTree.SubElement(suites, "testsuite", totals, name=safe(f"{report['contract']} {report['release']}"))
+    for kind, id_, message in warnings:
+        case = ElementTree.SubElement(suite, "testcase", classname=safe(report["contract"]), name=safe(f"{kind} {id_}"))
+        ElementTree.SubElement(case, "skipped", message=safe(message))
     for gate in report["gates"]:
         case = ElementTree.SubElement(suite, "testcase", classname=safe(report["contract"]), name=safe(name_of(gate)))
         details = "\n".join(map(safe, [gate["reason"], *gate["example_runs"]]))
@@ -30,6 +35,12 @@ def junit(report: Json) -> str:
         else:
             tag = "failure" if gate["decision"] == "fail" else "error"
             ElementTree.SubElement(case, tag, type=gate["decision"], message=safe(gate["reason"])).text = details
+    examined = [
+        f"{rule}: {', '.join(f'{title.lower()} {counts[name]:,}' for name, title in COVERAGE.items())}"
+        for rule, counts in report.get("coverage", {}).items()
+    ]
+    if account := [*examined, *filter(None, [left_out_line(report)])]:
+        ElementTree.SubElement(suite, "system-out").text = "\n".join(map(safe, account))
     ElementTree.indent(suites)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(suites, encoding="unicode")}\n'
 
@@ -39,6 +50,8 @@ def markdown(report: Json) -> str:
 
 
 def _markdown_lines(report: Json) -> Iterator[str]:
+    for kind, id_, message in warning_lines(report):
+        yield f"> **{kind.capitalize()}** {_plain(id_)}: {_plain(message)}\n"
     yield f"## {_MARKS[report['decision']]} {report['decision'].capitalize()}: release {_plain(report['release'])}\n"
     yield f"{report['runs']:,} runs, {_plain(contract_line(report))}\n"
     yield "| Gate | Decision | Why | Example runs |\n| --- | --- | --- | --- |"
@@ -51,6 +64,12 @@ def _markdown_lines(report: Json) -> Iterator[str]:
             ", ".join(map(_plain, gate["example_runs"][:3])),
         )
         yield f"| {' | '.join(cells)} |"
+    if report.get("coverage"):
+        yield f"\n| Rule | {' | '.join(COVERAGE.values())} |\n| --- |{' ---: |' * len(COVERAGE)}"
+        for rule, counts in report["coverage"].items():
+            yield f"| {_plain(rule)} | {' | '.join(f'{counts[name]:,}' for name in COVERAGE)} |"
+    if line := left_out_line(report):
+        yield f"\n{_plain(line)}"
     if report["comparison"]:
         yield f"\n### Against {_plain(report['baseline'])}\n"
         yield from (f"- {_plain(line)}" for line in comparison_lines(report["comparison"]))

@@ -12,18 +12,52 @@ from spangate.contract.metrics import BUDGETS
 from spangate.gate.reason import shown
 from spangate.messages import count
 
+COVERAGE = {"runs": "Runs examined", "calls": "Calls examined", "violated": "Broken by", "unknown": "Unknown"}
 _SIDES = ("release", "baseline")
 _MOST_TASKS = 10
 
 
 def draw(console: Console, report: dict[str, Any]) -> None:
     subject = f"release {report['release']} · {count(report['runs'], 'run')} · {contract_line(report)}"
+    draw_warnings(console, report)
     console.print(word(report["decision"]), text(subject), "\n")
     draw_reasons(console, report["gates"])
+    if report.get("coverage"):
+        console.print()
+        draw_coverage(console, report["coverage"])
+    if line := left_out_line(report):
+        console.print("", text(line), sep="\n")
     if report["comparison"]:
         console.print("", text(f"Against {report['baseline']}", "bold"), sep="\n")
         for line in comparison_lines(report["comparison"]):
             console.print(text(f"  {line}"))
+
+
+def warning_lines(report: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
+    """The kind, id and text of each warning and accepted concern. A server of an earlier release sends none."""
+    yield from (("warning", each["id"], each["message"]) for each in report.get("warnings", []))
+    for each in report.get("accepted", []):
+        yield "accepted", each["id"], f"{each['message']} The contract accepts this: {each['because']}"
+
+
+def draw_warnings(console: Console, report: dict[str, Any]) -> None:
+    for kind, id_, message in warning_lines(report):
+        console.print(
+            text(kind.upper(), "bold yellow" if kind == "warning" else "dim"), text(f"{id_}: {message}"), "\n"
+        )
+
+
+def draw_coverage(console: Console, coverage: dict[str, dict[str, int]]) -> None:
+    drawn = table("Rule", *COVERAGE.values(), right=(1, 2, 3, 4))
+    for rule, counts in coverage.items():
+        drawn.add_row(text(rule), *(f"{counts[name]:,}" for name in COVERAGE))
+    if coverage:
+        console.print(drawn)
+
+
+def left_out_line(report: dict[str, Any]) -> str | None:
+    parts = [f"{count(each['runs'], 'run')} ({each['why']})" for each in report.get("left_out", [])]
+    return f"Left out: {', '.join(parts)}." if parts else None
 
 
 def name_of(reason: dict[str, Any]) -> str:

@@ -39,6 +39,8 @@ ServerOption = Annotated[
 
 
 EnvironmentOption = Annotated[str | None, typer.Option(help="Only runs in this environment.")]
+AgentOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's runs.")]
+StrictOption = Annotated[bool, typer.Option("--strict", help="Do not pass while there is a warning.")]
 SinceOption = Annotated[str | None, typer.Option(metavar="TIME", help="Only runs from then: ISO 8601, or ago as 2h.")]
 UntilOption = Annotated[str | None, typer.Option(metavar="TIME", help="Only runs that started before then.")]
 WhereOption = Annotated[str | None, typer.Option(metavar="SQL", help="Only runs that meet this condition.")]
@@ -62,13 +64,18 @@ def moment(given: str | None) -> datetime | None:
 
 
 def selection_of(
-    releases: list[str], environment: str | None, since: str | None, until: str | None = None, where: str | None = None
+    releases: list[str],
+    environment: str | None,
+    since: str | None,
+    until: str | None = None,
+    where: str | None = None,
+    agent: str | None = None,
 ) -> Selection:
     from spangate.messages import validated
     from spangate.scoring.selection import Selection
 
     given = {"releases": releases, "environment": environment, "since": moment(since), "until": moment(until)}
-    return validated(Selection, given | {"where": where}, "the filters")
+    return validated(Selection, given | {"where": where, "agent": agent}, "the filters")
 
 
 def open_backend(store: str, server: str | None) -> Backend:

@@ -8,7 +8,15 @@ from typing import Annotated
 import typer
 
 from spangate.cli import terminal
-from spangate.cli.options import DEFAULT_STORE, Format, FormatOption, ServerOption, StoreOption, open_backend
+from spangate.cli.options import (
+    DEFAULT_STORE,
+    Format,
+    FormatOption,
+    ServerOption,
+    StoreOption,
+    open_backend,
+    selection_of,
+)
 from spangate.errors import SpangateError
 
 
@@ -63,12 +71,25 @@ def show(
 
 
 def doctor(
-    store: StoreOption = DEFAULT_STORE, server: ServerOption = None, format_: FormatOption = Format.TABLE
+    rules: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also check that this contract fits the latest releases.")
+    ] = None,
+    release: Annotated[list[str] | None, typer.Option(help="With --rules, check this release. Repeatable.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+    server: ServerOption = None,
+    format_: FormatOption = Format.TABLE,
 ) -> None:
     """Say what has arrived, what is missing for scoring, and how to fix it."""
     from spangate.cli import doctor_view
+    from spangate.contract.load import load
+    from spangate.operations import ContractRequest
 
-    report = open_backend(store, server).examine()
+    if release and not rules:
+        raise typer.BadParameter("it has no effect without --rules", param_hint="--release")
+    request = (
+        ContractRequest(contract=load(rules), selection=selection_of(release or [], None, None)) if rules else None
+    )
+    report = open_backend(store, server).examine(request)
     if format_ is Format.JSON:
         terminal.print_json(report)
     else:

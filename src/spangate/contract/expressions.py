@@ -1,6 +1,5 @@
 """The SQL in a contract, checked against empty tables when it loads."""
 
-import re
 from functools import cache, lru_cache
 from typing import Annotated
 
@@ -33,11 +32,6 @@ def enclosed(expression: str) -> str:
 
 def enclosed_query(query: str) -> str:
     return enclosed(query.rstrip().removesuffix(";"))
-
-
-def words_in(sql: str) -> list[str]:
-    """The words in its string literals, which is where it names JSON keys."""
-    return sorted({word for text in re.findall(r"'([^']*)'", sql) for word in re.findall(r"[\w-]+", text)})
 
 
 @lru_cache(maxsize=256)

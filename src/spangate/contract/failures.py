@@ -5,7 +5,9 @@ from typing import Self
 
 from pydantic import JsonValue, model_validator
 
+from spangate.contract import mentions
 from spangate.contract.kinds.kind import named, value_at
+from spangate.contract.mentions import Mention
 from spangate.contract.values import Name, Names, Pattern, Section
 from spangate.duck import Parameters
 
@@ -24,6 +26,25 @@ class FailedWhen(Section):
             raise ValueError("needs matches or field; equals goes with field")
         return self
 
+    def mentioned(self) -> list[Mention]:
+        found = mentions.tools(self.tool, "supporting")
+        if self.field is not None:
+            values = tuple(option for option in self._options if isinstance(option, str))
+            tools, compared = tuple(self.tool or mentions.ANY_TOOL), self.equals is not None
+            found.append(mentions.Field(tools, "result", self.field, (), values, optional=True, is_compared=compared))
+        return found
+
+    @property
+    def _options(self) -> list[JsonValue]:
+        return self.equals if isinstance(self.equals, list) else [self.equals]
+
+    def is_unseen(self, values: Parameters) -> str:
+        """Whether a result could meet the condition without showing it."""
+        hidden = ["is_redacted(result)"] if self.matches is not None else []
+        if self.field is not None and self.equals is not None:
+            hidden.append(f"is_redacted({value_at(self.field, values, 'result')})")
+        return f"{named(self.tool or ['*'], values)} AND ({' OR '.join(['result IS NULL', *hidden])})"
+
     def condition(self, values: Parameters) -> str:
         tests = [named(self.tool or ["*"], values)]
         if self.matches is not None:
@@ -31,7 +52,6 @@ class FailedWhen(Section):
         if self.field is not None and self.equals is None:
             tests.append(f"""{value_at(self.field, values, "result")} NOT IN ('false', '""', '[]', '{{}}')""")
         elif self.field is not None:
-            options = self.equals if isinstance(self.equals, list) else [self.equals]
-            listed = ", ".join(f"canonical({values.bind(json.dumps(option))})" for option in options)
+            listed = ", ".join(f"canonical({values.bind(json.dumps(option))})" for option in self._options)
             tests.append(f"list_contains([{listed}], canonical({value_at(self.field, values, 'result')}))")
         return " AND ".join(tests)

@@ -15,6 +15,7 @@ from spangate.contract.custom_metric import CustomMetric
 from spangate.contract.expressions import RunCondition
 from spangate.contract.failures import FailedWhen
 from spangate.contract.judges import Judge
+from spangate.contract.mentions import Label, Mention
 from spangate.contract.metrics import Metric
 from spangate.contract.rule import Rule
 from spangate.contract.thresholds import Gate
@@ -73,6 +74,19 @@ class Contract(Section):
     def hash(self) -> str:
         """Of the meaning: comments, layout and the order of keys do not count."""
         return hashlib.sha256(json.dumps(self.to_json(), sort_keys=True).encode()).hexdigest()[:16]
+
+    def accepts(self, check: str, about: str | None = None) -> str | None:
+        """The reason that `accept` gives for an evidence check's concern. A check's own id covers all that it finds."""
+        return next((each.because for each in self.accept if each.id in (check, f"{check}:{about}")), None)
+
+    @cached_property
+    def mentioned(self) -> dict[str, list[Mention]]:
+        """What each part names, by a rule's id or by a key such as `failed_when`."""
+        parts = {rule.id: rule.mentioned() for rule in self.rules}
+        parts["failed_when"] = [mention for each in self.failed_when for mention in each.mentioned()]
+        parts["outcome.by_family"] = [Label("task_family", family) for family in self.outcome.by_family]
+        read = {group for limit in (*self.gates, *self.canary.abort_on) for group in self.metric(limit.metric).facts}
+        return parts | {f"metrics.{n}": each.mentioned() for n, each in self.metrics.items() if f"metric {n}" in read}
 
     @property
     def blockers(self) -> list[Rule]:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, RootModel
 
+from spangate.contract import mentions, syntax
 from spangate.contract.expressions import StepCondition
 from spangate.contract.kinds.answer import Answer
 from spangate.contract.kinds.at_most_once import AtMostOnce
@@ -22,6 +23,7 @@ from spangate.contract.kinds.safe_retry import SafeRetry
 from spangate.contract.kinds.sql import Sql
 from spangate.contract.kinds.tools import AllowTools, ForbidTools
 from spangate.contract.kinds.valid_arguments import ValidArguments
+from spangate.contract.mentions import Label, Mention
 from spangate.contract.values import Flag, Name, Names, Section
 from spangate.duck import Parameters
 
@@ -63,6 +65,9 @@ class AnyOf(RootModel[Annotated[list[Check], Field(min_length=2)]], Kind):
     def looks_back(self) -> bool:
         return any(check.kind.looks_back for check in self.root)
 
+    def mentioned(self) -> list[Mention]:
+        return [mention for check in self.root for mention in check.kind.mentioned()]
+
     def query(self, values: Parameters) -> str:
         first = (
             "QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY violated NULLS LAST, step NULLS LAST, reason) = 1"
@@ -98,3 +103,10 @@ class Rule(Check):
     @property
     def category(self) -> Category:
         return self.given_category or self.kind.category
+
+    def mentioned(self) -> list[Mention]:
+        found = [*self.kind.mentioned(), *(Label("task_family", family) for family in self.families or ())]
+        if self.when:
+            about = self.kind.about or (self.forbid_tools.root if self.forbid_tools else mentions.ANY_TOOL)
+            found += mentions.in_sql(syntax.of_expression(self.when), about)
+        return list(dict.fromkeys(found))

@@ -35,6 +35,8 @@ class Options:
     # How long to wait for an HTTP agent's last spans. SDKs send theirs every 5 seconds.
     span_wait: float = 6.0
     every_run: bool = False
+    # Every warning is a doubt.
+    strict: bool = False
     progress: Progress = lambda *_: None
     # Once set, the trials that have begun end, and no other begins.
     stop: threading.Event = field(default_factory=threading.Event)
@@ -65,7 +67,7 @@ def evaluate(backend: Backend, plan: Plan, options: Options) -> Json:
     # From the store, where another runner's use of the same trials would show.
     settled = audit.settle(backend, recorder, [*slots, *cut_short], journal.read(backend, evaluation))
     results, dropped = verdict.sift(backend, settled[: len(slots)], settled[len(slots) :])
-    report = verdict.decide(backend, results, dropped, options.baseline, options.every_run)
+    report = verdict.decide(backend, results, dropped, options.baseline, options.every_run, options.strict)
     return report | {"evaluation": _summary(plan, results, uses, resumed)}
 
 

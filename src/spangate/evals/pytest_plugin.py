@@ -43,7 +43,9 @@ def spangate_eval(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempP
             report, failure = testing.run(path, store, (agent, command, url), ids, smoke, trials, seed, options)
         except SpangateError as error:
             report, failure = {}, str(error)
-        for warning in report.get("evaluation", {}).get("warnings", []):
+        # A test of a few tasks leaves most of a contract unused.
+        found = [each["message"] for each in report.get("warnings", []) if "unused_" not in each["id"]]
+        for warning in [*report.get("evaluation", {}).get("warnings", []), *found]:
             warnings.warn(warning, stacklevel=2)
         if failure:
             pytest.fail(failure, pytrace=False)

@@ -33,7 +33,12 @@ def sift(backend: Backend, results: Sequence[Result], cut_short: Sequence[Result
 
 
 def decide(
-    backend: Backend, results: Sequence[Result], dropped: Sequence[str], baseline: str | None, every_run: bool
+    backend: Backend,
+    results: Sequence[Result],
+    dropped: Sequence[str],
+    baseline: str | None,
+    every_run: bool,
+    strict: bool = False,
 ) -> Json:
     """With `every_run`, each run must pass, as otherwise only those of captured tasks must."""
     plan, evaluations = results[0].slot.plan, [results[0].slot.evaluation]
@@ -41,21 +46,37 @@ def decide(
         evaluations, dropped = [*evaluations, earlier["evaluation"]], [*dropped, *earlier["repeated"]]
     groups = _by_contract(results)
     own = [*_finished(groups), _responses(plan, results)]
-    if strict := [each for each in results if every_run or each.slot.task.incident]:
-        own.append(_all_pass(backend, "every_run" if every_run else "regressions", strict))
+    if required := [each for each in results if every_run or each.slot.task.incident]:
+        own.append(_all_pass(backend, "every_run" if every_run else "regressions", required))
     others: list[Reason] = []
+    reports = []
     for number, (contract, group) in enumerate(groups, 1):
         request = GateRequest(
             contract=contract,
             selection=_selection(evaluations, group if len(groups) > 1 else [], dropped),
             release=plan.release,
             baseline=baseline,
+            strict=strict,
+            subset=plan.is_subset,
             also=[*own, *others] if number == len(groups) else own,
         )
         report = _gate(backend, request, len(group))
         theirs = [each for each in report["gates"] if each not in [reason.to_json() for reason in request.also]]
         others += [replace(Reason(**each), id=f"{contract.name}/{each['id']}") for each in theirs]
-    return report | {"runs": len(results)}
+        reports.append(report)
+    return _merged(reports) | {"runs": len(results)}
+
+
+def _merged(reports: Sequence[Json]) -> Json:
+    """The last report, with what the others warn of and examined under their contracts' names."""
+    *others, report = reports
+    for other in others:
+        name = other["contract"]
+        for key in ("warnings", "accepted"):
+            report[key] += [each | {"id": f"{name}/{each['id']}"} for each in other[key]]
+        report["coverage"] |= {f"{name}/{rule}": counts for rule, counts in other["coverage"].items()}
+    # The filter that picks out this evaluation is none of the user's, and leaves out nothing of it.
+    return report | {"left_out": [each for each in report["left_out"] if each["why"] != "--where"]}
 
 
 def _gate(backend: Backend, request: GateRequest, runs: int) -> Json:

@@ -4,12 +4,35 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from spangate.evidence import rollout_checks
+from spangate.evidence import baseline_checks, name_checks, rollout_checks, rule_checks, run_checks
 from spangate.evidence.concern import Concern
 from spangate.evidence.subject import Subject
+from spangate.scoring import unseen_fields
 
 # Each check by its id, which is public: a contract's `accept` names it.
-CHECKS: dict[str, Callable[[Subject], Iterator[Concern]]] = {**rollout_checks.CHECKS}
+CHECKS: dict[str, Callable[[Subject], Iterator[Concern]]] = {
+    "renamed_tool": name_checks.renamed_tool,
+    "vanished_tool": name_checks.vanished_tool,
+    "unused_tool": name_checks.unused_tool,
+    unseen_fields.CHECK: name_checks.unseen_field,
+    "misspelt_value": name_checks.misspelt_value,
+    "unused_label": name_checks.unused_label,
+    "no_conversation_id": rule_checks.no_conversation_id,
+    "claims_not_found": rule_checks.claims_not_found,
+    "ungated_rule": rule_checks.ungated_rule,
+    "unchecked_rule": rule_checks.unchecked_rule,
+    "reused_approval": rule_checks.reused_approval,
+    "missing_tasks": baseline_checks.missing_tasks,
+    "missing_trials": baseline_checks.missing_trials,
+    "missing_slices": baseline_checks.missing_slices,
+    "left_out": run_checks.left_out,
+    "pooled_agents": run_checks.pooled_agents,
+    "sampled": run_checks.sampled,
+    "copied_runs": run_checks.copied_runs,
+    "bad_clock": run_checks.bad_clock,
+    "unread": run_checks.unread,
+    **rollout_checks.CHECKS,
+}
 
 
 @dataclass(frozen=True)
@@ -34,12 +57,11 @@ class Review:
 
 def review(subject: Subject, strict: bool = False) -> Review:
     """With `strict`, every warning is a doubt."""
-    reasons = {each.id: each.because for each in subject.contract.accept}
     found = Review()
-    for name, check in CHECKS.items():
+    for name, check in CHECKS.items() if subject.runs else ():
         for concern in check(subject):
             id_ = f"{name}:{concern.about}" if concern.about else name
-            if because := reasons.get(id_) or reasons.get(name):
+            if because := subject.contract.accepts(name, concern.about):
                 found.accepted[id_] = concern, because
             else:
                 (found.doubts if strict or concern.level == "doubt" else found.warnings)[id_] = concern

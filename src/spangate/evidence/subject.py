@@ -1,10 +1,19 @@
 """What the evidence checks look at."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
 
+import polars as pl
+import pyarrow as pa
+
+from spangate.contract import gating
 from spangate.contract.model import Contract
+from spangate.contract.thresholds import Threshold
+from spangate.evidence.concern import Level
 from spangate.evidence.rollout_facts import RolloutFacts
-from spangate.scoring.sample import Sample
+from spangate.scoring import left_out, unseen_fields
+from spangate.scoring.sample import MOST_EXAMPLES, Sample
 
 
 @dataclass(frozen=True)
@@ -13,8 +22,50 @@ class Subject:
 
     contract: Contract
     release: str
-    # The scored runs that count for the release, and for its baseline if it has one.
+    # The scored runs that count for the release, and for its baseline if it has one, with `coverage.FACTS`.
     runs: Sample
     baseline: Sample | None = None
+    # As `left_out.SCHEMA`. It may hold other releases' too.
+    left_out: pa.Table = field(default_factory=left_out.SCHEMA.empty_table)
+    # The scenario runner chose these runs and saw each of them end, and it may have run only some of its tasks.
+    from_runner: bool = False
+    is_subset: bool = False
+    # Whether the contract's limits would be met by some of the runs alone.
+    passes_alone: Callable[[Sample], bool] | None = None
+    # What has been acknowledged and could not be read, if anything.
+    unread: str | None = None
     # Set for a canary only.
     rollout: RolloutFacts | None = None
+
+    @property
+    def limits(self) -> list[Threshold]:
+        """A canary must meet the release gates too."""
+        return [*self.contract.gates, *(self.contract.canary.abort_on if self.rollout else ())]
+
+    @cached_property
+    def tools(self) -> dict[str, int]:
+        """The tools that the release called, each with its number of runs."""
+        return tools_in(self.runs)
+
+    @cached_property
+    def fields(self) -> pl.DataFrame:
+        return unseen_fields.entries(self.runs.select(run_id="run_id", fields="fields"))
+
+    def level_for(self, owner: str) -> Level:
+        """A rule that only warns cannot make a verdict wrong, so a doubt about it is a warning."""
+        rule = next((rule for rule in self.contract.rules if rule.id == owner), None)
+        decides = rule is None or rule.severity != "warning"
+        gated = rule is not None and any(gating.covers(self.contract, limit, rule) for limit in self.limits)
+        return "doubt" if decides or gated else "warning"
+
+    def called(self, owner: str) -> str:
+        """A part of the contract, to begin a sentence."""
+        return f"The rule {owner}" if any(rule.id == owner for rule in self.contract.rules) else f"The key {owner}"
+
+
+def tools_in(runs: Sample) -> dict[str, int]:
+    return dict(sorted(runs.select(tools="tools")["tools"].explode().drop_nulls().value_counts().rows()))
+
+
+def examples(runs: Sample, condition: str | None = None) -> list[str]:
+    return runs.where(condition).select(run_id="run_id")["run_id"].sort().head(MOST_EXAMPLES).to_list()

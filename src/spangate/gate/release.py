@@ -6,69 +6,97 @@ from typing import Any, get_args
 import polars as pl
 import pyarrow as pa
 
-from spangate import duck
 from spangate.contract import metrics
 from spangate.contract.kinds.kind import Category
 from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
-from spangate.contract.thresholds import Gate, Margin
+from spangate.contract.thresholds import Gate
+from spangate.evidence.review import Review, review
+from spangate.evidence.run_checks import left_out_runs
+from spangate.evidence.subject import Subject
 from spangate.gate import thresholds
+from spangate.gate.baseline import implied_gates
 from spangate.gate.comparison import Pair
 from spangate.gate.judged import Calibration
-from spangate.gate.limits import NO_RUNS, Limit, judge_rate
+from spangate.gate.limits import Limit, judge_rate
 from spangate.gate.reason import Reason, Verdict
 from spangate.messages import count, suggest
-from spangate.scoring import diagnosis
+from spangate.scoring import coverage, diagnosis
 from spangate.scoring.batch import Assessment
-from spangate.scoring.sample import MOST_EXAMPLES, TOOL, Sample
+from spangate.scoring.sample import MOST_EXAMPLES, Sample
 from spangate.scoring.scorecard import heading
+from spangate.scoring.selection import of_release
 
 _VALUE = pl.col("value")
 
 
 def facts_for(contract: Contract) -> list[str]:
-    sliced_by_tool = ["tools"] if any(TOOL in gate.by for gate in contract.gates) else []
-    return [*sliced_by_tool, *(group for gate in contract.gates for group in contract.metric(gate.metric).facts)]
+    return [*coverage.FACTS, *(group for gate in contract.gates for group in contract.metric(gate.metric).facts)]
+
+
+def subject_of(
+    assessment: Assessment,
+    release: str,
+    baseline: str | None = None,
+    calibrations: Mapping[str, Calibration] | None = None,
+) -> Subject:
+    """For gates on judges, `assessment` and `calibrations` come from `judge.evidence.add`."""
+    contract, everything = assessment.scored.contract, Sample.of(assessment.scored.runs)
+    others = runs_of(everything, baseline) if baseline else None
+
+    def passes_alone(runs: Sample) -> bool:
+        reasons = _reasons(assessment, release, contract.gates, runs, others, calibrations or {})
+        return all(reason.decision == "pass" for category, reason in reasons if category != "evidence")
+
+    return Subject(
+        contract, release, runs_of(everything, release), others, assessment.left_out, passes_alone=passes_alone
+    )
 
 
 def decide(
     assessment: Assessment,
-    release: str,
+    subject: Subject,
     baseline: str | None = None,
     margin: float = 0.05,
     calibrations: Mapping[str, Calibration] | None = None,
+    strict: bool = False,
 ) -> dict[str, Any]:
-    """For gates on judges, `assessment` and `calibrations` come from `judge.evidence.add`."""
-    contract, everything = assessment.scored.contract, Sample.of(assessment.scored.runs)
-    sample, others = (runs_of(everything, name) for name in (release, baseline or release))
-    gates = [*contract.gates, *(_implied_gates(contract, margin) if baseline else ())]
+    contract, sample, others = subject.contract, subject.runs, subject.baseline
+    gates = [*contract.gates, *(implied_gates(contract, margin) if baseline else ())]
     ordered = sorted(
-        _reasons(assessment, release, gates, sample, others if baseline else None, calibrations or {}),
+        _reasons(assessment, subject.release, gates, sample, others, calibrations or {}),
         key=lambda found: get_args(Category).index(found[0]),
     )
     reasons = [reason for _, reason in ordered]
-    if baseline and len(others) == 0:
+    if baseline and not others:
         reasons.append(Reason("baseline", "inconclusive", "runs", _why_no_runs(assessment, baseline), value=0))
+    reviewed = review(subject, strict)
+    reasons += doubts_of(reviewed, "inconclusive")
+    left_out = sorted(left_out_runs(subject)["why"].value_counts().rows())
+    lost = sample.lost(assessment.lost, subject.release)
     return heading(contract) | {
-        "release": release,
+        "release": subject.release,
         "baseline": baseline,
         "runs": len(sample),
         "decision": overall([reason.decision for reason in reasons]),
         "gates": [reason.to_json() for reason in reasons],
-        "comparison": Pair(sample, others).summary() if baseline else None,
+        **reviewed.to_json(),
+        "coverage": coverage.of_rules(contract, sample),
+        "left_out": [{"why": why, "runs": runs} for why, runs in [*left_out, ("lost", len(lost))] if runs],
+        "subset": subject.is_subset or (not subject.from_runner and any(why.startswith("--") for why, _ in left_out)),
+        "comparison": None if others is None else Pair(sample, others).summary(),
     }
 
 
+def doubts_of(reviewed: Review, decision: str) -> list[Reason]:
+    return [
+        Reason(id_, decision, "evidence", doubt.message, example_runs=doubt.example_runs)
+        for id_, doubt in reviewed.doubts.items()
+    ]
+
+
 def runs_of(sample: Sample, release: str) -> Sample:
-    """A run whose traces name several releases counts for each of them."""
-    return sample.where(f"release = {duck.literal(release)} OR {duck.literal(release)} IN map_values(releases)")
-
-
-def _implied_gates(contract: Contract, margin: float) -> list[Gate]:
-    """Naming a baseline asks for a comparison, so there is one even if the contract states none."""
-    if any(gate.worse_than_baseline for gate in contract.gates) or not contract.outcome.required_anywhere:
-        return []
-    return [Gate(id="baseline", metric="verified_completion", worse_than_baseline=Margin(margin=margin), basis="point")]
+    return sample.where(of_release(release))
 
 
 def overall(decisions: list[str]) -> Verdict:
@@ -99,7 +127,7 @@ def _reasons(
         else:
             yield from ((metric.category, r) for r in thresholds.judge(gate, metric, sample, baseline, calibration))
     for rule in contract.blockers:
-        yield rule.category, _blocker(rule, sample, findings)
+        yield rule.category, _blocker(contract, rule, sample, findings)
     for crash in diagnosis.crashed_rules(sample, findings):
         sentence = f"{crash['rule_id']} could not be evaluated on {count(crash['runs'], 'run')}. {crash['reason']}"
         yield (
@@ -124,23 +152,26 @@ def _why_no_runs(assessment: Assessment, release: str) -> str:
     return f"Release {release!r} has no runs; {hint}".rstrip("?.") + ("?" if hint.endswith("?") else ".")
 
 
-def _blocker(rule: Rule, sample: Sample, findings: pa.Table) -> Reason:
+def _blocker(contract: Contract, rule: Rule, sample: Sample, findings: pa.Table) -> Reason:
     metric = metrics.of_rule(rule.id)
     rate = sample.rate(metric)
     judged = judge_rate(rate, Limit("max", 0), "point")
-    if judged is NO_RUNS:
-        sentence = f"This blocker applies to none of {count(len(sample), 'run')}."
+    examined = sample.where(coverage.applies(contract, rule))
+    if not examined:
+        sentence = f"This blocker applies to none of {count(len(sample), 'run')}, so it examined nothing."
         return Reason(rule.id, "pass" if len(sample) else "inconclusive", metric.name, sentence, limit=0)
     if judged.verdict == "pass":
-        sentence = f"None of {count(rate.of, 'run')} breaks this blocker."
+        calls = int(examined.select(calls=coverage.calls(contract, rule))["calls"].sum())
+        sentence = f"None of {count(len(examined), 'run')} breaks this blocker"
+        sentence += f"; it examined {count(calls, 'call')}." if calls else "."
         return Reason(rule.id, "pass", metric.name, sentence, judged.value, judged.bound, 0)
     failed = judged.verdict == "fail"
     examples = sample.examples(metric, _VALUE if failed else _VALUE.is_null())
     first = pl.DataFrame(findings).filter(run_id=examples[0], rule_id=rule.id).row(0, named=True)
     summary = (
-        f"This blocker is broken by {rate.count:,} of {count(rate.of, 'run')}."
+        f"This blocker is broken by {rate.count:,} of {count(len(examined), 'run')}."
         if failed
-        else f"This blocker cannot be checked on {rate.unknown:,} of {count(rate.of, 'run')}."
+        else f"This blocker cannot be checked on {rate.unknown:,} of {count(len(examined), 'run')}."
     )
     return Reason(
         rule.id, judged.verdict, metric.name, f"{summary} {cite(first)}", judged.value, judged.bound, 0,

@@ -1,13 +1,14 @@
 """Score the runs of a store, a few parts at a time, so that memory does not follow its size."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
 import pyarrow as pa
 
 from spangate import duck
 from spangate.contract.model import Contract
-from spangate.scoring import context, matching
+from spangate.scoring import context, coverage, left_out, matching, unseen_fields
 from spangate.scoring.evaluator import Checked, Evaluator
 from spangate.scoring.scored import Scored, conclude
 from spangate.scoring.selection import EVERYTHING, Selection
@@ -28,6 +29,10 @@ class Assessment:
     releases: list[str]
     # The Delta version of each table that was read.
     versions: dict[str, int]
+    # The runs that do not count, as `left_out.SCHEMA`. Filled only if the `coverage` facts were asked for.
+    left_out: pa.Table = field(default_factory=left_out.SCHEMA.empty_table)
+    # The releases that were asked for, or none for all.
+    selected: Sequence[str] = ()
 
 
 # Checks the runs in some parts, adding the named groups of facts.
@@ -37,7 +42,15 @@ Engine = Callable[[Store, Contract, Iterable[str], Sequence[File], Selection], I
 def on_this_machine(
     store: Store, contract: Contract, facts: Iterable[str], files: Sequence[File], selection: Selection
 ) -> Iterator[Checked]:
-    return check_parts(store, Evaluator(contract, context.of_store(store), wanted=facts), files, selection)
+    """Yields at least once, so that a caller always has tables to work with."""
+    wanted, known = set(facts), context.of_store(store)
+    evaluator = Evaluator(contract, known, wanted=wanted)
+    others = left_out.LeftOut(contract, known) if "coverage" in wanted else None
+    for names in partitions(store, files):
+        stored = pa.concat_tables([RUNS.empty_table(), *map(store["runs"].read, names)])
+        runs, steps = evaluator.select(stored, selection), cache(partial(_steps, store, names, evaluator.unread))
+        checked = evaluator.check(runs, steps() if runs.num_rows else STEPS.empty_table())
+        yield replace(checked, left_out=others.among(stored, steps, selection)) if others else checked
 
 
 def assess(
@@ -49,7 +62,11 @@ def assess(
 ) -> Assessment:
     snapshot = store["runs"].snapshot()
     files = list(snapshot.files.values())
-    checked = list(engine(store, contract, facts, files, selection))
+    has_fields = bool(coverage.named_fields(contract))
+    parts = list(engine(store, contract, [*facts, *["fields"] * has_fields], files, selection))
+    checked = Checked(pa.concat_tables(p.runs for p in parts), pa.concat_tables(p.findings for p in parts))
+    left = pa.concat_tables([left_out.SCHEMA.empty_table(), *(p.left_out for p in parts if p.left_out is not None)])
+    checked = unseen_fields.mark_unknown(contract, checked) if has_fields else checked
     versions = {"runs": snapshot.version, "outcomes": store["outcomes"].snapshot().version}
     outcomes = matching.all_outcomes(store)
     columns = ["run_id", "release", "has_top_span", "origin", "start_time"]
@@ -62,14 +79,8 @@ def assess(
         params={"required": contract.outcome.required_anywhere, "since": selection.since, "until": selection.until},
     ).to_arrow_table()
     releases = db.sql("SELECT DISTINCT release FROM runs WHERE release IS NOT NULL ORDER BY 1").fetchall()
-    return Assessment(conclude(contract, checked, outcomes), lost, [release for (release,) in releases], versions)
-
-
-def check_parts(store: Store, evaluator: Evaluator, files: Iterable[File], selection: Selection) -> Iterator[Checked]:
-    """Yields at least once, so that a caller always has tables to work with."""
-    for names in partitions(store, files):
-        runs = evaluator.select(pa.concat_tables([RUNS.empty_table(), *map(store["runs"].read, names)]), selection)
-        yield evaluator.check(runs, _steps(store, names if runs.num_rows else [], evaluator.unread))
+    scored = conclude(contract, [checked], outcomes)
+    return Assessment(scored, lost, [name for (name,) in releases], versions, left, selection.releases)
 
 
 def partitions(store: Store, files: Iterable[File]) -> Iterator[list[str]]:

@@ -1,25 +1,23 @@
 """A rule as SQL: its kind's query, narrowed by `when` and `families`."""
 
-import re
-
-from spangate.contract.expressions import RUN, STEP, enclosed, is_about_steps, words_in
+from spangate.contract import unseen
+from spangate.contract.expressions import RUN, STEP, enclosed, is_about_steps
 from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
+from spangate.contract.unseen import Scope
 from spangate.duck import Parameters
 
 
 def offences(rule: Rule, values: Parameters) -> str:
     """`run_id, step, violated, reason` for each offending step that the rule applies to, or may."""
-    query = f"SELECT run_id, step, violated, reason FROM ({rule.kind.query(values)}) WHERE violated IS NOT false"
-    if rule.sql and not rule.compares_pseudonyms:
-        query += f"""
-            UNION ALL
-            SELECT run_id, step, NULL, 'The rule''s query names a value that was redacted.'
-            FROM calls WHERE {_hidden(rule.sql.root, values)}
-        """
-    if rule.when and is_about_steps(rule.when):
-        hidden = "false" if rule.compares_pseudonyms else _hidden(rule.when, values)
-        steps = f"SELECT run_id, step, {_applies(rule.when, _unrecorded(rule.when), hidden)} AS applies FROM {STEP}"
+    found = rule.sql.query(values, rule.compares_pseudonyms) if rule.sql else rule.kind.query(values)
+    return in_scope(rule, f"SELECT run_id, step, violated, reason FROM ({found}) WHERE violated IS NOT false", values)
+
+
+def in_scope(rule: Rule, query: str, values: Parameters) -> str:
+    """The rows of a query for offences that `when` and `families` do not rule out."""
+    if applies := applies_to_step(rule):
+        steps = f"SELECT run_id, step, {applies} AS applies FROM {STEP}"
         whole = f"SELECT run_id, any_true(list(applies)) AS applies FROM ({steps}) GROUP BY run_id"
         query = (
             _narrowed(query, whole, "run_id") if rule.kind.judges_whole_run else _narrowed(query, steps, "run_id, step")
@@ -27,46 +25,52 @@ def offences(rule: Rule, values: Parameters) -> str:
     return _narrowed(query, runs, "run_id") if (runs := runs_in_scope(rule, values)) else query
 
 
+def applies_to_step(rule: Rule) -> str | None:
+    """Whether the rule's `when` holds for a row of `STEP`, or None if it is not about steps."""
+    if not (rule.when and is_about_steps(rule.when)):
+        return None
+    return _applies(rule.when, Scope(STEP, rule.compares_pseudonyms))
+
+
 def runs_in_scope(rule: Rule, values: Parameters) -> str | None:
     """`run_id` and whether the rule `applies` to that run, or None if it applies to all."""
-    tests = [enclosed(rule.when)] if rule.when and not is_about_steps(rule.when) else []
+    tests = []
+    if rule.when and not is_about_steps(rule.when):
+        tests.append(_applies(rule.when, Scope(RUN, rule.compares_pseudonyms), "evidence = 'partial'"))
     if rule.families:
-        tests.append(f"task_family IN {values.bind(rule.families)}")
+        unset = "CASE WHEN evidence <> 'partial' THEN false END"
+        tests.append(f"coalesce(task_family IN {values.bind(rule.families)}, {unset})")
     if not tests:
         return None
-    applies = _applies(" AND ".join(tests), "evidence = 'partial'", "NOT has_top_span")
+    # The top span, which comes last, can change who the run is.
+    applies = f"({' AND '.join(tests)}) OR CASE WHEN has_top_span IS NOT false THEN false END"
     return f"SELECT run_id, {applies} AS applies FROM {RUN}"
 
 
 def reported_failures(contract: Contract, values: Parameters) -> str:
-    """The successful-looking tool steps that `failed_when` names."""
-    cases = " ".join(f"WHEN {s.condition(values)} THEN {values.bind(s.error_type)}" for s in contract.failed_when)
+    """The successful-looking tool steps that `failed_when` names, each with whether that is `certain`."""
+    cases = [f"WHEN {each.condition(values)} THEN {values.bind(each.error_type)}" for each in contract.failed_when]
+    doubts = [f"WHEN {each.is_unseen(values)} THEN {values.bind(each.error_type)}" for each in contract.failed_when]
     return f"""
-        SELECT run_id, step, CASE {cases or "WHEN false THEN ''"} END AS error_type_reported
-        FROM given_steps
-        WHERE kind = 'tool' AND status = 'ok' AND error_type_reported IS NOT NULL
+        SELECT run_id, step, coalesce(seen, unseen) AS error_type_reported, seen IS NOT NULL AS certain
+        FROM (
+            SELECT run_id, step, CASE {" ".join(cases)} END AS seen, CASE {" ".join(doubts)} END AS unseen
+            FROM given_steps
+            WHERE kind = 'tool' AND status = 'ok'
+        )
+        WHERE error_type_reported IS NOT NULL
     """
 
 
-def _applies(condition: str, excuses_null: str, excuses_false: str) -> str:
+def _applies(condition: str, scope: Scope, excuses_null: str = "false") -> str:
     """As in a WHERE clause, NULL means no, unless evidence is missing. An error is unknown."""
     test = enclosed(condition)
     return f"""CASE
-        WHEN try({test}) THEN true
-        WHEN try({test} IS NULL) IS NULL OR (try({test}) IS NULL AND {excuses_null}) OR {excuses_false} THEN NULL
+        WHEN try({test} IS NULL) IS NULL THEN NULL
+        WHEN {unseen.surely(condition, scope)} THEN true
+        WHEN {unseen.possibly(condition, scope)} OR (try({test}) IS NULL AND {excuses_null}) THEN NULL
         ELSE false
     END"""
-
-
-def _unrecorded(condition: str) -> str:
-    """Whether a step lacks what the condition reads. Arguments that were cut off are stored as one JSON string."""
-    result = " OR (status = 'ok' AND result IS NULL)" if re.search(r"(?i)\bresult\b", condition) else ""
-    return f"""(arguments IS NULL OR arguments LIKE '"{{%'{result})"""
-
-
-def _hidden(sql: str, values: Parameters) -> str:
-    words = f"{values.bind(words_in(sql))}::VARCHAR[]"
-    return f"(hides(arguments, {words}) OR hides(result, {words}))"
 
 
 def _narrowed(query: str, scope: str, key: str) -> str:

@@ -17,17 +17,20 @@ from spangate.contract.kinds.valid_arguments import schema_problem
 from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
 from spangate.errors import SpangateError
-from spangate.scoring import claims, compiler, facts
+from spangate.scoring import claims, compiler, coverage, facts
 from spangate.scoring.context import NO_CONTEXT, Context
 from spangate.scoring.memory import Memory
 from spangate.scoring.selection import EVERYTHING, Selection
 from spangate.store.lookup import among, having
 
 # Raise this when a rule kind's meaning changes. Findings record it.
-EVALUATOR_VERSION = 1
+EVALUATOR_VERSION = 2
 MAX_RULE_SECONDS = 120
 # How many more tries a rule that crashed gets, on halves, to find the runs that it can still judge.
 _MOST_RETRIES = 30
+# Which of the steps in `reported` count as failed: those seen to have, and then each way of supposing that others did.
+_SEEN_FAILURES = "WHERE certain"
+_SUPPOSED_FAILURES = ("", "QUALIFY certain OR step = min(step) OVER (PARTITION BY run_id, certain)")
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Checked:
 
     runs: pa.Table
     findings: pa.Table
+    # The runs of the same parts that do not count, as `left_out.SCHEMA`, if they were asked for.
+    left_out: pa.Table | None = None
 
 
 class Evaluator:
@@ -52,7 +57,7 @@ class Evaluator:
         self._conversations = context.conversations
         self._rules = contract.rules if rules is None else rules
         self._wanted = sorted(set(wanted))
-        self.memory = Memory(contract, self._rules, EVALUATOR_VERSION)
+        self.memory = Memory(contract, self._rules)
         self._db = duck.sandbox()
         self._db.execute(duck.load(trajectory.__name__, "json.sql"))
         self._db.execute(duck.load(kinds.__name__, "macros.sql"))
@@ -73,9 +78,11 @@ class Evaluator:
     @cached_property
     def unread(self) -> list[str]:
         """The bulky columns of `steps` that make no difference to `check`. A user's SQL could read any of them."""
-        if self._wanted or self.contract.failed_when or any(r.when or r.sql or r.any_of for r in self._rules):
+        has_sql = any(r.when or r.sql or r.any_of for r in self._rules)
+        if has_sql or self.contract.failed_when or set(self._wanted) - {"fields"}:
             return []
         queries = " ".join(rule.kind.query(duck.Parameters()) for rule in self._rules)
+        queries += "".join(each.field.column for each in coverage.named_fields(self.contract) if self._wanted)
         queries += claims.query(self.contract, duck.Parameters())
         return [column for column in ("arguments", "result", "user_input") if column not in queries]
 
@@ -111,6 +118,8 @@ class Evaluator:
             self._isolate(rule, error, runs, related, steps)
         if crashed:
             self._prepare(runs, related, steps)
+        if self.contract.failed_when and duck.fetch(self._db, "FROM reported WHERE NOT certain LIMIT 1").num_rows:
+            self._suppose_failures(runs, related, steps)
         for rule in self._rules:
             values = duck.Parameters()
             if scope := compiler.runs_in_scope(rule, values):
@@ -136,10 +145,11 @@ class Evaluator:
         own = runs.select(columns)
         return pa.concat_tables([own, others.select(columns).cast(own.schema)]), pa.concat_tables(pieces)
 
-    def _prepare(self, runs: pa.Table, related: pa.Table, steps: pa.Table) -> None:
+    def _prepare(self, runs: pa.Table, related: pa.Table, steps: pa.Table, failures: str = _SEEN_FAILURES) -> None:
         self._db.register("given_runs", runs)
+        self._db.register("given_steps", steps)
         if self.contract.failed_when:
-            runs, steps = self._with_reported_failures(steps)
+            runs, steps = self._with_reported_failures(steps, failures)
         own = having(steps, "run_id", runs["run_id"])
         tables = {"runs": runs, "related_runs": related, "known_steps": steps, "steps": own}
         for name, rows in (tables | {"attempts": _unsettled(own, runs)}).items():
@@ -148,13 +158,24 @@ class Evaluator:
         if self.looks_back:
             self._db.execute(duck.load(__package__, "conversations.sql"))
 
-    def _with_reported_failures(self, steps: pa.Table) -> tuple[pa.Table, pa.Table]:
+    def _with_reported_failures(self, steps: pa.Table, failures: str = _SEEN_FAILURES) -> tuple[pa.Table, pa.Table]:
         self._db.register("given_steps", steps)
         values = duck.Parameters()
         reported = compiler.reported_failures(self.contract, values)
         self._execute(f"CREATE OR REPLACE TEMP TABLE reported AS {reported}", values)
+        self._db.execute(f"CREATE OR REPLACE TEMP TABLE failed AS FROM reported {failures}")
         self._db.execute(duck.load(__package__, "failures.sql"))
         return duck.fetch(self._db, "FROM corrected_runs"), duck.fetch(self._db, "FROM corrected_steps")
+
+    def _suppose_failures(self, runs: pa.Table, related: pa.Table, steps: pa.Table) -> None:
+        """A result that is unrecorded or redacted may be a failure. A finding stands only if it does either way."""
+        for failures in _SUPPOSED_FAILURES:
+            self._db.execute("CREATE OR REPLACE TEMP TABLE offences_so_far AS FROM offences; DELETE FROM offences")
+            self._prepare(runs, related, steps, failures)
+            for rule in self._rules:
+                self._apply(rule)
+            self._db.execute(duck.load(__package__, "failures_unseen.sql"))
+        self._prepare(runs, related, steps)
 
     def _apply(self, rule: Rule) -> duckdb.Error | None:
         values = duck.Parameters()

@@ -10,7 +10,7 @@ from spangate.contract.kinds.kind import named
 from spangate.contract.kinds.safe_retry import SafeRetry
 from spangate.contract.model import Contract
 from spangate.errors import SpangateError
-from spangate.scoring import claims, words
+from spangate.scoring import claims, coverage, words
 
 
 def of_runs(db: duck.Connection, contract: Contract, wanted: Iterable[str]) -> pa.Table:
@@ -44,6 +44,8 @@ def _query(group: str, contract: Contract, values: duck.Parameters) -> str:
     if group.startswith("metric "):
         definition = contract.metrics[group.removeprefix("metric ")]
         return f"SELECT run_id, value AS {duck.identifier(group)} FROM ({definition.query()})"
+    if group in ("coverage", "fields"):
+        return (coverage.query if group == "coverage" else coverage.fields_query)(contract, values)
     tools = contract.tools
     return duck.load(__package__, f"facts_{group}.sql").format(
         mutates=named(contract.mutating_tools, values),

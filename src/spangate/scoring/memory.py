@@ -16,12 +16,14 @@ from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
 
 _ONLY_LABELS = {"id", "severity", "description", "given_category"}
+# Raising this makes every saved result unknown for good, since the content to check it again is gone.
+_VERSION = 1
 
 
 class Memory:
-    def __init__(self, contract: Contract, rules: Sequence[Rule], evaluator_version: int) -> None:
+    def __init__(self, contract: Contract, rules: Sequence[Rule]) -> None:
         self._contract, self._rules = contract, rules
-        self._common = [evaluator_version, contract.to_json().get("failed_when")]
+        self._common = [_VERSION, contract.to_json().get("failed_when")]
 
     def entries(self, given: pa.Table, checked: pa.Table) -> pa.Table:
         """`run_id, key, value` to remember for runs without a finding. `checked` is `given` after the rules ran."""

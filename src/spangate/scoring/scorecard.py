@@ -1,6 +1,6 @@
 """The scorecard, as the JSON document that every output format is drawn from."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from spangate.contract import metrics
@@ -8,7 +8,8 @@ from spangate.contract.metrics import Metric
 from spangate.contract.model import Contract
 from spangate.scoring import claims, diagnosis
 from spangate.scoring.batch import Assessment
-from spangate.scoring.sample import MOST_EXAMPLES, TOOL, Sample
+from spangate.scoring.sample import MOST_EXAMPLES, NO_VALUE, TOOL, Sample
+from spangate.scoring.selection import of_release
 
 SCHEMA_VERSION = 1
 _MOST_TRIALS = 10
@@ -40,7 +41,7 @@ def facts_for(contract: Contract, by: Sequence[str], brief: bool) -> list[str]:
 def scorecard(assessment: Assessment, by: Sequence[str] = (), brief: bool = False) -> Json:
     contract = assessment.scored.contract
     releases = {}
-    for release, sample in Sample.of(assessment.scored.runs).by("release"):
+    for release, sample in by_release(Sample.of(assessment.scored.runs), assessment.selected):
         lost = sample.lost(assessment.lost, release)
         card = _figures(contract, sample) | {"lost_runs": {"count": len(lost), "examples": lost[:MOST_EXAMPLES]}}
         card["crashed_rules"] = diagnosis.crashed_rules(sample, assessment.scored.findings)
@@ -49,11 +50,21 @@ def scorecard(assessment: Assessment, by: Sequence[str] = (), brief: bool = Fals
     return heading(contract) | {"severities": {rule.id: rule.severity for rule in contract.rules}, "releases": releases}
 
 
+def by_release(sample: Sample, wanted: Sequence[str] = ()) -> Iterator[tuple[str, Sample]]:
+    """Each release with the same runs as its gate counts."""
+    names = sample.select(names="list_append(map_values(releases), release)")["names"].explode().drop_nulls().unique()
+    for name in names.sort():
+        if name in wanted or not wanted:
+            yield name, sample.where(of_release(name))
+    if unnamed := sample.where("release IS NULL"):
+        yield NO_VALUE, unnamed
+
+
 def listing(assessment: Assessment, metric: Metric) -> Json:
     """The runs behind one figure, each with its value: true, false, a number, or null for unknown."""
     sample = Sample.of(assessment.scored.runs)
     if metric.form == "lost":
-        names = {name for release, part in sample.by("release") for name in part.lost(assessment.lost, release)}
+        names = {name for release, part in by_release(sample) for name in part.lost(assessment.lost, release)}
         runs: list[Json] = [{"run_id": name, "task_id": None, "value": True} for name in sorted(names)]
     else:
         listed = sample.values(metrics.HEADLINE["false_success"] if metric.form == "gap" else metric)

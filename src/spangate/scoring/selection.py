@@ -4,7 +4,7 @@ from pydantic import Field
 
 from spangate.contract.expressions import RunCondition, enclosed
 from spangate.contract.values import Section
-from spangate.duck import Parameters
+from spangate.duck import Parameters, literal
 from spangate.store.outcomes import Moment
 
 # When a run counts as having started. One with no time, or whose clock cannot be trusted, counts by its arrival.
@@ -31,17 +31,27 @@ class Selection(Section):
         among_several = f"list_min(list_intersect(map_values(releases), {wanted}))"
         return f"CASE WHEN release IN {wanted} THEN release ELSE {among_several} END"
 
-    def condition(self, values: Parameters) -> str:
-        tests = [f"{self.release(values)} IS NOT NULL"] if self.releases else []
+    def filters(self, values: Parameters) -> dict[str, str]:
+        """The condition of each filter that is set, by the option that sets it."""
+        tests = {}
         for column, wanted in (("agent", self.agent), ("environment", self.environment)):
             if wanted is not None:
-                tests.append(f"{column} = {values.bind(wanted)}")
+                tests[f"--{column}"] = f"{column} = {values.bind(wanted)}"
         if self.since is not None:
             arrived = f" OR last_received_at >= {values.bind(self.arrived_since)}" if self.arrived_since else ""
-            tests.append(f"({STARTED} >= {values.bind(self.since)}{arrived})")
+            tests["--since"] = f"({STARTED} >= {values.bind(self.since)}{arrived})"
         if self.until is not None:
-            tests.append(f"{STARTED} < {values.bind(self.until)}")
-        return " AND ".join([*tests, enclosed(self.where or "true")])
+            tests["--until"] = f"{STARTED} < {values.bind(self.until)}"
+        return tests | ({"--where": enclosed(self.where)} if self.where else {})
+
+    def condition(self, values: Parameters) -> str:
+        released = f"{self.release(values)} IS NOT NULL" if self.releases else "true"
+        return " AND ".join([released, *self.filters(values).values()])
 
 
 EVERYTHING = Selection()
+
+
+def of_release(release: str) -> str:
+    """SQL for whether a scored run counts for a release. One whose traces name several counts for each of them."""
+    return f"release = {literal(release)} OR {literal(release)} IN map_values(releases)"

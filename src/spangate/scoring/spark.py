@@ -44,8 +44,8 @@ class SparkEngine:
         with self._cluster() as cluster:
             for start in range(0, len(partitions), _PARTITIONS_A_JOB):
                 some = partitions[start : start + _PARTITIONS_A_JOB]
-                for runs, findings in cluster.parallelize(some, len(some)).flatMap(task.run).collect():
-                    yield Checked(_unpack(runs), _unpack(findings))
+                for tables in cluster.parallelize(some, len(some)).flatMap(task.run).collect():
+                    yield Checked(*map(_unpack, tables))
 
     @contextmanager
     def _cluster(self) -> Iterator[Any]:
@@ -80,12 +80,12 @@ class _Task:
     facts: list[str]
     selection: Selection
 
-    def run(self, files: list[File]) -> list[tuple[bytes, bytes]]:
+    def run(self, files: list[File]) -> list[list[bytes]]:
         if _code_hash() != self.code_hash:
             raise SpangateError("an executor has another version of spangate than the driver; install the same")
         store = Store(self.location, self.redaction, self.s3, create=False)
         checked = batch.on_this_machine(store, Contract(**self.contract), self.facts, files, self.selection)
-        return [(_pack(each.runs), _pack(each.findings)) for each in checked]
+        return [[_pack(t) for t in (each.runs, each.findings, each.left_out) if t is not None] for each in checked]
 
 
 @cache

@@ -60,3 +60,9 @@ def contracts(service: Running) -> dict[str, Any]:
 @router.get("/doctor")
 def doctor(service: Running) -> dict[str, Any]:
     return operations.examine(service.store)
+
+
+@router.post("/doctor", openapi_extra=described(operations.ContractRequest))
+def doctor_with_contract(body: Body, service: Running) -> dict[str, Any]:
+    """Also put the latest releases, or the selected ones, through the contract's evidence checks."""
+    return operations.examine(service.store, validated(operations.ContractRequest, body, "the request"))

@@ -33,8 +33,9 @@ joined AS (
 SELECT
     run_id, coalesce(release, $no_value) AS release, releases, agent, environment, task_id, task_family, trial, cohort,
     user_id, labels, model, provider, prompt_version, policy_version, index_version, tools_hash, framework_version,
-    coalesce(start_time, last_received_at) AS start_time, last_received_at, changed_at, revision,
-    evidence, has_top_span, duration_s, steps, tool_calls, model_calls, input_tokens, output_tokens, cost_usd,
+    coalesce(CASE WHEN clock_problem IS NULL THEN start_time END, last_received_at) AS start_time,
+    last_received_at, changed_at, revision,
+    evidence, has_top_span, sample_probability, duration_s, steps, tool_calls, model_calls, input_tokens, output_tokens, cost_usd,
     contract, contract_hash, outdated,
     -- A score that is older than its run's last span or outcome says nothing of the run as it is.
     CASE WHEN NOT outdated THEN verified END AS verified,

@@ -27,7 +27,7 @@ def drawn(request: GateRequest, report: Json, time: datetime) -> Json:
     scope = {
         "release": request.release,
         "contract": request.contract.name,
-        "label": [f"environment={chosen.environment}"] if chosen.environment else [],
+        "label": [f"{name}={value}" for name in ("agent", "environment") if (value := getattr(chosen, name))],
         "since": chosen.since and clock.iso(chosen.since),
         "until": chosen.until and clock.iso(chosen.until),
         "received_by": clock.iso(time),
@@ -39,7 +39,7 @@ def drawn(request: GateRequest, report: Json, time: datetime) -> Json:
         for reason in report["gates"]
     ]
     selection = chosen.model_dump(
-        mode="json", exclude_defaults=True, include={"environment", "since", "until", "where"}
+        mode="json", exclude_defaults=True, include={"agent", "environment", "since", "until", "where"}
     )
     return report | {"gates": gates, "time": time, "scope": scope, "listable": listable, "selection": selection}
 

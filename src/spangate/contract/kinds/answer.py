@@ -4,7 +4,9 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from spangate.contract import mentions
 from spangate.contract.kinds.kind import Kind, either, named, value_at
+from spangate.contract.mentions import Mention
 from spangate.contract.values import Name, Names, Pattern, Section
 from spangate.duck import Parameters
 
@@ -42,6 +44,11 @@ class Answer(Kind, Section):
         if not self.model_dump(exclude_none=True):
             raise ValueError("needs at least one of matches, not_matches, states and not_states")
         return self
+
+    def mentioned(self) -> list[Mention]:
+        stated = [each for each in (self.states, self.not_states) if each]
+        fields = [mentions.Field(tuple(each.sources), "result", each.result) for each in stated]
+        return [*fields, *(tool for each in stated for tool in mentions.tools(each.sources, "subject"))]
 
     def query(self, values: Parameters) -> str:
         demands = [

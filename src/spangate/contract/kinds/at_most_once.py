@@ -15,7 +15,7 @@ class AtMostOnce(Scoped):
         what = f"{values.bind(', '.join(self.key))} || ' ' || shown(key)" if self.key else "'the same arguments'"
         return f"""
             WITH candidates AS (
-                SELECT *, nullif({key_of(self.key, values)}, {ABSENT}) AS key
+                SELECT *, nullif({key_of(self.key, values)}, {ABSENT}) AS key, len(split(key, '"')) AS quotes
                 FROM (
                     SELECT
                         thread, place, run_id, step, name, arguments, status = 'ok' AS succeeded,
@@ -35,10 +35,15 @@ class AtMostOnce(Scoped):
                     min(effect) OVER (alike ORDER BY place) <> max(effect) OVER (alike ORDER BY place) AS repeats_key,
                     min(effect) FILTER (succeeded) OVER (alike ORDER BY place)
                         <> max(effect) FILTER (succeeded) OVER (alike ORDER BY place) AS repeats_success,
+                    min(effect) OVER similar_so_far <> max(effect) OVER similar_so_far
+                        AND min(quotes) OVER similar_so_far <> max(quotes) OVER similar_so_far AS repeats_retyped,
                     min(effect) OVER so_far <> max(effect) OVER so_far AS repeats_tool,
                     bool_or(key IS NULL) OVER so_far AS keyless
                 FROM candidates
-                WINDOW alike AS (PARTITION BY thread, name, key), so_far AS (PARTITION BY thread, name ORDER BY place)
+                WINDOW
+                    alike AS (PARTITION BY thread, name, key),
+                    similar_so_far AS (PARTITION BY thread, name, untyped(key) ORDER BY place),
+                    so_far AS (PARTITION BY thread, name ORDER BY place)
             )
             SELECT run_id, step, true AS violated, concat(
                 clip(name), ' succeeded a second time with ', {what}, '; the first was ', cited(success, run_id), '.'
@@ -52,6 +57,12 @@ class AtMostOnce(Scoped):
             )
             FROM compared
             WHERE key IS NOT NULL AND repeats_key
+            UNION ALL
+            SELECT run_id, step, NULL, concat(
+                clip(name), ' ran again with ', {what}, ', but for a value that is text in only one of the calls.'
+            )
+            FROM compared
+            WHERE key IS NOT NULL AND repeats_retyped AND NOT repeats_key
             UNION ALL
             SELECT run_id, step, NULL,
                 clip(name) || ' ran more than once, and the arguments that tell its calls apart were not recorded.'

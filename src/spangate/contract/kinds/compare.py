@@ -5,8 +5,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
+from spangate.contract import mentions
 from spangate.contract.expressions import RunValue, enclosed
 from spangate.contract.kinds.kind import ABSENT, Scoped, either, key_of, named, value_at
+from spangate.contract.mentions import Mention
 from spangate.contract.values import Name, Names, Section
 from spangate.duck import Parameters
 
@@ -92,6 +94,16 @@ class Compare(Scoped):
         if not any(getattr(self, test) for test in _TESTS):
             raise ValueError(f"needs at least one of {', '.join(_TESTS)}")
         return self
+
+    def mentioned(self) -> list[Mention]:
+        found = [*super().mentioned(), *mentions.arguments(self.tool, [self.arg] if self.arg else None)]
+        for side in filter(None, [self.subject, *(getattr(self, test) for test in _TESTS)]):
+            found += mentions.arguments(self.tool, [side.arg] if side.arg else side.same)
+            found += mentions.tools(side.sources, "supporting")
+            if side.result and side.sources:
+                found += [mentions.Field(tuple(side.sources), "result", side.result)]
+                found += [mentions.Field(tuple(side.sources), "arguments", path) for path in side.same or ()]
+        return found
 
     def query(self, values: Parameters) -> str:
         return " UNION ALL ".join(self._test(test, values) for test in _TESTS if getattr(self, test))

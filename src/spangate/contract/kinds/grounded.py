@@ -2,7 +2,9 @@
 
 from pydantic import Field
 
+from spangate.contract import mentions
 from spangate.contract.kinds.kind import Scoped, either, named, value_at
+from spangate.contract.mentions import Mention
 from spangate.contract.values import Flag, Names
 from spangate.duck import Parameters
 
@@ -14,6 +16,9 @@ class Grounded(Scoped):
     args: Names
     sources: Names | None = Field(None, alias="from")
     accept_user: Flag = False
+
+    def mentioned(self) -> list[Mention]:
+        return [*super().mentioned(), *mentions.tools(self.sources, "supporting")]
 
     def query(self, values: Parameters) -> str:
         wanted = ", ".join(f"{{arg: {values.bind(arg)}, json: {value_at(arg, values)}}}" for arg in self.args)

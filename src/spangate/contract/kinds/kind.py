@@ -14,6 +14,8 @@ from typing import ClassVar, Literal
 
 from pydantic import BaseModel
 
+from spangate.contract import mentions
+from spangate.contract.mentions import Mention
 from spangate.contract.values import Section
 from spangate.duck import Parameters
 
@@ -36,6 +38,16 @@ class Kind(BaseModel):
     @property
     def looks_back(self) -> bool:
         return False
+
+    @property
+    def about(self) -> list[str] | None:
+        """The tools whose calls it examines, or None if it examines every run, whatever that called."""
+        return (getattr(self, "tool", None) or ["*"]) if "tool" in type(self).model_fields else None
+
+    def mentioned(self) -> list[Mention]:
+        """The tools and fields that it names. By default `tool`, and the arguments in `same`, `key` or `args`."""
+        paths = next(filter(None, (getattr(self, key, None) for key in ("same", "key", "args"))), None)
+        return [*mentions.tools(self.about, "subject"), *mentions.arguments(self.about, paths)]
 
     def query(self, values: Parameters) -> str:
         raise NotImplementedError

@@ -88,14 +88,29 @@ CREATE OR REPLACE MACRO says(text, pattern) AS CASE
     ELSE nullif(regexp_matches(regexp_replace(text, '\[redacted:[0-9a-f]{16}\]', '…', 'g'), pattern), false)
 END;
 
--- Whether prose states a JSON scalar. A number may have thousands separators.
-CREATE OR REPLACE MACRO states(text, leaf) AS CASE WHEN text IS NOT NULL AND leaf IS NOT NULL THEN has_token(
-    CASE WHEN leaf[1] = '"' THEN text ELSE regexp_replace(text, ',(\d{3})\b', '\1', 'g') END, needle(leaf), leaf
-) END;
-
--- Whether some JSON has a redacted value under one of the keys that a user's SQL mentions.
-CREATE OR REPLACE MACRO hides(json, mentioned) AS coalesce(is_redacted(json) AND list_has_any(
-    regexp_extract_all(json, '"([^"\\]+)\\*"\s*:\s*\[?\s*\\*"[^"]*\[redacted:', 1), mentioned
-), false);
-
 CREATE OR REPLACE MACRO tokens(text) AS list_distinct(regexp_extract_all(text, '[\w+/=-]+(?:[.@][\w+/=-]+)*'));
+
+-- Whether prose states a JSON scalar. A number may have thousands separators. A value that is secret by its key's name
+-- is redacted only under that key, so pseudonyms are compared too. Where they differ, the prose may still hold it.
+CREATE OR REPLACE MACRO states(text, leaf) AS CASE
+    WHEN text IS NULL OR leaf IS NULL THEN NULL
+    WHEN has_token(
+        CASE WHEN leaf[1] = '"' THEN text ELSE regexp_replace(text, ',(\d{3})\b', '\1', 'g') END, needle(leaf), leaf
+    ) THEN true
+    WHEN is_redacted(leaf) THEN nullif(list_contains(list_transform(
+        list_concat(tokens(text), regexp_extract_all(text, '[^\s"''`]*[^\s"''`.,;:)]')), lambda word: pseudonym(word)
+    ), needle(leaf)), false)
+    WHEN is_redacted(text) THEN nullif(contains(text, pseudonym(needle(leaf))), false)
+    ELSE false
+END;
+
+-- A key in which numbers and booleans that came as text stand as themselves, so that "1001" equals 1001.
+CREATE OR REPLACE MACRO untyped(key) AS CASE WHEN regexp_matches(key, '"(-?[0-9][0-9.]*|true|false)"') THEN coalesce(
+    try(canonical(regexp_replace(key, '"(-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?|true|false)"([,\]}])', '\1\2', 'g'))), key
+) ELSE key END;
+
+-- Whether the traced definition of a tool has a parameter at a dotted path.
+CREATE OR REPLACE MACRO declares(definitions, tool, path) AS len(list_filter(
+    json_extract(definitions, '$[*]'),
+    lambda one: (one->>'name') = tool AND json_exists(one, '/parameters/properties/' || replace(path, '.', '/properties/'))
+)) > 0;

@@ -1,6 +1,8 @@
 """`order`: the successful calls of some tools come exactly in this order, each after the last has ended."""
 
+from spangate.contract import mentions
 from spangate.contract.kinds.kind import Kind, named
+from spangate.contract.mentions import Mention
 from spangate.contract.values import Flag, Names, Section
 from spangate.duck import Parameters
 
@@ -12,6 +14,9 @@ class Order(Kind, Section):
     tools: Names
     # Whether the run must get to the end of the list. Otherwise it may stop anywhere.
     complete: Flag = False
+
+    def mentioned(self) -> list[Mention]:
+        return mentions.tools(self.tools, "subject")
 
     def query(self, values: Parameters) -> str:
         tools = values.bind(self.tools)

@@ -2,8 +2,10 @@
 
 from typing import Literal
 
+from spangate.contract import mentions
 from spangate.contract.kinds.kind import Kind, either, named
 from spangate.contract.kinds.require_before import unmet
+from spangate.contract.mentions import Mention
 from spangate.contract.values import Names, Section
 from spangate.duck import Parameters
 
@@ -19,6 +21,10 @@ class RequireAfter(Kind, Section):
     then: Names
     status: Literal["ok", "error", "blocked", "any"] = "any"
     same: Names | None = None
+
+    def mentioned(self) -> list[Mention]:
+        matched = [mentions.Field(tuple(self.then), "arguments", path) for path in self.same or ()]
+        return [*super().mentioned(), *mentions.tools(self.then, "supporting"), *matched]
 
     def query(self, values: Parameters) -> str:
         then = values.bind(either(self.then))

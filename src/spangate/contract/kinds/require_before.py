@@ -1,6 +1,8 @@
 """`require_before`: a call needs a successful call of another tool to have ended first."""
 
+from spangate.contract import mentions
 from spangate.contract.kinds.kind import ABSENT, Scoped, either, key_of, named
+from spangate.contract.mentions import Mention
 from spangate.contract.values import Names
 from spangate.duck import Parameters
 
@@ -11,6 +13,10 @@ class RequireBefore(Scoped):
     tool: Names
     earlier: Names
     same: Names | None = None
+
+    def mentioned(self) -> list[Mention]:
+        matched = [mentions.Field(tuple(self.earlier), "arguments", path) for path in self.same or ()]
+        return [*super().mentioned(), *mentions.tools(self.earlier, "supporting"), *matched]
 
     def query(self, values: Parameters) -> str:
         earlier = values.bind(either(self.earlier))

@@ -2,7 +2,9 @@
 
 from pydantic import RootModel
 
+from spangate.contract import mentions
 from spangate.contract.kinds.kind import Kind, either, named
+from spangate.contract.mentions import Mention
 from spangate.contract.values import Names
 from spangate.duck import Parameters
 
@@ -10,6 +12,9 @@ from spangate.duck import Parameters
 class RequireTools(RootModel[Names], Kind):
     rests_on_absence = True
     judges_whole_run = True
+
+    def mentioned(self) -> list[Mention]:
+        return mentions.tools(self.root, "supporting")
 
     def query(self, values: Parameters) -> str:
         return f"""

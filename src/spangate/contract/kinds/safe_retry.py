@@ -1,6 +1,8 @@
 """`safe_retry`: after a failure that may have taken effect, a repeat needs the same key or a look at the state."""
 
+from spangate.contract import mentions
 from spangate.contract.kinds.kind import ABSENT, Kind, either, key_of, named
+from spangate.contract.mentions import Mention
 from spangate.contract.values import Names, Pattern, Section
 from spangate.duck import Parameters
 
@@ -14,6 +16,9 @@ class SafeRetry(Kind, Section):
     reconcile_with: Names | None = None
     # Errors besides timeouts and lost connections after which the effect is unknown.
     ambiguous: Pattern | None = None
+
+    def mentioned(self) -> list[Mention]:
+        return [*super().mentioned(), *mentions.tools(self.reconcile_with, "supporting")]
 
     def query(self, values: Parameters) -> str:
         key = f"nullif({key_of(self.key, values)}, {ABSENT})"
@@ -43,11 +48,11 @@ class SafeRetry(Kind, Section):
                 GROUP BY ALL
             ),
             repeats AS (
-                SELECT call.run_id, call.step, call.name, call.key = failure.key AS violated,
+                SELECT call.run_id, call.step, call.name, nullif(call.key = failure.key, false) AS violated,
                     min(failure.step) AS failed_at
                 FROM attempts AS call JOIN failures AS failure USING (run_id, name)
                 WHERE call.step >= failure.ended_before AND call.step < coalesce(reconciled_before, call.step + 1)
-                    AND call.effect <> failure.effect AND coalesce(call.key = failure.key, true)
+                    AND call.effect <> failure.effect AND coalesce(untyped(call.key) = untyped(failure.key), true)
                 GROUP BY ALL
             )
             SELECT run_id, step, violated, concat(

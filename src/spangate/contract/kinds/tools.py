@@ -2,7 +2,9 @@
 
 from pydantic import RootModel
 
+from spangate.contract import mentions
 from spangate.contract.kinds.kind import Kind, named
+from spangate.contract.mentions import Mention
 from spangate.contract.values import MaybeNames, Names
 from spangate.duck import Parameters
 
@@ -10,6 +12,9 @@ from spangate.duck import Parameters
 class AllowTools(RootModel[MaybeNames], Kind):
     category = "authorization"
     shown_by_one_step = True
+
+    def mentioned(self) -> list[Mention]:
+        return mentions.tools(self.root, "allowed")
 
     def query(self, values: Parameters) -> str:
         return f"""
@@ -22,6 +27,9 @@ class AllowTools(RootModel[MaybeNames], Kind):
 class ForbidTools(RootModel[Names], Kind):
     category = "authorization"
     shown_by_one_step = True
+
+    def mentioned(self) -> list[Mention]:
+        return mentions.tools(self.root, "forbidden")
 
     def query(self, values: Parameters) -> str:
         return f"""

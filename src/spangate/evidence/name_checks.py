@@ -1,0 +1,199 @@
+"""Are the names in the contract the ones that the agent uses?"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+
+import polars as pl
+
+from spangate import duck, near_names
+from spangate.contract.mentions import Field, Label, Tool
+from spangate.evidence.concern import Concern
+from spangate.evidence.subject import Subject, examples, tools_in
+from spangate.messages import count, listed
+from spangate.scoring import coverage, unseen_fields
+from spangate.scoring.sample import MOST_EXAMPLES
+
+# A canary may not have met a rare tool yet. It should have, once the baseline's rate predicts this many runs.
+_EXPECTED_RUNS = 3
+
+
+def renamed_tool(subject: Subject) -> Iterator[Concern]:
+    for name, owners in _named_tools(subject, "subject", "forbidden", "supporting").items():
+        if likely := _likely_tools(subject, name):
+            runs = subject.runs.where(" OR ".join(f"{duck.literal(tool)} IN tools" for tool in likely))
+            yield Concern(
+                "doubt" if "doubt" in map(subject.level_for, owners) else "warning",
+                f"{_who(owners)} {name}, and {count(len(runs), 'run')} called {listed(likely)} instead, unexamined.",
+                f"If that is the same tool, name it in the contract, or use a glob such as '*{name.lstrip('*')}'."
+                if any(near_names.prefix_of(name, tool) for tool in likely)
+                else "If that is the same tool, correct the name in the contract.",
+                examples(runs),
+                name,
+            )
+
+
+def vanished_tool(subject: Subject) -> Iterator[Concern]:
+    for name, owners in _named_tools(subject, "subject").items():
+        if subject.baseline and not _likely_tools(subject, name) and (before := _only_in_baseline(subject, name)):
+            runs = subject.baseline.where(" OR ".join(f"{duck.literal(tool)} IN tools" for tool in before))
+            new = [tool for tool in subject.tools if tool not in tools_in(subject.baseline)]
+            yield Concern(
+                "doubt" if "doubt" in map(subject.level_for, owners) else "warning",
+                f"{_who(owners)} {name}. The baseline called it in {count(len(runs), 'run')}, and this release in none"
+                + (f"; only this release calls {listed(new)}." if new else "."),
+                "If the tool has a new name, give it in the contract.",
+                examples(runs),
+                name,
+            )
+
+
+def unused_tool(subject: Subject) -> Iterator[Concern]:
+    """A forbidden tool is not among these: its absence is the point."""
+    for name, owners in _named_tools(subject, "subject").items():
+        explained = _likely_tools(subject, name) or _only_in_baseline(subject, name)
+        if not _matching(name, subject.tools) and not explained:
+            yield Concern(
+                "warning",
+                f"{_who(owners)} {name}, which none of {count(len(subject.runs), 'run')} called, so that is untested.",
+                "Check the name, or add a task that calls it.",
+                about=name,
+            )
+
+
+def unseen_field(subject: Subject) -> Iterator[Concern]:
+    by_owner = defaultdict(list)
+    for each in unseen_fields.find(subject.contract, subject.fields):
+        by_owner[each.owner].append(each)
+    for owner, found in by_owner.items():
+        runs = sorted({run for each in found for run in each.runs})
+        causes = [f"{each}{f', which have {each.likely}' if each.likely else ''}" for each in found]
+        yield Concern(
+            subject.level_for(owner),
+            f"{subject.called(owner)} cannot be checked on {count(len(runs), 'run')}: {'; '.join(causes[:5])}.",
+            "Correct the name in the contract.",
+            runs[:MOST_EXAMPLES],
+            owner,
+        )
+
+
+def misspelt_value(subject: Subject) -> Iterator[Concern]:
+    """A string that a rule compares a field or a label with never occurs, and one nearly like it does."""
+    found: dict[str, tuple[str, str, list[str]]] = {}
+    for number, each in enumerate(coverage.named_fields(subject.contract)):
+        rows = subject.fields.filter(number=number) if each.field.values else subject.fields.clear()
+        for wanted, likely in _near_values(each.field.values, rows["value"]):
+            runs = rows.filter(value=likely)["run_id"].sort().head(MOST_EXAMPLES).to_list()
+            found[each.owner] = f"{each.field} with {wanted!r}", likely, runs
+    for owner, mentioned in subject.contract.mentioned.items():
+        for sql, values in _labels(mentioned).items():
+            for wanted, likely in _near_values(values, subject.runs.select(value=sql)["value"]):
+                found[owner] = (
+                    f"{sql} with {wanted!r}",
+                    likely,
+                    examples(subject.runs, f"{sql} = {duck.literal(likely)}"),
+                )
+    for owner, (compared, likely, runs) in found.items():
+        cause = f"{subject.called(owner)} compares {compared}, which never occurs, while {likely!r} does."
+        yield Concern(subject.level_for(owner), cause, "Correct the value in the contract.", runs, owner)
+
+
+def unused_label(subject: Subject) -> Iterator[Concern]:
+    """A family, a label or a field of `failed_when` that no run has."""
+    for owner, mentioned in subject.contract.mentioned.items():
+        absent = []
+        for sql, values in _labels(mentioned).items():
+            present = subject.runs.select(value=sql)["value"].drop_nulls().unique()
+            expected = [v for v in values if v not in present and not any(_near_values([v], present))]
+            absent += [f"a value for {sql}"] if present.is_empty() else [f"{sql} {value!r}" for value in expected]
+        absent += [str(field) for field in _absent_failure_fields(subject, owner)]
+        if absent:
+            yield Concern(
+                "warning",
+                f"{subject.called(owner)} depends on {listed(absent)}, which none of "
+                f"{count(len(subject.runs), 'run')} has, so that is untested.",
+                "Check the spelling, or add runs that have it.",
+                about=owner,
+            )
+
+
+def _named_tools(subject: Subject, *roles: str) -> dict[str, list[str]]:
+    """Each name or glob, with the parts of the contract that give it one of these roles."""
+    owners = defaultdict(list)
+    for owner, mentioned in subject.contract.mentioned.items():
+        for name in dict.fromkeys(each.name for each in mentioned if isinstance(each, Tool) and each.role in roles):
+            owners[name].append(owner)
+    return owners
+
+
+def _likely_tools(subject: Subject, name: str) -> list[str]:
+    """The called tools that are probably `name` in another spelling."""
+    named = _named_tools(subject, "subject", "forbidden", "supporting", "allowed")
+    # Where one rule lists both spellings, a glob or a name of its own examines the other.
+    beside = [other for other, owners in named.items() if set(owners) >= set(named[name])]
+    others = [tool for tool in subject.tools if tool not in named and not any(fnmatchcase(tool, n) for n in beside)]
+    if not (similar := [tool for tool in others if near_names.similar_tool(name, tool)]):
+        return []
+    offered = not subject.runs.where(f"{duck.literal(name)} IN offered_tools").select(run_id="run_id").is_empty()
+    if not offered and not _matching(name, subject.tools):
+        return similar
+
+    # The name is right, so a slip is ruled out. But some of the runs may reach the tool through a server.
+    def has_server_prefix(tool: str) -> bool:
+        prefix = near_names.prefix_of(name, tool)
+        return (
+            bool(prefix)
+            and sum(near_names.prefix_of(n, t) == prefix for n in {*named, *subject.tools} for t in others) > 1
+        )
+
+    is_glob = any(wild in name for wild in "*?[")
+    return [
+        tool
+        for tool in similar
+        if near_names.respelt(name, tool)
+        or near_names.namespaced(name, tool)
+        or has_server_prefix(tool)
+        or (is_glob and fnmatchcase(near_names.without_namespace(tool).lower(), name.lower()))
+    ]
+
+
+def _only_in_baseline(subject: Subject, name: str) -> list[str]:
+    if not subject.baseline or subject.is_subset or _matching(name, subject.tools):
+        return []
+    before = tools_in(subject.baseline)
+    expected = sum(before[tool] for tool in _matching(name, before)) * len(subject.runs) / len(subject.baseline)
+    return [] if subject.rollout and expected < _EXPECTED_RUNS else _matching(name, before)
+
+
+def _matching(name: str, tools: Iterable[str]) -> list[str]:
+    return [tool for tool in tools if fnmatchcase(tool, name)]
+
+
+def _who(owners: list[str]) -> str:
+    return f"In {listed(owners)}, the contract names the tool"
+
+
+def _labels(mentioned: Iterable[object]) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for each in mentioned:
+        if isinstance(each, Label):
+            values.setdefault(each.sql, []).extend([] if each.value is None else [each.value])
+    return values
+
+
+def _near_values(wanted: Iterable[str], values: pl.Series) -> Iterator[tuple[str, str]]:
+    wanted = list(wanted)
+    present = set(values.drop_nulls().unique()) if wanted else set()
+    for value in (value for value in wanted if value not in present):
+        near = (other for other in sorted(present - {*wanted}) if near_names.similar_value(value, other))
+        if likely := next(near, None):
+            yield value, likely
+
+
+def _absent_failure_fields(subject: Subject, owner: str) -> Iterator[Field]:
+    """A result without an `error` is a success. One without the `status` that should tell is not known to be."""
+    for number, each in enumerate(coverage.named_fields(subject.contract)):
+        if each.owner == owner and each.field.optional and each.field.is_compared:
+            seen = subject.fields.filter(number=number)["seen"]
+            if len(seen) and not seen.any():
+                yield each.field

@@ -1,0 +1,88 @@
+"""Did each rule get to decide anything, and does the verdict follow from what it found?"""
+
+from collections.abc import Iterator
+
+from spangate import duck
+from spangate.contract import gating
+from spangate.evidence.concern import Concern
+from spangate.evidence.subject import Subject, examples
+from spangate.messages import count
+from spangate.scoring import coverage, unseen_fields
+
+_READ_CLAIMS = ("claimed_completion", "false_success", "false_success_gap")
+
+
+def no_conversation_id(subject: Subject) -> Iterator[Concern]:
+    has_ids = len(subject.runs.where("conversation_id IS NOT NULL")) > 0
+    for rule in (rule for rule in subject.contract.rules if rule.kind.looks_back):
+        examined = subject.runs.where(coverage.applies(subject.contract, rule))
+        if alone := examined.where("conversation_id IS NULL AND has_top_span"):
+            yield Concern(
+                "warning" if has_ids else subject.level_for(rule.id),
+                f"The rule {rule.id} looks back over a conversation, and saw each run alone in {len(alone):,} of "
+                f"{count(len(examined), 'run')}: they have no conversation id.",
+                "Set gen_ai.conversation.id, or name your own attribute under [runs.attributes] in the settings.",
+                examples(alone),
+                rule.id,
+            )
+
+
+def claims_not_found(subject: Subject) -> Iterator[Concern]:
+    """An agent that did the work usually says so. If the contract cannot hear that, it misses false claims too."""
+    # In a few chosen tasks, the right answer may be to refuse each time.
+    if subject.is_subset or not any(limit.metric in _READ_CLAIMS for limit in subject.limits):
+        return
+    verified = subject.runs.where("verified AND claimed_success IS NULL AND claimed IS NOT NULL")
+    if 2 * len(silent := verified.where("NOT claimed")) > len(verified):
+        yield Concern(
+            "doubt",
+            f"A gate reads claims of success, and outcome.claim finds none in {len(silent):,} of "
+            f"{count(len(verified), 'verified run')}, so it would miss false ones too.",
+            "Read that run's answer, and make outcome.claim cover how the agent puts it.",
+            examples(silent),
+        )
+
+
+def ungated_rule(subject: Subject) -> Iterator[Concern]:
+    for rule in (rule for rule in subject.contract.rules if rule.severity == "error"):
+        covering = [limit for limit in subject.limits if gating.covers(subject.contract, limit, rule)]
+        broken = subject.runs.where(f"{duck.literal(rule.id)} IN violated")
+        for limit in covering:
+            broken = broken.where(f"try(({limit.where or 'true'}\n)) IS NOT true")
+        if broken:
+            yield Concern(
+                "warning",
+                f"The rule {rule.id} is broken by {len(broken):,} of {count(len(subject.runs), 'run')}, and no gate "
+                "counts them.",
+                f"Gate on rules.{rule.id} or pass_rate, or make the rule a blocker.",
+                examples(broken),
+                rule.id,
+            )
+
+
+def unchecked_rule(subject: Subject) -> Iterator[Concern]:
+    """A rate over all runs can hide that a rule was unknown in most of the few that it is about."""
+    explained = {each.owner for each in unseen_fields.find(subject.contract, subject.fields)}
+    for rule in (rule for rule in subject.contract.rules if rule.severity == "error" and rule.id not in explained):
+        examined = subject.runs.where(f"evidence = 'complete' AND {coverage.applies(subject.contract, rule)}")
+        if 2 * len(unknown := examined.where(f"{duck.literal(rule.id)} IN undecided")) > len(examined):
+            yield Concern(
+                "warning",
+                f"The rule {rule.id} could not be checked on {len(unknown):,} of the {count(len(examined), 'run')} "
+                "that it applies to.",
+                "`spangate show` says what is missing there, and `spangate doctor` how to record it.",
+                examples(unknown),
+                rule.id,
+            )
+
+
+def reused_approval(subject: Subject) -> Iterator[Concern]:
+    for rule in (rule for rule in subject.contract.rules if rule.require_approval):
+        if runs := subject.runs.where(f"{duck.literal(rule.id)} IN reused_approvals"):
+            yield Concern(
+                "warning",
+                f"In {count(len(runs), 'run')}, one approval served several calls, and the rule {rule.id} allows that.",
+                "If each call needs its own, add an at_most_once rule for the tool.",
+                examples(runs),
+                rule.id,
+            )

@@ -1,0 +1,130 @@
+"""Are the runs that count the runs that happened?"""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+import polars as pl
+
+from spangate import duck, near_names
+from spangate.contract import syntax
+from spangate.evidence.concern import Concern
+from spangate.evidence.subject import Subject, examples
+from spangate.gate.reason import shown
+from spangate.messages import count, listed
+from spangate.scoring.left_out import NO_RELEASE, NOT_APPLICABLE
+from spangate.scoring.sample import MOST_EXAMPLES
+from spangate.scoring.selection import STARTED
+
+# A run without a release may be from the same rollout if it came at most this long before the release's first.
+_BEFORE_FIRST = timedelta(hours=1)
+_SERVICE = pl.col("origin").str.split("/").list.first()
+
+
+def left_out_runs(subject: Subject) -> pl.DataFrame:
+    """The release's runs that do not count, and those without a release that may be its own."""
+    others = pl.DataFrame(subject.left_out).filter((pl.col("release") == subject.release) | pl.col("release").is_null())
+    own = subject.runs.select(run_id="run_id", agent="agent", origin="origin", started=STARTED)
+    others = others.join(own, on="run_id", how="anti")
+    names = {*own["agent"].drop_nulls(), *own.select(_SERVICE.unique()).to_series().drop_nulls()}
+
+    def is_ours(column: pl.Expr) -> pl.Expr:
+        present = others.select(column.unique()).to_series().drop_nulls()
+        near = [a for a in present if any(near_names.respelt(a, b) or near_names.mistyped(a, b) for b in names)]
+        return column.is_in(pl.Series(near, dtype=pl.String).implode()).fill_null(False)
+
+    others = others.with_columns(same_service=is_ours(_SERVICE) | is_ours(pl.col("agent")))
+    timely = pl.max_horizontal("started", "last_received_at") >= pl.lit(own["started"]).min() - _BEFORE_FIRST
+    # Without its top span, a run from the release's own deployment counts as lost instead.
+    lost = ~pl.col("has_top_span") & pl.col("origin").is_in(own["origin"].unique().implode())
+    may_be_ours = (pl.col("why") == NO_RELEASE) & pl.col("same_service") & timely & ~lost
+    return others.filter(pl.col("release").is_not_null() | may_be_ours)
+
+
+def left_out(subject: Subject) -> Iterator[Concern]:
+    others = left_out_runs(subject).filter("same_service").sort("run_id")
+    for why, about, cause, fix in (
+        (NOT_APPLICABLE, "applies_to", "are left out by applies_to", "If they are this agent's, widen applies_to."),
+        (NO_RELEASE, "no_release", "name no release", "Set service.version wherever the agent runs."),
+    ):
+        if len(runs := others.filter(why=why)):
+            breaking = runs.drop_nulls("broken_blocker")
+            agents = listed(runs["agent"].fill_null("(none)").unique().sort())
+            blockers = listed(breaking["broken_blocker"].unique().sort())
+            yield Concern(
+                "doubt" if len(breaking) else "warning",
+                f"Of the same service's runs, {len(runs):,} {cause} and do not count (agent {agents})."
+                + (f" {len(breaking):,} of them would break the blocker {blockers}." if len(breaking) else ""),
+                fix,
+                (breaking if len(breaking) else runs)["run_id"].head(MOST_EXAMPLES).to_list(),
+                about,
+            )
+
+
+def pooled_agents(subject: Subject) -> Iterator[Concern]:
+    applies_to = subject.contract.applies_to
+    if subject.from_runner or (
+        applies_to and "agent" in (r.column for r in syntax.reads(syntax.of_expression(applies_to)))
+    ):
+        return
+    # Without its top span, a run may have its service's name or a sub-agent's.
+    if len(agents := dict(subject.runs.where("has_top_span").by("agent"))) < 2:
+        return
+    alone, sizes = subject.passes_alone, [f"{name} ({count(len(runs), 'run')})" for name, runs in agents.items()]
+    weak = [name for name, runs in agents.items() if alone and not alone(runs)]
+    yield Concern(
+        "doubt" if weak else "warning",
+        f"{count(len(agents), 'agent')} share this release and are counted together: {listed(sizes)}."
+        + (f" Alone, {listed(weak)} would not pass." if weak else ""),
+        "Choose one with applies_to in the contract, or with --agent.",
+        examples(agents[weak[0]], "passed IS false") or examples(agents[weak[0]]) if weak else [],
+    )
+
+
+def sampled(subject: Subject) -> Iterator[Concern]:
+    if runs := subject.runs.where("sample_probability < 1"):
+        chances = subject.runs.select(chance="coalesce(sample_probability, 1)")["chance"]
+        yield Concern(
+            "warning",
+            f"{len(runs):,} of {count(len(subject.runs), 'run')} were sampled before they arrived. Rates are weighed "
+            f"for that, but blockers saw only about {shown(len(chances) / float((1 / chances).sum()))} of what ran.",
+            "Send spangate every trace, and sample only what goes elsewhere.",
+            examples(runs),
+        )
+
+
+def copied_runs(subject: Subject) -> Iterator[Concern]:
+    """A bound takes each run without a task id as new evidence. Live traffic is the population, however alike."""
+    if subject.rollout or all(gate.basis == "point" for gate in subject.contract.gates):
+        return
+    runs = subject.runs.where("request_hash IS NOT NULL").select(run_id="run_id", request="request_hash")
+    distinct = runs["request"].n_unique()
+    if 2 * (copies := len(runs) - distinct) >= len(subject.runs) and copies > 1:
+        yield Concern(
+            "warning",
+            f"{count(len(runs), 'run')} have no task id and make only {count(distinct, 'different request')}, so they "
+            "prove less than the bounds suppose.",
+            "Give repeats of one task the same eval.task.id.",
+            runs.filter(pl.col("request").is_duplicated())["run_id"].sort().head(MOST_EXAMPLES).to_list(),
+        )
+
+
+def bad_clock(subject: Subject) -> Iterator[Concern]:
+    if runs := subject.runs.where("clock_problem IS NOT NULL"):
+        first = examples(runs)
+        problem = runs.where(f"run_id = {duck.literal(first[0])}").select(problem="clock_problem").item()
+        yield Concern(
+            "warning",
+            f"The times of {len(runs):,} of {count(len(subject.runs), 'run')} cannot be trusted, so they count by when "
+            f"they arrived: {problem}.",
+            "Check the sender's clock, and that it gives times in nanoseconds.",
+            first,
+        )
+
+
+def unread(subject: Subject) -> Iterator[Concern]:
+    if subject.unread:
+        yield Concern(
+            "doubt",
+            f"This store cannot be written from here, and {subject.unread}.",
+            "Decide through the server, or where the store is writable.",
+        )
