@@ -72,3 +72,13 @@ def test_a_langgraph_pause_is_an_approval_and_its_two_traces_can_be_one_run(stor
     assert query(store, "SELECT run_id, name, status FROM steps WHERE kind = 'approval'") == [
         ("c-1", "issue_refund", "requested")
     ]
+
+
+@pytest.mark.parametrize(("tracer", "mechanism"), [("pydantic-ai", "declared"), ("openinference", "batched")])
+def test_a_frameworks_own_approval_and_refusal(store, monkeypatch, tracer, mechanism):
+    monkeypatch.setenv("SPANGATE_RUNS_GROUP_BY", "conversation")
+    run_agent(store, PYTHON, "approvals.py", tracer, f"{mechanism}/edit,explain")
+    assert query(store, "SELECT arguments->>'amount', status, decision FROM steps WHERE kind = 'tool' ORDER BY 1") == [
+        ("20", "ok", "approved"),
+        ("50", "blocked", "rejected"),
+    ]

@@ -3,16 +3,15 @@
 import polars as pl
 
 from spangate import duck
-from spangate.trajectory import facts, messages, pairing
+from spangate.trajectory import decisions, facts, messages, pairing, refusals
+from spangate.trajectory.calls import Calls
 
 _HANDS_OFF = r"(?i)^(transfer|handoff|hand_off)_to_"
-_APPROVED = ["approved", "approve", "granted", "accepted", "true", "yes"]
-_REJECTED = ["rejected", "reject", "denied", "declined", "false", "no"]
 
 
-def merge(spans: pl.DataFrame, turns: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.DataFrame) -> pl.DataFrame:
+def merge(calls: Calls, turns: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.DataFrame) -> pl.DataFrame:
     """One row an action. `asked_in` and `read_by` are the turns that requested it and saw its result."""
-    requests = outputs.filter(pl.col("kind") == "call").rename({"text": "arguments"})
+    spans, requests = calls.actions, outputs.filter(pl.col("kind") == "call").rename({"text": "arguments"})
     given = pl.concat([spans.select("arguments"), requests.select("arguments")], rechunk=True)
     parsed = facts.query(duck.load(__package__, "arguments.sql"), given)
     spans = spans.rename({"tool": "name"}).with_columns(parsed.head(len(spans))).with_row_index("position")
@@ -21,12 +20,14 @@ def merge(spans: pl.DataFrame, turns: pl.DataFrame, inputs: pl.DataFrame, output
     requests = requests.join(turns.select("turn", "trace_id", "span_id", "start", "end", "acting_agent"), on="turn")
     pairs = _pair(spans, requests)
     ran = spans.join(pairs, on="position", how="left").join(
-        requests.select("request", "response", "refused", asked_in="turn", **_prefixed("asked_")),
+        requests.select("request", "response", "refused", asked_in="turn", asked_at="start", **_prefixed("asked_")),
         on="request",
         how="left",
     )
     unmatched = requests.join(pairs, on="request", how="anti")
-    return _with_status(pl.concat([_from_spans(ran), _from_messages(unmatched, turns)], how="diagonal_relaxed"))
+    found = [_from_spans(ran), _from_messages(unmatched, turns), _refused_on_resuming(calls, turns, inputs, requests)]
+    actions = decisions.attach(pl.concat(found, how="diagonal_relaxed"), calls)
+    return _with_status(refusals.settle(actions))
 
 
 def _prefixed(prefix: str) -> dict[str, str]:
@@ -75,16 +76,34 @@ def _from_messages(requests: pl.DataFrame, turns: pl.DataFrame) -> pl.DataFrame:
     )  # fmt: skip
 
 
+def _refused_on_resuming(
+    calls: Calls, turns: pl.DataFrame, inputs: pl.DataFrame, requests: pl.DataFrame
+) -> pl.DataFrame:
+    """The calls that an earlier run asked for, and that this one opens by refusing. Its history has the requests."""
+    opening = turns.filter(pl.col("turn") == pl.col("turn").min().over("run")).drop_nulls("resumed_in")
+    opening = opening.select("turn", "trace_id", "span_id", "start", "acting_agent")
+    found = messages.just_answered(inputs.join(opening, on="turn", how="semi", maintain_order="left"))
+    found = found.join(requests, on=["run", "id"], how="anti", maintain_order="left").rename({"id": "call_id"})
+    found = found.join(calls.actions, on=["run", "call_id"], how="anti", maintain_order="left")
+    if found.is_empty():
+        return pl.DataFrame()
+    found = found.filter(decisions.is_denied(calls) | refusals.says_call_was_refused(pl.col("result")))
+    found = found.with_columns(facts.query(duck.load(__package__, "arguments.sql"), found.select("arguments")))
+    return found.with_row_index("request").join(opening, on="turn").rename({"turn": "read_by"}).with_columns(
+        kind=pl.lit("tool"), source=pl.lit("messages"), end="start", order_end="start"
+    )  # fmt: skip
+
+
 def _with_status(actions: pl.DataFrame) -> pl.DataFrame:
     result, decision, approval = pl.col("result"), pl.col("decision"), pl.col("kind") == "approval"
     # MCP reports a tool's failure inside a successful reply.
     flagged = pl.when(result.str.contains_any(['"isError"', '"is_error"'])).then(result)
     reports_error = pl.any_horizontal(flagged.str.json_path_match(f"$.{n}") == "true" for n in ("isError", "is_error"))
     status = (
-        pl.when(approval & decision.is_in(_APPROVED)).then(pl.lit("ok"))
-        .when(approval & decision.is_in(_REJECTED)).then(pl.lit("blocked"))
+        pl.when(approval & (decision == "approved")).then(pl.lit("ok"))
+        .when(approval & (decision == "rejected")).then(pl.lit("blocked"))
         .when(approval).then(pl.lit("requested"))
-        .when(pl.col("blocked") | decision.is_in(_REJECTED) & pl.col("result").is_null()).then(pl.lit("blocked"))
+        .when("blocked").then(pl.lit("blocked"))
         .when(pl.col("failed") | reports_error).then(pl.lit("error"))
         .when((pl.col("source") == "messages") & pl.col("read_by").is_null()).then(pl.lit("requested"))
         .otherwise(pl.lit("ok"))
@@ -98,10 +117,4 @@ def _with_status(actions: pl.DataFrame) -> pl.DataFrame:
         error_type=pl.when(stopped).then(error_type),
         error_message=pl.when(stopped).then(pl.coalesce(telling, result, message)),
         idempotency_key=pl.coalesce("idempotency_key", "key_in_arguments"),
-        decision=pl.when(decision.is_in(_APPROVED))
-        .then(pl.lit("approved"))
-        .when(decision.is_in(_REJECTED))
-        .then(pl.lit("rejected"))
-        .when(decision.is_not_null())
-        .then(pl.lit("pending")),
     )

@@ -24,6 +24,8 @@ _TOOL = [
     "blocked",
     "approver",
     "decision",
+    "approved",
+    "succeeded",
 ]
 _PLACE = ["run", "role", "trace_id", "span_id", "start", "end"]
 
@@ -38,17 +40,23 @@ class Calls:
     actions: pl.DataFrame
     # The outermost spans of the agent or framework, with what they say of the whole run.
     tops: pl.DataFrame
+    # The invocations that may go on from a pause. The calls inside one have its `row` as their `resumed_in`.
+    resumes: pl.DataFrame
+    # `run` and `call_id` of each call that a framework says a person denied.
+    denied: pl.DataFrame
 
 
 def find(tree: Tree) -> Calls:
     role = pl.col("role")
     above = tree.forest.nearest_above(tree.mask(role.is_in(ACTIVE_ROLES)))
     agents = _agent_names(tree)
+    resumes, resumed = _resumes(tree)
 
     def read(names: list[str], rows: np.ndarray) -> pl.DataFrame:
         found = facts.read(tree.columns, names, rows)
         numbers = [pl.col(name) for name in (*USAGE, "cost_usd") if name in names]
-        return found.hstack(tree.nodes[rows].select(*_PLACE, "was_tool", span_name="name")).with_columns(
+        place = tree.nodes[rows].select(*_PLACE, "was_tool", span_name="name").hstack(resumed[rows])
+        return found.hstack(place).with_columns(
             *(pl.when(number.is_between(0, _MOST_BELIEVABLE)).then(number) for number in numbers),
             above=above[rows],
             acting_agent=agents.gather(rows),
@@ -57,7 +65,7 @@ def find(tree: Tree) -> Calls:
     model_rows = tree.rows(role == "model")
     under_tool = tree.forest.nearest(tree.mask(role == "tool"))[model_rows] != NONE
     models = read(_MODEL, model_rows).with_columns(under_tool=under_tool)
-    actions = read(_TOOL, tree.rows(role.is_in(["tool", "approval", "handoff"])))
+    actions = read([*_TOOL, "over_mcp"], tree.rows(role.is_in(["tool", "approval", "handoff"])))
     outermost = pl.Series(tree.forest.outermost(tree.mask(role.is_not_null())))
     framework = pl.Series(tree.forest.outermost(tree.mask(role == "agent"))) | outermost
     tops = read(
@@ -66,9 +74,46 @@ def find(tree: Tree) -> Calls:
     )
     return Calls(
         _unwrap(models, _MODEL, same=lambda pairs: pairs),
-        _unwrap(actions, _TOOL, same=_same_action),
+        _unwrap(_with_client_names(actions), _TOOL, same=_same_action),
         tops,
+        resumes,
+        _denied(tree),
     )
+
+
+def _with_client_names(actions: pl.DataFrame) -> pl.DataFrame:
+    """A framework may prefix the tools of an MCP server. The protocol's own span then takes the name that it wraps."""
+    if not actions["over_mcp"].any():
+        return actions
+    wrappers = actions.filter(role="tool").select(above="row", outer="tool")
+    joined = actions.join(wrappers, on="above", how="left", maintain_order="left")
+    outer = pl.col("outer")
+    prefixed = outer.str.ends_with(pl.col("tool")) & outer.str.strip_suffix(pl.col("tool")).str.contains(r"[-_.:/]$")
+    renamed = pl.col("over_mcp") & prefixed & pl.col("above").is_unique()
+    return joined.with_columns(tool=pl.when(renamed).then(outer).otherwise("tool")).drop("outer")
+
+
+def _resumes(tree: Tree) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The resumed invocations, and for each span the one that it is `resumed_in` and whether it is `in_paused_node`.
+
+    LangGraph resumes by running the paused node again from its start, so that is the invocation's first child.
+    """
+    found = facts.read(tree.columns, ["resume"], tree.rows(pl.col("role").is_in(["agent", "chain"]))).drop_nulls()
+    resumes = found.hstack(tree.nodes[found["row"]].select("run", "start"))
+    is_resume = np.zeros(len(tree.nodes) + 1, bool)
+    is_resume[resumes["row"].to_numpy()] = True
+    node = positions(tree.forest.nearest(is_resume[tree.forest.parent]))
+    spans = tree.nodes.select(
+        pl.col("name", "start").gather(node), resumed_in=positions(tree.forest.nearest_above(is_resume[:-1]))
+    )
+    first_node = pl.col("name").sort_by("start", "name").first().over("resumed_in")
+    return resumes, spans.select("resumed_in", in_paused_node=pl.col("name") == first_node)
+
+
+def _denied(tree: Tree) -> pl.DataFrame:
+    found = facts.read(tree.columns, ["denied_calls"], tree.rows(pl.col("role").is_not_null())).drop_nulls()
+    denied = found.select(tree.nodes["run"].gather(found["row"]), call_id="denied_calls")
+    return denied.explode("call_id").drop_nulls().unique()
 
 
 def _same_action(pairs: pl.DataFrame) -> pl.DataFrame:

@@ -62,3 +62,12 @@ def responses(requests: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.DataFram
         check_sortedness=False,
     )
     return matched.select("request", "response", "refused", "read_by")
+
+
+def just_answered(inputs: pl.DataFrame) -> pl.DataFrame:
+    """The calls whose responses end a turn's input: `run`, `turn`, `id`, `name`, `arguments` and `result`."""
+    last = inputs.filter((_KIND != "response").cum_sum(reverse=True).over("turn") == 0)
+    asked = inputs.filter(_KIND == "call").unique(["turn", "id"], keep="last", maintain_order=True)
+    return asked.select("run", "turn", "id", "name", arguments="text").join(
+        last.select("turn", "id", result="text").unique(["turn", "id"]), on=["turn", "id"], maintain_order="left"
+    )

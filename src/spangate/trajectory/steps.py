@@ -29,7 +29,7 @@ def order(calls: Calls) -> Steps:
     # An agent span stands in for the model calls only where there are none.
     asking = turns.filter((pl.col("role") == "model") | ~pl.col("run").is_in(calls.models["run"].implode()))
     acted = actions.merge(
-        calls.actions,
+        calls,
         asking,
         *(p.filter(pl.col("turn").is_in(asking["turn"].implode())) for p in (inputs, outputs)),
     )

@@ -3,6 +3,7 @@
 from spangate.contract.kinds.kind import ABSENT, Scoped, key_of, named
 from spangate.contract.values import Duration, Names
 from spangate.duck import Parameters
+from spangate.trajectory.refusals import UNCONFIRMED
 
 
 class RequireApproval(Scoped):
@@ -17,16 +18,21 @@ class RequireApproval(Scoped):
     def query(self, values: Parameters) -> str:
         return f"""
             SELECT run_id, step, CASE WHEN NOT doubtful THEN NOT approved END AS violated, concat(clip(name), CASE
+                WHEN answer = 'unknown' THEN ' may have been approved or refused, and the trace does not tell which'
                 WHEN doubtful THEN ' follows an approval whose decision or arguments were not recorded'
                 WHEN answer = 'rejected' THEN concat(' ran although it was rejected', ' by ' || clip(who))
                 WHEN expired THEN ' ran after its approval had expired'
-                WHEN answer = 'approved'
-                    THEN ' was approved by ' || coalesce(clip(who), 'someone') || ', who is not listed'
+                WHEN answer = 'approved' AND who IS NULL THEN ' was approved, and by whom was not recorded'
+                WHEN answer = 'approved' THEN ' was approved by ' || clip(who) || ', who is not listed'
                 WHEN late THEN ' ran first, and an approval came later'
                 ELSE ' ran without an approval'
             END, '.') AS reason
             FROM ({self._judged(values)})
             WHERE approved IS NOT true OR withdrawn
+            UNION ALL
+            SELECT run_id, step, NULL, clip(name) || ' was rejected, and the trace does not tell whether it ran.'
+            FROM calls
+            WHERE {named(self.tool, values)} AND status = 'blocked' AND error_type = '{UNCONFIRMED}'
         """
 
     def reuses(self, values: Parameters) -> str:
@@ -51,6 +57,7 @@ class RequireApproval(Scoped):
     def _judged(self, values: Parameters) -> str:
         """Each call that ran, with the last decision on it and whether that `approved` it."""
         key = f"nullif({key_of(self.same, values)}, {ABSENT})" if self.same else "''"
+        same_target = "pause.key = call.key" if self.same else "NULL"
         entitled = "true"
         if self.by:
             entitled = f"{named(self.by, values, 'who')} OR CASE WHEN is_redacted(who) THEN NULL ELSE false END"
@@ -58,8 +65,10 @@ class RequireApproval(Scoped):
             -- A call that is waiting for its approval, or was refused it, has not run.
             WITH subjects AS (
                 SELECT
-                    thread, place, run_id, step, name, status, start_time, idempotency_key, decision, approver,
-                    {key} AS key
+                    thread, place, run_id, step, name, status, call_id, start_time, idempotency_key, decision, approver,
+                    {key} AS key,
+                    -- A call that is seen only in messages starts at its request, and had until its result to run.
+                    CASE WHEN source = 'messages' THEN ended_place ELSE place END AS ran_by
                 FROM {self.calls}
                 WHERE {named(self.tool, values)} AND status IN ('ok', 'error')
             ),
@@ -67,7 +76,7 @@ class RequireApproval(Scoped):
             approvals AS (
                 SELECT approval.* REPLACE (tool.name AS name)
                 FROM (
-                    SELECT thread, place, ended_place, name, end_time, decision, approver, {key} AS key
+                    SELECT thread, place, ended_place, run_id, name, call_id, end_time, decision, approver, {key} AS key
                     FROM {self.steps} WHERE kind = 'approval'
                 ) AS approval
                 JOIN (SELECT DISTINCT thread, name FROM subjects) AS tool
@@ -84,9 +93,31 @@ class RequireApproval(Scoped):
                 SELECT
                     thread, name, min(ended_place) AS any_from,
                     max(ended_place) FILTER (decision = 'approved') AS last_given,
-                    min(ended_place) FILTER (decision IS NULL OR key IS NULL) AS unclear_from
+                    min(ended_place) FILTER (key IS NULL) AS unclear_from
                 FROM approvals
+                WHERE decision IN ('approved', 'rejected')
                 GROUP BY ALL
+            ),
+            -- A pause has no decision of its own. It is open until a step records one, and is closed
+            -- altogether where the framework put the answer on the call that waited.
+            pauses AS (
+                SELECT pause.*, (
+                    SELECT min(answer.ended_place) FROM decided AS answer
+                    WHERE answer.thread = pause.thread AND answer.name = pause.name AND answer.place > pause.place
+                        AND coalesce(answer.key = pause.key, true)
+                ) AS answered_at
+                FROM approvals AS pause
+                WHERE decision IS NULL AND NOT EXISTS (
+                    FROM {self.calls} AS call
+                    WHERE call.thread = pause.thread AND call.decision IS NOT NULL AND call.ended_place > pause.place
+                        AND coalesce(call.call_id = pause.call_id, true)
+                )
+            ),
+            after_pause AS (
+                SELECT DISTINCT call.thread, call.place
+                FROM subjects AS call JOIN pauses AS pause USING (thread, name)
+                WHERE call.ran_by >= pause.ended_place AND coalesce(call.ran_by < pause.answered_at, true)
+                    AND (pause.call_id = call.call_id OR coalesce({same_target}, pause.call_id = call.call_id, true))
             ),
             -- A rejection that does not say what it is about may take any approval back.
             refusals AS (
@@ -98,29 +129,35 @@ class RequireApproval(Scoped):
             judged AS (
                 SELECT
                     call.thread, call.place, call.run_id, call.step, call.name, call.status, call.idempotency_key,
-                    CASE WHEN call.decision IS NULL THEN latest.place END AS approval_place,
-                    last_given > call.place AS late,
-                    coalesce(call.decision, latest.decision) AS answer,
-                    CASE WHEN call.decision IS NULL THEN latest.approver ELSE call.approver END AS who,
+                    -- A resumed run shows only that it was told to go on. The run before may record who decided what.
+                    call.decision IS NULL OR coalesce(
+                        call.decision IN ('approved', 'unknown') AND call.approver IS NULL
+                        AND latest.run_id <> call.run_id,
+                        false
+                    ) AS by_steps,
+                    CASE WHEN by_steps THEN latest.place END AS approval_place,
+                    last_given > call.ran_by AS late,
+                    CASE WHEN by_steps THEN latest.decision ELSE call.decision END AS answer,
+                    CASE WHEN by_steps THEN latest.approver ELSE call.approver END AS who,
                     coalesce(
-                        call.decision IS NULL
+                        by_steps
                         AND (epoch_us(call.start_time) - epoch_us(latest.end_time)) / 1e6 > {values.bind(self.within)},
                         false
                     ) AS expired,
-                    coalesce(
-                        call.decision IS NULL
-                        AND (unclear_from <= call.place OR (call.key IS NULL AND any_from <= call.place)),
-                        false
-                    ) AS doubtful,
-                    call.decision IS NULL AND refusal.place IS NOT NULL
+                    coalesce(answer = 'unknown' OR by_steps AND (
+                        after_pause.place IS NOT NULL OR unclear_from <= call.ran_by
+                        OR (call.key IS NULL AND any_from <= call.ran_by)
+                    ), false) AS doubtful,
+                    by_steps AND refusal.place IS NOT NULL
                         AND (refusal.ended_place, refusal.place) > (latest.ended_place, latest.place) AS withdrawn
                 FROM subjects AS call
                 ASOF LEFT JOIN decided AS latest
                     ON latest.thread = call.thread AND latest.name = call.name AND latest.key = call.key
-                    AND call.place >= latest.ended_place
+                    AND call.ran_by >= latest.ended_place
                 ASOF LEFT JOIN refusals AS refusal
-                    ON refusal.thread = call.thread AND refusal.name = call.name AND call.place >= refusal.ended_place
+                    ON refusal.thread = call.thread AND refusal.name = call.name AND call.ran_by >= refusal.ended_place
                 LEFT JOIN unclear ON unclear.thread = call.thread AND unclear.name = call.name
+                LEFT JOIN after_pause ON after_pause.thread = call.thread AND after_pause.place = call.place
             )
             SELECT *, answer IS NOT DISTINCT FROM 'approved' AND NOT expired AND ({entitled}) AS approved FROM judged
         """

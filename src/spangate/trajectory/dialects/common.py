@@ -31,6 +31,7 @@ ERRORS = Dialect(
             "nullif({span:status} = 'error', false)",
             "nullif({error.type} <> '', false)",
         ),
+        "succeeded": "{span:status} = 'ok'",
         "blocked": f"regexp_matches({{error.type}}, {_REFUSALS})",
         "paused": tuple(
             f"nullif(regexp_matches({{{source}}}, {_PAUSES}), false)"

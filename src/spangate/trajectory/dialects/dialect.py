@@ -48,6 +48,14 @@ FACTS = {
     "idempotency_key": "VARCHAR",
     "approver": "VARCHAR",
     "decision": "VARCHAR",
+    # Whether the framework says that it ran this call on an approval, and the ids of the calls that it was denied.
+    "approved": "BOOLEAN",
+    "denied_calls": "VARCHAR[]",
+    # On an invocation that may go on from a pause: the answer that it was given, as JSON, or null if none is recorded.
+    "resume": "VARCHAR",
+    # Whether the span's status was set to OK, and not just left unset.
+    "succeeded": "BOOLEAN",
+    "over_mcp": "BOOLEAN",
 }
 
 

@@ -45,6 +45,7 @@ ATTRIBUTES = Dialect(
             "{gen_ai.handoff.to_agent}",
             "regexp_extract({span:name}, '^execute_tool (.+)', 1)",
         ),
+        "over_mcp": "{mcp.method.name} = 'tools/call'",
         "call_id": "{gen_ai.tool.call.id}",
         "arguments": "{gen_ai.tool.call.arguments}",
         "result": "{gen_ai.tool.call.result}",

@@ -22,6 +22,25 @@ def metadata(attribute: str) -> Facts:
     }
 
 
+def resume(given: str, thread: str, node: str) -> Facts:
+    """The `resume` fact of a LangGraph span, from expressions for its input, its thread's id and its node's name.
+
+    A graph is resumed with a Command, or with no input. Where its input is hidden, it may have been.
+    """
+    is_command = f"""contains({given}, '"resume"') AND json_exists({given}, '$.goto')"""
+    is_state = rf"""regexp_matches({given}, '^\s*[\[{{]\s*["\[{{]')"""
+    return {
+        "resume": (
+            f"CASE WHEN {is_command} THEN json_extract({given}, '$.resume') END",
+            f"CASE WHEN {thread} IS NOT NULL AND {node} IS NULL AND {is_state} IS NOT true THEN 'null' END",
+        )
+    }
+
+
+def resume_beside_metadata(given: str) -> Facts:
+    return resume(given, "field({metadata}, '$.thread_id')", "field({metadata}, '$.langgraph_node')")
+
+
 def versions(expression: str) -> Facts:
     version = f"""regexp_extract({expression}, '[''"]langchain(?:-core)?[''"]:\\s*[''"]([^''"]+)', 1)"""
     return {"framework": f"CASE WHEN {version} <> '' THEN 'langchain' END", "framework_version": version}

@@ -4,12 +4,17 @@ from spangate.trajectory.dialects import langchain
 from spangate.trajectory.dialects.dialect import Dialect, combined, roles
 
 _METADATA = "langsmith.metadata."
+# An input that is no dictionary is put in one, under "input".
+_GIVEN = (
+    "CASE WHEN json_keys({gen_ai.prompt}) = ['input'] THEN field({gen_ai.prompt}, '$.input') ELSE {gen_ai.prompt} END"
+)
 
 DIALECT = Dialect(
     "langsmith",
     "langsmith.span.kind",
     combined(
         langchain.tool_message("gen_ai.completion"),
+        langchain.resume(_GIVEN, f"{{{_METADATA}thread_id}}", f"{{{_METADATA}langgraph_node}}"),
         langchain.versions(f"{{{_METADATA}lc_versions}}"),
         {
             "role": roles("lower({langsmith.span.kind})", otherwise="chain", model=("llm",), tool=("tool",)),

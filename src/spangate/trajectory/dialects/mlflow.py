@@ -8,6 +8,7 @@ DIALECT = Dialect(
     "mlflow.spanType",
     combined(
         langchain.metadata("metadata"),
+        langchain.resume_beside_metadata("{mlflow.spanInputs}"),
         langchain.tool_message("mlflow.spanOutputs"),
         {
             "role": roles(

@@ -10,6 +10,7 @@ DIALECT = Dialect(
     "openinference.span.kind",
     combined(
         langchain.metadata("metadata"),
+        langchain.resume_beside_metadata("{input.value}"),
         langchain.tool_message("output.value"),
         {
             "role": (

@@ -11,6 +11,7 @@ ENTITIES = Dialect(
     "traceloop.span.kind",
     combined(
         langchain.tool_message("traceloop.entity.output"),
+        langchain.resume(f"field({_INPUT}, '$.inputs')", f"{{{_PROPERTY}thread_id}}", f"{{{_PROPERTY}langgraph_node}}"),
         {
             "role": roles("{traceloop.span.kind}", tool=("tool",), agent=("agent",), handoff=("handoff",)),
             "output": f"chat_parts(single({_OUTPUT}, ['$.outputs.messages[#-1]']), NULL)",

@@ -8,6 +8,15 @@ def _returned(result: str) -> str:
     return f"CASE WHEN ({result} ->> 'kind') = 'tool-return' THEN {result} ->> 'return_value' END"
 
 
+def _decided(approved: str) -> str:
+    """The ids in the span's approval events. An approval is on the call's own span, and a denial on one around it."""
+    return (
+        "list_transform(list_filter({events:pydantic_ai.approval.decision},"
+        f" lambda e: lower(e.attributes['pydantic_ai.approval.approved']) = '{approved}'),"
+        " lambda e: e.attributes['gen_ai.tool.call.id'])"
+    )
+
+
 DIALECT = Dialect(
     "pydantic-ai",
     "logfire.json_schema",
@@ -19,6 +28,10 @@ DIALECT = Dialect(
         "answer_tools": "json_extract_string({model_request_parameters}, '$.output_tools[*].name')",
         "arguments": "{tool_arguments}",
         "result": (*map(_returned, ("{gen_ai.tool.call.result}", "{tool_response}")), "{tool_response}"),
+        "approved": f"nullif(list_contains({_decided('true')}, {{gen_ai.tool.call.id}}), false)",
+        "denied_calls": _decided("false"),
+        "approver": "{pydantic_ai.approval.answered_by}",
+        "resume": "CASE WHEN {pydantic_ai.new_message_index} <> '0' THEN 'null' END",
         "paused": "nullif({pydantic_ai.tool.deferral.name} = 'ApprovalRequired', false)",
     },
 )

@@ -1,0 +1,101 @@
+"""Tell a call that a person refused, and that never ran, from one that ran all the same.
+
+A refusal reaches the model in the place of the tool's result. Wording alone makes a refusal only where the
+call has no span and the text speaks of the call itself: any tool may answer "denied".
+"""
+
+import polars as pl
+
+from spangate.trajectory import facts
+from spangate.trajectory.decisions import RECORDED
+
+# The `error_type` of a rejected call that may have run.
+UNCONFIRMED = "unconfirmed_refusal"
+
+_REFUSED = r"(denied|rejected|declined|refused|cancell?ed|aborted|not (been )?(approved|allowed|executed))"
+_PERSON = r"(the |an? )?(user|human|person|operator|reviewer|approver)"
+_CALL = r"(the |this )?(tool|function) (call|use|execution|call execution)"
+_OF_THE_CALL = rf"(?i)^({_CALL} (was |is |has been )?{_REFUSED}|{_PERSON} (has )?{_REFUSED} {_CALL})\b"
+_BY_A_PERSON = rf"(?i)^\W*({_PERSON} (has )?({_REFUSED}|did not approve)|(\w+ ){{0,4}}{_REFUSED} by|not approved)\b"
+_ONLY_THAT = rf"(?i)^\W*((status|error|result)\W+)?((the )?(action|request|operation|call) (was )?)?{_REFUSED}\W*$"
+_ANYWHERE = rf"(?i)\b{_REFUSED}\b|\bapproval\b"
+# Tools whose own work such words describe.
+_REFUSING_TOOL = r"(?i)cancel|reject|deny|decline|abort|refuse"
+
+_RESULT, _DECISION = pl.col("result"), pl.col("decision")
+_HAS_SPAN = pl.col("source") == "span"
+_ANSWERED = (pl.col("kind") == "tool") & ~_HAS_SPAN & pl.col("read_by").is_not_null()
+
+
+def says_call_was_refused(text: pl.Expr) -> pl.Expr:
+    """pydantic-ai's and LangChain's default messages, and others of their form."""
+    return _reads(text, _OF_THE_CALL)
+
+
+def settle(actions: pl.DataFrame) -> pl.DataFrame:
+    """Sets `blocked` for the calls that were refused, and marks those that may have run as `UNCONFIRMED`."""
+    actions = actions.with_columns(
+        denied=pl.col("denied") | (_ANSWERED & says_call_was_refused(_RESULT)),
+        by_a_person=(_reads(_RESULT, _BY_A_PERSON) & ~_reads(pl.col("name"), _REFUSING_TOOL))
+        | says_call_was_refused(_RESULT),
+    )
+    rejected = (_DECISION == "rejected") | pl.col("action").is_in(_rejected_in_a_step(actions).implode())
+    actions = actions.with_columns(
+        rejected=(pl.col("kind") != "approval") & (rejected | pl.col("denied")).fill_null(False)
+    )
+    fate = _fate(actions) if actions["rejected"].any() else pl.lit(None, pl.String)
+    actions = actions.with_columns(fate=pl.when("rejected").then(fate))
+    stopped = pl.col("fate").is_in(["refused", "unconfirmed"]).fill_null(False)
+    unexplained = _ANSWERED & pl.col("by_a_person") & _DECISION.is_null()
+    return actions.with_columns(
+        blocked=pl.col("blocked") | stopped,
+        error_type=pl.when(pl.col("fate") == "unconfirmed").then(pl.lit(UNCONFIRMED)).otherwise("error_type"),
+        decision=pl.when(stopped)
+        .then(pl.lit("rejected"))
+        .when(unexplained)
+        .then(pl.lit("unknown"))
+        .otherwise(_DECISION),
+    )
+
+
+def _fate(actions: pl.DataFrame) -> pl.Expr:
+    """What became of a rejected call: `refused`, `ran` or `unconfirmed`."""
+    refused, ran, unconfirmed = map(pl.lit, ("refused", "ran", "unconfirmed"))
+    call = pl.format("{} {}", "run", "call_id")
+    # A tool that left a span when it paused would have left another had it run.
+    was_traced = call.is_in(actions.filter(kind="approval").select(call).to_series().drop_nulls().implode())
+    plainly = pl.col("by_a_person") | (_reads(_RESULT, _ONLY_THAT) & ~_reads(pl.col("name"), _REFUSING_TOOL))
+    hinted, is_data = _reads(_RESULT, _ANYWHERE), _reads(_RESULT, r"^\s*[\[{]")
+    return (
+        pl.when(pl.col("denied") | pl.col("blocked") | (~_HAS_SPAN & pl.col("enforced"))).then(refused)
+        # The graph went on to the tool after the node that had asked.
+        .when(_HAS_SPAN & pl.col("by_framework") & ~pl.col("in_paused_node") & ~pl.col("by_a_person")).then(ran)
+        .when(plainly).then(refused)
+        .when(is_data & ~hinted).then(ran)
+        .when(~_HAS_SPAN).then(pl.when(was_traced).then(refused).otherwise(unconfirmed))
+        # A tool that asks for itself runs again to hear the answer, and may then return anything.
+        .when(pl.col("by_framework") | hinted).then(unconfirmed)
+        .when(_RESULT.is_not_null()).then(ran)
+        .when("succeeded").then(unconfirmed)
+        .otherwise(refused)
+    )  # fmt: skip
+
+
+def _rejected_in_a_step(actions: pl.DataFrame) -> pl.Series:
+    """The `action` of each call that may not have run, and on which the last recorded decision is a rejection."""
+    recorded = actions.filter(RECORDED).filter((_DECISION == "rejected").any().over("run"))
+    if recorded.is_empty():
+        return actions["action"].clear()
+    calls = actions.filter(_ANSWERED | pl.col("by_a_person"), pl.col("kind") == "tool", _DECISION.is_null())
+    pairs = (
+        calls.select("action", "run", "name", "arguments", "end")
+        .join(recorded.select("run", "decision", "span_id", tool="name", seen="arguments", at="end"), on="run")
+        .filter((pl.col("tool") == pl.col("name")).fill_null(True), pl.col("at") <= pl.col("end"))
+    )
+    same = facts.query("SELECT try(json_contains(arguments, seen)) FROM input", pairs.select("arguments", "seen"))
+    last = pairs.filter(same.to_series().fill_null(True)).sort("at", "span_id").unique("action", keep="last")
+    return last.filter(decision="rejected")["action"]
+
+
+def _reads(text: pl.Expr, pattern: str) -> pl.Expr:
+    return text.str.contains(pattern).fill_null(False)
