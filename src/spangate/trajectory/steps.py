@@ -6,6 +6,7 @@ import polars as pl
 
 from spangate.trajectory import actions, messages
 from spangate.trajectory.calls import Calls
+from spangate.trajectory.turns import with_earlier_answers
 
 _ORDER = ["run", "start", "order_end", "span_id", "request"]
 
@@ -13,7 +14,7 @@ _ORDER = ["run", "start", "order_end", "span_id", "request"]
 @dataclass(frozen=True)
 class Steps:
     rows: pl.DataFrame
-    # `run` and `final_answer`, for the runs that have one.
+    # `run`, `final_answer` and `earlier_answers`, for the runs that have one.
     answers: pl.DataFrame
 
 
@@ -43,7 +44,8 @@ def order(calls: Calls) -> Steps:
     )
     turns = turns.join(messages.user_words(heard), on="turn", how="left")
     rows = _relate(pl.concat([_model_steps(turns), acted], how="diagonal_relaxed"))
-    return Steps(_with_opening(rows, turns), _final_answers(turns, answering))
+    answers = with_earlier_answers(_final_answers(turns, answering), turns, inputs, answering)
+    return Steps(_with_opening(rows, turns), answers)
 
 
 def _turns(calls: Calls) -> pl.DataFrame:
