@@ -14,8 +14,21 @@ SHARES = {
     "aborted: at its margin, ramp and outage": simulation.at_its_margin,
     "aborted: failures reported sooner": simulation.failures_reported_sooner,
     "aborted: users with similar runs": simulation.users_with_similar_runs,
+    "aborted: at its limit, only first turns fail": simulation.only_first_turns_fail,
+    "aborted: at its margin, given the harder tenants": simulation.given_the_harder_tenants,
+    "aborted: a whole-number p95 at its limit": simulation.tied_percentile_at_its_limit,
+    "aborted: at its limit, sampling keeps every failure": simulation.sampling_keeps_every_failure,
     "promoted: just past its limit": simulation.promoted_just_past_the_limit,
     "promoted: just past its margin": simulation.promoted_just_past_the_margin,
+    "promoted: just past its limit, only later turns fail": simulation.promoted_though_later_turns_fail,
+    "promoted: just past its margin, given the easier tenants": simulation.promoted_on_the_easier_tenants,
+    "promoted: a whole-number p95 just one above": simulation.promoted_one_above_the_percentile,
+    "promoted: just past its limit, sampling hides failures": simulation.promoted_as_sampling_hides_failures,
+}
+OTHER_SHARES = {
+    "rightly promoted: a whole-number p95 that ties": simulation.tied_percentile_is_promoted,
+    "doubted: a fair split of uneven users": simulation.fair_split_is_doubted,
+    "rightly doubted: 60% of its runs are lost": simulation.lost_runs_are_noticed,
 }
 MEDIANS = {
     "10% against a limit of 5%": simulation.runs_to_catch_10_percent,
@@ -26,10 +39,10 @@ MEDIANS = {
 
 def run(folder: Path, scale: float) -> Iterator[tuple[str, str]]:
     trials = int(2000 * scale)
-    for seed, (case, trial) in enumerate((SHARES | MEDIANS).items()):
+    for seed, (case, trial) in enumerate((SHARES | OTHER_SHARES | MEDIANS).items()):
         chance = np.random.default_rng(seed)
         results = [trial(chance) for _ in range(trials)]
-        if case in SHARES:
+        if case not in MEDIANS:
             yield case, f"{np.mean(results):.1%} of {trials:,}"
         else:
             yield case, f"median {np.median(results):.0f} runs to abort, over {trials:,}"

@@ -1,17 +1,16 @@
 """Simulated canaries, put to the product's own decision code as lines."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from spangate.canary import decision, evidence, signals
+from spangate.canary import decision, evidence, signals, traffic
 from spangate.canary.health import Circumstances
-from spangate.canary.line import SECOND
+from spangate.canary.line import END_OF_TIME, SECOND
 from spangate.contract.load import parse
-
-END_OF_TIME = 10**15
 
 
 @dataclass
@@ -22,7 +21,7 @@ class Setting:
     unit: str = "run"
 
     def __post_init__(self) -> None:
-        health = {"max_silence": "99999d"}
+        health = {"max_silence": END_OF_TIME}
         canary = {"abort_on": self.abort_on, "unit": self.unit, "health": health}
         contract = parse(json.dumps({"contract": "c", "outcome": {"require": "state"}, "canary": canary}))
         self.policy, self.signals = contract.canary, signals.of_canary(contract)
@@ -40,10 +39,16 @@ class Setting:
     def ever_promotes(self, line: pl.DataFrame) -> bool:
         """Decides at the moment most favourable to promotion: when the first signal's evidence for it peaks."""
         found = next(evidence.gather(line, self.signals, self.policy, END_OF_TIME, self.policy.false_abort_rate))
-        return self.decide(line.head(int(found.after[found.within.argmax()]))).decision == "promote"
+        peak = found.runs["start"][int(found.after[found.within.argmax()]) - 1]
+        return self.decide(line.filter(pl.col("start") <= peak)).decision == "promote"
+
+    def first_decision(self, line: pl.DataFrame, looks: Iterable[int]) -> str:
+        """For a line whose observations change as runs come. `looks` are seconds."""
+        rulings = (self.decide(line.filter(pl.col("start") <= now * SECOND), now * SECOND) for now in looks)
+        return next((each.decision for each in rulings if each.decision != "hold"), "hold")
 
 
-def line_of(*values: np.ndarray, is_canary=True, unit=None, tenant=None) -> pl.DataFrame:
+def line_of(*values: np.ndarray, is_canary=True, unit=None, tenant=None, user=None, probability=1) -> pl.DataFrame:
     """One run a second, with a value for each signal. NaN is an outcome that has not come."""
     size = len(values[0])
     columns = [pl.Series(each, dtype=pl.Float64).fill_nan(None) for each in values]
@@ -56,6 +61,9 @@ def line_of(*values: np.ndarray, is_canary=True, unit=None, tenant=None) -> pl.D
         run_id=pl.int_range(size).cast(pl.String),
         is_canary=pl.lit(is_canary),
         unit=pl.lit(unit).cast(pl.String),
+        user=pl.lit(user).cast(pl.String),
+        conversation=pl.lit(None, pl.String),
+        probability=pl.lit(probability).cast(pl.Float64),
         awaits_outcome=columns[0].is_null(),
         broken_blocker=pl.lit(None, pl.String),
     )
@@ -70,6 +78,9 @@ ONE = Setting([FAILURES])
 AGAINST_BASELINE = Setting([NO_WORSE])
 WITH_MARGIN = Setting([NO_WORSE | {"worse_than_baseline": {"margin": 0.02}}])
 BY_USER = Setting([FAILURES], unit="user")
+BY_CONVERSATION = Setting([FAILURES], unit="conversation")
+BY_TENANT = Setting([NO_WORSE | {"worse_than_baseline": {"margin": 0.02}, "by": "tenant"}])
+WHOLE_NUMBERS = Setting([{"metric": "tool_calls_p95", "worse_than_baseline": {"margin": "20%"}}])
 SEVERAL = Setting(
     [
         FAILURES | {"by": "tenant"},
@@ -129,6 +140,96 @@ def promoted_just_past_the_limit(chance: np.random.Generator, size: int = 5000) 
 
 def promoted_just_past_the_margin(chance: np.random.Generator, size: int = 10_000) -> bool:
     return WITH_MARGIN.ever_promotes(_ramp(chance, size, 0.0205))
+
+
+def _conversations(chance: np.random.Generator, size: int, rate: float, failing: list[int]) -> pl.DataFrame:
+    """Four turns each, 90 seconds apart. In a conversation that goes wrong, the `failing` turns all fail."""
+    conversation, turn = np.divmod(np.arange(size // 4 * 4), 4)
+    goes_wrong = chance.random(size // 4) < rate * 4 / len(failing)
+    order = np.argsort(4 * conversation + 90 * turn, kind="stable")
+    return line_of((goes_wrong[conversation] & np.isin(turn, failing))[order], unit=conversation[order])
+
+
+def _looks(size: int) -> list[int]:
+    return np.geomspace(200, size + 500, 10).astype(int).tolist()
+
+
+def only_first_turns_fail(chance: np.random.Generator, size: int = 5000) -> bool:
+    return BY_CONVERSATION.first_decision(_conversations(chance, size, 0.05, [0]), _looks(size)) == "abort"
+
+
+def promoted_though_later_turns_fail(chance: np.random.Generator, size: int = 5000) -> bool:
+    return BY_CONVERSATION.first_decision(_conversations(chance, size, 0.0505, [1, 2, 3]), _looks(size)) == "promote"
+
+
+def _mixed_tenants(chance: np.random.Generator, size: int, hard_share: float, worse_by: float) -> pl.DataFrame:
+    """One tenant's runs fail 3% of the time and the other's 30%. Half of the baseline's are the hard tenant's."""
+    is_canary = chance.random(size) < 0.5
+    hard = chance.random(size) < np.where(is_canary, hard_share, 0.5)
+    failed = chance.random(size) < np.where(hard, 0.3, 0.03) + worse_by * is_canary
+    return line_of(failed, is_canary=is_canary, tenant=hard)
+
+
+def given_the_harder_tenants(chance: np.random.Generator, size: int = 5000) -> bool:
+    return BY_TENANT.decide(_mixed_tenants(chance, size, 0.9, 0.02)).decision == "abort"
+
+
+def promoted_on_the_easier_tenants(chance: np.random.Generator, size: int = 5000) -> bool:
+    return BY_TENANT.ever_promotes(_mixed_tenants(chance, size, 0.1, 0.0205))
+
+
+def _tool_calls(chance: np.random.Generator, size: int, canary_long: float, baseline_long: float) -> pl.DataFrame:
+    """Runs make one or two calls, apart from the long ones, which make three."""
+    is_canary = chance.random(size) < 0.5
+    long = chance.random(size) < np.where(is_canary, canary_long, baseline_long)
+    return line_of(np.where(long, 3, chance.integers(1, 3, size)), is_canary=is_canary)
+
+
+def tied_percentile_at_its_limit(chance: np.random.Generator, size: int = 5000) -> bool:
+    return WHOLE_NUMBERS.decide(_tool_calls(chance, size, 0.05, 0.01)).decision == "abort"
+
+
+def promoted_one_above_the_percentile(chance: np.random.Generator, size: int = 5000) -> bool:
+    return WHOLE_NUMBERS.ever_promotes(_tool_calls(chance, size, 0.0505, 0.01))
+
+
+def tied_percentile_is_promoted(chance: np.random.Generator, size: int = 2000) -> bool:
+    return WHOLE_NUMBERS.ever_promotes(_tool_calls(chance, size, 0, 0))
+
+
+def _sampled(chance: np.random.Generator, failed: np.ndarray, probability: np.ndarray) -> pl.DataFrame:
+    kept = chance.random(len(failed)) < probability
+    return line_of(failed[kept], probability=probability[kept])
+
+
+def sampling_keeps_every_failure(chance: np.random.Generator, size: int = 5000) -> bool:
+    failed = chance.random(5 * size) < 0.05
+    return ONE.decide(_sampled(chance, failed, np.where(failed, 1, 0.2))).decision == "abort"
+
+
+def promoted_as_sampling_hides_failures(chance: np.random.Generator, size: int = 5000) -> bool:
+    """Half of the runs are on a host that has all the failures, and keeps a fifth of its traces."""
+    on_host = chance.random(5 * size) < 0.5
+    return ONE.ever_promotes(_sampled(chance, on_host & (chance.random(5 * size) < 0.101), np.where(on_host, 0.2, 1)))
+
+
+def _split(chance: np.random.Generator, size: int, lost: float) -> bool:
+    """Whether the sample-ratio test objects at any of ten looks. The flag splits 500 users, of whom a few have most
+    of the runs, and its weight goes from 20% to 50% half way."""
+    activity = chance.pareto(1.5, 500) + 1
+    users = chance.choice(500, size, p=activity / activity.sum())
+    is_canary = chance.random(500)[users] < np.where(np.arange(size) < size // 2, 0.2, 0.5)
+    line = line_of(np.zeros(size), is_canary=is_canary, user=users).filter(~is_canary | (chance.random(size) >= lost))
+    weights = [(0, 0.2), (size // 2 * SECOND, 0.5)]
+    return any(traffic.share_mismatch(line.head(seen), weights, 120) for seen in _looks(size))
+
+
+def fair_split_is_doubted(chance: np.random.Generator, size: int = 5000) -> bool:
+    return _split(chance, size, 0)
+
+
+def lost_runs_are_noticed(chance: np.random.Generator, size: int = 5000) -> bool:
+    return _split(chance, size, 0.6)
 
 
 def runs_to_catch_10_percent(chance: np.random.Generator) -> float:

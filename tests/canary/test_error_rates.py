@@ -1,17 +1,43 @@
-"""Small seeded runs of the simulations in benchmarks/."""
+"""Small seeded runs of the simulations in benchmarks/.
+
+Telling 5% from 10% takes many hundreds of trials. The guarantee holds at any error rate, so whole canaries are
+simulated at a high one, where a few dozen trials show a doubling, and the bare tests at the defaults.
+"""
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from benchmarks import canaries, simulation
+from spangate.stats import sequential
+
+ERROR_RATE, TRIALS = 0.3, 50
+
+
+def wrong_share(case, error_rate, monkeypatch):
+    rates = {"false_abort_rate": error_rate, "false_promote_rate": error_rate}
+    # Only the decision under test is made easier, so that the other does not end a canary first.
+    rates = {key: rate for key, rate in rates.items() if ("abort" in key) == case.startswith("aborted")}
+    for setting in vars(simulation).values():
+        if isinstance(setting, simulation.Setting):
+            monkeypatch.setattr(setting, "policy", setting.policy.model_copy(update=rates))
+    chance = np.random.default_rng(1)
+    return np.mean([canaries.SHARES[case](chance, 1000) for _ in range(TRIALS)])
 
 
 @pytest.mark.parametrize("case", canaries.SHARES)
-def test_wrong_decisions_are_rare(case):
-    chance, trials = np.random.default_rng(1), 60
-    wrong = sum(canaries.SHARES[case](chance, 1500) for _ in range(trials))
-    assert wrong <= stats.binom.ppf(0.99, trials, 0.05)
+def test_wrong_decisions_are_no_more_common_than_the_contract_allows(case, monkeypatch):
+    assert wrong_share(case, ERROR_RATE, monkeypatch) <= ERROR_RATE
+
+
+@pytest.mark.parametrize("case", ["aborted: one signal at its limit", "promoted: just past its limit"])
+def test_that_check_would_catch_a_doubled_error_rate(case, monkeypatch):
+    assert wrong_share(case, 2 * ERROR_RATE, monkeypatch) > ERROR_RATE
+
+
+@pytest.mark.parametrize(("test", "error_rate"), [(sequential.above_limit, 0.05), (sequential.below_limit, 0.025)])
+def test_the_default_error_rates_hold_at_the_limit(test, error_rate):
+    peaks = np.array([test(bad, 0.05).max() for bad in np.random.default_rng(1).random((2000, 1500)) < 0.05])
+    assert np.mean(peaks >= -np.log(error_rate)) <= error_rate < np.mean(peaks >= -np.log(2 * error_rate))
 
 
 @pytest.mark.parametrize(
@@ -20,3 +46,13 @@ def test_wrong_decisions_are_rare(case):
 def test_regressions_are_caught_soon(trial, most):
     chance = np.random.default_rng(1)
     assert 0 < np.median([trial(chance) for _ in range(150)]) <= most
+
+
+def test_a_percentile_that_ties_with_its_baseline_is_promoted():
+    chance = np.random.default_rng(1)
+    assert all(simulation.tied_percentile_is_promoted(chance) for _ in range(10))
+
+
+def test_a_fair_split_of_uneven_users_is_not_doubted():
+    chance = np.random.default_rng(1)
+    assert not any(simulation.fair_split_is_doubted(chance, 2000) for _ in range(10))

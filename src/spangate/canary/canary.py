@@ -9,13 +9,15 @@ from spangate.contract.model import Contract
 from spangate.contract.values import Flag, Fraction, Name, Section
 from spangate.gate.reason import Reason
 from spangate.scoring.scorecard import heading
-from spangate.scoring.selection import Selection
+from spangate.scoring.selection import STARTED, Selection
 from spangate.store.outcomes import Moment
 
 Decision = Literal["hold", "promote", "abort"]
 # The `warnings` and `accepted` of an evidence review, as JSON.
 Caveats = dict[str, list[dict[str, str]]]
 NO_CAVEATS: Caveats = {"warnings": [], "accepted": []}
+# Exporters hold spans back for this long, in seconds, even where a contract's `settle` is shorter.
+_LEAST_EXPORT_DELAY = 10
 
 
 class Declaration(Section):
@@ -38,6 +40,9 @@ class Canary:
     contract: Contract
     declared_at: datetime
     weight: float = 0
+    # Each weight that was stated, or that the flag was seen to split by, and since when. A rollout controller
+    # routes by weights of its own, so the default is not among them.
+    weights: tuple[tuple[datetime, float], ...] = ()
     decision: Decision = "hold"
     reasons: list[Reason] = field(default_factory=list)
     # As they stood when it was decided, or closed undecided.
@@ -52,10 +57,25 @@ class Canary:
         return self.declaration.since or self.declared_at
 
     @property
+    def began(self) -> datetime:
+        """What arrived before this is history, even if `since` reaches back to cover it."""
+        return max(self.since, self.declared_at)
+
+    @property
     def selection(self) -> Selection:
-        declared = self.declaration
-        return Selection(
-            releases=[declared.release], agent=declared.agent, environment=declared.environment, since=self.since
+        """A run that was merely under way when the canary began is left out. One that arrives long after it says
+        it ended may come from a slow clock, and so it counts."""
+        declared, delay = self.declaration, max(self.contract.canary.settle, _LEAST_EXPORT_DELAY)
+        selection = Selection(
+            releases=[declared.release],
+            agent=declared.agent,
+            environment=declared.environment,
+            since=self.since,
+            arrived_since=self.began,
+        )
+        started = f"epoch_us({STARTED}) >= {clock.microseconds(self.since)}"
+        return selection.model_copy(
+            update={"where": f"{started} OR epoch(last_received_at) - epoch(end_time) > {delay}"}
         )
 
     @property

@@ -3,17 +3,19 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import polars as pl
 
-from spangate.canary import evidence, health, verdicts
+from spangate.canary import evidence, health, influence, verdicts
 from spangate.canary import line as lines
 from spangate.canary.canary import NO_CAVEATS, Caveats, Decision
 from spangate.canary.evidence import Evidence
 from spangate.canary.health import Circumstances
-from spangate.canary.line import SECOND
+from spangate.canary.line import END_OF_TIME, SECOND
 from spangate.canary.signals import Signal
 from spangate.contract.canary import CanaryPolicy, Exposure
+from spangate.evidence.rollout_facts import DecidingUser
 from spangate.gate.reason import Reason
 from spangate.messages import count
 from spangate.scoring.sample import MOST_EXAMPLES
@@ -31,22 +33,47 @@ class Ruling:
     caveats: Caveats = field(default_factory=NO_CAVEATS.copy)
     # Set when a promotion was earned at or past the maximum exposure.
     at_maximum: Reason | None = None
+    deciding_user: DecidingUser | None = None
 
-    def doubted(self, doubts: list[Reason]) -> "Ruling":
-        """A doubt holds a promotion back. It neither causes an abort nor hides one."""
-        if not doubts or self.decision == "abort":
+    def held(self, reasons: Sequence[Reason] = ()) -> "Ruling":
+        """Hold a promotion back. This neither causes an abort nor hides one."""
+        if self.decision == "abort":
             return self
-        reasons = [replace(each, decision="hold") if each.id == "max_exposure" else each for each in self.reasons]
-        return replace(self, decision="hold", reasons=[*doubts, *filter(None, [self.at_maximum]), *reasons])
+        own = [replace(each, decision="hold") if each.id == "max_exposure" else each for each in self.reasons]
+        shown = [*reasons, *filter(None, [self.at_maximum]), *own]
+        return replace(self, decision="hold", reasons=shown, at_maximum=None)
 
 
 def decide(line: pl.DataFrame, signals: Sequence[Signal], policy: CanaryPolicy, state: Circumstances) -> Ruling:
-    own = line.filter("is_canary")
+    """What the signals, health and exposure say, unless that rests on one user or is about to change."""
+
+    def gather(runs: pl.DataFrame, now: int = state.known_until) -> list[Evidence]:
+        return list(evidence.gather(runs, signals, policy, now, policy.false_abort_rate))
+
+    found = gather(line)
+    user = influence.on_abort(line, found, gather)
+    sets_aside = user is not None and not state.one_user_may_decide
+    ruling = _by_signals(line.filter("is_canary"), found, policy, state, signals_abort=not sets_aside)
+    if sets_aside and not any(each.crossed_after and each.against[-1] > 0 for each in found):
+        # Other users' runs have since outweighed theirs.
+        user = None
+    if ruling.decision == "promote" and not state.already_promoted:
+        user = user or influence.on_promotion(line, found, gather, -math.log(policy.false_promote_rate))
+        if ruling.counted < ruling.runs and (
+            coming := _about_to_abort(gather(line.filter(~pl.col("partial")), END_OF_TIME))
+        ):
+            ruling = ruling.held(coming)
+    ruling = replace(ruling, deciding_user=user)
+    return ruling.held() if user and not state.one_user_may_decide else ruling
+
+
+def _by_signals(
+    own: pl.DataFrame, found: list[Evidence], policy: CanaryPolicy, state: Circumstances, signals_abort: bool
+) -> Ruling:
     counted = len(lines.entered(own, policy, state.known_until, outcomes=True, findings=True))
-    found = list(evidence.gather(line, signals, policy, state.known_until, policy.false_abort_rate))
     crossed = sorted(((each.runs["start"][n - 1], i, n) for i, each in enumerate(found) if (n := each.crossed_after)))
     troubles = list(health.troubles(own, policy, state))
-    aborts = [verdicts.describe(found[i], "abort", up_to=n) for _, i, n in crossed[:_MOST_REASONS]]
+    aborts = [verdicts.describe(found[i], "abort", up_to=n) for _, i, n in crossed[:_MOST_REASONS] if signals_abort]
     aborts += [trouble for trouble in troubles if trouble.decision == "abort"]
     if aborts:
         return Ruling("abort", aborts, len(own), counted)
@@ -54,7 +81,7 @@ def decide(line: pl.DataFrame, signals: Sequence[Signal], policy: CanaryPolicy, 
     elapsed = (state.now - state.since) / SECOND
     blocked = [*troubles, *_preconditions(own, policy, state), *_below_minimum(policy.exposure, counted, elapsed)]
     promote_at = -math.log(policy.false_promote_rate)
-    wholes = [each for each in found if each.slice is None and not each.signal.only_aborts]
+    wholes = [each for each in found if each.promotes]
     shown = [_progress(each, promote_at) for each in wholes]
     if all(each.signal.allows_none for each in wholes) and not (policy.exposure.min_runs and counted):
         sentence = "Promotion needs a canary.abort_on signal that allows some bad runs, or canary.exposure.min_runs."
@@ -73,13 +100,36 @@ def decide(line: pl.DataFrame, signals: Sequence[Signal], policy: CanaryPolicy, 
 
 def _progress(found: Evidence, promote_at: float) -> Reason:
     """Promotion needs every signal shown within its limit, so each may use the whole error rate."""
-    within = len(found.within) > 0 and found.within[-1] >= promote_at
-    return verdicts.describe(found, "promote" if within else "hold", promote_at)
+    return verdicts.describe(found, "promote" if found.is_within(promote_at) else "hold", promote_at)
+
+
+def _about_to_abort(found: list[Evidence]) -> list[Reason]:
+    """`found` takes in the runs that are too young to count, with all that is unknown of them in their favour."""
+    past = (
+        verdicts.describe(each, "abort")
+        for each in found
+        if each.signal.metric.category != "evidence" and len(each.against) and each.against[-1] >= each.abort_at
+    )
+    return [
+        replace(
+            each,
+            id="recent_runs",
+            decision="hold",
+            reason=f"With the runs too recent to count, {each.reason}",
+            evidence=None,
+        )
+        for each in islice(past, 1)
+    ]
 
 
 def _preconditions(own: pl.DataFrame, policy: CanaryPolicy, state: Circumstances) -> Iterator[Reason]:
     if policy.require_gate and not state.passed_offline_gate:
-        yield Reason("offline_gate", "hold", "offline_gate", "The release has not passed this contract's offline gate.")
+        yield Reason(
+            "offline_gate",
+            "hold",
+            "offline_gate",
+            "The release has not passed this contract's offline gate on all its runs.",
+        )
     if len(suspects := own.drop_nulls("broken_blocker")):
         run_id, rule = suspects.select("run_id", "broken_blocker").row(0)
         sentence = f"Run {run_id} seems to break the blocker {rule}; that aborts once no later span can undo it."

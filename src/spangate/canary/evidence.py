@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from spangate.canary import line as lines
+from spangate.canary import observations
 from spangate.canary.signals import Signal
 from spangate.contract.canary import CanaryPolicy
 from spangate.scoring.sample import MOST_EXAMPLES, NO_VALUE
@@ -23,11 +23,11 @@ class Evidence:
 
     signal: Signal
     slice: str | None
-    # The observations: `run_id`, `start`, `is_canary` and `value`.
+    # With `run_id`, `start`, `is_canary` and `value`. A unit's runs are together, at the start of its first.
     runs: pl.DataFrame
-    # For each observation: true, false, or NaN for unknown.
+    # For each run: 1, 0, or NaN for unknown. One that ties with the baseline's percentile is in between.
     bad: np.ndarray
-    # The two series have an entry after each of these counts of observations.
+    # The two series have an entry after each of these counts of runs.
     after: np.ndarray
     against: np.ndarray
     within: np.ndarray
@@ -35,9 +35,17 @@ class Evidence:
 
     @property
     def crossed_after(self) -> int | None:
-        """How many observations it took to reach the abort line, if it was ever reached."""
+        """How many runs it took to reach the abort line, if it was ever reached."""
         crossings = np.flatnonzero(self.against >= self.abort_at)
         return int(self.after[crossings[0]]) if len(crossings) else None
+
+    @property
+    def promotes(self) -> bool:
+        """Whether promotion needs this shown within its limit. Slices and health can only abort."""
+        return self.slice is None and not self.signal.only_aborts
+
+    def is_within(self, promote_at: float) -> bool:
+        return len(self.within) > 0 and bool(self.within[-1] >= promote_at)
 
     @property
     def is_blind(self) -> bool:
@@ -58,25 +66,12 @@ def gather(
 ) -> Iterator[Evidence]:
     """The signals share `alpha` equally. One that has slices keeps half of its share, and they split the rest."""
     for number, signal in enumerate(signals):
-        runs = line if signal.margin else line.filter("is_canary")
-        runs = lines.entered(runs, policy, now, signal.metric.needs_outcomes, signal.metric.reads_findings)
-        runs = runs.filter(f"counts {number}")
-        runs = runs if signal.allows_none else one_for_each_unit(runs)
-        runs = runs.select(
-            "run_id", "start", "is_canary", *(f"by {label}" for label in signal.by), value=f"value {number}"
-        )
+        runs = observations.of_signal(line, number, signal, policy, now)
         share = alpha / len(signals) / (2 if signal.by else 1)
         yield weigh(signal, None, runs, share)
         for label in signal.by:
             for place, (value, part) in enumerate(slices(runs, label)):
                 yield weigh(signal, f"{label}={value}", part, share / len(signal.by) * sequential.slice_share(place))
-
-
-def one_for_each_unit(runs: pl.DataFrame) -> pl.DataFrame:
-    """A user's runs are alike, so only the first is a fresh observation. A run without a unit is its own."""
-    if runs["unit"].null_count() == len(runs):
-        return runs
-    return runs.filter(pl.col("unit").is_null() | pl.struct("is_canary", "unit").is_first_distinct())
 
 
 def slices(runs: pl.DataFrame, label: str) -> Iterator[tuple[str, pl.DataFrame]]:
@@ -91,49 +86,61 @@ def slices(runs: pl.DataFrame, label: str) -> Iterator[tuple[str, pl.DataFrame]]
 
 
 def weigh(signal: Signal, slice_: str | None, runs: pl.DataFrame, alpha: float) -> Evidence:
-    """An unknown run counts against promotion, and never toward an abort."""
-    values, is_canary = runs["value"].to_numpy(), runs["is_canary"].to_numpy()
-    bad = _badness(signal, values, is_canary)
-    surely, possibly = bad == 1, bad != 0
+    """An observation is a unit's share of bad runs. Unknown runs count against promotion, and never toward an abort."""
+    bad = _badness(signal, runs["value"].to_numpy(), runs["is_canary"].to_numpy())
+    runs, bad, after = observations.by_unit(runs, bad)
+    surely, possibly = (observations.unit_means(np.nan_to_num(bad, nan=unknown), after) for unknown in (0, 1))
     # Only the whole must earn promotion.
     within = np.zeros(0)
     if signal.margin:
         margin = 0.0 if signal.metric.form == "percentile" else signal.margin.allowed(signal.metric)
-        after = sequential.blocks(is_canary)
-        least = sequential.tally(np.where(is_canary, surely, possibly), is_canary, after)
-        most = sequential.tally(np.where(is_canary, possibly, surely), is_canary, after)
+        is_canary = runs["is_canary"].to_numpy()[after - 1]
+        strata = runs["stratum"].to_numpy()[after - 1] if "stratum" in runs.columns else np.zeros(len(after))
+        sides = [np.where(is_canary, surely, possibly), np.where(is_canary, possibly, surely)]
+        ends, (least, most) = sequential.stratified_tallies(
+            [observations.rounded(shares, runs, after) for shares in sides], is_canary, strata
+        )
+        after = after[ends - 1]
         against = sequential.above_margin(least, margin)
         within = within if slice_ else sequential.below_margin(most, margin)
     elif signal.allows_none:
-        after = np.arange(1, len(bad) + 1)
         against = np.where(np.cumsum(surely) > 0, np.inf, 0)
         within = np.where(np.cumsum(possibly) > 0, -np.inf, np.inf)
     else:
-        after = np.arange(1, len(bad) + 1)
         against = sequential.above_limit(surely, signal.bad_rate)
         within = within if slice_ else sequential.below_limit(possibly, signal.bad_rate)
+    # First turns alone must not promote, so the evidence for it stops at the first unit that is still open.
+    if (closed := np.searchsorted(after, observations.first_open(runs), "right")) < len(within):
+        within[closed:] = within[closed - 1] if closed else 0
     return Evidence(signal, slice_, runs, bad, after, against, within, -math.log(alpha))
 
 
 def _badness(signal: Signal, values: np.ndarray, is_canary: np.ndarray) -> np.ndarray:
     sign = 1 if signal.high_is_bad else -1
     if signal.metric.form != "percentile":
-        cut: np.ndarray | float = 0.5
+        bad = sign * values > sign * 0.5
     elif signal.limit:
-        cut = signal.limit.value
+        bad = sign * values > sign * signal.limit.value
     else:
-        cut = _baseline_cuts(signal, values, is_canary, sign)
-    bad: np.ndarray = np.where(np.isnan(values), np.nan, sign * values > sign * cut)
-    return bad
+        bad = _beyond_baseline(signal, values, is_canary, sign)
+    return np.where(np.isnan(values), np.nan, bad)
 
 
-def _baseline_cuts(signal: Signal, values: np.ndarray, is_canary: np.ndarray, sign: int) -> np.ndarray:
-    """Each run is judged against the baseline's percentile as known before it; a canary run gets the margin too."""
-    cuts = np.full(len(values), sign * np.inf)
+def _beyond_baseline(signal: Signal, values: np.ndarray, is_canary: np.ndarray, sign: int) -> np.ndarray:
+    """Each run is judged against the baseline's percentile as known before it; a canary run gets the margin too.
+
+    A p95 allows 5% of runs beyond it. Where fewer of the baseline's are, because of ties, each tie makes up a share.
+    """
+    bad = np.zeros(len(values))
     known = np.flatnonzero(~is_canary & ~np.isnan(values))
     seen = _FIRST_BASELINE_RUNS
     while seen < len(known) and signal.margin:
-        cut = float(np.percentile(values[known[:seen]], signal.metric.order, method="inverted_cdf"))
+        before = values[known[:seen]]
+        cut = float(np.percentile(before, signal.metric.order, method="inverted_cdf"))
+        tie = (signal.bad_rate - np.mean(sign * before > sign * cut)) / np.mean(before == cut)
         first, seen = known[seen - 1] + 1, seen * 3 // 2
-        cuts[first:] = np.where(is_canary[first:], cut + sign * signal.margin.allowed(signal.metric, cut), cut)
-    return cuts
+        later = slice(first, known[seen - 1] + 1 if seen < len(known) else None)
+        beyond = sign * (values[later] - cut)
+        theirs = np.where(beyond == 0, np.clip(tie, 0, 1), beyond > 0)
+        bad[later] = np.where(is_canary[later], beyond > signal.margin.allowed(signal.metric, cut), theirs)
+    return bad

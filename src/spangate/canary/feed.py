@@ -31,7 +31,8 @@ class Feed:
         contract, declared = canary.contract, canary.declaration
         self.signals = signals.of_monitor(contract) if self.monitors else signals.of_canary(contract)
         releases = [declared.release, *filter(None, [None if self.monitors else declared.baseline])]
-        self.selection = canary.selection.model_copy(update={"releases": releases, "since": since or canary.since})
+        period = {"since": since, "arrived_since": max(since, canary.began)} if since else {}
+        self.selection = canary.selection.model_copy(update={"releases": releases} | period)
         self._store = store
         for_gates = [] if self.monitors else release_gate.facts_for(contract)
         wanted = {*lines.facts_for(self.signals, self.monitors), *for_gates}
@@ -52,8 +53,13 @@ class Feed:
     def fill(self) -> None:
         """Take in what the store already holds."""
         runs, start, until = self._store["runs"], pc.field("start_time"), self.selection.until
-        timely = start.is_null() | ((start >= self.selection.since) & (start < until if until else pc.scalar(True)))
-        files = [f for f in runs.snapshot().files.values() if len(runs.read(f.name, ["start_time"]).filter(timely))]
+        # These are the runs that can count, by their start or by their arrival.
+        timely = pc.field("last_received_at") >= self.selection.since
+        if until:
+            timely &= start.is_null() | (start < until) | (pc.field("last_received_at") < until)
+        timely |= (start >= self.selection.since) & (start < until if until else pc.scalar(True))
+        times = ["start_time", "last_received_at"]
+        files = [f for f in runs.snapshot().files.values() if len(runs.read(f.name, times).filter(timely))]
         for names in filter(None, batch.partitions(self._store, files)):
             stored = pa.concat_tables(map(runs.read, names))
             self.take(stored, pa.concat_tables(map(self._store["steps"].read, names)))
@@ -129,4 +135,5 @@ class Feed:
         return conclude(self.canary.contract, [checked], matching.outcomes_of(self._store, runs))
 
     def _observe(self, scored: Scored) -> pl.DataFrame:
-        return lines.observe(scored, self.canary.declaration.release, self.signals, self.monitors)
+        since = clock.microseconds(self.canary.since)
+        return lines.observe(scored, self.canary.declaration.release, since, self.signals, self.monitors)

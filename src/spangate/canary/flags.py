@@ -1,4 +1,4 @@
-"""Feature flags: which release a user gets, and whether a tool is fit to use. Pure."""
+"""Feature flags: which release a user gets, and whether a tool is fit to use."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 
 from spangate.canary.canary import Canary
 from spangate.canary.monitoring import TOOL_FAILURES
+from spangate.canary.registry import Registry
 from spangate.errors import NotFoundError
 
 TOOL_PREFIX = "tool."
+# More than someone who is trying the flag out would ask for.
+_USERS_TO_BE_IN_USE = 20
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,28 @@ class NoTargetingKeyError(Exception):
 
 class NoEnvironmentError(Exception):
     pass
+
+
+class FlagUse:
+    """Notices when the flag really routes a canary's users, since only then does its default weight mean anything."""
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._users: dict[str, set[int]] = {}
+
+    def notice(self, flag: Flag, user: str | None) -> None:
+        if flag.reason == "SPLIT":
+            users = self._users.setdefault(flag.metadata["canary"], set())
+            if len(users) < _USERS_TO_BE_IN_USE:
+                users.add(hash(user))
+
+    def record(self) -> None:
+        """Apart from `notice`, so that evaluating a flag never waits for a write."""
+        for canary in self._registry.last_known():
+            if not canary.is_watched:
+                self._users.pop(canary.name, None)
+            elif not canary.weights and len(self._users.get(canary.name, ())) >= _USERS_TO_BE_IN_USE:
+                self._registry.note_split(canary.name)
 
 
 def keys(canaries: Sequence[Canary]) -> list[str]:

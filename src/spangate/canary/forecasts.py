@@ -7,10 +7,11 @@ import numpy as np
 import polars as pl
 
 from spangate import clock
-from spangate.canary import evidence, verdicts
+from spangate.canary import evidence, influence, verdicts
 from spangate.canary.canary import Canary
 from spangate.canary.evidence import Evidence
 from spangate.canary.feed import Feed
+from spangate.canary.line import END_OF_TIME
 from spangate.canary.reviewer import Reviewer, doubts_of
 from spangate.canary.signals import Signal, of_canary
 from spangate.contract.canary import CanaryPolicy
@@ -18,7 +19,7 @@ from spangate.contract.metrics import Metric
 from spangate.contract.model import Contract
 from spangate.contract.thresholds import Margin
 from spangate.errors import SpangateError
-from spangate.evidence.rollout_facts import RolloutFacts
+from spangate.evidence.rollout_checks import ONE_USER_DECIDES
 from spangate.gate.limits import Limit
 from spangate.gate.reason import Reason
 from spangate.scoring.scorecard import heading
@@ -26,7 +27,6 @@ from spangate.stats.percentiles import percentile
 from spangate.store.store import Store
 
 Json = dict[str, Any]
-_END_OF_TIME = 2**62
 _TRIALS = 200
 MOST_PLANNED_RUNS = 20_000
 
@@ -36,7 +36,14 @@ def backtest(store: Store, canary: Canary) -> Json:
     feed = Feed(store, canary)
     feed.fill()
     policy, own = canary.contract.canary, feed.line.filter("is_canary")
-    found = list(evidence.gather(feed.line, feed.signals, policy, _END_OF_TIME, policy.false_abort_rate))
+    promote_at = -math.log(policy.false_promote_rate)
+
+    def gather(line: pl.DataFrame) -> list[Evidence]:
+        return list(evidence.gather(line, feed.signals, policy, END_OF_TIME, policy.false_abort_rate))
+
+    found = gather(feed.line)
+    user = influence.on_abort(feed.line, found, gather)
+    signals_abort = user is None or any(each.id == ONE_USER_DECIDES for each in canary.contract.accept)
 
     def at(start: int | None) -> Json:
         after = None if start is None else int((own["start"] <= start).sum())
@@ -44,10 +51,8 @@ def backtest(store: Store, canary: Canary) -> Json:
 
     signals = []
     for each in found:
-        if (crossed := each.crossed_after) or each.slice is None:
-            reason = verdicts.describe(
-                each, "abort" if crossed else "hold", -math.log(policy.false_promote_rate), crossed
-            )
+        if (crossed := each.crossed_after if signals_abort else None) or each.slice is None:
+            reason = verdicts.describe(each, "abort" if crossed else "hold", promote_at, crossed)
             signals.append(reason.to_json() | at(each.runs["start"][crossed - 1] if crossed else None))
     for rule in canary.contract.blockers:
         if len(broken := own.filter(broken_blocker=rule.id)):
@@ -58,11 +63,11 @@ def backtest(store: Store, canary: Canary) -> Json:
             )
             signals.append(reason.to_json() | at(first["start"]))
     signals.sort(key=lambda signal: signal["after_runs"] or math.inf)
-    promoted = at(
-        _first_promotable([each for each in found if each.slice is None and not each.signal.only_aborts], policy, own)
-    )
+    promoted = at(_first_promotable([each for each in found if each.promotes], policy, own))
     aborted = signals[0]["after_runs"] if signals else None
-    review = Reviewer(feed).review(RolloutFacts())
+    if promoted["after_runs"] and not (aborted or user):
+        user = influence.on_promotion(feed.line, found, gather, promote_at)
+    review = Reviewer(feed).review(canary, END_OF_TIME, user)
     if review.doubts or (aborted and aborted <= (promoted["after_runs"] or 0)):
         promoted = at(None)
     signals += [doubt.to_json() | at(None) for doubt in doubts_of(review)]

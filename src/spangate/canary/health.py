@@ -31,6 +31,9 @@ class Circumstances:
     # Runs of the canary's service that lack the span that would say whose they are.
     unclaimed: list[str] = field(default_factory=list)
     passed_offline_gate: bool = False
+    already_promoted: bool = False
+    # The contract accepts that one user or conversation may decide.
+    one_user_may_decide: bool = False
 
     @property
     def known_until(self) -> int:

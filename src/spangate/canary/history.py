@@ -63,7 +63,7 @@ def _signal(found: Evidence, promote_at: float) -> Json:
     """A percentile is drawn as it is tested: as the share of runs beyond its limit."""
     signal, crossed = found.signal, found.crossed_after
     is_share = signal.metric.form == "percentile"
-    within = len(found.within) > 0 and found.within[-1] >= promote_at
+    within = found.is_within(promote_at)
     reason = verdicts.describe(found, "abort" if crossed else "promote" if within else "hold", promote_at, crossed)
     chosen = np.linspace(0, len(found.after) - 1, min(len(found.after), _MOST_POINTS)).round().astype(int)
     chosen = np.union1d(chosen, np.flatnonzero(found.after == crossed))

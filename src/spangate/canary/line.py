@@ -14,8 +14,10 @@ from spangate.contract.canary import CanaryPolicy
 from spangate.contract.expressions import enclosed
 from spangate.scoring.sample import TOOL, Sample, slice_key
 from spangate.scoring.scored import Scored
+from spangate.scoring.selection import STARTED
 
 SECOND = 1_000_000
+END_OF_TIME = 2**62
 _UNITS = {"run": "NULL::VARCHAR", "conversation": "conversation_id", "user": "user_id"}
 
 
@@ -25,14 +27,22 @@ def facts_for(signals: Iterable[Signal], with_tools: bool = False) -> set[str]:
     return tools | {group for signal in signals for group in signal.metric.facts}
 
 
-def observe(scored: Scored, release: str, signals: Sequence[Signal], with_tools: bool = False) -> pl.DataFrame:
+def observe(
+    scored: Scored, release: str, since: int, signals: Sequence[Signal], with_tools: bool = False
+) -> pl.DataFrame:
     """One row a run. Signal number n has its `value n`, which is NULL if unknown, and whether the run `counts n`."""
-    start = "epoch_us(coalesce(start_time, last_received_at))"
+    # A run that says it started before the canary did, or after it arrived, counts by its arrival too.
+    backdated, arrival = f"epoch_us({STARTED}) < {since}", "epoch_us(last_received_at)"
+    start = f"CASE WHEN {backdated} THEN {arrival} ELSE least(epoch_us({STARTED}), {arrival}) END"
     columns = {
         "run_id": "run_id",
         "start": start,
-        "end": f"greatest({start}, epoch_us(end_time))",
-        "received": "epoch_us(last_received_at)",
+        "end": f"greatest({start}, CASE WHEN end_time IS NOT NULL THEN least(epoch_us(end_time), {arrival}) END)",
+        "received": arrival,
+        "backdated": backdated,
+        "user": "user_id",
+        "conversation": "conversation_id",
+        "probability": "CASE WHEN sample_probability > 0 THEN least(sample_probability, 1) ELSE 1 END",
         "is_canary": f"release = {duck.literal(release)} OR ({duck.literal(release)} IN map_values(releases)) IS true",
         "unit": _UNITS[scored.contract.canary.unit],
         "partial": "evidence = 'partial'",

@@ -103,7 +103,12 @@ class Registry:
     def set_weight(self, name: str, weight: float) -> Canary:
         if not self.get(name).is_watched:
             raise ConflictError(f"canary {name!r} is over, so its weight cannot change")
-        return self._record(name, "weight", {"weight": weight}, lambda canary: canary.weight != weight)
+        return self._record(name, "weight", {"weight": weight}, lambda c: c.weight != weight or not c.weights)
+
+    def note_split(self, name: str) -> None:
+        """The feature flag is routing this canary's users, so its default weight is now known to be in force."""
+        detail = {"weight": self.get(name).weight, "by": "flag"}
+        self._record(name, "weight", detail, lambda canary: canary.is_watched and not canary.weights)
 
     def note(self, name: str, caveats: Caveats) -> None:
         """A canary's warnings as they stand. Its next decision is recorded with them, whoever makes it."""
@@ -158,7 +163,8 @@ class Registry:
             raise MalformedError("a release cannot be its own baseline")
         # A release from before `agent` can still read a declaration that names none.
         declared = declaration.model_dump(mode="json", exclude=None if declaration.agent else {"agent"})
-        detail = {"declaration": declared, "contract": contract.to_json()}
+        detail: dict[str, Any] = {"declaration": declared, "contract": contract.to_json()}
+        detail["states_weight"] = "weight" in declaration.model_fields_set
         self._append([Event(clock.now(), name, "declared", detail)])
         return self._known[name]
 
@@ -209,7 +215,10 @@ class Registry:
     def _apply(self, event: Event) -> None:
         if event.kind == "declared":
             declaration, contract = Declaration(**event.detail["declaration"]), Contract(**event.detail["contract"])
-            self._known[event.canary] = Canary(event.canary, declaration, contract, event.time, declaration.weight)
+            weight, since = declaration.weight, declaration.since or event.time
+            stated = event.detail.get("states_weight", weight != Declaration.model_fields["weight"].default)
+            weights = ((since, weight),) if stated else ()
+            self._known[event.canary] = Canary(event.canary, declaration, contract, event.time, weight, weights)
         else:
             self._known[event.canary] = _after(self._known[event.canary], event)
 
@@ -220,7 +229,8 @@ def _after(canary: Canary, event: Event) -> Canary:
     caveats = {key: event.detail.get(key, canary.caveats[key]) for key in NO_CAVEATS}
     match event.kind:
         case "weight":
-            return replace(canary, weight=event.detail["weight"])
+            weight = event.detail["weight"]
+            return replace(canary, weight=weight, weights=(*canary.weights, (event.time, weight)))
         case "closed":
             return replace(canary, closed_at=event.time, caveats=canary.caveats if canary.decided_at else caveats)
         case "alert":

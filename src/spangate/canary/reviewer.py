@@ -2,12 +2,16 @@
 
 import time
 
+from spangate import clock
+from spangate.canary import line as lines
+from spangate.canary import traffic
+from spangate.canary.canary import Canary
 from spangate.canary.feed import Feed
 from spangate.canary.scored_runs import ScoredRuns
 from spangate.errors import SpangateError
 from spangate.evidence.concern import Concern
 from spangate.evidence.review import Review, review
-from spangate.evidence.rollout_facts import RolloutFacts
+from spangate.evidence.rollout_facts import DecidingUser, RolloutFacts
 from spangate.evidence.subject import Subject
 from spangate.gate.reason import Reason
 from spangate.gate.release import runs_of
@@ -23,14 +27,30 @@ class Reviewer:
     def __init__(self, feed: Feed) -> None:
         self.feed = feed
         self._found = Review()
-        self._reviewed: tuple[ScoredRuns, RolloutFacts] | None = None
+        self._reviewed: tuple[object, ...] = ()
+        self._user: DecidingUser | None = None
         self._next_turn = 0.0
 
-    def review(self, facts: RolloutFacts, urgent: bool = True) -> Review:
+    def review(self, canary: Canary, now: int, user: DecidingUser | None = None, urgent: bool = True) -> Review:
         """Unless it is `urgent`, the answer may be from a few seconds ago."""
-        started, current = time.monotonic(), (self.feed.scored, facts)
-        if current != self._reviewed and (urgent or started >= self._next_turn):
-            self._found, self._reviewed = self._review(*current), current
+        started, policy = time.monotonic(), canary.contract.canary
+        line, scored = self.feed.line, self.feed.scored
+        old = lines.entered(line, policy, now, outcomes=False, findings=False)
+        settled = lines.entered(line.filter("is_canary"), policy, now, outcomes=True, findings=False)["run_id"]
+        current = (scored, len(old), len(settled), canary.weights)
+        if user != self._user or (current != self._reviewed and (urgent or started >= self._next_turn)):
+            # Once it is promoted, the flag sends it every user.
+            weights = [(clock.microseconds(since), weight) for since, weight in canary.weights]
+            weights += [(clock.microseconds(canary.decided_at), 1)] if canary.decided_at else []
+            facts = RolloutFacts(
+                settled=settled,
+                backdated=line.filter("is_canary", "backdated")["run_id"].to_list(),
+                deciding_user=user,
+                states_weight=any(weight < 1 for _, weight in canary.weights),
+                share_mismatch=traffic.share_mismatch(old, sorted(weights), policy.max_run_time),
+                uncompared=list(traffic.uncompared_slices(old, self.feed.signals)),
+            )
+            self._found, self._reviewed, self._user = self._review(scored, facts), current, user
             self._next_turn = started + (time.monotonic() - started) / _MOST_BUSY
         return self._found
 

@@ -9,6 +9,12 @@ from spangate.contract.thresholds import Margin, Threshold
 from spangate.gate.limits import Limit
 from spangate.gate.thresholds import labels_of, limit_of
 
+# A release can change these itself, or has users of its own, so comparing within them would compare nothing.
+_NOT_STRATA = {
+    *("tool", "release", "user_id", "model", "provider"),
+    *("prompt_version", "policy_version", "index_version", "tools_hash", "framework_version"),
+}
+
 
 @dataclass(frozen=True)
 class Signal:
@@ -21,6 +27,11 @@ class Signal:
     where: str | None = None
     # Health is judged by its plain rate for promotion, so as a signal it only aborts.
     only_aborts: bool = False
+
+    @property
+    def strata(self) -> list[str]:
+        """The labels within whose values it compares the two releases."""
+        return [label for label in self.by if self.margin and label not in _NOT_STRATA]
 
     @property
     def high_is_bad(self) -> bool:

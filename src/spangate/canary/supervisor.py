@@ -21,15 +21,20 @@ from spangate.canary.registry import Registry
 from spangate.canary.reviewer import Reviewer, doubts_of
 from spangate.contract.canary import Exposure
 from spangate.errors import SpangateError
-from spangate.evidence.rollout_facts import RolloutFacts
+from spangate.evidence.rollout_checks import ONE_USER_DECIDES
 from spangate.gate import decisions
 from spangate.gate.reason import Reason
 from spangate.scoring.live import Changes
 from spangate.store.store import Store
+from spangate.store.writer import Writer
+from spangate.trajectory import builder
 
 _logger = logging.getLogger(__name__)
 # A long line takes longer to decide on, so it is decided on less often: at most this share of the time.
 _MOST_BUSY = 0.1
+# Under steady traffic something is always unread. A promotion then waits until it has stood this many times as long
+# as scoring is behind: a few seconds as a rule, and longer behind a backlog.
+_STANDS_FOR_LAGS = 4
 _NOT_YET = Ruling("hold", [Reason("starting", "hold", "runs", "Its runs are being read.")])
 
 
@@ -37,8 +42,15 @@ class Supervisor:
     """`feed` and `decide` each belong to one thread, so that a stalled scorer is noticed."""
 
     def __init__(
-        self, store: Store, registry: Registry, on_suspects: Callable[[list[str]], None], horizon: Horizon
+        self,
+        store: Store,
+        registry: Registry,
+        on_suspects: Callable[[list[str]], None],
+        horizon: Horizon,
+        writer: Writer,
     ) -> None:
+        self._writer = writer
+        self._fed_versions: tuple[int, ...] = ()
         self._horizon = horizon
         self._unconfirmed: dict[str, tuple[Decision, int]] = {}
         self._store, self._registry, self._on_suspects = store, registry, on_suspects
@@ -63,7 +75,9 @@ class Supervisor:
         return (feed, until) if feed and until else None
 
     def feed(self, until: int) -> None:
-        """`until` is a time before which all that was acknowledged is in the tables."""
+        """Build the new runs and take them in. All that was acknowledged before `until` is in the tables."""
+        versions = _input_versions(self._store)
+        builder.catch_up(self._store)
         if (era := _era(self._store)) != self._era:
             self._era, self._feeds = era, {}
         wanted = {(c.name, c.closed_at is not None): c for c in with_lines(self._registry.all())}
@@ -96,7 +110,7 @@ class Supervisor:
             self._on_suspects(feed.pop_suspects())
             if feed.monitors:
                 feed.forget_before(monitoring.window_start(feed.canary.contract, until))
-        self._feeds = feeds
+        self._feeds, self._fed_versions = feeds, versions
         if failures:
             raise failures[0]
 
@@ -112,7 +126,8 @@ class Supervisor:
                 self._next_turn[canary.name] = started + (time.monotonic() - started) / _MOST_BUSY
 
     def _decide(self, canary: Canary) -> None:
-        until = self._fed_until.get(canary.name, 0)
+        # These before the line, which is then at least as new as they say.
+        until, versions = self._fed_until.get(canary.name, 0), self._fed_versions
         feed = self._feeds.get((canary.name, canary.closed_at is not None))
         if feed is not None and feed.monitors:
             self._alert(canary, monitoring.alerts(feed.line, feed.signals, canary.contract, until, canary.alerts))
@@ -127,26 +142,33 @@ class Supervisor:
                 self._registry.note(canary.name, ruling.caveats)
             else:
                 ruling = _stalled(canary, max(until, listening_since))
-            ruling = self._rulings[canary.name] = self._confirmed(canary, ruling, until)
+            ruling = self._rulings[canary.name] = self._confirmed(canary, ruling, until, versions)
             if ruling.decision == "abort":
                 self._registry.abort(canary.name, ruling.reasons)
             elif ruling.decision == "promote" and canary.decision == "hold":
                 self._registry.promote(canary.name, ruling.reasons)
 
-    def _confirmed(self, canary: Canary, ruling: Ruling, until: int) -> Ruling:
-        """A ruling that unseen data could overturn must still stand once all that came before it has been read."""
-        view = self._horizon.view
+    def _confirmed(self, canary: Canary, ruling: Ruling, until: int, versions: tuple[int, ...]) -> Ruling:
+        """Hold a promotion, or an abort for want of evidence, while unread data could change it."""
+        view, now = self._horizon.view, clock.now_us()
         promotes = ruling.decision == "promote" and canary.decision == "hold"
         times_out = ruling.decision == "abort" and ruling.reasons[0].id == "max_exposure"
-        if view.until is None or not (promotes or times_out):
+        if not (promotes or times_out):
             self._unconfirmed.pop(canary.name, None)
             return ruling
         if self._unconfirmed.get(canary.name, ("hold", 0))[0] != ruling.decision:
-            self._unconfirmed[canary.name] = (ruling.decision, clock.now_us())
-        if until >= self._unconfirmed[canary.name][1]:
+            self._unconfirmed[canary.name] = (ruling.decision, now)
+        # The log first: rows leave it only once they are in the tables.
+        if view.until is None and not self._writer.uncommitted_bytes and versions == _input_versions(self._store):
             return ruling
-        awaited = f"receiver {view.slowest} to commit what it holds" if view.slowest else "word from a receiver"
-        waiting = Reason("receivers", "hold", "receivers", f"The decision to {ruling.decision} waits for {awaited}.")
+        if now - self._unconfirmed[canary.name][1] >= (now - until) * (_STANDS_FOR_LAGS if promotes else 1):
+            return ruling
+        if view.until is None:
+            id_, awaited = "unread", "the spans and outcomes that were acknowledged to be read"
+        else:
+            id_ = "receivers"
+            awaited = f"receiver {view.slowest} to commit what it holds" if view.slowest else "word from a receiver"
+        waiting = Reason(id_, "hold", id_, f"The decision to {ruling.decision} waits for {awaited}.")
         return replace(ruling, decision="hold", reasons=[waiting, *ruling.reasons])
 
     def _alert(self, canary: Canary, firing: dict[monitoring.Key, Reason]) -> None:
@@ -171,11 +193,13 @@ def rule_on(
         lost=feed.lost(clock.moment(scored_until)),
         unclaimed=feed.unclaimed(clock.moment(scored_until)),
         passed_offline_gate=policy.require_gate and passed_gate(store, canary),
+        already_promoted=canary.decision == "promote",
+        one_user_may_decide=any(each.id == ONE_USER_DECIDES for each in canary.contract.accept),
     )
     ruling = decision.decide(feed.line, feed.signals, policy, state)
     decides = ruling.decision not in ("hold", canary.decision)
-    found = (reviewer or Reviewer(feed)).review(RolloutFacts(), urgent=decides)
-    return replace(ruling.doubted(doubts_of(found)), caveats=found.to_json())
+    found = (reviewer or Reviewer(feed)).review(canary, state.known_until, ruling.deciding_user, urgent=decides)
+    return replace(ruling.held(doubts_of(found)) if found.doubts else ruling, caveats=found.to_json())
 
 
 def may_take_traffic(store: Store, canary: Canary) -> bool:
@@ -183,7 +207,7 @@ def may_take_traffic(store: Store, canary: Canary) -> bool:
 
 
 def passed_gate(store: Store, canary: Canary) -> bool:
-    return decisions.latest(store, canary.contract.hash, canary.declaration.release) == "pass"
+    return decisions.latest(store, canary.contract.hash, canary.declaration.release, canary.declaration.agent) == "pass"
 
 
 def report(canary: Canary, ruling: Ruling | None) -> dict[str, Any]:
@@ -208,6 +232,10 @@ def _missing_baseline(canary: Canary) -> Iterator[Reason]:
     if comparing and canary.declaration.baseline is None:
         sentence = f"This canary has no baseline, and cannot be promoted without one for {', '.join(comparing)}. "
         yield Reason("baseline", "hold", "baseline", sentence + "Declare a new canary with --baseline.")
+
+
+def _input_versions(store: Store) -> tuple[int, ...]:
+    return tuple(store[name].snapshot().version for name in ("spans", "logs", "outcomes"))
 
 
 def _era(store: Store) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ _LARGEST_SHOWN = 1e9
 
 
 def describe(found: Evidence, decision: str, promote_at: float = math.inf, up_to: int | None = None) -> Reason:
-    """`up_to` says how many observations to speak of, where that is not all."""
+    """`up_to` says how many runs to speak of, where that is not all."""
     signal, metric = found.signal, found.signal.metric
     values, is_canary = found.runs["value"].to_numpy()[:up_to], found.runs["is_canary"].to_numpy()[:up_to]
     value, measured = _measure(found, values[is_canary])
@@ -26,6 +26,10 @@ def describe(found: Evidence, decision: str, promote_at: float = math.inf, up_to
         limit = None if before is None else before + (allowed if signal.high_is_bad else -allowed)
         margin = shown(allowed, "points" if metric.form == "rate" else metric.unit).lstrip("+")
         target = f"a margin of {margin} from the baseline's {theirs}"
+        if signal.strata and not found.slice:
+            target += f", comparing within each {' and '.join(signal.strata)}"
+    if units := _units(found, up_to):
+        measured += f", weighed as {count(units, 'unit')},"
     against = _odds(found.against[: np.searchsorted(found.after, len(values), "right")])
     odds = {"abort": f"evidence {against:,.3g} to 1, where {math.exp(found.abort_at):,.0f} is needed"}
     odds["alert"] = odds["abort"]
@@ -60,6 +64,13 @@ def _measure(found: Evidence, values: np.ndarray) -> tuple[float | None, str]:
         return value, f"{shown(value, metric.unit)} (over {count(len(values), 'run')}{unknown})"
     value = float(known.sum() / len(values))
     return value, f"{shown(value)} ({int(known.sum()):,} of {count(len(values), 'run')}{unknown})"
+
+
+def _units(found: Evidence, up_to: int | None) -> int | None:
+    """How many users or conversations the canary's runs are of, where some have several."""
+    own = found.runs[:up_to].filter("is_canary")["unit"]
+    units = own.drop_nulls().n_unique() + own.null_count()
+    return units if units < len(own) else None
 
 
 def _odds(logs: np.ndarray) -> float:

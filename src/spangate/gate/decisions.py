@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from spangate import clock
 from spangate.store.schemas import DECISIONS
@@ -16,7 +17,22 @@ def record(store: Store, report: dict[str, Any], inputs: dict[str, Any]) -> None
     store["decisions"].append(pa.Table.from_pylist([row], DECISIONS))
 
 
-def latest(store: Store, contract_hash: str, release: str) -> str | None:
-    found = store.lookup("decisions", "release").rows([release], ["release", "time", "contract_hash", "decision"])
-    ours = [row for row in found.sort_by("time").to_pylist() if row["contract_hash"] == contract_hash]
-    return ours[-1]["decision"] if ours else None
+def latest(store: Store, contract_hash: str, release: str, agent: str | None = None) -> str | None:
+    """The last decision on the whole release, or on all the runs of `agent`. One on a part of it changes nothing."""
+    columns = ["release", "time", "contract_hash", "decision", "inputs", "report"]
+    found = store.lookup("decisions", "release").rows([release], columns)
+    ours = found.filter(pc.field("contract_hash") == contract_hash).sort_by("time")
+    newest_first = (ours.slice(number, 1).to_pylist()[0] for number in reversed(range(ours.num_rows)))
+    return next((row["decision"] for row in newest_first if _is_whole(row, agent)), None)
+
+
+def _is_whole(row: dict[str, Any], agent: str | None) -> bool:
+    selection = json.loads(row["inputs"]).get("selection", {})
+    filters = {key for key in ("environment", "since", "until", "where") if selection.get(key)}
+    if selection.get("agent") and selection["agent"] == agent and not filters:
+        return True
+    if (subset := json.loads(row["report"]).get("subset")) is not None:
+        return not subset
+    # Older reports do not say. `eval run` picks out its own runs with `where`, and is alone in setting `all_apply`.
+    # It records a subset of its tasks under another contract's hash.
+    return not selection.get("agent") and filters <= ({"where"} if selection.get("all_apply") else set())

@@ -14,13 +14,22 @@ from pydantic import BaseModel, Field
 from spangate.canary.canary import Canary, Declaration
 from spangate.canary.supervisor import may_take_traffic
 from spangate.errors import ConflictError, NotFoundError
+from spangate.evidence.rollout_checks import SAMPLE_RATIO
 from spangate.messages import validated
 from spangate.server.access import Role, token_in
 from spangate.server.dependencies import Body, Running, described
 from spangate.server.service import Service
 
 Hook = Literal["pre-rollout", "rollout", "confirm-traffic-increase", "confirm-promotion", "rollback", "post-rollout"]
-_HOLDS_TRAFFIC = {"trace_loss", "missing_outcomes", "scorer_lag", "rule_errors", "max_exposure", "starting"}
+_HOLDS_TRAFFIC = {
+    "trace_loss",
+    "missing_outcomes",
+    "scorer_lag",
+    "rule_errors",
+    "max_exposure",
+    "starting",
+    SAMPLE_RATIO,
+}
 
 router = APIRouter(prefix="/api/flagger", tags=["Flagger"])
 

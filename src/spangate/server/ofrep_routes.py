@@ -35,7 +35,11 @@ def evaluate_flags(body: RawBody, service: Running, if_none_match: Annotated[str
 @router.post("/flags/{key:path}")
 def evaluate_flag(key: str, body: RawBody, service: Running) -> Response:
     context, problem = _context(body)
-    return JSONResponse({"key": key} | problem, 400) if problem else JSONResponse(*_evaluate(key, context, service))
+    return (
+        JSONResponse({"key": key} | problem, 400)
+        if problem
+        else JSONResponse(*_evaluate(key, context, service, asked_by_name=True))
+    )
 
 
 def _context(body: bytes) -> tuple[Json, Json]:
@@ -49,7 +53,7 @@ def _context(body: bytes) -> tuple[Json, Json]:
     return context, {}
 
 
-def _evaluate(key: str, context: Json, service: Service) -> tuple[Json, int]:
+def _evaluate(key: str, context: Json, service: Service, asked_by_name: bool = False) -> tuple[Json, int]:
     user, environment = context.get("targetingKey"), context.get("environment")
     try:
         flag = flags.evaluate(key, user, service.registry.all(), partial(may_take_traffic, service.store), environment)
@@ -60,5 +64,8 @@ def _evaluate(key: str, context: Json, service: Service) -> tuple[Json, int]:
     except flags.NoEnvironmentError:
         details = "this contract has canaries in several environments; name one in the context's environment"
         return {"key": key, "errorCode": "INVALID_CONTEXT", "errorDetails": details}, 400
+    # A request for all flags does not show that this one is used.
+    if asked_by_name:
+        service.flag_use.notice(flag, user)
     answer = {"key": key, "reason": flag.reason, "variant": flag.variant, "metadata": flag.metadata}
     return answer | ({} if flag.value is None else {"value": flag.value}), 200

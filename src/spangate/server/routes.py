@@ -56,12 +56,14 @@ async def _error(request: Request, error: Exception) -> Response:
 
 @router.post("/api/outcomes", dependencies=[Depends(allowed(Role.REPORT))], openapi_extra=described(Outcome, many=True))
 def report_outcomes(body: Body, service: Running) -> dict[str, int]:
-    """Store a JSON array of outcomes, all or none. The reply comes once they are on disk."""
+    """Store a JSON array of outcomes, all or none. The reply comes once they are on disk.
+
+    `repeats`, if any, is how many were stored already.
+    """
     if not isinstance(body, list):
         raise MalformedError("the body should be a JSON array of outcomes")
     outcomes = list(loading.checked(parse(item, f"outcome {n}") for n, item in enumerate(body, 1)))
-    service.report_outcomes(outcomes)
-    return {"outcomes": len(outcomes)}
+    return service.report_outcomes(outcomes).to_json()
 
 
 @router.get("/healthz")

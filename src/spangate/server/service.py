@@ -4,9 +4,10 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from spangate import clock
+from spangate import clock, loading
 from spangate.canary.canary import Canary
 from spangate.canary.desk import Desk
+from spangate.canary.flags import FlagUse
 from spangate.canary.horizon import Horizon
 from spangate.canary.registry import Registry
 from spangate.canary.supervisor import Supervisor
@@ -26,7 +27,6 @@ from spangate.store import compaction, outcomes
 from spangate.store.receivers import Receiver
 from spangate.store.store import Store
 from spangate.store.writer import Writer
-from spangate.trajectory import builder
 from spangate.upkeep.pruning import Pruner
 
 _logger = logging.getLogger(__name__)
@@ -60,12 +60,13 @@ class Service:
         self.store, self.contracts, self.access = store, contracts, access
         self.metrics = metrics = Metrics()
         self.registry = Registry(store)
+        self.flag_use = FlagUse(self.registry)
         self._writer = Writer(store)
         self._commit()
         self._horizon = Horizon(store, self._receiver.name if self._receiver else None, role.receives)
         self._horizon.look()
         self._watcher = Watcher(store, self._writer, self.registry, self._horizon)
-        self._supervisor = Supervisor(store, self.registry, self._watcher.recheck, self._horizon)
+        self._supervisor = Supervisor(store, self.registry, self._watcher.recheck, self._horizon, self._writer)
         self.desk: Desk = _LiveDesk(store, self.registry, self._supervisor)
         self.line_of = self._supervisor.line_of
         self._scorers: dict[str, LiveScorer] = {}
@@ -89,6 +90,7 @@ class Service:
             ("score", self._score, 1.0),
             ("watch", self._watcher.watch, 0.1),
             ("save", self.registry.save, 1.0),
+            ("flags", self.flag_use.record, 1.0),
             ("decide", self._supervisor.decide, 0.25),
             *((outbox.name, outbox.deliver, 0.2) for outbox in outboxes),
             ("compact", lambda: compaction.compact(store), 10.0),
@@ -107,14 +109,17 @@ class Service:
     def failing_jobs(self) -> list[str]:
         return [job.name for job in self._jobs if job.failure]
 
-    def report_outcomes(self, reported: Sequence[outcomes.Outcome]) -> None:
-        if reported:
-            rows = outcomes.to_rows(reported, clock.now_us(), self.store.redactor)
-            if self.role.receives:
-                self._writer.append({"outcomes": rows})
-            else:
-                self.store["outcomes"].append(rows)
-            self.metrics.accepted.labels("outcomes").inc(len(reported))
+    def report_outcomes(self, reported: Sequence[outcomes.Outcome]) -> loading.Loaded:
+        if not reported:
+            return loading.Loaded(0)
+        rows = outcomes.to_rows(reported, clock.now_us(), self.store.redactor)
+        loaded = loading.tally_outcomes(self.store, rows, self._writer.uncommitted() if self.role.receives else ())
+        if self.role.receives:
+            self._writer.append({"outcomes": rows})
+        else:
+            self.store["outcomes"].append(rows)
+        self.metrics.accepted.labels("outcomes").inc(len(reported))
+        return loaded
 
     def close(self) -> None:
         self.intake.close()
@@ -136,7 +141,6 @@ class Service:
 
     def _score(self) -> None:
         until = self._horizon.view.limit(self._writer.committed_until)
-        builder.catch_up(self.store)
         try:
             self._supervisor.feed(until)
         finally:

@@ -5,6 +5,7 @@ inequality, the chance that the wealth ever reaches 1/alpha is then at most alph
 since the size of a regression is not known. Everything is in logarithms, with one row an observation.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -16,11 +17,15 @@ _FIRST_SLICES = 16
 
 
 def above_limit(bad: np.ndarray, limit: float) -> np.ndarray:
-    """Evidence, after each observation, that the rate is above `limit` or has become so."""
+    """Evidence, after each observation, that the rate is above `limit` or has become so.
+
+    An observation is anywhere from 0 to 1, such as a conversation's share of bad runs.
+    """
     return _with_restarts(_likelihood_ratios(bad, limit, ODDS_RATIOS))
 
 
-def below_limit(bad: np.ndarray, limit: float) -> np.ndarray:
+def below_limit(bad: np.ndarray, limit: float | np.ndarray) -> np.ndarray:
+    """Each observation may have a limit of its own."""
     return _mean(np.cumsum(_likelihood_ratios(bad, limit, 1 / ODDS_RATIOS), axis=1))
 
 
@@ -54,19 +59,41 @@ def tally(bad: np.ndarray, is_canary: np.ndarray, ends: np.ndarray) -> np.ndarra
     return tallies
 
 
+def stratified_tallies(
+    bads: Sequence[np.ndarray], is_canary: np.ndarray, strata: np.ndarray
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Cut each stratum into its own blocks, so that a different mix of strata does not count either.
+
+    Returns where the blocks end, in order, and their tallies for each of `bads`.
+    """
+    order = np.argsort(strata, kind="stable")
+    parts = [(rows, blocks(is_canary[rows])) for rows in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1)]
+    parts = [part for part in parts if len(part[1])] or parts[:1]
+    last_rows = np.concatenate([rows[ends - 1] for rows, ends in parts])
+    by_time = np.argsort(last_rows)
+    tallies = [np.concatenate([tally(bad[rows], is_canary[rows], ends) for rows, ends in parts]) for bad in bads]
+    return last_rows[by_time] + 1, [each[by_time] for each in tallies]
+
+
 def slice_share(number: int) -> float:
     """The share of an error rate for the slice that appeared after `number` others. All shares sum to 1."""
     return _FIRST_SLICES / ((number + _FIRST_SLICES) * (number + _FIRST_SLICES + 1))
 
 
-def _likelihood_ratios(bad: np.ndarray, limit: float, odds_ratios: np.ndarray) -> np.ndarray:
-    ratios: np.ndarray = np.log(odds_ratios)[:, None] * bad - np.log1p(limit * (odds_ratios - 1))[:, None]
+def _likelihood_ratios(bad: np.ndarray, limit: float | np.ndarray, odds_ratios: np.ndarray) -> np.ndarray:
+    """Linear in `bad` before the logarithm, so the bet is fair for any observation whose mean is `limit`."""
+    tilts = odds_ratios[:, None] - 1
+    ratios: np.ndarray = np.log1p(tilts * bad) - np.log1p(tilts * limit)
     return ratios
 
 
 def _block_ratios(tallies: np.ndarray, margin: float, worse: bool) -> np.ndarray:
-    ratios = [_block_ratio(*block, margin, worse) for block in tallies.tolist()]
-    return np.array(ratios).reshape(-1, len(ODDS_RATIOS)).T
+    # Most blocks are alike, so each kind is looked up once.
+    size = int(tallies.max(initial=0)) + 1
+    keys = np.ravel_multi_index(tallies.T, (size,) * 4) if size < 2**15 else np.arange(len(tallies))
+    _, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
+    ratios = [_block_ratio(*block, margin, worse) for block in tallies[firsts].tolist()]
+    return np.array(ratios).reshape(-1, len(ODDS_RATIOS))[kinds].T
 
 
 @lru_cache(maxsize=1 << 16)
