@@ -2,7 +2,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import abort_latency, canaries, growth, ingest, long_run, pages, scoring
+from benchmarks import abort_latency, canaries, gates, growth, ingest, judged_gates, long_run, pages, scoring
 from benchmarks.faults import harness
 
 BENCHMARKS = {
@@ -13,6 +13,8 @@ BENCHMARKS = {
     "long-run": long_run.run,
     "pages": pages.run,
     "faults": harness.run,
+    "gates": gates.run,
+    "judged-gates": judged_gates.run,
     "canaries": canaries.run,
     "abort-latency": abort_latency.run,
 }

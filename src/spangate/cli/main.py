@@ -14,6 +14,7 @@ from spangate.cli import (
     evaluating,
     judging,
     loading,
+    planning,
     querying,
     receivers,
     serving,
@@ -40,6 +41,7 @@ for command in (
     querying.sql,
     deciding.score,
     deciding.gate,
+    planning.plan,
     querying.show,
     querying.doctor,
 ):

@@ -67,11 +67,6 @@ class Rate:
             return self.reweighted.mean
         return TaskMean(tuple(Entry(t.hits / t.runs, (t.hits + t.unknown) / t.runs, t.tasks) for t in self.tallies))
 
-    @property
-    def task_rates(self) -> dict[float, float]:
-        """With unknown runs as misses."""
-        return {self.mean.least: self.tasks} if self.tasks else {}
-
     @cached_property
     def opposite(self) -> "Rate":
         tallies = tuple(t._replace(hits=t.runs - t.hits - t.unknown) for t in self.tallies)

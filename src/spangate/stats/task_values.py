@@ -59,8 +59,8 @@ def resampled(release: TaskValues, baseline: TaskValues, percent: int, side: Sid
 
 def _ranked(own: TaskValues, other: TaskValues, side: Side, missing: float) -> tuple[np.ndarray, ...]:
     """The values in order, with the task and the weight of each."""
-    worst = np.nanmax(own.values) if side == "max" else np.nanmin(own.values)
-    values = np.append(np.where(np.isnan(own.values), missing, own.values), worst)
+    values = np.where(np.isnan(own.values), missing, own.values)
+    values = np.append(values, values.max() if side == "max" else values.min())
     tasks = np.append(own.runs.tasks, len(own.runs.task_weights))
     weights = np.append(own.runs.weights * other.runs.task_weights[own.runs.tasks], 1)
     order = np.argsort(values)
