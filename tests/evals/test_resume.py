@@ -106,7 +106,8 @@ def test_a_trial_that_a_killed_runner_cut_short_runs_once_more(store):
     assert (report["decision"], report["runs"], report["evaluation"]["repeated"]) == ("pass", 3, 1)
     assert started() == ["pays/0", "pays-waits/0", "pays-waits/0-again", "looks-pays/0"]
     # The first attempt is no part of a baseline either.
-    assert evaluate(store, planned(release="v2"), baseline="v1")["decision"] == "pass"
+    compared = evaluate(store, planned(release="v2"), baseline="v1")["comparison"]["verified_completion"]
+    assert (compared["baseline"]["count"], compared["baseline"]["of"]) == (3, 3)
 
 
 def test_a_repeat_does_not_clear_a_rule_that_the_first_attempt_broke(store):

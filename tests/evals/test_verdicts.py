@@ -43,7 +43,9 @@ def test_only_this_evaluations_runs_count_and_a_baseline_is_its_latest(store):
     write("looks pays", task("pays", id="b"), contract=lenient)
     assert evaluate(store)["gates"][0]["value"] == 1
     write("looks pays", task("pays pays", id="b"), contract=lenient)
-    assert against(evaluate(store, planned(release="v2"), baseline="v1")) == {"baseline": "fail"}
+    report = evaluate(store, planned(release="v2"), baseline="v1")
+    assert list(against(report)) == ["baseline"]
+    assert gates(report)["baseline"]["value"] == -0.5
 
 
 def test_a_task_can_have_its_own_contract(store):
