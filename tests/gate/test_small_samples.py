@@ -77,6 +77,13 @@ def test_the_advice_allows_a_second_look_only_if_the_first_could_not_pass():
     assert "Give the next release" in late
 
 
+@pytest.mark.parametrize("metric", ["verified_completion", "false_success"])
+def test_the_advice_on_a_comparison_counts_unchanged_tasks(metric):
+    runs = sample(verified=[True] * 9, false_success=[False] * 9)
+    reason = judged({"metric": metric, "worse_than_baseline": {"margin": 0.05}}, runs, runs).reason
+    assert "a release that changes nothing needs 59 tasks" in reason
+
+
 @pytest.mark.parametrize(
     ("seconds", "keys", "verdict"),
     [

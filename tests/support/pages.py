@@ -22,7 +22,7 @@ CONTRACT = {
     "outcome": {"require": "goal_state", "claim": {"answer_matches": "issued"}},
     "gates": [
         {"id": "outcome", "metric": "verified_completion", "min": 0.6},
-        {"id": "calls", "metric": "tool_calls_p95", "max": 2},
+        {"id": "calls", "metric": "tool_calls_p95", "max": 2, "basis": "point"},
     ],
     "canary": {"max_run_time": "1s", "abort_on": [{"metric": "verified_completion", "min": 0.9}]},
 }

@@ -153,7 +153,8 @@ def advice(mean: TaskMean, limit: Limit) -> str:
     Each look at a release is a chance to pass by luck. So a release is looked at again only if it had too few tasks
     to pass the first time, and the size that is named for it does not depend on its results.
     """
-    room = 1 - limit.for_bound if limit.side == "min" else limit.for_bound
+    # A flawless task is at 100% for a minimum on a rate, and otherwise at 0.
+    room = 1 + mean.floor - limit.for_bound if limit.side == "min" else limit.for_bound
     if 0 < room < 1 and mean.tasks < (fewest := bounds.flawless_tasks_needed(1 - room)):
         best = "a flawless release" if limit.null is None else "a release that changes nothing"
         return (
