@@ -54,9 +54,12 @@ def test_the_known_answers(store, recorded, load):
     assert cli_json("gate", *options, expect=1)["decision"] == "fail"
     card = cli_json("score", *options)["releases"]["gpt-4o"]
     counts = [card[name]["count"] for name in ("verified_completion", "claimed_completion", "false_success")]
-    assert (card["runs"], card["tasks"], counts) == (200, 50, [84, 77, 61])
+    assert (card["runs"], card["tasks"], counts) == (200, 50, [84, 104, 79])
+    # The known answers count a claim only in the last turn.
+    last = "SELECT count(*), countif(NOT verified) FROM runs JOIN scores USING (run_id) WHERE final_answer ILIKE ?"
+    assert query(store, last, "%successfully%") == [(expected["claimed_success"], expected["claimed_but_failed"])]
     assert card["pass_hat_k"] == pytest.approx(expected["pass_hat_k"], abs=1e-6)
-    assert card["false_success_gap"] == pytest.approx(-0.035)
+    assert card["false_success_gap"] == pytest.approx(0.1)
     assert [card["budgets"]["tool_calls"][p] for p in ("p50", "p95")] == [
         expected["tool_calls_p50"],
         expected["tool_calls_p95"],
