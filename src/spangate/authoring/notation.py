@@ -68,7 +68,7 @@ class Step(Section):
     error: Name | None = None
     message: str | None = None
     idempotency_key: str | None = None
-    decision: Literal["approved", "rejected", "pending"] | None = None
+    decision: Literal["approved", "rejected", "pending", "unknown"] | None = None
     by: Name | None = None
     user: str | None = None
     says: Said | None = None

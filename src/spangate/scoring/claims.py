@@ -38,7 +38,7 @@ def made_in(answer: str, claim: Claim | None) -> bool | None:
 def gap(sample: Sample) -> float | None:
     """The claimed rate minus the verified rate, over the runs where both are known."""
     known = sample.select(gap="claimed::INT - verified::INT")["gap"].drop_nulls()
-    return known.sum() / len(known) if len(known) else None
+    return int(known.sum()) / len(known) if len(known) else None
 
 
 def _in_any(answers: str, claim: Claim | None, values: Parameters) -> str:
