@@ -58,7 +58,7 @@ def _over_trials(sample: Sample, metric: Metric) -> pl.DataFrame:
 
 
 def mean_of(tasks: pl.DataFrame, floor: float) -> TaskMean:
-    return TaskMean.of(*(tasks[name].to_numpy() for name in ("least", "most", "weight")), floor)
+    return TaskMean.of(tasks["least"].to_numpy(), tasks["most"].to_numpy(), tasks["weight"].to_numpy(), floor)
 
 
 @dataclass(frozen=True)

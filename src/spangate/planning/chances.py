@@ -120,7 +120,7 @@ def _binomial(trials: int, chance: float) -> np.ndarray:
     """The chance of each count from 0 to `trials`."""
     counts = np.arange(trials + 1)
     if chance in (0, 1):
-        return (counts == trials * chance).astype(float)
+        return np.where(counts == trials * chance, 1.0, 0.0)
     log_ways = np.append(0, np.cumsum(np.log(counts[:0:-1] / counts[1:])))
     chances: np.ndarray = np.exp(log_ways + counts * np.log(chance) + (trials - counts) * np.log1p(-chance))
     return chances
