@@ -151,7 +151,7 @@ def _conversations(chance: np.random.Generator, size: int, rate: float, failing:
 
 
 def _looks(size: int) -> list[int]:
-    return np.geomspace(200, size + 500, 10).astype(int).tolist()
+    return np.geomspace(200, size + 500, max(size // 500, 4)).astype(int).tolist()
 
 
 def only_first_turns_fail(chance: np.random.Generator, size: int = 5000) -> bool:
@@ -214,7 +214,7 @@ def promoted_as_sampling_hides_failures(chance: np.random.Generator, size: int =
 
 
 def _split(chance: np.random.Generator, size: int, lost: float) -> bool:
-    """Whether the sample-ratio test objects at any of ten looks. The flag splits 500 users, of whom a few have most
+    """Whether the sample-ratio test objects at any look. The flag splits 500 users, of whom a few have most
     of the runs, and its weight goes from 20% to 50% half way."""
     activity = chance.pareto(1.5, 500) + 1
     users = chance.choice(500, size, p=activity / activity.sum())

@@ -49,7 +49,7 @@ def test_unknown_runs_count_against_promotion_and_never_toward_an_abort():
     }
 
 
-def test_only_a_users_first_run_counts():
+def test_a_user_is_one_observation_however_many_runs_they_have():
     line = line_of(np.append(GOOD, BAD), unit=np.append(np.arange(200), np.full(200, 999)))
     assert ruled(line, unit="user")[0] == "promote"
 

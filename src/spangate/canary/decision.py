@@ -12,7 +12,7 @@ from spangate.canary import line as lines
 from spangate.canary.canary import NO_CAVEATS, Caveats, Decision
 from spangate.canary.evidence import Evidence
 from spangate.canary.health import Circumstances
-from spangate.canary.line import END_OF_TIME, SECOND
+from spangate.canary.line import END_OF_TIME, SECOND, UNCHECKED
 from spangate.canary.signals import Signal
 from spangate.contract.canary import CanaryPolicy, Exposure
 from spangate.evidence.rollout_facts import DecidingUser
@@ -134,15 +134,15 @@ def _preconditions(own: pl.DataFrame, policy: CanaryPolicy, state: Circumstances
         run_id, rule = suspects.select("run_id", "broken_blocker").row(0)
         sentence = f"Run {run_id} seems to break the blocker {rule}; that aborts once no later span can undo it."
         yield Reason(rule, "hold", f"rules.{rule}", sentence, len(suspects), limit=0, example_runs=[run_id])
-    if "unchecked_blocker" in own.columns:
-        old = lines.entered(own, policy, state.known_until, outcomes=False, findings=False)
-        unchecked, most = old.drop_nulls("unchecked_blocker"), policy.health.max_trace_loss
-        if len(unchecked) and (share := len(unchecked) / len(old)) > most:
-            rule, examples = unchecked["unchecked_blocker"][0], unchecked["run_id"].head(MOST_EXAMPLES).to_list()
+    for column in (name for name in own.columns if name.startswith(UNCHECKED)):
+        rule, most = column.removeprefix(UNCHECKED), policy.health.max_trace_loss
+        unchecked, applicable = own["run_id"].filter(own[column]), own[column].count()
+        if len(unchecked) and (share := len(unchecked) / applicable) > most:
             sentence = (
-                f"A blocker, such as {rule}, cannot be checked on {len(unchecked):,} of {count(len(old), 'run')}, "
+                f"The blocker {rule} cannot be checked on {len(unchecked):,} of the {count(applicable, 'run')} "
+                "that it applies to, which is more than health.max_trace_loss allows."
             )
-            sentence += "which is more than health.max_trace_loss allows."
+            examples = unchecked.head(MOST_EXAMPLES).to_list()
             yield Reason(rule, "hold", f"rules.{rule}", sentence, share, limit=most, example_runs=examples)
 
 

@@ -12,7 +12,7 @@ from spangate.canary import signals
 from spangate.canary.canary import Canary
 from spangate.canary.scored_runs import ScoredRuns
 from spangate.gate import release as release_gate
-from spangate.scoring import batch, context, matching
+from spangate.scoring import batch, context, left_out, matching
 from spangate.scoring.evaluator import Evaluator
 from spangate.scoring.scored import Scored, conclude
 from spangate.store import lookup
@@ -23,7 +23,7 @@ _ROOTLESS = ["run_id", "origin", "last_received_at"]
 
 
 class Feed:
-    """One thread feeds it. Others may read `line`, `scored`, `lost` and `unclaimed`, which are only ever replaced."""
+    """One thread feeds it. Others may read `line`, `scored`, `left_out`, `lost` and `unclaimed`, which never change."""
 
     def __init__(self, store: Store, canary: Canary, since: datetime | None = None) -> None:
         """With `since`, it feeds the standing monitor of a canary that has closed."""
@@ -45,6 +45,8 @@ class Feed:
         self.line = self._observe(nothing)
         # For the evidence checks. A monitor has none, and keeps this empty.
         self.scored = ScoredRuns(nothing.runs.schema)
+        self.left_out = ScoredRuns(left_out.SCHEMA)
+        self._left_out = None if self.monitors else left_out.LeftOut(contract, context.of_store(store))
 
     @property
     def looks_back(self) -> bool:
@@ -75,6 +77,7 @@ class Feed:
         if not self.monitors:
             # Before the line, so that a review is never of less than the line that was decided on.
             self.scored = self.scored.updated(gone, scored.runs if scored else None)
+            self.left_out = self.left_out.updated(gone, self._not_counted(runs, steps, ours))
         self.line = lines.updated(self.line, gone, observed)
         if self.monitors:
             return
@@ -117,6 +120,19 @@ class Feed:
             pl.col("origin").is_in(list(self._origins)), pl.col("last_received_at") <= waited
         )
         return silent["run_id"].sort().to_list()
+
+    def _not_counted(self, runs: pa.Table, steps: pa.Table, ours: pa.Table) -> pa.Table | None:
+        """The runs that may be the release's and do not count, apart from those that the declaration leaves out."""
+        release = pc.field("release")
+        others = runs.filter(
+            (release.is_null() | (release == self.canary.declaration.release))
+            & ~pc.field("run_id").isin(ours["run_id"].combine_chunks())
+        )
+        if self._left_out is None or others.num_rows == 0:
+            return None
+        found = self._left_out.among(others, lambda: steps, self.selection)
+        found = found.filter(pc.field("why").isin([left_out.NOT_APPLICABLE, left_out.NO_RELEASE]))
+        return found if found.num_rows else None
 
     def _note_rootless(self, runs: pa.Table, ours: pa.Table, gone: pl.Series) -> None:
         own = pl.DataFrame(ours.select(["run_id", "release", "origin"])).filter(release=self.canary.declaration.release)

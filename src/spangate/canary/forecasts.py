@@ -12,7 +12,7 @@ from spangate.canary.canary import Canary
 from spangate.canary.evidence import Evidence
 from spangate.canary.feed import Feed
 from spangate.canary.line import END_OF_TIME
-from spangate.canary.reviewer import Reviewer, doubts_of
+from spangate.canary.reviewer import Reviewer
 from spangate.canary.signals import Signal, of_canary
 from spangate.contract.canary import CanaryPolicy
 from spangate.contract.metrics import Metric
@@ -22,6 +22,7 @@ from spangate.errors import SpangateError
 from spangate.evidence.rollout_checks import ONE_USER_DECIDES
 from spangate.gate.limits import Limit
 from spangate.gate.reason import Reason
+from spangate.gate.release import doubts_of
 from spangate.scoring.scorecard import heading
 from spangate.stats.percentiles import percentile
 from spangate.store.store import Store
@@ -43,7 +44,7 @@ def backtest(store: Store, canary: Canary) -> Json:
 
     found = gather(feed.line)
     user = influence.on_abort(feed.line, found, gather)
-    signals_abort = user is None or any(each.id == ONE_USER_DECIDES for each in canary.contract.accept)
+    signals_abort = user is None or canary.contract.accepts(ONE_USER_DECIDES, None)
 
     def at(start: int | None) -> Json:
         after = None if start is None else int((own["start"] <= start).sum())
@@ -70,7 +71,7 @@ def backtest(store: Store, canary: Canary) -> Json:
     review = Reviewer(feed).review(canary, END_OF_TIME, user)
     if review.doubts or (aborted and aborted <= (promoted["after_runs"] or 0)):
         promoted = at(None)
-    signals += [doubt.to_json() | at(None) for doubt in doubts_of(review)]
+    signals += [doubt.to_json() | at(None) for doubt in doubts_of(review, "hold")]
     decision = "abort" if aborted else "promote" if promoted["after_runs"] else "hold"
     summary = {"release": canary.declaration.release, "runs": len(own), "decision": decision, "promoted": promoted}
     return heading(canary.contract) | summary | {"signals": signals} | review.to_json()

@@ -12,12 +12,15 @@ from spangate import duck
 from spangate.canary.signals import Signal
 from spangate.contract.canary import CanaryPolicy
 from spangate.contract.expressions import enclosed
+from spangate.scoring import coverage
 from spangate.scoring.sample import TOOL, Sample, slice_key
 from spangate.scoring.scored import Scored
-from spangate.scoring.selection import STARTED
+from spangate.scoring.selection import STARTED, of_release
 
 SECOND = 1_000_000
 END_OF_TIME = 2**62
+# Before a blocker's id, the column of whether it could not be checked. NULL where it had nothing to examine.
+UNCHECKED = "unchecked "
 _UNITS = {"run": "NULL::VARCHAR", "conversation": "conversation_id", "user": "user_id"}
 
 
@@ -28,7 +31,7 @@ def facts_for(signals: Iterable[Signal], with_tools: bool = False) -> set[str]:
 
 
 def observe(
-    scored: Scored, release: str, since: int, signals: Sequence[Signal], with_tools: bool = False
+    scored: Scored, release: str, since: int, signals: Sequence[Signal], monitors: bool = False
 ) -> pl.DataFrame:
     """One row a run. Signal number n has its `value n`, which is NULL if unknown, and whether the run `counts n`."""
     # A run that says it started before the canary did, or after it arrived, counts by its arrival too.
@@ -43,7 +46,7 @@ def observe(
         "user": "user_id",
         "conversation": "conversation_id",
         "probability": "CASE WHEN sample_probability > 0 THEN least(sample_probability, 1) ELSE 1 END",
-        "is_canary": f"release = {duck.literal(release)} OR ({duck.literal(release)} IN map_values(releases)) IS true",
+        "is_canary": f"({of_release(release)}) IS true",
         "unit": _UNITS[scored.contract.canary.unit],
         "partial": "evidence = 'partial'",
         "awaits_outcome": "verified IS NULL" if scored.contract.outcome.required_anywhere else "false",
@@ -52,17 +55,17 @@ def observe(
         "broken_blocker": "broken_blocker",
         "suspect_trace": "CASE WHEN broken_blocker IS NOT NULL THEN trace_ids[1] END",
     }
-    if blockers := ", ".join(duck.literal(rule.id) for rule in scored.contract.blockers):
+    for rule in () if monitors else scored.contract.blockers:
         # Partial runs and crashed rules are troubles of their own.
-        unchecked = f"list_min(list_intersect(undecided, [{blockers}]))"
-        columns["unchecked_blocker"] = f"CASE WHEN evidence = 'complete' AND len(crashed) = 0 THEN {unchecked} END"
+        unchecked = f"evidence = 'complete' AND len(crashed) = 0 AND {duck.literal(rule.id)} IN undecided"
+        columns[UNCHECKED + rule.id] = f"CASE WHEN {coverage.applies(scored.contract, rule)} THEN {unchecked} END"
     for number, signal in enumerate(signals):
         # A run that may be either release's, or outside the contract, is unknown.
         value = f"CASE WHEN surely_applies AND cardinality(releases) = 0 THEN ({signal.metric.value})::DOUBLE END"
         columns[f"value {number}"] = f"CASE WHEN isfinite({value}) THEN {value} END"
         columns[f"counts {number}"] = f"({signal.metric.among} AND try({enclosed(signal.where or 'true')})) IS true"
         columns |= {f"by {label}": slice_key(label) for label in signal.by}
-    if with_tools:
+    if monitors:
         columns |= {f"by {TOOL}": slice_key(TOOL), "failed_tools": "coalesce(failed_tools, [])"}
     return Sample.of(scored.runs).select(**columns)
 

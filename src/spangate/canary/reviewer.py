@@ -1,10 +1,13 @@
 """Put a canary's scored runs through the evidence checks, no more often than its decisions need."""
 
 import time
+from functools import partial
+
+import polars as pl
 
 from spangate import clock
+from spangate.canary import evidence, traffic, verdicts
 from spangate.canary import line as lines
-from spangate.canary import traffic
 from spangate.canary.canary import Canary
 from spangate.canary.feed import Feed
 from spangate.canary.scored_runs import ScoredRuns
@@ -13,7 +16,6 @@ from spangate.evidence.concern import Concern
 from spangate.evidence.review import Review, review
 from spangate.evidence.rollout_facts import DecidingUser, RolloutFacts
 from spangate.evidence.subject import Subject
-from spangate.gate.reason import Reason
 from spangate.gate.release import runs_of
 from spangate.scoring.sample import Sample
 
@@ -37,7 +39,7 @@ class Reviewer:
         line, scored = self.feed.line, self.feed.scored
         old = lines.entered(line, policy, now, outcomes=False, findings=False)
         settled = lines.entered(line.filter("is_canary"), policy, now, outcomes=True, findings=False)["run_id"]
-        current = (scored, len(old), len(settled), canary.weights)
+        current = (scored, self.feed.left_out, len(old), len(settled), canary.weights)
         if user != self._user or (current != self._reviewed and (urgent or started >= self._next_turn)):
             # Once it is promoted, the flag sends it every user.
             weights = [(clock.microseconds(since), weight) for since, weight in canary.weights]
@@ -50,16 +52,18 @@ class Reviewer:
                 share_mismatch=traffic.share_mismatch(old, sorted(weights), policy.max_run_time),
                 uncompared=list(traffic.uncompared_slices(old, self.feed.signals)),
             )
-            self._found, self._reviewed, self._user = self._review(scored, facts), current, user
+            self._found, self._reviewed, self._user = self._review(scored, facts, now), current, user
             self._next_turn = started + (time.monotonic() - started) / _MOST_BUSY
         return self._found
 
-    def _review(self, scored: ScoredRuns, facts: RolloutFacts) -> Review:
+    def _review(self, scored: ScoredRuns, facts: RolloutFacts, now: int) -> Review:
         canary, both = self.feed.canary, Sample.of(scored.table())
         release, baseline = canary.declaration.release, canary.declaration.baseline
         others = runs_of(both, baseline) if baseline else None
+        left_out, alone = self.feed.left_out.table(), partial(self._passes_alone, both, now)
         try:
-            return review(Subject(canary.contract, release, runs_of(both, release), others, rollout=facts))
+            runs = runs_of(both, release)
+            return review(Subject(canary.contract, release, runs, others, left_out, passes_alone=alone, rollout=facts))
         except SpangateError as error:
             # A check that fails must not stand in the way of an abort.
             cause = f"The evidence could not be checked: {str(error).rstrip('.')}."
@@ -67,9 +71,20 @@ class Reviewer:
                 {"evidence_error": Concern("doubt", cause, "Correct the contract, and declare a new canary.")}
             )
 
-
-def doubts_of(found: Review) -> list[Reason]:
-    return [
-        Reason(id_, "hold", "evidence", doubt.message, example_runs=doubt.example_runs)
-        for id_, doubt in found.doubts.items()
-    ]
+    def _passes_alone(self, both: Sample, now: int, agents_runs: Sample) -> bool:
+        """Whether one agent's runs, beside its own in the baseline, are within each signal's limit as observed."""
+        agent = agents_runs.select(agent="agent")["agent"][0]
+        ids = both.select(run_id="run_id", agent="agent").filter(pl.col("agent").eq_missing(agent))["run_id"]
+        line, policy = self.feed.line.filter(pl.col("run_id").is_in(ids.implode())), self.feed.canary.contract.canary
+        for found in evidence.gather(line, self.feed.signals, policy, now, policy.false_abort_rate):
+            if found.crossed_after:
+                return False
+            seen, sign = verdicts.describe(found, "hold"), 1 if found.signal.high_is_bad else -1
+            if (
+                found.promotes
+                and seen.value is not None
+                and seen.limit is not None
+                and sign * (seen.value - seen.limit) > 0
+            ):
+                return False
+        return True

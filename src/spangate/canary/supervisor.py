@@ -18,12 +18,13 @@ from spangate.canary.health import Circumstances
 from spangate.canary.horizon import Horizon
 from spangate.canary.line import SECOND
 from spangate.canary.registry import Registry
-from spangate.canary.reviewer import Reviewer, doubts_of
+from spangate.canary.reviewer import Reviewer
 from spangate.contract.canary import Exposure
 from spangate.errors import SpangateError
 from spangate.evidence.rollout_checks import ONE_USER_DECIDES
 from spangate.gate import decisions
 from spangate.gate.reason import Reason
+from spangate.gate.release import doubts_of
 from spangate.scoring.live import Changes
 from spangate.store.store import Store
 from spangate.store.writer import Writer
@@ -194,12 +195,12 @@ def rule_on(
         unclaimed=feed.unclaimed(clock.moment(scored_until)),
         passed_offline_gate=policy.require_gate and passed_gate(store, canary),
         already_promoted=canary.decision == "promote",
-        one_user_may_decide=any(each.id == ONE_USER_DECIDES for each in canary.contract.accept),
+        one_user_may_decide=bool(canary.contract.accepts(ONE_USER_DECIDES, None)),
     )
     ruling = decision.decide(feed.line, feed.signals, policy, state)
     decides = ruling.decision not in ("hold", canary.decision)
     found = (reviewer or Reviewer(feed)).review(canary, state.known_until, ruling.deciding_user, urgent=decides)
-    return replace(ruling.held(doubts_of(found)) if found.doubts else ruling, caveats=found.to_json())
+    return replace(ruling.held(doubts_of(found, "hold")) if found.doubts else ruling, caveats=found.to_json())
 
 
 def may_take_traffic(store: Store, canary: Canary) -> bool:

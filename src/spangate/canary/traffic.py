@@ -25,7 +25,7 @@ def share_mismatch(runs: pl.DataFrame, weights: Sequence[tuple[int, float]], gra
         return None
     user, visit = pl.coalesce("user", "conversation", "run_id"), pl.coalesce("conversation", "run_id")
     # A release may need fewer turns than another, so a conversation is one visit.
-    visits = runs.filter(visit.is_first_distinct()).with_columns(user=user)
+    visits = runs.filter(pl.struct(visit, "is_canary").is_first_distinct()).with_columns(user=user)
     visits = visits.with_columns(visit=pl.int_range(1, pl.len() + 1).over("user") if _is_sticky(visits) else pl.lit(1))
     visits = visits.with_columns(weight=_weights_at(visits["start"].to_numpy(), weights, grace_s))
     # A release that is sampled more sparsely has fewer of its runs here.
@@ -67,6 +67,11 @@ def _is_sticky(visits: pl.DataFrame) -> bool:
 
 
 def _is_off(visits: pl.DataFrame) -> bool:
+    """The share of all visits must be off too, since the order of a user's visits can favour one release."""
+    own, expected = visits.select(pl.col("is_canary").sum(), (pl.col("odds") / (1 + pl.col("odds"))).sum()).row(0)
+    seen, due = own * (len(visits) - expected), expected * (len(visits) - own)
+    if due / _TOLERATED_ODDS <= seen <= due * _TOLERATED_ODDS:
+        return False
     enough = math.log(2 * len(_VISITS) / _FALSE_ALARM_RATE)
     for part in visits.filter(pl.col("visit").is_in(_VISITS)).partition_by("visit"):
         is_canary, odds = part["is_canary"].to_numpy(), part["odds"].to_numpy()

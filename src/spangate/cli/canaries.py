@@ -12,6 +12,7 @@ from spangate.cli import terminal
 from spangate.cli.deciding import Verdict
 from spangate.cli.options import (
     DEFAULT_STORE,
+    AgentOption,
     EnvironmentOption,
     Format,
     FormatOption,
@@ -35,7 +36,6 @@ EXIT_CODES = {"promote": 0, "abort": 1, "hold": 3}
 Name = Annotated[str, typer.Argument(help="The canary's name.", show_default=False)]
 Release = Annotated[str, typer.Option(help="The release on trial.", show_default=False)]
 Baseline = Annotated[str | None, typer.Option(help="The release that runs beside it.")]
-Agent = Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's runs.")]
 _POLL_S = 1.0
 
 
@@ -47,7 +47,7 @@ def start(
     rules: Annotated[Path | None, typer.Option(metavar="FILE", help="The contract's file.")] = None,
     baseline: Baseline = None,
     environment: EnvironmentOption = None,
-    agent: Agent = None,
+    agent: AgentOption = None,
     since: SinceOption = None,
     weight: Annotated[
         float | None, typer.Option(min=0, max=1, help="The release's share of users. The flag's default is 0.1.")
@@ -157,7 +157,7 @@ def backtest(
     release: Release,
     baseline: Baseline = None,
     environment: EnvironmentOption = None,
-    agent: Agent = None,
+    agent: AgentOption = None,
     since: SinceOption = None,
     store: StoreOption = DEFAULT_STORE,
     server: ServerOption = None,
@@ -167,7 +167,7 @@ def backtest(
     from spangate.canary.desk import BacktestRequest
     from spangate.contract.load import load
 
-    selection = selection_of([], environment, since).model_copy(update={"agent": agent})
+    selection = selection_of([], environment, since, agent=agent)
     request = BacktestRequest(contract=load(rules), selection=selection, release=release, baseline=baseline)
     _show(_desk(store, server).backtest(request), format_, "draw_backtest")
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from rich.console import Console
 
-from spangate.cli.gate_view import draw_reasons
+from spangate.cli.gate_view import draw_reasons, draw_warnings
 from spangate.cli.score_view import contract_line
 from spangate.cli.terminal import table, text, word
 from spangate.gate.reason import shown
@@ -17,7 +17,7 @@ def draw(console: Console, report: Json) -> None:
     facts = [f"canary {report['name']}", f"release {report['release']}", *_states(report)]
     if report["runs"] is not None:
         facts.append(f"{count(report['runs'], 'run')}, {report['counted_runs']:,} counted")
-    _draw_caveats(console, report)
+    draw_warnings(console, report)
     console.print(word(report["decision"]), text(" · ".join([*facts, contract_line(report)])), "\n")
     draw_reasons(console, [*report["reasons"], *report["alerts"]])
 
@@ -32,7 +32,7 @@ def draw_list(console: Console, reports: list[Json]) -> None:
 
 def draw_backtest(console: Console, report: Json) -> None:
     subject = f"release {report['release']} · {count(report['runs'], 'stored run')} · {contract_line(report)}"
-    _draw_caveats(console, report)
+    draw_warnings(console, report)
     console.print(word(report["decision"]), text(subject), "\n")
     if report["promoted"]["after_runs"]:
         console.print(f"It would have been promoted {_when(report['promoted'])}.\n")
@@ -56,14 +56,6 @@ def draw_plan(console: Console, report: Json) -> None:
         )
         drawn.add_row(text(signal["id"]), *cells)
     console.print(drawn, f"\nFrom {report['trials']} simulated canaries of up to {report['most_runs']:,} runs each.")
-
-
-def _draw_caveats(console: Console, report: Json) -> None:
-    """A server of an earlier release sends none."""
-    for each in report.get("warnings", []):
-        console.print(text("WARNING", "bold yellow"), text(f"{each['id']}: {each['message']}"), "\n")
-    for each in report.get("accepted", []):
-        console.print(text("ACCEPTED", "dim"), text(f"{each['id']}: {each['message']} ({each['because']})"), "\n")
 
 
 def _states(report: Json) -> list[str]:

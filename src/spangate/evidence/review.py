@@ -31,7 +31,12 @@ CHECKS: dict[str, Callable[[Subject], Iterator[Concern]]] = {
     "copied_runs": run_checks.copied_runs,
     "bad_clock": run_checks.bad_clock,
     "unread": run_checks.unread,
-    **rollout_checks.CHECKS,
+    rollout_checks.SAMPLE_RATIO: rollout_checks.sample_ratio,
+    rollout_checks.ONE_USER_DECIDES: rollout_checks.one_user_decides,
+    "release_gates": rollout_checks.release_gates,
+    "backdated_runs": rollout_checks.backdated_runs,
+    "uncompared_slices": rollout_checks.uncompared_slices,
+    "signal_labels": rollout_checks.signal_labels,
 }
 
 

@@ -1,18 +1,17 @@
 """Checks that only a canary needs."""
 
-import difflib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
+from spangate import near_names
 from spangate.contract.thresholds import Gate
 from spangate.evidence.concern import Concern, Level
 from spangate.evidence.subject import Subject
 from spangate.gate import thresholds
 from spangate.gate.reason import Reason, shown
-from spangate.messages import count
+from spangate.messages import count, listed
 from spangate.scoring.sample import MOST_EXAMPLES, SLICE_COLUMNS, TOOL, Sample, slice_key
 
 ONE_USER_DECIDES, SAMPLE_RATIO = "one_user_decides", "sample_ratio"
-_LONGEST_NAME, _MOST_NAMES = 100, 3
 
 
 def sample_ratio(subject: Subject) -> Iterator[Concern]:
@@ -37,7 +36,7 @@ def sample_ratio(subject: Subject) -> Iterator[Concern]:
 
 def one_user_decides(subject: Subject) -> Iterator[Concern]:
     if subject.rollout and (found := subject.rollout.deciding_user):
-        who = f"{found.kind}{'s' if len(found.names) > 1 else ''} {_listed(list(found.names))}"
+        who = f"{found.kind}{'s' if len(found.names) > 1 else ''} {listed(found.names)}"
         yield Concern(
             "doubt",
             f"The {found.decision} would rest on {who}, with {found.runs:,} of {count(found.of, 'run')}: "
@@ -88,7 +87,7 @@ def uncompared_slices(subject: Subject) -> Iterator[Concern]:
         yield Concern(
             "doubt" if 2 * found.runs > found.of else "warning",
             f"{found.runs:,} of the canary's {count(found.of, 'run')} have a {found.label} that no run of the baseline "
-            f"has ({_listed(found.values)}), so they are compared with nothing.",
+            f"has ({listed(found.values)}), so they are compared with nothing.",
             f"Send each {found.label} to both releases, or give the signal a limit of its own.",
             [found.example_run],
             about=found.label,
@@ -103,9 +102,10 @@ def signal_labels(subject: Subject) -> Iterator[Concern]:
         if label == TOOL or _has_values(complete, label):
             continue
         labels = complete.select(names="map_keys(labels)")["names"].explode().drop_nulls().unique()
-        known = {name.lower(): name for name in (*SLICE_COLUMNS, *labels)}
-        close = difflib.get_close_matches(label.removeprefix("labels.").lower(), known, cutoff=0.75)
-        likely = next((known[name] for name in close if _has_values(complete, known[name])), None)
+        close = (
+            name for name in (*labels.sort(), *SLICE_COLUMNS) if near_names.similar(label.removeprefix("labels."), name)
+        )
+        likely = next((name for name in close if _has_values(complete, name)), None)
         level: Level = "doubt" if likely else "warning"
         yield Concern(
             level,
@@ -124,19 +124,3 @@ def _fails(subject: Subject, gate: Gate, sample: Sample) -> Iterator[Reason]:
 
 def _has_values(runs: Sample, label: str) -> bool:
     return len(runs.where(f"{slice_key(label)}[1] IS NOT NULL")) > 0
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(
-        [*(repr(name[:_LONGEST_NAME]) for name in names[:_MOST_NAMES]), *["…"] * (len(names) > _MOST_NAMES)]
-    )
-
-
-CHECKS: dict[str, Callable[[Subject], Iterator[Concern]]] = {
-    SAMPLE_RATIO: sample_ratio,
-    ONE_USER_DECIDES: one_user_decides,
-    "release_gates": release_gates,
-    "backdated_runs": backdated_runs,
-    "uncompared_slices": uncompared_slices,
-    "signal_labels": signal_labels,
-}

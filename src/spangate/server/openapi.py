@@ -23,7 +23,10 @@ def complete(app: FastAPI) -> None:
     def document() -> Json:
         found = get_openapi(title=app.title, version=app.version, routes=app.routes)
         models = [(model, "validation") for model in dependencies.DESCRIBED]
-        _, schemas = models_json_schema(models, ref_template="#/components/schemas/{model}")  # type: ignore[arg-type]
+        refs, schemas = models_json_schema(models, ref_template="#/components/schemas/{model}")  # type: ignore[arg-type]
+        # Pydantic gives longer names to models that share one, and the routes refer to theirs by the short name.
+        for (model, _), ref in refs.items():
+            schemas["$defs"].setdefault(model.__name__, ref)
         found["components"] = {
             "schemas": schemas["$defs"],
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
