@@ -101,7 +101,10 @@ def test_traces_that_share_a_run_id_are_one_run(store):
     assert query(store, "SELECT step, name FROM steps ORDER BY 1") == [(1, "approve"), (2, "refund")]
     assert query(store, "SELECT run_id, duration_s, evidence FROM runs") == [("r", 11, "complete")]
     ingest(store, third.finished())
-    assert query(store, "SELECT evidence_gap FROM runs") == [("its traces name different releases: v1, v2",)]
+    assert query(store, "SELECT release, steps, evidence_gap FROM runs ORDER BY 1") == [
+        ("v1", 2, None),
+        ("v2", 0, None),
+    ]
 
 
 def test_one_trace_can_hold_several_runs():

@@ -1,10 +1,8 @@
-"""The tables on disk. docs/store.md describes the format; a change here needs a new FORMAT_VERSION."""
+"""The tables on disk. A new table, column or nested field upgrades stores by itself; none may be removed or retyped."""
 
 import pyarrow as pa
 
 from spangate.otlp.schema import ATTRIBUTES, LOGS, SPANS, TEXT, TIME
-
-FORMAT_VERSION = 1
 
 _INT, _REAL, _BOOL, _TEXTS = pa.int64(), pa.float64(), pa.bool_(), pa.list_(TEXT)
 
@@ -43,6 +41,8 @@ RUNS = pa.schema(
         ("sample_probability", _REAL),
         ("clock_problem", TEXT),
         ("earlier_answers", _TEXTS),
+        ("given_run_id", TEXT),
+        ("restarted_at", TIME),
     ]
 )
 STEPS = pa.schema(

@@ -13,8 +13,9 @@ QUALIFY row_number() OVER (
 ) = 1;
 
 CREATE OR REPLACE VIEW runs AS
-SELECT * EXCLUDE (has_top_span, release_on_span, origin, releases, declared_steps, links, revision, remembered)
-    REPLACE (tool_definitions::JSON AS tool_definitions)
+SELECT
+    * EXCLUDE (has_top_span, release_on_span, origin, releases, declared_steps, links, revision, remembered, restarted_at)
+    REPLACE (tool_definitions::JSON AS tool_definitions, coalesce(given_run_id, run_id) AS given_run_id)
 FROM stored_runs;
 
 CREATE OR REPLACE VIEW steps AS

@@ -6,7 +6,7 @@ import polars as pl
 import pyarrow as pa
 
 from spangate.store.schemas import RUNS, STEPS
-from spangate.trajectory import calls, clocks, echoes, identity, prices, runs, steps, tree
+from spangate.trajectory import calls, clocks, echoes, executions, identity, prices, runs, steps, tree
 from spangate.trajectory.recipe import Recipe
 
 
@@ -19,13 +19,14 @@ class Trajectories:
 NOTHING = Trajectories(RUNS.empty_table(), STEPS.empty_table())
 
 
-def build(spans: pa.Table, logs: pa.Table, recipe: Recipe) -> Trajectories:
-    """`spans` and `logs` must hold every known record of each of its runs."""
+def build(spans: pa.Table, logs: pa.Table, recipe: Recipe, sampled: pa.Table | None = None) -> Trajectories:
+    """`spans` and `logs` must hold every known record of each of its run ids, and `sampled` their sampled runs."""
     if spans.num_rows == 0:
         return NOTHING
     grown = tree.grow(spans, logs, recipe)
     if grown.nodes["run"].is_null().all():
         return NOTHING
+    grown = executions.split(grown, recipe, sampled)
     grown = clocks.check(grown.with_columns(identity.nearby()))
     grown, found, links = echoes.fold(grown, calls.find(grown))
     found = prices.apply(found, recipe.prices)

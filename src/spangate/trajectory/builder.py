@@ -79,12 +79,14 @@ def _rebuild(
 ) -> tuple[Trajectories, dict[str, pa.Table]]:
     """Build the runs of `traces`, and find the stored runs that they replace, by part.
 
-    A trace can join a stored run, whose other traces are then needed too, so this repeats until none does.
+    A trace can share its run id with stored runs, whose traces are then needed too, so this repeats until none does.
     """
     wanted = lookup.distinct(traces)
     built, built_from = NOTHING, 0
+    replaced: dict[str, pa.Table] = {}
     while True:
-        replaced = _stored_runs(store, wanted, built.runs)
+        ids = [chunk for runs in (built.runs, *replaced.values()) for chunk in runs["given_run_id"].chunks]
+        replaced = _stored_runs(store, wanted, pa.chunked_array(ids, pa.string()), built.runs)
         theirs = [lookup.keys_of(runs["trace_ids"])[0] for runs in replaced.values()]
         wanted = lookup.distinct(pa.chunked_array([wanted, *theirs]))
         if len(wanted) == built_from:
@@ -98,11 +100,12 @@ def _rows_of(store: Store, source: str, traces: pa.Array, uncommitted: Uncommitt
     return pa.concat_tables([store.lookup(source, "trace_id").rows(traces), *pending])
 
 
-def _stored_runs(store: Store, traces: pa.Array, built: pa.Table) -> dict[str, pa.Table]:
+def _stored_runs(store: Store, traces: pa.Array, given_ids: lookup.Keys, built: pa.Table) -> dict[str, pa.Table]:
     linked = echoes.counterparts(lookup.keys_of(built["links"])[0].to_pylist())
     found: dict[str, pa.Table] = {}
-    for column, keys in (("trace_ids", traces), ("run_id", built["run_id"]), ("links", linked)):
-        for name, runs in store.lookup("runs", column).by_file(keys, ["run_id", "trace_ids", "links"]).items():
+    wanted = {"trace_ids": traces, "run_id": built["run_id"], "given_run_id": given_ids, "links": linked}
+    for column, keys in wanted.items():
+        for name, runs in store.lookup("runs", column).by_file(keys, list(wanted)).items():
             found[name] = pa.concat_tables([found[name], runs]) if name in found else runs
     return found
 

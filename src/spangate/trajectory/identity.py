@@ -5,6 +5,7 @@ import polars as pl
 from spangate.trajectory.recipe import IDENTITY, Recipe
 from spangate.trajectory.tree import ACTIVE_ROLES, Tree, given
 
+WORKING_ROLES = ["model", "tool", "agent"]
 _FROM_DIALECTS = ("conversation_id", "user_id")
 _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
@@ -19,11 +20,8 @@ def identify(tree: Tree, recipe: Recipe) -> pl.DataFrame:
             values.append(_own_service(place, found).alias(names[-1]))
         if column in _FROM_DIALECTS:
             names.append(column)
-    spans = (
-        tree.nodes.select("run", "run_id", "trace_id", "rank", "role", *_FROM_DIALECTS, *values, origin=_origin(tree))
-        .drop_nulls("run")
-        .sort("rank")
-    )
+    plain = ["run", "run_id", "given_run_id", "trace_id", "rank", "role", "assists", *_FROM_DIALECTS]
+    spans = tree.nodes.select(*plain, *values, origin=_origin(tree)).drop_nulls("run").sort("rank")
     nothing = pl.lit(None, pl.String)
     firsts = pl.exclude("trace_id", "rank", "run").first(ignore_nulls=True)
     on_span = [name for name in options["release"] if name.startswith("span:")]
@@ -33,6 +31,7 @@ def identify(tree: Tree, recipe: Recipe) -> pl.DataFrame:
         .select(
             "run",
             "run_id",
+            "given_run_id",
             "origin",
             *(pl.coalesce(*names, nothing).alias(column) for column, names in options.items()),
             # An agent span whose parent is missing may be a sub-agent's, with a version of its own.
@@ -41,7 +40,8 @@ def identify(tree: Tree, recipe: Recipe) -> pl.DataFrame:
     )
     traces = spans.group_by("run", "trace_id").agg(
         release=pl.coalesce(*(pl.col(name).first(ignore_nulls=True) for name in options["release"]), nothing),
-        works=pl.col("role").is_in(["model", "tool", "agent"]).any(),
+        works=pl.col("role").is_in(WORKING_ROLES).any(),
+        assists=pl.col("assists").any(),
         claim=pl.coalesce(*(pl.col(name).first(ignore_nulls=True) for name in options["claimed_success"]), nothing),
     )
     # A claim in any turn counts.
@@ -49,7 +49,10 @@ def identify(tree: Tree, recipe: Recipe) -> pl.DataFrame:
     runs = runs.with_columns(
         claimed_success=pl.when(pl.col("run").is_in(claiming)).then(pl.lit("true")).otherwise("claimed_success")
     )
-    mixed = traces.filter("works").drop_nulls("release").filter(pl.col("release").n_unique().over("run") > 1)
+    # Another agent that does a share of the work has a version of its own, as a sub-agent has.
+    own = ~pl.col("assists") | (pl.col("release") == pl.col("of_run"))
+    traces = traces.join(runs.select("run", of_run="release"), on="run").filter("works", own)
+    mixed = traces.drop_nulls("release").filter(pl.col("release").n_unique().over("run") > 1)
     releases = (
         mixed.sort("trace_id")
         .group_by("run")

@@ -65,6 +65,8 @@ def _extent(tree: Tree) -> pl.DataFrame:
         lossy=(pl.col("lossy") & pl.col("nearby")).any(),
         trace_ids=pl.col("trace_id").unique().sort(),
         last_received_at=pl.col("received_at").max(),
+        restarted_at=pl.col("restart").max() // 1000,
+        reuse_gap=pl.col("reuse_gap").max(),
         clock_problem=clocks.problem(pl.col("own")),
         other_unit=(pl.col("own") & pl.col("ancient") & ~pl.col("false_time")).any(),
         false_step_time=(_ROLE.is_in(STEP_ROLES) & pl.col("false_time")).any(),
@@ -130,6 +132,7 @@ def _gap() -> pl.Expr:
             pl.col("release_names").list.len() > 1,
             "its traces name different releases: " + pl.col("release_names").list.join(", "),
         ),
+        (pl.col("reuse_gap").is_not_null(), pl.col("reuse_gap")),
         (
             pl.col("declared_steps") > pl.col("span_steps"),
             pl.format("{} of its {} declared steps have arrived", "span_steps", "declared_steps"),

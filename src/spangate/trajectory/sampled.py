@@ -89,7 +89,9 @@ def _compared(records: pa.Table, spans: pa.Table, logs: pa.Table) -> pa.Table:
 
 def _with_records(records: pa.Table, spans: pa.Table, logs: pa.Table, recipe: Recipe) -> Trajectories:
     traces, owners = lookup.keys_of(records["trace_ids"])
-    built = build(_named(spans, traces, records["run_id"].take(owners), recipe), logs, recipe)
+    given = pc.coalesce(records["given_run_id"], records["run_id"])
+    records = records.set_column(records.schema.get_field_index("given_run_id"), "given_run_id", given)
+    built = build(_named(spans, traces, given.take(owners), recipe), logs, recipe, records)
     rebuilt = lookup.among(built.runs, "run_id", records["run_id"])
     now = {row["run_id"]: row for row in built.runs.filter(rebuilt).to_pylist()}
     late = records["late"].to_numpy(zero_copy_only=False)

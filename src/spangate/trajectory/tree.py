@@ -134,6 +134,7 @@ def _assign_runs(tree: Tree, recipe: Recipe) -> Tree:
     )
     owner = tree.forest.nearest(tree.forest.outermost(tree.mask(pl.col("declared").is_not_null())))
     options: list[pl.Expr | pl.Series] = [pl.col("declared"), *(values for place, values in ids if place == "resource")]
+    named = pl.any_horizontal(pl.col(f"id{i}").is_not_null() for i in range(len(options)))
     if recipe.group_by == "conversation":
         options += [values for _, values in given(tree, recipe.names_of("conversation_id"))]
         options.append(pl.col("conversation_id"))
@@ -146,7 +147,7 @@ def _assign_runs(tree: Tree, recipe: Recipe) -> Tree:
         .group_by("trace_id")
         .agg(pl.col("active").any(), pl.col("^id.*$").first(ignore_nulls=True))
         .filter("active")
-        .select("trace_id", run_id=pl.coalesce(pl.col("^id.*$"), "trace_id"))
+        .select("trace_id", run_id=pl.coalesce(pl.col("^id.*$"), "trace_id"), named=named)
     )
     nodes = (
         tree.nodes.join(traces, on="trace_id", how="left", maintain_order="left")

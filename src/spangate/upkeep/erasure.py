@@ -8,6 +8,8 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
+import pyarrow as pa
+
 from spangate import clock
 from spangate.contract.model import Contract
 from spangate.errors import ConflictError, NotFoundError, UnavailableError
@@ -32,7 +34,10 @@ _WRITTEN_UNDER_LOCK = ("runs", "steps", "sampled")
 
 
 def erase(store: Store, ids: Sequence[str], where: Selection | None, dry_run: bool = False) -> dict[str, Any]:
-    """An id is a run's or one of its traces'. Any erasure that was interrupted is finished too."""
+    """An id is a run's or one of its traces'. An id that was given to several executions erases them all.
+
+    Any erasure that was interrupted is finished too.
+    """
     with store.lock("erase"):
         started = time.time()
         _empty_log(store)
@@ -81,8 +86,10 @@ def _empty_log(store: Store) -> None:
 
 def _choose(store: Store, ids: Sequence[str], where: Selection | None) -> tuple[Targets, list[str]]:
     unfinished = Targets(**json.loads(store.note(_UNFINISHED) or json.dumps(asdict(Targets([], [], [])))))
-    by_run = store.lookup("runs", "run_id").rows(ids, ["run_id"])["run_id"].to_pylist()
-    others = [name for name in ids if name not in by_run]
+    columns = ["run_id", "given_run_id"]
+    named = pa.concat_tables(store.lookup("runs", column).rows(ids, columns) for column in columns)
+    by_run = named["run_id"].to_pylist()
+    others = [name for name in ids if name not in by_run and name not in named["given_run_id"].to_pylist()]
     by_trace = store.lookup("runs", "trace_ids").rows([name.lower() for name in others], ["run_id", "trace_ids"])
     chosen = [*by_run, *by_trace["run_id"].to_pylist(), *(_selected(store, where) if where else ())]
     runs = store.lookup("runs", "run_id").rows(chosen, removal.COLUMNS)
@@ -101,7 +108,8 @@ def _choose(store: Store, ids: Sequence[str], where: Selection | None) -> tuple[
         raise NotFoundError(f"there is no run, trace or outcome {unknown[0]!r}, so nothing was erased")
     run_ids = sorted({*found.run_ids, *outcomes, *traces, *unfinished.run_ids})
     trace_ids = sorted({*found.trace_ids, *traces, *unfinished.trace_ids})
-    return Targets(run_ids, trace_ids, sorted({*found.outcome_ids, *unfinished.outcome_ids})), run_ids
+    outcome_ids = sorted({*found.outcome_ids, *unfinished.outcome_ids})
+    return Targets(run_ids, trace_ids, outcome_ids, sorted({*found.shared_ids, *unfinished.shared_ids})), run_ids
 
 
 def _selected(store: Store, where: Selection) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Take whole runs out of the tables, with all that is stored about them. Call with the `derive` lock held."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 
 from spangate import clock, duck
 from spangate.scoring import matching
-from spangate.store import lookup, parts, views
+from spangate.store import lookup, parts
 from spangate.store.schemas import GAPS
 from spangate.store.store import Store
 from spangate.upkeep import rewriting
 
-COLUMNS = ["run_id", "conversation_id", "keys", "trace_ids", "start_time", "last_received_at"]
+COLUMNS = ["run_id", "given_run_id", "conversation_id", "keys", "trace_ids", "start_time", "last_received_at"]
 
 
 @dataclass(frozen=True)
@@ -22,18 +22,21 @@ class Targets:
     run_ids: list[str]
     trace_ids: list[str]
     outcome_ids: list[str]
+    # Those of `run_ids` that another execution was given too. It keeps its outcomes, and may take the name.
+    shared_ids: list[str] = field(default_factory=list)
 
     def keys(self, table: str) -> dict[str, list[str]]:
         """By column, the values that make a row of `table` theirs."""
         # A trace is a run under its own id until its eval.run.id arrives.
         names = [*self.run_ids, *self.trace_ids]
+        sole = list({*names} - {*self.shared_ids})
         return {
             "spans": {"trace_id": self.trace_ids},
             "logs": {"trace_id": self.trace_ids},
             "sampled": {"trace_ids": self.trace_ids},
-            "runs": {"run_id": names, "trace_ids": self.trace_ids},
-            "steps": {"run_id": names, "trace_id": self.trace_ids},
-            "outcomes": {"run_id": names, "outcome_id": self.outcome_ids},
+            "runs": {"run_id": sole, "trace_ids": self.trace_ids},
+            "steps": {"run_id": sole, "trace_id": self.trace_ids},
+            "outcomes": {"run_id": sole, "outcome_id": self.outcome_ids},
             "findings": {"run_id": names},
             "scores": {"run_id": names},
             "verdicts": {"run_id": names},
@@ -46,15 +49,22 @@ class Targets:
 
 
 def targets_of(store: Store, runs: pa.Table) -> Targets:
-    """A keyed outcome that stayed would pass to an earlier run with the same key, so it goes with its run."""
-    keyed = matching.keyed_like(store, runs)
-    db = duck.scratch()
-    db.register("stored_outcomes", keyed)
-    db.register("runs", matching.candidates(store, keyed))
-    db.register("going", runs.select(["run_id"]))
-    views.define_outcomes(db)
-    outcomes = duck.fetch(db, "SELECT outcome_id FROM outcome_history SEMI JOIN going USING (run_id)")[0]
-    return Targets(runs["run_id"].to_pylist(), traces_of(runs).to_pylist(), outcomes.to_pylist())
+    """An outcome that stayed would pass to another run with the same id or key, so it goes with its run."""
+    namesakes = matching.namesakes(store, runs["run_id"], ["run_id", "given_run_id"])
+    staying = namesakes.filter(~lookup.among(namesakes, "run_id", runs["run_id"]))
+    db = matching.session(store, matching.stored_for(store, runs))
+    db.register("going", runs.select(["run_id", "given_run_id"]))
+    db.register("staying", staying)
+    query = """
+        SELECT outcome_id FROM matched_outcomes
+        WHERE run_id IN (SELECT run_id FROM going)
+            OR given_run_id IN (SELECT given_run_id FROM going) AND (
+                ambiguous AND succeeded OR given_run_id NOT IN (SELECT given_run_id FROM staying)
+            )
+    """
+    shared = lookup.having(runs, "run_id", staying["given_run_id"])["run_id"]
+    outcomes = duck.fetch(db, query)[0]
+    return Targets(runs["run_id"].to_pylist(), traces_of(runs).to_pylist(), outcomes.to_pylist(), shared.to_pylist())
 
 
 def traces_of(runs: pa.Table) -> pa.Array:

@@ -19,7 +19,7 @@ from spangate.upkeep import holds, removal, rewriting
 from spangate.upkeep.holds import Hold
 from spangate.upkeep.settings import RetentionSettings
 
-_TIMING = ["start_time", "last_received_at", "retention_class"]
+_TIMING = ["start_time", "last_received_at", "retention_class", "clock_problem"]
 _COLUMNS = list(dict.fromkeys([*_TIMING, *holds.COLUMNS, *removal.COLUMNS]))
 _OWN_TIME = {"spans": "start_time", "logs": "time", "outcomes": "observed_at"}
 # How soon a run that is due, and had to stay, is looked at again.
@@ -117,7 +117,11 @@ class Retention:
         ages = np.full(runs.num_rows, self._settings.max_age)
         for name, age in self._settings.classes.items():
             ages[lookup.among(runs, "retention_class", [name])] = age
-        expiry: np.ndarray = self._times(runs, "start_time", "last_received_at") + ages * SECOND
+        # A run that says it is from 1970 would otherwise go as soon as it came.
+        trusted, arrived = runs["clock_problem"].is_null().to_numpy(), _microseconds(runs["last_received_at"])
+        expiry: np.ndarray = (
+            np.where(trusted, self._times(runs, "start_time", "last_received_at"), arrived) + ages * SECOND
+        )
         return expiry
 
     def _times(self, rows: pa.Table, own: str, arrival: str) -> np.ndarray:

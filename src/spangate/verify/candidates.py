@@ -10,6 +10,7 @@ from spangate.contract.checks import MAX_ROWS, StateCheck
 from spangate.contract.expressions import enclosed
 from spangate.contract.model import Contract, Outcome
 from spangate.redact.pseudonyms import PSEUDONYM
+from spangate.trajectory import executions
 from spangate.verify import effects
 
 
@@ -29,20 +30,30 @@ class Candidate:
     keys: dict[str, str]
     end_time: datetime | None
     has_top_span: bool
+    given_run_id: str | None
+    trace_id: str
     superseded: bool
+    shares_id: bool
     had_passed: bool
-    # Of the outcome that counts now, if there is one.
+    # Of its latest outcome, if there is one.
     passed: bool | None
     effect: str | None
     observed_at: datetime | None
     expected: str | None
     observed: str | None
 
+    @property
+    def exact_id(self) -> str:
+        """An outcome for an id that was used again would go to the latest execution, so it must say which."""
+        first = self.shares_id and self.run_id == self.given_run_id
+        return executions.name(self.run_id, self.trace_id) if first else self.run_id
+
 
 def find(backend: Backend, contract: Contract, name: str, scope: Scope, now: datetime) -> list[Candidate]:
     check = contract.outcome.checks[name]
     query = duck.load(__package__, "candidates.sql").format(
         check=duck.literal(name),
+        source=duck.literal(check.source.label),
         source_keys=_list(check.source.keys),
         selected=" AND ".join([_requires(contract.outcome, name), *_within(scope)]),
         applies=enclosed(contract.applies_to or "true"),

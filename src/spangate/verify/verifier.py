@@ -102,7 +102,7 @@ def _outcome(name: str, check: StateCheck, run: Candidate, result: effects.Resul
     # The stored outcome may come from a clock that is ahead, and the latest one counts.
     observed_at = max(asked_at, run.observed_at + timedelta(microseconds=1)) if run.observed_at else asked_at
     return Outcome(
-        run_id=run.run_id,
+        run_id=run.exact_id,
         check=name,
         passed=result.effect == "complete",
         effect=result.effect,
