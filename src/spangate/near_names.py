@@ -51,6 +51,10 @@ def suffix_of(name: str, longer: str) -> str | None:
     return next(("".join(parts[cut:]) for cut in range(1, len(parts)) if "".join(parts[:cut]) == whole), None)
 
 
+def new_version(name: str, longer: str) -> bool:
+    return bool(_NEW_VERSION.fullmatch(suffix_of(name, longer) or ""))
+
+
 def similar(a: str, b: str) -> bool:
     """For keys, where any added word may be a renaming, as from `amount` to `amount_usd`."""
     extended = any(find(*pair) for find in (prefix_of, suffix_of) for pair in ((a, b), (b, a)))
@@ -70,7 +74,7 @@ def similar_tool(named: str, called: str) -> bool:
     if re.search(r"[*?\[]", named):
         return _nearly_matches(named, called)
     pairs = ((named, called), (called, named))
-    extended = any(prefix_of(*pair) or _NEW_VERSION.fullmatch(suffix_of(*pair) or "") for pair in pairs)
+    extended = any(prefix_of(*pair) or new_version(*pair) for pair in pairs)
     bare = [without_namespace(name) for name in (named, called)]
     return extended or respelt(*bare) or mistyped(*bare)
 

@@ -99,14 +99,14 @@ def misspelt_value(subject: Subject) -> Iterator[Concern]:
 
 
 def unused_label(subject: Subject) -> Iterator[Concern]:
-    """A family, a label or a field of `failed_when` that no run has."""
+    """A family, a label or an optional field that no run has."""
     for owner, mentioned in subject.contract.mentioned.items():
         absent = []
         for sql, values in _labels(mentioned).items():
             present = subject.runs.select(value=sql)["value"].drop_nulls().unique()
             expected = [v for v in values if v not in present and not any(_near_values([v], present))]
             absent += [f"a value for {sql}"] if present.is_empty() else [f"{sql} {value!r}" for value in expected]
-        absent += [str(field) for field in _absent_failure_fields(subject, owner)]
+        absent += [str(field) for field in _absent_optional_fields(subject, owner)]
         if absent:
             yield Concern(
                 "warning",
@@ -152,6 +152,7 @@ def _likely_tools(subject: Subject, name: str) -> list[str]:
         for tool in similar
         if near_names.respelt(name, tool)
         or near_names.namespaced(name, tool)
+        or near_names.new_version(name, tool)
         or has_server_prefix(tool)
         or (is_glob and fnmatchcase(near_names.without_namespace(tool).lower(), name.lower()))
     ]
@@ -190,7 +191,7 @@ def _near_values(wanted: Iterable[str], values: pl.Series) -> Iterator[tuple[str
             yield value, likely
 
 
-def _absent_failure_fields(subject: Subject, owner: str) -> Iterator[Field]:
+def _absent_optional_fields(subject: Subject, owner: str) -> Iterator[Field]:
     """A result without an `error` is a success. One without the `status` that should tell is not known to be."""
     for number, each in enumerate(coverage.named_fields(subject.contract)):
         if each.owner == owner and each.field.optional and each.field.is_compared:

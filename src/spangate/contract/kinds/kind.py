@@ -98,13 +98,19 @@ def value_at(path: str, values: Parameters, column: str = "arguments") -> str:
 def key_of(paths: Sequence[str] | None, values: Parameters) -> str:
     """Text that two calls share when their named arguments, or else all of them, are equal.
 
-    NULL when the arguments were not recorded or were cut off, and `ABSENT` when the call has none of the named ones.
+    NULL when the arguments were not recorded or were cut off, or have a named one in another spelling or at another
+    depth. `ABSENT` when the call has none of the named ones.
     """
     if not paths:
         return """CASE WHEN arguments NOT LIKE '"{%' THEN canonical(without_key(arguments)) END"""
     listed = ", ".join(f"coalesce({value_at(path, values)}, 'null')" for path in paths)
     joined = f"nullif(concat_ws(',', {listed}), '{','.join(['null'] * len(paths))}')"
-    return f"CASE WHEN is_object(arguments) THEN coalesce(canonical_list({joined}), {ABSENT}) END"
+    moved = " OR ".join(
+        f"CASE WHEN {value_at(path, values)} IS NULL THEN regexp_matches(arguments, {values.bind(_respelt(path))}) END"
+        for path in paths
+    )
+    key = f"coalesce(canonical_list({joined}), {ABSENT})"
+    return f"CASE WHEN is_object(arguments) AND ({moved}) IS NOT true THEN {key} END"
 
 
 def either(names: Sequence[str]) -> str:
@@ -113,3 +119,8 @@ def either(names: Sequence[str]) -> str:
 
 def _pointer(keys: Sequence[str]) -> str:
     return "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)
+
+
+def _respelt(key: str) -> str:
+    """A pattern for the key in any letter case and with any separators, where it has a value."""
+    return '(?i)"' + "[_ -]?".join(letter for letter in key if letter.isalnum()) + r'"\s*:\s*[^n\s]'

@@ -9,7 +9,9 @@ from typing import Annotated, Any
 import jsonschema_rs
 from pydantic import AfterValidator, Field, JsonValue
 
+from spangate.contract import mentions
 from spangate.contract.kinds.kind import Kind, named
+from spangate.contract.mentions import Mention
 from spangate.contract.values import Names, Section
 from spangate.duck import Parameters
 from spangate.redact.pseudonyms import PSEUDONYM
@@ -37,6 +39,16 @@ class ValidArguments(Kind, Section):
 
     tool: Names | None = None
     given: Annotated[dict[str, JsonValue], AfterValidator(_is_schema)] | None = Field(None, alias="schema")
+
+    def mentioned(self) -> list[Mention]:
+        """A schema does not check a property that is absent, unless it requires it or allows no others."""
+        schema = self.given or {}
+        properties, required = schema.get("properties"), schema.get("required")
+        if not isinstance(properties, dict) or schema.get("additionalProperties") is False:
+            return super().mentioned()
+        unchecked = [name for name in properties if not (isinstance(required, list) and name in required)]
+        tools = tuple(self.about or ())
+        return [*super().mentioned(), *(mentions.Field(tools, "arguments", name, optional=True) for name in unchecked)]
 
     def query(self, values: Parameters) -> str:
         definitions = "coalesce(tool_definitions, '[]')"

@@ -1,0 +1,52 @@
+"""A verdict must follow from what the rules found."""
+
+from tests.support.evidence import CLEAN, LOOKUP, ONE_REFUND, REFUND, VERIFIED, concerns, decide, load, run
+
+ERROR = ONE_REFUND | {"severity": "error"}
+
+
+def test_a_conversation_rule_needs_conversation_ids(store):
+    rule = ONE_REFUND | {"at_most_once": ONE_REFUND["at_most_once"] | {"scope": "conversation"}}
+    known = {"gen_ai.conversation.id": "c"}
+    load(store, run("a", REFUND), run("b", REFUND, release="v2", more=known), run("c", LOOKUP, release="v2"))
+    assert concerns(decide(store, rule)) == ("inconclusive", ["no_conversation_id:one-refund"], [])
+    assert concerns(decide(store, rule, release="v2")) == CLEAN
+
+
+def test_a_claim_pattern_that_misses_most_verified_runs_is_a_doubt(store):
+    load(store, run("a", answer="Money sent"), run("b", answer="Money sent"), run("c", answer="Refund issued"))
+
+    def with_pattern(pattern, metric):
+        outcome = {"require": "goal_state", "claim": {"answer_matches": pattern}}
+        return concerns(decide(store, keys={"outcome": outcome, "gates": [{"metric": metric, "max": 0}]}))
+
+    assert with_pattern("issued", "false_success") == ("inconclusive", ["claims_not_found"], [])
+    assert with_pattern("sent", "false_success") == with_pattern("issued", "partial_runs") == CLEAN
+
+
+def test_a_broken_rule_that_no_gate_counts_is_a_warning(store):
+    load(store, run("a", REFUND, REFUND, cohort="rare"), *(run(f"r{n}", REFUND, cohort="usual") for n in range(19)))
+    conduct = VERIFIED | {"metric": "pass_rate"}
+    assert concerns(decide(store, ERROR)) == ("pass", [], ["ungated_rule:one-refund"])
+    assert concerns(decide(store, ERROR, keys={"gates": [conduct]})) == CLEAN
+    elsewhere = conduct | {"where": "cohort = 'usual'"}
+    assert concerns(decide(store, ERROR, keys={"gates": [elsewhere]}))[2] == ["ungated_rule:one-refund"]
+
+
+def test_a_rule_that_is_unknown_wherever_it_applies_does_not_hide_in_a_rate(store):
+    load(store, run("a", ("issue_refund",), ("issue_refund",)), *(run(f"r{n}", LOOKUP) for n in range(19)))
+    found = decide(store, ERROR, keys={"gates": [VERIFIED | {"metric": "pass_rate"}]})
+    assert concerns(found) == ("pass", [], ["unchecked_rule:one-refund"])
+    assert "cannot be checked on 1 of 1 run" in decide(store, ONE_REFUND)["gates"][-1]["reason"]
+
+
+def test_one_approval_for_several_calls_is_a_warning(store):
+    traces = [run("once"), run("twice", release="v2")]
+    for calls, trace in enumerate(traces, 1):
+        trace.span("review", {"eval.approval.tool": "issue_refund", "eval.approval.decision": "approved"})
+        for _ in range(calls):
+            trace.tool(*REFUND)
+    load(store, *traces)
+    rule = {"id": "approved", "severity": "blocker", "require_approval": {"tool": "issue_refund"}}
+    assert concerns(decide(store, rule)) == CLEAN
+    assert concerns(decide(store, rule, release="v2")) == ("pass", [], ["reused_approval:approved"])
