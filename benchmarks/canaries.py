@@ -14,12 +14,15 @@ SHARES = {
     "aborted: at its margin, ramp and outage": simulation.at_its_margin,
     "aborted: failures reported sooner": simulation.failures_reported_sooner,
     "aborted: users with similar runs": simulation.users_with_similar_runs,
+    "promoted: just past its limit": simulation.promoted_just_past_the_limit,
+    "promoted: just past its margin": simulation.promoted_just_past_the_margin,
+}
+# Runs that are alike, tied, unevenly routed or unevenly sampled.
+UNEVEN = {
     "aborted: at its limit, only first turns fail": simulation.only_first_turns_fail,
     "aborted: at its margin, given the harder tenants": simulation.given_the_harder_tenants,
     "aborted: a whole-number p95 at its limit": simulation.tied_percentile_at_its_limit,
     "aborted: at its limit, sampling keeps every failure": simulation.sampling_keeps_every_failure,
-    "promoted: just past its limit": simulation.promoted_just_past_the_limit,
-    "promoted: just past its margin": simulation.promoted_just_past_the_margin,
     "promoted: just past its limit, only later turns fail": simulation.promoted_though_later_turns_fail,
     "promoted: just past its margin, given the easier tenants": simulation.promoted_on_the_easier_tenants,
     "promoted: a whole-number p95 just one above": simulation.promoted_one_above_the_percentile,
@@ -38,8 +41,8 @@ MEDIANS = {
 
 
 def run(folder: Path, scale: float) -> Iterator[tuple[str, str]]:
-    trials = int(2000 * scale)
-    for seed, (case, trial) in enumerate((SHARES | OTHER_SHARES | MEDIANS).items()):
+    for seed, (case, trial) in enumerate((SHARES | MEDIANS | UNEVEN | OTHER_SHARES).items()):
+        trials = max(int((2000 if case in SHARES | MEDIANS else 500) * scale), 1)
         chance = np.random.default_rng(seed)
         results = [trial(chance) for _ in range(trials)]
         if case not in MEDIANS:

@@ -11,9 +11,10 @@ from benchmarks import canaries, simulation
 from spangate.stats import sequential
 
 ERROR_RATE, TRIALS = 0.3, 45
+WRONG = canaries.SHARES | canaries.UNEVEN
 
 
-@pytest.mark.parametrize("case", canaries.SHARES)
+@pytest.mark.parametrize("case", WRONG)
 def test_wrong_decisions_are_no_more_common_than_the_contract_allows(case, monkeypatch):
     """At twice the allowed rate, a case would pass less than once in 10,000."""
     # Only the decision under test is made easier, so that the other does not end a canary first.
@@ -22,7 +23,7 @@ def test_wrong_decisions_are_no_more_common_than_the_contract_allows(case, monke
         if isinstance(setting, simulation.Setting):
             monkeypatch.setattr(setting, "policy", setting.policy.model_copy(update=rates))
     chance = np.random.default_rng(1)
-    assert np.mean([canaries.SHARES[case](chance, 1000) for _ in range(TRIALS)]) <= ERROR_RATE
+    assert np.mean([WRONG[case](chance, 1000) for _ in range(TRIALS)]) <= ERROR_RATE
 
 
 @pytest.mark.parametrize(("test", "error_rate"), [(sequential.above_limit, 0.05), (sequential.below_limit, 0.025)])

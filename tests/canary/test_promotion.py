@@ -47,6 +47,13 @@ def test_a_blocker_that_cannot_be_checked_blocks_promotion(store, unrecorded, ex
     assert ruled(store, [FAST], [AT_MOST_100]) == expected
 
 
+def test_a_blockers_unknown_share_is_of_the_runs_that_it_applies_to(store):
+    others = (Trace(f"other-{n}", "v2", start=START + n) for n in range(200))
+    ingest(store, run(0).finished(), *(trace.finished() for trace in others))
+    assert ruled(store, [FAST], [AT_MOST_100]) == ("hold", "cap")
+    assert forecasts.backtest(store, canary_of([FAST], [AT_MOST_100]))["decision"] == "hold"
+
+
 def test_a_limit_of_zero_is_no_evidence_for_promotion(store):
     ingest(store, run(0).finished())
     assert ruled(store, [NO_ERRORS])[0] == "hold"

@@ -178,7 +178,10 @@ def test_the_commands(running):
     assert cli_json("canary", "wait", "by-hand", *remote)["decision"] == "promote"
     assert cli_json("canary", "status", "by-hand", *local)["counted_runs"] == 120
     cli("canary", "abort", "by-hand", "--reason", "Customers complain.", *remote)
-    assert "Customers complain." in cli("canary", "wait", "by-hand", *local, expect=1).stdout
+    shown = cli("canary", "wait", "by-hand", *local, expect=1).stdout
+    page = server.client.get("/canaries/by-hand").text
+    assert shown.index("signal_labels:tenant") < shown.index("ABORT") < shown.index("Customers complain.")
+    assert page.index("signal_labels:tenant") < page.index("Customers complain.")
     assert "by-hand" in cli("canary", "list", *remote).stdout
 
     send(server, "c1", 60, passed=False)
@@ -231,4 +234,5 @@ def test_a_restart_keeps_the_evidence_and_the_outbox(store, tmp_path):
     ]
     assert [kind for _, kind in dict.fromkeys(signed)] == ["canary.declared", "canary.aborted"]
     slack = [json.loads(body)["text"] for path, *_, body in received if path == "/slack"]
+    assert "\nWarning: None of 10 runs has a value for tenant" in slack[-1]
     assert slack[-1].endswith("&lt;!channel&gt;")

@@ -134,6 +134,10 @@ def _preconditions(own: pl.DataFrame, policy: CanaryPolicy, state: Circumstances
         run_id, rule = suspects.select("run_id", "broken_blocker").row(0)
         sentence = f"Run {run_id} seems to break the blocker {rule}; that aborts once no later span can undo it."
         yield Reason(rule, "hold", f"rules.{rule}", sentence, len(suspects), limit=0, example_runs=[run_id])
+    yield from unchecked_blockers(own, policy)
+
+
+def unchecked_blockers(own: pl.DataFrame, policy: CanaryPolicy) -> Iterator[Reason]:
     for column in (name for name in own.columns if name.startswith(UNCHECKED)):
         rule, most = column.removeprefix(UNCHECKED), policy.health.max_trace_loss
         unchecked, applicable = own["run_id"].filter(own[column]), own[column].count()

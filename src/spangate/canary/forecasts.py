@@ -9,6 +9,7 @@ import polars as pl
 from spangate import clock
 from spangate.canary import evidence, influence, verdicts
 from spangate.canary.canary import Canary
+from spangate.canary.decision import unchecked_blockers
 from spangate.canary.evidence import Evidence
 from spangate.canary.feed import Feed
 from spangate.canary.line import END_OF_TIME
@@ -69,9 +70,10 @@ def backtest(store: Store, canary: Canary) -> Json:
     if promoted["after_runs"] and not (aborted or user):
         user = influence.on_promotion(feed.line, found, gather, promote_at)
     review = Reviewer(feed).review(canary, END_OF_TIME, user)
-    if review.doubts or (aborted and aborted <= (promoted["after_runs"] or 0)):
+    doubts = [*doubts_of(review, "hold"), *unchecked_blockers(own, policy)]
+    if doubts or (aborted and aborted <= (promoted["after_runs"] or 0)):
         promoted = at(None)
-    signals += [doubt.to_json() | at(None) for doubt in doubts_of(review, "hold")]
+    signals += [doubt.to_json() | at(None) for doubt in doubts]
     decision = "abort" if aborted else "promote" if promoted["after_runs"] else "hold"
     summary = {"release": canary.declaration.release, "runs": len(own), "decision": decision, "promoted": promoted}
     return heading(canary.contract) | summary | {"signals": signals} | review.to_json()

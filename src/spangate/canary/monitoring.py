@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from spangate.canary import evidence, verdicts
+from spangate.canary import evidence, observations, verdicts
 from spangate.canary import line as lines
 from spangate.canary.evidence import Evidence
 from spangate.canary.line import SECOND
@@ -51,7 +51,7 @@ def resolved(reason: Reason) -> Reason:
 def _tools(line: pl.DataFrame, contract: Contract, now: int, alpha: float) -> Iterator[Evidence]:
     """Of the runs that call a tool, the share whose last call of it failed."""
     signal = Signal(TOOL_FAILURES, Metric(TOOL_FAILURES, ""), Limit("max", contract.monitor.max_tool_failures))
-    runs = lines.entered(line, contract.canary, now, outcomes=False, findings=False)
+    runs = observations.evenly_sampled(lines.entered(line, contract.canary, now, outcomes=False, findings=False))
     for place, (tool, part) in enumerate(evidence.slices(runs, TOOL)):
         if tool != NO_VALUE:
             failed = part.with_columns(value=pl.col("failed_tools").list.contains(tool).cast(pl.Float64))

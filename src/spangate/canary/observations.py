@@ -26,7 +26,7 @@ def of_signal(line: pl.DataFrame, number: int, signal: Signal, policy: CanaryPol
         value=f"value {number}",
         waits=pl.int_range(pl.len()) >= entered,
     ).filter(f"counts {number}")
-    runs = runs if signal.allows_none else _evenly_sampled(runs)
+    runs = runs if signal.allows_none else evenly_sampled(runs)
     return _with_open_units(runs, policy, now) if _has_units(runs) else runs.filter(~pl.col("waits"))
 
 
@@ -62,8 +62,7 @@ def rounded(shares: np.ndarray, runs: pl.DataFrame, ends: np.ndarray) -> np.ndar
 
 def first_open(runs: pl.DataFrame) -> int:
     """The row where the first unit that may yet change begins, among runs that are grouped `by_unit`."""
-    found = runs["open"].arg_true() if "open" in runs.columns else []
-    return int(found[0]) if len(found) else len(runs)
+    return int(runs["open"].arg_true()[0]) if "open" in runs.columns and runs["open"].any() else len(runs)
 
 
 def _has_units(runs: pl.DataFrame) -> bool:
@@ -75,7 +74,7 @@ def _draw(seed: int) -> pl.Expr:
     return (pl.col("run_id").hash(seed) // 2**11) / 2**53
 
 
-def _evenly_sampled(runs: pl.DataFrame) -> pl.DataFrame:
+def evenly_sampled(runs: pl.DataFrame) -> pl.DataFrame:
     """Thin each release's runs to its lowest sampling probability.
 
     That weighs each run by the inverse of its probability and leaves a plain random sample, on which the tests hold.

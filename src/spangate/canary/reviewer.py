@@ -20,7 +20,7 @@ from spangate.gate.release import runs_of
 from spangate.scoring.sample import Sample
 
 # While no decision waits for it, reviewing takes at most this share of the time.
-_MOST_BUSY = 0.02
+_MOST_BUSY = 0.05
 
 
 class Reviewer:

@@ -12,7 +12,8 @@ from spangate.evidence.rollout_facts import ShareMismatch, UncomparedSlices
 from spangate.scoring.sample import NO_VALUE
 from spangate.stats import sequential
 
-_FALSE_ALARM_RATE = 0.001
+# A false alarm about the share passes as more runs come, so it may be more likely than one about a slice.
+_FALSE_SHARE_ALARMS, _FALSE_SLICE_ALARMS = 0.02, 0.001
 # Routers are not exact, so the odds of a run being the canary's may be off by this factor.
 _TOLERATED_ODDS = 1.25
 # A user keeps their side, so each gives one observation to a test. Later visits show runs that were lost.
@@ -46,7 +47,7 @@ def uncompared_slices(runs: pl.DataFrame, signals: Sequence[Signal]) -> Iterator
     for label in dict.fromkeys(label for signal in signals for label in signal.strata) if 0 < own < len(runs) else ():
         value = pl.col(f"by {label}").list.first().fill_null(NO_VALUE).alias("value")
         slices = runs.group_by(value).agg(pl.len(), alone=pl.col("is_canary").all(), example=pl.col("run_id").first())
-        surprising = math.log(_FALSE_ALARM_RATE / len(slices)) / math.log(own / len(runs))
+        surprising = math.log(_FALSE_SLICE_ALARMS / len(slices)) / math.log(own / len(runs))
         if len(alone := slices.filter("alone", pl.col("len") > surprising).sort("len", "value", descending=True)):
             yield UncomparedSlices(label, alone["value"].to_list(), int(alone["len"].sum()), own, alone["example"][0])
 
@@ -72,7 +73,7 @@ def _is_off(visits: pl.DataFrame) -> bool:
     seen, due = own * (len(visits) - expected), expected * (len(visits) - own)
     if due / _TOLERATED_ODDS <= seen <= due * _TOLERATED_ODDS:
         return False
-    enough = math.log(2 * len(_VISITS) / _FALSE_ALARM_RATE)
+    enough = math.log(2 * len(_VISITS) / _FALSE_SHARE_ALARMS)
     for part in visits.filter(pl.col("visit").is_in(_VISITS)).partition_by("visit"):
         is_canary, odds = part["is_canary"].to_numpy(), part["odds"].to_numpy()
         for side, least in ((is_canary, odds / _TOLERATED_ODDS), (~is_canary, 1 / odds / _TOLERATED_ODDS)):

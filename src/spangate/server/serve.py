@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import signal
 import socket
 import ssl
@@ -90,6 +91,8 @@ async def _run(service: Service, address: Address, on_ready: Callable[[Address],
     for stop in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(stop, setattr, http_server, "should_exit", True)
     await grpc_server.start()
+    # Spares every later collection, and the exit, a walk over the imported libraries.
+    gc.freeze()
     on_ready(bound)
     try:
         await http_server.serve([listener])
