@@ -7,10 +7,10 @@ BIN := $(VENV)/bin
 demo: install
 	$(BIN)/spangate demo
 
-# The tests start hundreds of processes, and where Python may write no bytecode each would compile the source.
+# The tests start many processes, and where Python may write no bytecode each would compile the source.
 test: install
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -n auto -q
+	$(BIN)/pytest -n auto --dist worksteal -q
 
 lint: install
 	$(BIN)/ruff check .

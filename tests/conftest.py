@@ -1,4 +1,6 @@
+import gc
 import os
+import shutil
 import uuid
 from pathlib import Path
 
@@ -16,6 +18,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+
+
+def pytest_collection_finish():
+    """Spare every later garbage collection a walk over the imported libraries."""
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -43,9 +50,15 @@ def recorded():
     return folder
 
 
+@pytest.fixture(scope="session")
+def _empty_store(tmp_path_factory):
+    return Store(tmp_path_factory.mktemp("empty") / "store").path
+
+
 @pytest.fixture
-def store(tmp_path):
-    return Store(tmp_path / "store")
+def store(tmp_path, _empty_store):
+    """A copy takes a tenth of the time that creating the tables does."""
+    return Store(shutil.copytree(_empty_store, tmp_path / "store"))
 
 
 @pytest.fixture(scope="module")
