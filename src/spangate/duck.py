@@ -89,6 +89,13 @@ def _shared() -> Connection:
     return sandbox()
 
 
+@cache
+def column_types(schema: pa.Schema) -> dict[str, str]:
+    """The SQL type of each column."""
+    with scratch() as db:
+        return dict(zip(schema.names, map(str, db.from_arrow(schema.empty_table()).types), strict=True))
+
+
 def fetch(db: Connection, query: str, parameters: "Parameters | None" = None) -> pa.Table:
     return db.sql(query, params=parameters.used_by(query) if parameters else None).to_arrow_table()
 

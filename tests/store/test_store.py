@@ -58,6 +58,17 @@ def test_other_delta_readers_see_the_same_runs_and_steps(store):
     assert pl.read_delta(store.path / "steps").sort("step")["name"].to_list() == ["a", "b"]
 
 
+@pytest.mark.parametrize("damage", [None, b"{", b"[1]"])
+def test_a_short_log_with_a_lost_or_damaged_commit_is_not_read_as_a_shorter_one(store, damage):
+    for _ in range(3):
+        store["spans"].append(decode(refund()))
+    assert Store(store.path)["spans"].snapshot() == store["spans"]._load()
+    commit = store.path / "spans" / "_delta_log" / f"{2:020}.json"
+    commit.unlink() if damage is None else commit.write_bytes(damage)
+    with pytest.raises(spangate.SpangateError, match="cannot read"):
+        Store(store.path)["spans"].snapshot()
+
+
 def test_a_newer_format_is_refused_by_name(store):
     (store.path / "spangate.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(spangate.SpangateError, match="format 99"):

@@ -4,7 +4,6 @@ import glob
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -86,13 +85,10 @@ class LocalFolder:
         return f"read_parquet([{', '.join(paths)}], hive_partitioning = false, schema = {_columns(schema)})"
 
 
-@cache
 def _columns(schema: pa.Schema) -> str:
     """DuckDB matches these to each file's columns by name. `union_by_name` would open every file for every query."""
-    with duck.scratch() as db:
-        types = db.from_arrow(schema.empty_table()).types
     columns = (
-        f"{name}: {{name: {name}, type: {duck.literal(str(type_))}, default_value: NULL}}"
-        for name, type_ in zip(map(duck.literal, schema.names), types, strict=True)
+        f"{duck.literal(name)}: {{name: {duck.literal(name)}, type: {duck.literal(type_)}, default_value: NULL}}"
+        for name, type_ in duck.column_types(schema).items()
     )
     return f"MAP {{{', '.join(columns)}}}"

@@ -5,7 +5,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ from spangate.store import parquet
 from spangate.store.folder import Folder
 
 _CHECKPOINT_EVERY = 100
+_SHORT_LOG = 20
 # A reader that is further behind than this has to read every file again.
 _CONFIGURATION = {"delta.logRetentionDuration": "interval 7 days"}
 _HOOKS = PostCommitHookProperties(cleanup_expired_logs=False)
@@ -92,7 +93,7 @@ class Table:
             if self._is_missing():
                 return Snapshot(0, {})
             if self._snapshot.version < 0:
-                self._snapshot = self._load()
+                self._snapshot = self._replay_short_log() or self._load()
             while (actions := self._actions(self._snapshot.version + 1)) is not None:
                 self._snapshot = _apply(self._snapshot, actions)
             if self._log.modified(_commit_file(self._snapshot.version)) is None:
@@ -265,6 +266,23 @@ class Table:
 
     def _open(self) -> DeltaTable:
         return DeltaTable(self.folder.location, storage_options=self.folder.delta_options)
+
+    def _replay_short_log(self) -> Snapshot | None:
+        """Most tables have few commits, and delta-rs takes milliseconds to open each. It diagnoses a damaged log."""
+        if self._log.modified("_last_checkpoint") is not None:
+            return None
+        commits = sorted(self._log.files(".json"))
+        if not 0 < len(commits) <= _SHORT_LOG or commits != [_commit_file(n) for n in range(len(commits))]:
+            return None
+        snapshot = Snapshot(-1, {})
+        with suppress(ValueError, KeyError, TypeError):
+            for version in range(len(commits)):
+                actions = self._actions(version)
+                if actions is None or not all(isinstance(action, dict) for action in actions):
+                    return None
+                snapshot = _apply(snapshot, actions)
+            return snapshot
+        return None
 
     def _load(self) -> Snapshot:
         with self._using_delta("read"):

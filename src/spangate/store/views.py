@@ -20,10 +20,9 @@ def attach(db: duck.Connection, store: Store) -> None:
         if files[name]:
             sizes = {file.name: file.size for file in files[name].values()}
             source = table.folder.scan(db, f"files_of_{name}", sizes, table.schema)
+            db.execute(f"CREATE OR REPLACE VIEW stored_{name} AS FROM {source}")
         else:
-            source = f"empty_{name}"
-            create_empty(db, source, table.schema)
-        db.execute(f"CREATE OR REPLACE VIEW stored_{name} AS FROM {source}")
+            create_empty(db, f"stored_{name}", table.schema)
     db.execute(duck.load(__package__, "views.sql"))
     db.execute(duck.load(__package__, "outcomes.sql"))
 
@@ -49,6 +48,5 @@ def define_outcomes(db: duck.Connection) -> None:
 
 
 def create_empty(db: duck.Connection, name: str, schema: pa.Schema) -> None:
-    db.register("no_rows", schema.empty_table())
-    db.execute(f"CREATE OR REPLACE TABLE {name} AS FROM no_rows")
-    db.unregister("no_rows")
+    columns = (f"NULL::{type_} AS {duck.identifier(column)}" for column, type_ in duck.column_types(schema).items())
+    db.execute(f"CREATE OR REPLACE VIEW {name} AS SELECT {', '.join(columns)} WHERE false")
