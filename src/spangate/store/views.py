@@ -7,6 +7,8 @@ import pyarrow as pa
 from spangate import duck
 from spangate.store.store import Store
 
+_SCRIPTS = ("outcomes.sql", "views.sql")
+
 
 def attach(db: duck.Connection, store: Store) -> None:
     """Define, or redefine, the public tables as the store is now."""
@@ -23,8 +25,8 @@ def attach(db: duck.Connection, store: Store) -> None:
             db.execute(f"CREATE OR REPLACE VIEW stored_{name} AS FROM {source}")
         else:
             create_empty(db, f"stored_{name}", table.schema)
-    db.execute(duck.load(__package__, "views.sql"))
-    db.execute(duck.load(__package__, "outcomes.sql"))
+    for script in _SCRIPTS:
+        db.execute(duck.load(__package__, script))
 
 
 def over(store: Store, rows: Mapping[str, pa.Table]) -> duck.Connection:
@@ -32,7 +34,7 @@ def over(store: Store, rows: Mapping[str, pa.Table]) -> duck.Connection:
     db = duck.scratch()
     for name, table in store.tables.items():
         db.register(f"stored_{name}", rows.get(name, table.schema.empty_table()))
-    for script in ("views.sql", "outcomes.sql"):
+    for script in _SCRIPTS:
         db.execute(duck.load(__package__, script).replace("OR REPLACE VIEW", "TEMP VIEW"))
     return db
 
@@ -43,7 +45,7 @@ def define_pseudonym(db: duck.Connection, store: Store) -> None:
 
 
 def define_outcomes(db: duck.Connection) -> None:
-    """Define `outcomes` and `outcome_history`, for this session alone, over its `stored_outcomes` and `runs`."""
+    """Define `matched_outcomes` and `counted_outcomes` for this session, over its `stored_outcomes` and `stored_runs`."""
     db.execute(duck.load(__package__, "outcomes.sql").replace("OR REPLACE VIEW", "TEMP VIEW"))
 
 
