@@ -65,10 +65,11 @@ def assert_files_read_as_written(place, release):
         assert table.snapshot().files
 
 
-def assert_decisions_stand(violating_releases):
+def assert_decisions_stand(violating_releases, doubts=()):
     rules = ("--rules", "rules.yaml")
-    passed = cli_json("gate", *rules, "--release", "v1")
-    assert (passed["decision"], passed["runs"]) == ("pass", 8)
+    sound = cli_json("gate", *rules, "--release", "v1", expect=3 if doubts else 0)
+    against = [gate["id"] for gate in sound["gates"] if gate["decision"] != "pass"]
+    assert (sound["runs"], against, sound["warnings"]) == (8, list(doubts), [])
     for name in violating_releases:
         gates = cli_json("gate", *rules, "--release", name, expect=1)["gates"]
         assert [gate["example_runs"] for gate in gates if gate["id"] == "no-deletes"] == [[f"{name}-0"]]
@@ -97,7 +98,8 @@ def test_a_read_only_store_opens_whole_but_for_its_log(place, release):
     with place.read_only():
         assert_files_read_as_written(place, release)
         assert_views_hold(place, committed)
-        assert_decisions_stand(["v2"])
+        # A log that cannot be absorbed may hold a violation. On S3 the store has no log.
+        assert_decisions_stand(["v2"], doubts=["unread"] if place.is_local else [])
     assert place.folder.read(marker.NAME) == (release / "store" / marker.NAME).read_bytes()
 
 
