@@ -15,7 +15,7 @@ from spangate.store import compaction, log, marker
 from spangate.store.local_folder import LocalFolder
 from tests.released import stored
 from tests.support.pages import page
-from tests.support.pipeline import cli, cli_json, ingest, query, report
+from tests.support.pipeline import cli, cli_json, eventually, ingest, query, report
 from tests.support.places import PLACES, Place
 from tests.support.spans import Trace
 
@@ -126,7 +126,6 @@ def test_a_server_starts_on_it_and_shows_its_pages(release, tmp_path):
     stored.copy(release, LocalFolder(tmp_path / "store"))
     shown = {
         "/": "aborted",
-        "/runs": ONLY_IN_THE_LOG,
         "/runs/v0-2": "refund",
         "/runs/v2-0": "delete is a forbidden tool",
         "/releases/v2": "no-deletes",
@@ -134,6 +133,8 @@ def test_a_server_starts_on_it_and_shows_its_pages(release, tmp_path):
         "/canaries/open": "pass_rate",
     }
     with child.running(tmp_path / "store", "--rules", release / "rules.yaml") as server:
+        # The server derives the log's runs in the background.
+        eventually(lambda: ONLY_IN_THE_LOG in page(server, "/runs").text)
         for address, words in shown.items():
             assert words in page(server, address).one("main").text, address
         assert server.client.get("/readyz").json()["failing_jobs"] == []
