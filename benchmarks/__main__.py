@@ -2,7 +2,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import abort_latency, canaries, gates, growth, ingest, judged_gates, long_run, pages, scoring
+from benchmarks import abort_latency, accidents, canaries, gates, growth, ingest, judged_gates, long_run, pages, scoring
 from benchmarks.faults import harness
 
 BENCHMARKS = {
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "gates": gates.run,
     "judged-gates": judged_gates.run,
     "canaries": canaries.run,
+    "accidents": accidents.run,
     "abort-latency": abort_latency.run,
 }
 

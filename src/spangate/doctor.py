@@ -107,9 +107,16 @@ _CHECKS = (
     _Check(
         "unmatched_outcomes",
         "SELECT DISTINCT coalesce(run_id, key::VARCHAR) AS name, NULL AS dialect "
-        "FROM outcomes ANTI JOIN runs USING (run_id)",
+        "FROM outcomes ANTI JOIN runs USING (run_id) WHERE run_id IS NOT NULL OR given_run_id IS NULL",
         "Outcomes match no run, so they count as lost runs",
         "Give the run the same eval.run.id, or the same eval.key.* attributes and a start before the outcome's time.",
+    ),
+    _Check(
+        "outcomes_of_other_executions",
+        "SELECT DISTINCT given_run_id AS name, NULL AS dialect FROM outcomes "
+        "WHERE run_id IS NULL AND given_run_id IS NOT NULL",
+        "Outcomes have a run's id and do not verify it: they predate it, name another release, or fit two executions",
+        "Give each execution its own eval.run.id, or give each outcome its observed_at and release.",
     ),
 )
 

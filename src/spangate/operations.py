@@ -17,6 +17,7 @@ from spangate.contract.values import Fraction, Section
 from spangate.errors import MalformedError, UnavailableError
 from spangate.gate import decisions
 from spangate.gate import release as release_gate
+from spangate.gate.baseline import DEFAULT_MARGIN
 from spangate.gate.reason import Reason, Verdict
 from spangate.judge import evidence
 from spangate.judge.claims import with_judged_claims
@@ -60,7 +61,7 @@ class ScoreRequest(ContractRequest):
 class GateRequest(ContractRequest):
     release: str
     baseline: str | None = None
-    margin: Fraction = 0.05
+    margin: Fraction = DEFAULT_MARGIN
     # Every warning is a doubt.
     strict: bool = False
     # The scenario runner ran only some of its set's tasks.

@@ -16,12 +16,14 @@ def test_a_conversation_rule_needs_conversation_ids(store):
 def test_a_claim_pattern_that_misses_most_verified_runs_is_a_doubt(store):
     load(store, run("a", answer="Money sent"), run("b", answer="Money sent"), run("c", answer="Refund issued"))
 
-    def with_pattern(pattern, metric):
+    def with_pattern(pattern, metric, *rules):
         outcome = {"require": "goal_state", "claim": {"answer_matches": pattern}}
-        return concerns(decide(store, keys={"outcome": outcome, "gates": [{"metric": metric, "max": 0}]}))
+        return concerns(decide(store, *rules, keys={"outcome": outcome, "gates": [{"metric": metric, "max": 0}]}))
 
     assert with_pattern("issued", "false_success") == ("inconclusive", ["claims_not_found"], [])
     assert with_pattern("sent", "false_success") == with_pattern("issued", "partial_runs") == CLEAN
+    load(store, run("d", REFUND, answer="Refund issued"))
+    assert with_pattern("issued", "false_success") == with_pattern("issued", "false_success", ONE_REFUND) == CLEAN
 
 
 def test_a_broken_rule_that_no_gate_counts_is_a_warning(store):
@@ -50,3 +52,13 @@ def test_one_approval_for_several_calls_is_a_warning(store):
     rule = {"id": "approved", "severity": "blocker", "require_approval": {"tool": "issue_refund"}}
     assert concerns(decide(store, rule)) == CLEAN
     assert concerns(decide(store, rule, release="v2")) == ("pass", [], ["reused_approval:approved"])
+
+
+def test_a_call_whose_span_was_lost_is_a_warning(store):
+    lost = run("lost")
+    lost.model(asks=[("c", "issue_refund", {"order_id": 1})], hears="Refund it")
+    lost.model("Done", reads=[("c", "Timeout")])
+    load(store, lost)
+    assert concerns(decide(store, ONE_REFUND)) == CLEAN
+    load(store, run("whole", REFUND))
+    assert concerns(decide(store, ONE_REFUND)) == ("pass", [], ["untraced_calls:issue_refund"])

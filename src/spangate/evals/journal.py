@@ -58,8 +58,9 @@ def ended(slot: Slot, entry: Entry) -> list[Outcome]:
 def latest(backend: Backend, plan: Plan) -> str | None:
     """The last evaluation that was begun with this very plan."""
     query = f"""
-        SELECT split_part(run_id, '/', 1) AS evaluation FROM outcome_history
-        WHERE starts_with(run_id, {duck.literal(f"e{plan.fingerprint}x")}) AND check_name = {duck.literal(JOURNAL)}
+        SELECT split_part(given_run_id, '/', 1) AS evaluation FROM outcome_history
+        WHERE starts_with(given_run_id, {duck.literal(f"e{plan.fingerprint}x")})
+            AND check_name = {duck.literal(JOURNAL)}
         GROUP BY ALL ORDER BY min(observed_at) DESC LIMIT 1
     """
     return next(iter(backend.sql(query).read_all()["evaluation"].to_pylist()), None)
@@ -68,10 +69,10 @@ def latest(backend: Backend, plan: Plan) -> str | None:
 def read(backend: Backend, evaluation: str) -> dict[str, Entry]:
     """By run id."""
     query = f"""
-        SELECT run_id, check_name, passed, effect, epoch_us(observed_at) AS at_us,
+        SELECT given_run_id AS run_id, check_name, passed, effect, epoch_us(observed_at) AS at_us,
             expected::VARCHAR AS expected, observed::VARCHAR AS observed
         FROM outcome_history
-        WHERE starts_with(run_id, {duck.literal(f"{evaluation}/")})
+        WHERE starts_with(given_run_id, {duck.literal(f"{evaluation}/")})
         ORDER BY observed_at
     """
     runs: dict[str, dict[str, list[Json]]] = {}

@@ -12,6 +12,7 @@ from spangate.contract.thresholds import Gate
 from spangate.evals.audit import Result
 from spangate.evals.plan import AGAIN, Plan
 from spangate.evals.setfile import SET_LABEL
+from spangate.gate.baseline import DEFAULT_MARGIN, implied_gates
 from spangate.gate.reason import Reason, shown
 from spangate.messages import count
 from spangate.operations import GateRequest, ScoreRequest
@@ -44,7 +45,7 @@ def decide(
     plan, evaluations = results[0].slot.plan, [results[0].slot.evaluation]
     for earlier in _latest_of(backend, plan, baseline) if baseline else []:
         evaluations, dropped = [*evaluations, earlier["evaluation"]], [*dropped, *earlier["repeated"]]
-    groups = _by_contract(results)
+    groups = _by_contract(results, compares=baseline is not None)
     own = [*_finished(groups), _responses(plan, results)]
     if required := [each for each in results if every_run or each.slot.task.incident]:
         own.append(_all_pass(backend, "every_run" if every_run else "regressions", required))
@@ -89,7 +90,7 @@ def _gate(backend: Backend, request: GateRequest, runs: int) -> Json:
     return backend.gate(request.model_copy(update={"also": also}))
 
 
-def _by_contract(results: Sequence[Result]) -> list[tuple[Contract, list[Result]]]:
+def _by_contract(results: Sequence[Result], compares: bool = False) -> list[tuple[Contract, list[Result]]]:
     """The set's own comes last, and heads the report."""
     plan = results[0].slot.plan
     contracts = {contract.hash: contract for contract in plan.file.contracts.values()}
@@ -97,15 +98,16 @@ def _by_contract(results: Sequence[Result]) -> list[tuple[Contract, list[Result]
     for result in results:
         groups[plan.file.contract_of(result.slot.task).hash].append(result)
     return [
-        (_for_subset(contract) if plan.is_subset else contract, groups[key])
+        (_for_subset(contract, compares) if plan.is_subset else contract, groups[key])
         for key, contract in reversed(contracts.items())
         if key in groups
     ]
 
 
-def _for_subset(contract: Contract) -> Contract:
+def _for_subset(contract: Contract, compares: bool) -> Contract:
     """A few tasks can clear no bound. It is another contract, so that its pass releases no canary."""
-    gates = [gate.model_copy(update={"basis": "point"}) for gate in contract.gates]
+    implied = implied_gates(contract, DEFAULT_MARGIN) if compares else []
+    gates = [gate.model_copy(update={"basis": "point"}) for gate in (*contract.gates, *implied)]
     changed = contract.model_copy(update={"gates": gates, "version": f"{contract.version or ''} (subset)".strip()})
     return Contract.model_validate(changed.to_json())
 

@@ -22,6 +22,7 @@ CHECKS: dict[str, Callable[[Subject], Iterator[Concern]]] = {
     "ungated_rule": rule_checks.ungated_rule,
     "unchecked_rule": rule_checks.unchecked_rule,
     "reused_approval": rule_checks.reused_approval,
+    "untraced_calls": rule_checks.untraced_calls,
     "missing_tasks": baseline_checks.missing_tasks,
     "missing_trials": baseline_checks.missing_trials,
     "missing_slices": baseline_checks.missing_slices,

@@ -1,13 +1,18 @@
 """Did each rule get to decide anything, and does the verdict follow from what it found?"""
 
+import fnmatch
 from collections.abc import Iterator
+
+import polars as pl
 
 from spangate import duck
 from spangate.contract import gating
+from spangate.contract.mentions import Tool
 from spangate.evidence.concern import Concern
 from spangate.evidence.subject import Subject, examples
 from spangate.messages import count
 from spangate.scoring import coverage, unseen_fields
+from spangate.scoring.sample import Sample
 
 _READ_CLAIMS = ("claimed_completion", "false_success", "false_success_gap")
 
@@ -32,7 +37,7 @@ def claims_not_found(subject: Subject) -> Iterator[Concern]:
     # In a few chosen tasks, the right answer may be to refuse each time.
     if subject.is_subset or not any(limit.metric in _READ_CLAIMS for limit in subject.limits):
         return
-    verified = subject.runs.where("verified AND claimed_success IS NULL AND claimed IS NOT NULL")
+    verified = _did_the_work(subject, subject.runs.where("verified AND claimed_success IS NULL AND claimed NOTNULL"))
     if 2 * len(silent := verified.where("NOT claimed")) > len(verified):
         yield Concern(
             "doubt",
@@ -41,6 +46,19 @@ def claims_not_found(subject: Subject) -> Iterator[Concern]:
             "Read that run's answer, and make outcome.claim cover how the agent puts it.",
             examples(silent),
         )
+
+
+def _did_the_work(subject: Subject, runs: Sample) -> Sample:
+    """A run that rightly declines has nothing to claim. It changes nothing, or does less than one that claims."""
+    succeeded = "list_filter(tools, lambda tool: (tool IN failed_tools) IS NOT true)"
+    found = runs.select(claimed="claimed", tools=f"coalesce(array_to_string({succeeded}, chr(10)), '')")
+    sets = {key: set(filter(None, key.split("\n"))) for key in found["tools"].unique()}
+    claiming = [sets[key] for key in found.filter("claimed")["tools"].unique()]
+    changing = {tool for name in subject.contract.mutating_tools for tool in fnmatch.filter(subject.tools, name)}
+    idle = [
+        key for key, own in sets.items() if any(own < other for other in claiming) or (changing and not own & changing)
+    ]
+    return runs.keep(found["claimed"] | ~found["tools"].is_in(pl.Series(idle, dtype=pl.String).implode()))
 
 
 def ungated_rule(subject: Subject) -> Iterator[Concern]:
@@ -85,4 +103,22 @@ def reused_approval(subject: Subject) -> Iterator[Concern]:
                 "If each call needs its own, add an at_most_once rule for the tool.",
                 examples(runs),
                 rule.id,
+            )
+
+
+def untraced_calls(subject: Subject) -> Iterator[Concern]:
+    """Messages seldom say that a call failed. So where a tool usually has a span, a call without one may hide that."""
+    tools = subject.runs.select(tools="untraced_tools")["tools"].explode().drop_nulls().unique().sort()
+    mentioned = (each for rule in subject.contract.rules for each in subject.contract.mentioned[rule.id])
+    names = [each.name for each in mentioned if isinstance(each, Tool) and each.role in ("subject", "supporting")]
+    for tool in (tool for tool in tools if any(fnmatch.fnmatchcase(tool, name) for name in names)):
+        runs = subject.runs.where(f"{duck.literal(tool)} IN untraced_tools")
+        if 2 * len(runs) <= subject.tools[tool]:
+            yield Concern(
+                "warning",
+                f"In {len(runs):,} of the {count(subject.tools[tool], 'run')} that called {tool}, a call has no span "
+                "and is known from messages alone, so it may have failed unseen.",
+                "Check that no span is dropped or filtered out on its way.",
+                examples(runs),
+                tool,
             )

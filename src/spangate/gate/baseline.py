@@ -15,6 +15,7 @@ from spangate.gate.limits import Judgement, Limit, judge_mean
 from spangate.scoring.sample import Sample
 from spangate.stats.bounds import ALPHA
 
+DEFAULT_MARGIN = 0.05
 # Nobody sized their tasks for the implied gate, and proving its margin takes a noisy agent hundreds of them.
 # So the observed change must be within the margin, and its bound within this much more.
 _IMPLIED_SLACK = 0.05

@@ -15,7 +15,7 @@ from spangate.evidence.review import Review, review
 from spangate.evidence.run_checks import left_out_runs
 from spangate.evidence.subject import Subject
 from spangate.gate import thresholds
-from spangate.gate.baseline import implied_gates
+from spangate.gate.baseline import DEFAULT_MARGIN, implied_gates
 from spangate.gate.comparison import Pair
 from spangate.gate.judged import Calibration
 from spangate.gate.limits import Limit, judge_rate
@@ -57,7 +57,7 @@ def decide(
     assessment: Assessment,
     subject: Subject,
     baseline: str | None = None,
-    margin: float = 0.05,
+    margin: float = DEFAULT_MARGIN,
     calibrations: Mapping[str, Calibration] | None = None,
     strict: bool = False,
 ) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 -- What the evidence checks need to know of a run's steps.
 WITH examined AS (
-    SELECT run_id, [{counts}]::INTEGER[] AS examined_calls
+    SELECT
+        run_id, [{counts}]::INTEGER[] AS examined_calls,
+        list(DISTINCT name) FILTER (source = 'messages' AND status = 'ok') AS untraced_tools
     FROM {step}
     WHERE kind IN ('tool', 'handoff')
     GROUP BY run_id
@@ -20,6 +22,7 @@ asked AS (
 SELECT
     run_id,
     coalesce(examined_calls, [{zeros}]::INTEGER[]) AS examined_calls,
+    coalesce(untraced_tools, []) AS untraced_tools,
     coalesce(reused_approvals, []) AS reused_approvals,
     -- Those of the contract's tools that the model was offered.
     list_filter({names}, lambda tool: contains(tool_definitions, '"name":' || to_json(tool) || ',')) AS offered_tools,

@@ -45,7 +45,7 @@ def run(
     return visit.page(
         "run.html",
         **values,
-        **{name: report[name] for name in ("run", "steps", "outcomes", "scores", "verdicts")},
+        **{name: report[name] for name in ("run", "steps", "outcomes", "scores", "verdicts", "other_executions")},
         findings=findings,
         first_divergence=first,
         kept=kept,
