@@ -162,7 +162,10 @@ class Supervisor:
         # The log first: rows leave it only once they are in the tables.
         if view.until is None and not self._writer.uncommitted_bytes and versions == _input_versions(self._store):
             return ruling
-        if now - self._unconfirmed[canary.name][1] >= (now - until) * (_STANDS_FOR_LAGS if promotes else 1):
+        # A gate with no receiver has no traffic to wait out, and needs only to have read past the ruling.
+        has_traffic = view.until is None or view.slowest is not None
+        lags = _STANDS_FOR_LAGS if promotes and has_traffic else 1
+        if now - self._unconfirmed[canary.name][1] >= lags * (now - until):
             return ruling
         if view.until is None:
             id_, awaited = "unread", "the spans and outcomes that were acknowledged to be read"
