@@ -15,9 +15,9 @@ from spangate.gate import release as release_gate
 from spangate.scoring import batch, context, left_out, matching
 from spangate.scoring.evaluator import Evaluator
 from spangate.scoring.scored import Scored, conclude
-from spangate.store import lookup
 from spangate.store.schemas import OUTCOMES, RUNS, STEPS
 from spangate.store.store import Store
+from spangate.trajectory import executions
 
 _ROOTLESS = ["run_id", "origin", "last_received_at"]
 
@@ -69,8 +69,8 @@ class Feed:
 
     def take(self, runs: pa.Table, steps: pa.Table) -> None:
         """Runs of any release that are new or have changed."""
-        # A trace is a run under its own id until its eval.run.id arrives.
-        gone = pl.concat([pl.Series(runs["run_id"]), pl.Series(lookup.keys_of(runs["trace_ids"])[0])])
+        # A run's name can change as its spans and namesakes arrive.
+        gone = executions.possible_names(runs)
         ours = self._evaluator.select(runs, self.selection)
         scored = self._score(ours, steps) if ours.num_rows else None
         observed = self._observe(scored) if scored else None
@@ -96,13 +96,17 @@ class Feed:
             return
         table, declared = self._store["outcomes"], self.canary.declaration
         pieces = map(table.read, table.snapshot().files) if new is None else [new, self._orphans]
+        timely = pc.coalesce(pc.field("observed_at"), pc.field("received_at")) >= self.canary.since
+        # A verifier's slow clock must not drop a failure that names this release.
+        failure = ~pc.field("passed") & (pc.field("for_release") == declared.release)
+        timely |= failure & (pc.field("received_at") >= self.canary.began)
         ours = (
             pc.field("check_name").isin(pa.array(self.canary.contract.outcome.required_anywhere, pa.string()))
             & (pc.field("for_release").is_null() | (pc.field("for_release") == declared.release))
-            & (pc.coalesce(pc.field("observed_at"), pc.field("received_at")) >= self.canary.since)
+            & timely
         )
         relevant = pa.concat_tables([OUTCOMES.empty_table(), *(piece.filter(ours) for piece in pieces)])
-        self._orphans = matching.unmatched(self._store, relevant)
+        self._orphans = matching.unmatched(self._store, relevant, only_lost=True)
 
     def forget_before(self, start: int) -> None:
         self.line = self.line.filter(pl.col("start") >= start)
