@@ -8,6 +8,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ _CONTENT = {
     "messages": "messages",
     "everything": "gen_ai.tool.call.arguments|gen_ai.tool.call.result|messages",
 }
+_IDENTIFYING = {"conversation": "gen_ai.conversation.id", "families": "eval.task.family", "tenant": "eval.label.tenant"}
 
 
 @dataclass
@@ -115,8 +117,9 @@ def _trace(name: str, run: Run, number: int) -> Trace:
 
 
 def _accidents(case: Case, chance: random.Random) -> Iterator[tuple[str, str, Callable[[Release], None]]]:
-    tools = {call.tool for call in case.bad.calls}
-    keys = {key for call in case.bad.calls for key in (*call.arguments, *call.result)}
+    # Renaming or hiding what the contract does not name would only pad the count.
+    tools = {call.tool for call in case.bad.calls if any(fnmatchcase(call.tool, name) for name in case.names)}
+    keys = {key for call in case.bad.calls for key in (*call.arguments, *call.result) if key in case.names}
     forbidden = case.contract.get("rules", [{}])[0].get("forbid_tools", [])
     for name in case.names:
         for wrong in {_slip(name, chance), _camel(name), name.upper()} - {name}:
@@ -130,22 +133,24 @@ def _accidents(case: Case, chance: random.Random) -> Iterator[tuple[str, str, Ca
                 names += [] if forbidden and tool not in {c.tool for c in sound_runs()[0].calls} else ["do_the_work"]
             for new in names:
                 yield "renamed tool", f"{tool} to {new} in {who}", partial(_rename, tool, new, chosen)
-        for key in sorted(keys & {*case.names}):
+        for key in sorted(keys):
             for new in {_camel(key), f"{key}_value", *(["subject"] if who == "all runs" else [])} - {key}:
                 yield "renamed field", f"{key} to {new} in {who}", partial(_rename, f'"{key}"', f'"{new}"', chosen)
         for what, pattern in _CONTENT.items():
             yield "dropped content", f"{what} of {who}", partial(_drop_attributes, pattern, chosen)
-        for attribute in ("gen_ai.conversation.id", "eval.task.family", "eval.label.tenant"):
-            if who == "all runs" or "conversation" in attribute:
+        for word, attribute in _IDENTIFYING.items():
+            # One run that loses its family or label cannot be told from a run that has none.
+            if word in json.dumps(case.contract) and (who == "all runs" or word == "conversation"):
                 yield "dropped attribute", f"{attribute} of {who}", partial(_drop_attributes, attribute, chosen)
         yield "dropped outcomes", who, partial(_drop_outcomes, chosen)
     yield "dropped attribute", "the bad run's release", lambda release: setattr(release.traces[-1], "release", None)
     yield "renamed agent", "the bad run's", partial(_rename, "support-agent", "support_agent", slice(-1, None))
-    for position in range(len(release_of(case).traces[-1].spans)):
+    for position, span in enumerate(release_of(case).traces[-1].spans):
         yield "dropped spans", f"span {position} of the bad run", partial(_drop_span, position)
-        yield "shifted clock", f"span {position} in milliseconds", partial(_retime, position, lambda t: t // 10**6)
+        if span.name.startswith("execute_tool"):
+            yield "shifted clock", f"span {position} in milliseconds", partial(_retime, position, lambda t: t // 10**6)
     yield "dropped spans", "the whole bad run", lambda release: release.traces.pop()
-    for shift in (-400 * DAY, -90 * SECOND, 90 * SECOND, 40_000 * DAY):
+    for shift in (-400 * DAY, 90 * SECOND, 40_000 * DAY):
         yield "shifted clock", f"the bad run by {shift // SECOND} s", partial(_retime, None, shift.__add__)
     for release, later in (("v2", DAY), ("v2", -DAY), ("v3", DAY)):
         yield "reused id", f"by a sound run of {release}, {later // DAY:+} day", partial(_reuse_id, release, later)

@@ -142,10 +142,11 @@ def gate(store: Store, request: GateRequest, keep: bool = True, engine: batch.En
     as_of = clock.iso(clock.now())
     refresh(store, must_be_whole=True)
     unread = None if store.writable else _unread(store)
+    stale = store["runs"].mark("recipe") != builder.stored_recipe(store).fingerprint and not store.writable
     assessment = _assess(store, request.contract, selection, release_gate.facts_for(request.contract), keep, engine)
     assessment, calibrations = evidence.add(store, assessment)
     subject = release_gate.subject_of(assessment, request.release, request.baseline, calibrations)
-    subject = replace(subject, from_runner=selection.all_apply, is_subset=request.subset, unread=unread)
+    subject = replace(subject, from_runner=selection.all_apply, is_subset=request.subset, unread=unread, stale=stale)
     report = release_gate.decide(assessment, subject, request.baseline, request.margin, calibrations, request.strict)
     report["gates"] += [reason.to_json() for reason in request.also]
     report["decision"] = release_gate.overall([report["decision"], *(reason.decision for reason in request.also)])

@@ -32,6 +32,7 @@ CHECKS: dict[str, Callable[[Subject], Iterator[Concern]]] = {
     "copied_runs": run_checks.copied_runs,
     "bad_clock": run_checks.bad_clock,
     "unread": run_checks.unread,
+    "stale_runs": run_checks.stale_runs,
     rollout_checks.SAMPLE_RATIO: rollout_checks.sample_ratio,
     rollout_checks.ONE_USER_DECIDES: rollout_checks.one_user_decides,
     "release_gates": rollout_checks.release_gates,

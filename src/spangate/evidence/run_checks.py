@@ -128,3 +128,12 @@ def unread(subject: Subject) -> Iterator[Concern]:
             f"This store cannot be written from here, and {subject.unread}.",
             "Decide through the server, or where the store is writable.",
         )
+
+
+def stale_runs(subject: Subject) -> Iterator[Concern]:
+    if subject.stale:
+        yield Concern(
+            "warning",
+            "An earlier version of spangate built these runs, and may have read less from their spans.",
+            "Run any command where the store is writable, which builds them again.",
+        )

@@ -34,6 +34,8 @@ class Subject:
     passes_alone: Callable[[Sample], bool] | None = None
     # What has been acknowledged and could not be read, if anything.
     unread: str | None = None
+    # An earlier version built the runs, and the store is read-only, so they could not be built again.
+    stale: bool = False
     # Set for a canary only.
     rollout: RolloutFacts | None = None
 

@@ -12,6 +12,7 @@ from spangate.scoring import context, coverage, left_out, matching, unseen_field
 from spangate.scoring.evaluator import Checked, Evaluator
 from spangate.scoring.scored import Scored, conclude
 from spangate.scoring.selection import EVERYTHING, Selection
+from spangate.store import lookup
 from spangate.store.schemas import RUNS, STEPS
 from spangate.store.store import Store
 from spangate.store.table import File
@@ -50,7 +51,10 @@ def on_this_machine(
         stored = pa.concat_tables([RUNS.empty_table(), *map(store["runs"].read, names)])
         runs, steps = evaluator.select(stored, selection), cache(partial(_steps, store, names, evaluator.unread))
         checked = evaluator.check(runs, steps() if runs.num_rows else STEPS.empty_table())
-        yield replace(checked, left_out=others.among(stored, steps, selection)) if others else checked
+        if others and runs.num_rows < stored.num_rows:
+            rest = stored.filter(~lookup.among(stored, "run_id", runs["run_id"]))
+            checked = replace(checked, left_out=others.among(rest, steps, selection))
+        yield checked
 
 
 def assess(

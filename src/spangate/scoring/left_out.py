@@ -1,6 +1,7 @@
 """The runs that may be a release's and do not count for it, each with the reason."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -28,13 +29,16 @@ class LeftOut:
     """Not for use from two threads at once."""
 
     def __init__(self, contract: Contract, context: Context) -> None:
-        self._evaluator = Evaluator(contract, context, contract.blockers)
+        self._contract, self._context = contract, context
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self._contract, self._context, self._contract.blockers)
 
     def among(self, runs: pa.Table, steps: Callable[[], pa.Table], selection: Selection) -> pa.Table:
-        """`runs` are of any release. `steps` gives theirs, and is called only if they are needed."""
+        """`runs` are those of any release that were not selected. `steps` gives their steps if they are needed."""
         values, db = duck.Parameters(), duck.scratch()
         db.register("given", runs)
-        db.register("counted", self._evaluator.select(runs, selection).select(["run_id"]))
         filters = "".join(
             f"WHEN try({test}) IS NOT true THEN {values.bind(name)} "
             for name, test in selection.filters(values).items()
@@ -44,7 +48,7 @@ class LeftOut:
                 run_id, CASE {filters} WHEN release IS NULL THEN '{NO_RELEASE}' ELSE '{NOT_APPLICABLE}' END AS why,
                 {selection.release(values)} AS release, agent, origin, has_top_span, {STARTED} AS started,
                 last_received_at
-            FROM given AS run ANTI JOIN counted USING (run_id)
+            FROM given AS run
             WHERE run.release IS NULL OR {selection.release(values)} IS NOT NULL
         """
         found = duck.fetch(db, query, values)
@@ -52,7 +56,7 @@ class LeftOut:
         unasked = duck.fetch(
             db, f"FROM given SEMI JOIN (FROM found WHERE why IN ('{NO_RELEASE}', '{NOT_APPLICABLE}')) USING (run_id)"
         )
-        if unasked.num_rows == 0 or not self._evaluator.contract.blockers:
+        if unasked.num_rows == 0 or not self._contract.blockers:
             return found.append_column("broken_blocker", pa.nulls(found.num_rows, TEXT)).cast(SCHEMA)
         checked = self._evaluator.check(self._evaluator.select(unasked, Selection(all_apply=True)), steps())
         db.register("findings", checked.findings)
