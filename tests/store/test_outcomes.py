@@ -2,7 +2,9 @@ from datetime import UTC, datetime
 
 import pytest
 
+from spangate import loading
 from spangate.errors import MalformedError
+from spangate.store.outcomes import Outcome
 from tests.support.pipeline import ingest, query, report
 from tests.support.spans import SECOND, START, Trace
 
@@ -36,6 +38,12 @@ def test_loading_again_does_not_undo_a_reversal(store):
         report(store, {"run_id": "a", "passed": passed})
     assert counted(store) == [("a", False)]
     assert len(query(store, "FROM outcome_history")) == 2
+
+
+def test_the_loader_counts_repeats(store):
+    a, b = (Outcome(run_id=run_id, check="goal_state", passed=True) for run_id in "ab")
+    assert loading.load_outcomes(store, [a]).to_json() == {"outcomes": 1}
+    assert loading.load_outcomes(store, [a, b, b]).to_json() == {"outcomes": 3, "repeats": 2}
 
 
 def test_a_key_matches_the_last_run_to_have_started_with_all_its_parts(store):

@@ -2,14 +2,20 @@
 
 import random
 from datetime import UTC, datetime
+from itertools import zip_longest
+from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 from spangate import operations
+from spangate.otlp.schema import LOGS
 from spangate.scoring import matching
 from spangate.scoring.live import LiveScorer
+from spangate.trajectory.build import build
+from spangate.trajectory.recipe import Recipe
 from spangate.upkeep import erasure, rebuilding
-from tests.support.pipeline import contract, gate, ingest, query, report, trajectories
+from tests.support.pipeline import contract, gate, ingest, ingest_file, query, report, trajectories
 from tests.support.spans import SECOND, START, Trace
 from tests.support.upkeep import later, pruner
 
@@ -80,6 +86,16 @@ def test_a_run_that_resumes_is_one_run(traces):
 def test_a_conversation_is_one_run_even_if_its_turns_are_alike():
     turns = [trace(at, run_id=None, attributes=TALK | TASK) for at in (0, DAY)]
     assert [(run["run_id"], run["evidence"]) for run in built(turns, group_by="conversation")] == [("c", "complete")]
+
+
+@pytest.mark.parametrize("tracer", ["openinference", "openllmetry", "pydantic-ai"])
+def test_real_frameworks_resume_as_one_run(store, tracer):
+    ingest_file(store, Path(__file__).parents[1] / "frameworks" / "recordings" / f"{tracer}.otlp.jsonl.gz")
+    spans = pa.concat_tables(map(store["spans"].read, store["spans"].snapshot().files))
+    recipe = Recipe(attributes={"run_id": ["gen_ai.conversation.id", "session.id"]})
+    runs = build(spans, LOGS.empty_table(), recipe).runs.to_pylist()
+    assert {(run["run_id"] == run["given_run_id"], run["evidence"]) for run in runs} == {(True, "complete")}
+    assert sum(len(run["trace_ids"]) == 2 for run in runs) > len(runs) / 2
 
 
 # Each has the traces of its first execution, and those of its second.
@@ -178,6 +194,13 @@ HISTORIES = {
     "untimed, after both attempts": ([V1, RETRY, outcome(False), outcome(True)], [None, False]),
     "untimed, after both releases": ([V1, V2, outcome(True)], [None, None]),
     "untimed, before their spans": ([outcome(True), V1, outcome(False), V2], [True, None]),
+    "timed, after both attempts": ([V1, RETRY, outcome(False, DAY + 9), outcome(True, DAY + 99)], [None, False]),
+    "timed, after two releases at once": ([V1, trace(1, release="v2"), outcome(True, 9)], [None, None]),
+    "timed, after a release without any": ([V1, V2, outcome(True, 2 * DAY + 9)], [None, True]),
+    "a pass before what may be a retry": (
+        [trace(0, "lookup", attributes=TASK), outcome(True), trace(DAY, "refund", attributes=TASK)],
+        [None],
+    ),
     "an unexplained trace": ([PARTS[0], outcome(False), PARTS[1], outcome(True)], [False]),
     "an unexplained trace, timed": ([*PARTS, outcome(False, 9), outcome(True, 700)], [False]),
     "a pass before an unexplained trace": ([*PARTS, outcome(True, 9)], [None]),
@@ -192,17 +215,35 @@ HISTORIES = {
 }
 
 
-@pytest.mark.parametrize(("arrivals", "expected"), HISTORIES.values(), ids=HISTORIES)
-def test_an_outcome_belongs_to_one_execution(store, arrivals, expected):
-    for each in arrivals:
-        ingest(store, each.request()) if isinstance(each, Trace) else report(store, each)
-    assert verified(store) == expected
-    for name in store["runs"].snapshot().files:
-        runs = store["runs"].read(name)
-        for run in (runs.slice(row, 1) for row in range(runs.num_rows)):
-            run_id = run["run_id"][0].as_py()
-            found = [row["passed"] for row in matching.outcomes_of(store, run).to_pylist() if row["run_id"] == run_id]
-            assert found == [row[0] for row in query(store, "SELECT passed FROM outcomes WHERE run_id = ?", run_id)]
+def under_id(name, each):
+    """A copy of a trace or an outcome, with `name` for its run id and its key."""
+    if not isinstance(each, Trace):
+        return each | ({"key": {"ticket": name}} if "key" in each else {"run_id": name})
+    request = each.request()
+    for span in request.resource_spans[0].scope_spans[0].spans:
+        span.trace_id = random.Random(name + each.trace_id.hex()).randbytes(16)
+        for attribute in span.attributes:
+            if attribute.key in ("eval.run.id", *TICKET):
+                attribute.value.string_value = name
+    return request
+
+
+def test_an_outcome_belongs_to_one_execution(store):
+    """The histories unfold side by side in one store, each under an id of its own."""
+    for step in zip_longest(*(arrivals for arrivals, _ in HISTORIES.values())):
+        arriving = [under_id(name, each) for name, each in zip(HISTORIES, step, strict=True) if each]
+        ingest(store, *(each for each in arriving if not isinstance(each, dict)))
+        report(store, *(each for each in arriving if isinstance(each, dict)))
+    listed = "SELECT runs.given_run_id, list(passed ORDER BY start_time) FROM runs LEFT JOIN outcomes USING (run_id)"
+    assert dict(query(store, f"{listed} GROUP BY 1")) == {name: expected for name, (_, expected) in HISTORIES.items()}
+
+    # Live scoring and canaries find the outcomes of a few runs at a time.
+    in_view = dict(query(store, "SELECT run_id, passed FROM outcomes"))
+    runs = pa.concat_tables(map(store["runs"].read, store["runs"].snapshot().files)).sort_by("run_id")
+    for some in (runs.take(list(range(first, runs.num_rows, 3))) for first in range(3)):
+        found = {row["run_id"]: row["passed"] for row in matching.outcomes_of(store, some).to_pylist()}
+        ids = some["run_id"].to_pylist()
+        assert [found.get(run_id) for run_id in ids] == [in_view.get(run_id) for run_id in ids]
 
 
 def test_each_release_answers_for_its_own_execution(store):

@@ -45,6 +45,12 @@ def test_runs_go_by_their_class_with_all_that_is_stored_about_them(store):
     assert rebuilding.rebuild(store)["runs"] == 1
 
 
+def test_a_run_whose_clock_is_wrong_ages_from_its_arrival(store):
+    ingest(store, run("in 1970", start=START // 10**6))
+    rounds = pruner(store, MONTH | {"age_from": "start"})
+    assert [rounds.prune([], later(days))["expired_runs"] for days in (1, 31)] == [0, 1]
+
+
 def test_age_can_count_from_the_start(store):
     ingest(store, run("old"), run("new", start=clock.now_us() * 1000))
     assert pruner(store, MONTH).prune([])["expired_runs"] == 0

@@ -14,7 +14,7 @@ from spangate.errors import UnavailableError
 from spangate.server import child
 from spangate.verify import verifier, watching
 from spangate.verify.candidates import Scope
-from tests.support.pipeline import cli, cli_json, contract, eventually, ingest, post, query
+from tests.support.pipeline import cli, cli_json, contract, eventually, ingest, post, query, report
 from tests.support.spans import SECOND, START, Trace
 
 CHECK = {
@@ -81,6 +81,21 @@ def test_only_changes_are_stored_even_when_redacted(store):
     history = query(store, "SELECT effect, observed FROM outcome_history ORDER BY observed_at")
     assert [effect for effect, _ in history] == ["complete", "reversed", "complete"]
     assert "[redacted:" in history[1][1]
+
+
+def test_each_execution_of_an_id_gets_its_own_outcome(store):
+    attempts = [(trial, order, START + trial * 99 * SECOND) for trial, order in enumerate("BA")]
+    ingest(store, *(run("r", order, {"eval.trial": trial}, start=start) for trial, order, start in attempts))
+    assert [verify(store)["stored"] for _ in range(2)] == [2, 0]
+    effects = query(store, "SELECT effect FROM runs JOIN outcomes USING (run_id) ORDER BY start_time")
+    assert effects == [("missing",), ("complete",)]
+
+
+def test_another_sources_failure_stands_and_is_answered_once(store):
+    ingest(store, run("r", "A"))
+    report(store, {"run_id": "r", "passed": False, "source": "audit"})
+    assert [verify(store)["stored"] for _ in range(2)] == [1, 0]
+    assert query(store, "SELECT passed, source FROM outcomes") == [(False, "audit")]
 
 
 def test_a_check_runs_where_it_is_required(store):

@@ -58,14 +58,12 @@ def outcomes(
     files: Files, store: StoreOption = DEFAULT_STORE, server: ServerOption = None, format_: FormatOption = Format.TABLE
 ) -> None:
     """Load state checks. If any is invalid, none is loaded."""
-    from spangate.loading import Loaded
     from spangate.messages import count
     from spangate.store import outcome_files
 
     paths = _existing(files)
     with _reading(paths, outcome_files.read) as read:
         loaded = open_backend(store, server).load_outcomes(read)
-    loaded = loaded if isinstance(loaded, Loaded) else Loaded(loaded)
     if format_ is Format.JSON:
         terminal.print_json(loaded.to_json())
         return

@@ -23,6 +23,10 @@ def draw(console: Console, report: Json, full: bool = False) -> None:
     console.print(text(" · ".join(filter(None, known))))
     if run["evidence_gap"]:
         console.print(text(f"Partial evidence: {run['evidence_gap']}.", "yellow"))
+    if run.get("clock_problem"):
+        console.print(text(f"Its times cannot be trusted: {run['clock_problem']}.", "yellow"))
+    if others := report.get("other_executions"):
+        console.print(text(f"Other executions with its id: {', '.join(others)}."))
     if run["sampled_at"]:
         console.print(text(f"Its spans and its steps' content were sampled away at {run['sampled_at']}.", "yellow"))
     console.print("", _steps(report, longest), "", sep="\n")

@@ -18,6 +18,7 @@ reported AS MATERIALIZED (
 executions AS MATERIALIZED (
     SELECT
         run_id, coalesce(given_run_id, run_id) AS given_id, trace_ids, keys, release, releases, restarted_at,
+        end_time, evidence = 'partial' AND restarted_at IS NOT NULL AS may_be_two,
         last_received_at AS arrived_at, clock_problem IS NOT NULL OR start_time IS NULL AS badly_clocked,
         CASE WHEN year(start_time) >= 2000 THEN least(start_time, last_received_at) ELSE last_received_at END AS began_at,
         -- An outcome without a time has only its arrival. That is compared with the arrival of a run from a file.
@@ -29,8 +30,9 @@ sole AS MATERIALIZED (
     FROM executions SEMI JOIN (SELECT given_id FROM executions GROUP BY ALL HAVING count(*) = 1) USING (given_id)
 ),
 searching AS MATERIALIZED (
-    SELECT *, min(received_at) OVER (PARTITION BY address, check_name) AS first_heard_at
+    SELECT *, min(seen_at) OVER same AS first_seen_at, min(seen_at) FILTER (untimed) OVER same AS first_untimed_at
     FROM reported ANTI JOIN sole ON reported.run_id = sole.given_id
+    WINDOW same AS (PARTITION BY address, check_name)
 ),
 addresses AS (
     SELECT 'id ' || given_id AS address, false AS exact, *
@@ -53,10 +55,12 @@ addresses AS (
 -- Each run that an outcome could mean, with the time from which it is the one meant.
 candidates AS (
     SELECT
-        address, wanted, untimed, run_id, release, exact, badly_clocked, began_at, known_at, restarted_at,
+        address, wanted, untimed, run_id, release, exact, badly_clocked, began_at, known_at, restarted_at, may_be_two,
         lag(run_id) OVER by_start IS NOT NULL AS has_earlier,
         lead(began_at) OVER by_start AS next_began_at,
-        lag(release) OVER by_start <> release AND began_at < lag(arrived_at) OVER by_start AS loaded_with_other_release,
+        -- The run before it is another release's, and was still running or not yet loaded when this one began.
+        lag(release) OVER by_start <> release
+            AND began_at < lag(if(untimed, arrived_at, end_time)) OVER by_start AS beside_other_release,
         CASE
             WHEN NOT has_earlier THEN '-infinity'::TIMESTAMPTZ
             WHEN untimed THEN min(known_at) OVER (by_start ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING)
@@ -72,15 +76,17 @@ periods AS (
 ),
 placed AS (
     SELECT
-        heard.* EXCLUDE (first_heard_at), periods.run_id AS nearest_run, periods.release AS nearest_release,
-        began_at, badly_clocked, restarted_at, exact,
+        heard.* EXCLUDE (first_seen_at, first_untimed_at),
+        periods.run_id AS nearest_run, periods.release AS nearest_release,
+        began_at, known_at, badly_clocked, restarted_at, may_be_two, exact,
         -- Were the runs before it still waiting for this check?
-        heard.untimed AND has_earlier AND first_heard_at >= known_at AS contested,
+        has_earlier AND if(heard.untimed, first_seen_at >= known_at, heard.run_id IS NOT NULL AND first_seen_at >= began_at)
+            AS contested,
         seen_at > next_began_at - INTERVAL 1 MINUTE AS may_be_the_next_runs,
-        heard.untimed AND heard.run_id IS NOT NULL AND (
-            contested AND loaded_with_other_release
+        heard.run_id IS NOT NULL AND (
+            contested AND beside_other_release
             -- Outcomes come before their spans here, so one that came between two runs could be either's.
-            OR first_heard_at < known_at AND NOT has_earlier AND seen_at >= known_at AND may_be_the_next_runs
+            OR heard.untimed AND NOT has_earlier AND known_at BETWEEN first_untimed_at AND seen_at AND may_be_the_next_runs
         ) AS ambiguous
     FROM searching AS heard
     ASOF LEFT JOIN periods
@@ -92,13 +98,16 @@ placed AS (
         CASE
             WHEN wanted IN ('', coalesce(release, wanted)) OR list_contains(map_values(releases), wanted) THEN sole.run_id
         END AS nearest_run,
-        CASE WHEN nearest_run IS NOT NULL THEN release END AS nearest_release, began_at, badly_clocked, restarted_at
+        CASE WHEN nearest_run IS NOT NULL THEN release END AS nearest_release,
+        began_at, known_at, badly_clocked, restarted_at, may_be_two
     FROM reported JOIN sole ON reported.run_id = sole.given_id
 ),
 timed AS (
-    -- A key names a thing and not a run, so its state just before the run is no word about the run.
     SELECT
-        * EXCLUDE (began_at, badly_clocked),
+        * EXCLUDE (began_at, known_at, badly_clocked, restarted_at, may_be_two),
+        -- A run may hold a retry that could not be told from it. Outcomes from before may be the first attempt's.
+        if(untimed AND may_be_two, greatest(restarted_at, known_at), restarted_at) AS restarted_at,
+        -- A key names a thing and not a run, so its state just before the run is no word about the run.
         seen_at < began_at - to_minutes((untimed OR run_id IS NOT NULL OR badly_clocked)::INT)
             AND (succeeded OR NOT badly_clocked) AS too_early
     FROM placed
