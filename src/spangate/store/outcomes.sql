@@ -161,15 +161,3 @@ chosen AS (
     ) = 1
 )
 SELECT * REPLACE (succeeded AS passed) FROM chosen WHERE NOT (succeeded AND attempt = 'earlier' AND run_id IS NOT NULL);
-
-CREATE OR REPLACE VIEW outcome_history AS
-SELECT
-    run_id, check_name, passed, observed_at, effect, expected::JSON AS expected, observed::JSON AS observed,
-    source, key, for_release, received_at, outcome_id, given_run_id
-FROM matched_outcomes;
-
-CREATE OR REPLACE VIEW outcomes AS
-SELECT
-    run_id, check_name, passed, observed_at, effect, expected::JSON AS expected, observed::JSON AS observed,
-    source, key, for_release, received_at, given_run_id
-FROM counted_outcomes;

@@ -22,6 +22,19 @@ CREATE OR REPLACE VIEW steps AS
 SELECT * REPLACE (arguments::JSON AS arguments)
 FROM stored_steps;
 
+-- outcomes.sql defines what these two read.
+CREATE OR REPLACE VIEW outcome_history AS
+SELECT
+    run_id, check_name, passed, observed_at, effect, expected::JSON AS expected, observed::JSON AS observed,
+    source, key, for_release, received_at, outcome_id, given_run_id
+FROM matched_outcomes;
+
+CREATE OR REPLACE VIEW outcomes AS
+SELECT
+    run_id, check_name, passed, observed_at, effect, expected::JSON AS expected, observed::JSON AS observed,
+    source, key, for_release, received_at, given_run_id
+FROM counted_outcomes;
+
 -- A trace is scored under its own id until its eval.run.id arrives; such a run is gone afterwards.
 CREATE OR REPLACE VIEW scores AS
 FROM stored_scores SEMI JOIN stored_runs USING (run_id)
