@@ -101,7 +101,7 @@ def split(tree: Tree, recipe: Recipe, records: pa.Table | None = None) -> Tree:
         if segment.stored_id or (segment.given_id, segment.trace_ids[0]) not in recorded:
             by_id[segment.given_id].append(segment)
     rows = [row for given_id in shared for row in _rows(given_id, _executions(by_id[given_id]))]
-    schema = {"run_id": pl.String, "trace_id": pl.String, "execution": pl.String, **_ADDED}
+    schema = pl.Schema({"run_id": pl.String, "trace_id": pl.String, "execution": pl.String, **_ADDED})
     placed = pl.DataFrame(rows, schema, orient="row")
     nodes = (
         tree.nodes.join(placed, on=["run_id", "trace_id"], how="left", maintain_order="left")
