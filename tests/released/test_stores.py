@@ -65,11 +65,11 @@ def assert_files_read_as_written(place, release):
         assert table.snapshot().files
 
 
-def assert_decisions_stand(violating_releases, doubts=()):
+def assert_decisions_stand(violating_releases, doubts=(), warnings=()):
     rules = ("--rules", "rules.yaml")
     sound = cli_json("gate", *rules, "--release", "v1", expect=3 if doubts else 0)
     against = [gate["id"] for gate in sound["gates"] if gate["decision"] != "pass"]
-    assert (sound["runs"], against, sound["warnings"]) == (8, list(doubts), [])
+    assert (sound["runs"], against, [each["id"] for each in sound["warnings"]]) == (8, list(doubts), list(warnings))
     for name in violating_releases:
         gates = cli_json("gate", *rules, "--release", name, expect=1)["gates"]
         assert [gate["example_runs"] for gate in gates if gate["id"] == "no-deletes"] == [[f"{name}-0"]]
@@ -99,7 +99,7 @@ def test_a_read_only_store_opens_whole_but_for_its_log(place, release):
         assert_files_read_as_written(place, release)
         assert_views_hold(place, committed)
         # A log that cannot be absorbed may hold a violation. On S3 the store has no log.
-        assert_decisions_stand(["v2"], doubts=["unread"] if place.is_local else [])
+        assert_decisions_stand(["v2"], doubts=["unread"] if place.is_local else [], warnings=["stale_runs"])
     assert place.folder.read(marker.NAME) == (release / "store" / marker.NAME).read_bytes()
 
 
