@@ -1,0 +1,5 @@
+"""codex."""
+
+from spangate.trajectory.dialects.dialect import Dialect
+
+DIALECTS: tuple[Dialect, ...] = ()

@@ -1,0 +1,5 @@
+"""crewai."""
+
+from spangate.trajectory.dialects.dialect import Dialect
+
+DIALECTS: tuple[Dialect, ...] = ()

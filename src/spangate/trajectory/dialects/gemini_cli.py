@@ -1,0 +1,5 @@
+"""gemini_cli."""
+
+from spangate.trajectory.dialects.dialect import Dialect
+
+DIALECTS: tuple[Dialect, ...] = ()

@@ -1,0 +1,5 @@
+"""langchain4j."""
+
+from spangate.trajectory.dialects.dialect import Dialect
+
+DIALECTS: tuple[Dialect, ...] = ()

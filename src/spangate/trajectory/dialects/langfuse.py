@@ -1,0 +1,5 @@
+"""langfuse."""
+
+from spangate.trajectory.dialects.dialect import Dialect
+
+DIALECTS: tuple[Dialect, ...] = ()

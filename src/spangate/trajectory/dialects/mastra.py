@@ -1,0 +1,5 @@
+"""mastra."""
+
+from spangate.trajectory.dialects.dialect import Dialect
+
+DIALECTS: tuple[Dialect, ...] = ()

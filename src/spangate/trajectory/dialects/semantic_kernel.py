@@ -1,0 +1,5 @@
+"""semantic_kernel."""
+
+from spangate.trajectory.dialects.dialect import Dialect
+
+DIALECTS: tuple[Dialect, ...] = ()
