@@ -80,7 +80,10 @@ def test_risky_runs_keep_their_content_and_every_figure_stays(store):
     def figures():
         feed = Feed(store, canary)
         feed.fill()
-        return score(store, CONTRACT, by=["tool"]), gate(store, CONTRACT), feed.line.to_dicts()
+        decided = gate(store, CONTRACT)
+        # A warning's message may count what is in the runs' content.
+        decided["warnings"] = [warning["id"] for warning in decided["warnings"]]
+        return score(store, CONTRACT, by=["tool"]), decided, feed.line.to_dicts()
 
     before = figures()
     assert sample(store, keep_tools=["send_*"], keep_where="(arguments->>'amount')::INT > 100") == 2
@@ -135,10 +138,10 @@ def test_new_and_changed_rules_and_facts_are_unknown(store):
     assert score(store, counted)["releases"]["v1"]["production"]["parcels"]["unknown"] == 1
 
 
-def test_another_evaluator_trusts_no_earlier_verdict(store, monkeypatch):
+def test_another_version_of_saved_results_trusts_no_earlier_verdict(store, monkeypatch):
     load(store, plain("r"))
     sample(store)
-    monkeypatch.setattr("spangate.scoring.evaluator.EVALUATOR_VERSION", 999)
+    monkeypatch.setattr("spangate.scoring.memory._VERSION", 999)
     assert verdicts(store) == {("r", rule["id"]): "unknown" for rule in RULES}
 
 

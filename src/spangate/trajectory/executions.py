@@ -27,12 +27,12 @@ _UNSURE = (
     "or link the trace that resumes a run to the one before"
 )
 _ACROSS_RELEASES = "it seems to have begun under one release and gone on under another, and each part is a run"
-_ADDED: dict[str, type[pl.DataType]] = {
+_ADDED: dict[str, pl.DataType] = {
     # When its last unexplained trace began, in nanoseconds. Outcomes from before then may be an earlier attempt's.
-    "restart": pl.Int64,
-    "reuse_gap": pl.String,
+    "restart": pl.Int64(),
+    "reuse_gap": pl.String(),
     # Whether the trace is another agent's share of the work, so that its own release is not the run's.
-    "assists": pl.Boolean,
+    "assists": pl.Boolean(),
 }
 
 
@@ -101,7 +101,7 @@ def split(tree: Tree, recipe: Recipe, records: pa.Table | None = None) -> Tree:
         if segment.stored_id or (segment.given_id, segment.trace_ids[0]) not in recorded:
             by_id[segment.given_id].append(segment)
     rows = [row for given_id in shared for row in _rows(given_id, _executions(by_id[given_id]))]
-    schema = pl.Schema({"run_id": pl.String, "trace_id": pl.String, "execution": pl.String, **_ADDED})
+    schema = dict.fromkeys(("run_id", "trace_id", "execution"), pl.String()) | _ADDED
     placed = pl.DataFrame(rows, schema, orient="row")
     nodes = (
         tree.nodes.join(placed, on=["run_id", "trace_id"], how="left", maintain_order="left")
