@@ -5,8 +5,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.support.evidence import LOOKUP, NO_DELETES, ONE_REFUND, VERIFIED, load, run
-from tests.support.pipeline import cli, cli_json
+from tests.support.evidence import LOOKUP, NO_DELETES, ONE_REFUND, REFUND, VERIFIED, concerns, decide, load, run
+from tests.support.pipeline import cli, cli_json, query
 
 HOSTILE = "<b>|@all"
 
@@ -46,3 +46,13 @@ def test_the_doctor_checks_a_contract_against_the_latest_releases(options):
     shown = cli("doctor", *options, "--release", "v2").stdout
     assert "ops.delete_order" in shown
     assert "Nothing is missing" not in shown
+
+
+def test_erasing_a_run_takes_it_out_of_recorded_doubts_and_warnings(store):
+    load(store, run("mia.1", REFUND, REFUND, ("ops.delete_order", {}, {})), run("other", REFUND))
+    found = decide(store, NO_DELETES, ONE_REFUND | {"severity": "error"})
+    assert concerns(found)[1:] == (["renamed_tool:delete_order"], ["ungated_rule:one-refund"])
+    cli("store", "erase", "mia.1", "--store", store.path)
+    ((report,),) = query(store, "SELECT report FROM decisions")
+    assert "mia.1" not in report
+    assert concerns(json.loads(report)) == concerns(found)

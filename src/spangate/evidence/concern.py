@@ -5,6 +5,7 @@ from typing import Literal
 
 # A doubt is a sign that a green verdict may be wrong, and prevents one. A warning says that something went untested.
 Level = Literal["doubt", "warning"]
+EXAMPLE = "For example, run "
 
 
 @dataclass(frozen=True)
@@ -19,5 +20,5 @@ class Concern:
 
     @property
     def message(self) -> str:
-        example = [f"For example, run {self.example_runs[0]}."] if self.example_runs else []
+        example = [f"{EXAMPLE}{self.example_runs[0]}."] if self.example_runs else []
         return " ".join([self.cause, *example, self.fix])

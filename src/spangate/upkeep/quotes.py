@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from spangate import duck
+from spangate.evidence.concern import EXAMPLE
 
 ERASED = "[erased]"
 # The JSON columns of the tables that can quote a run.
@@ -33,6 +34,8 @@ def _scrub(value: Any, names: Collection[str]) -> Any:
         return value
     if "example_runs" in value:
         return _scrub_reason(value, names)
+    if isinstance(value.get("message"), str) and _cites(value["message"], names):
+        return value | {"message": ERASED}
     # A contract is left alone, since its hash must stay the same.
     scrubbed = {key: item if key == "contract" else _scrub(item, names) for key, item in value.items()}
     if isinstance(where := value.get("where"), str) and any(duck.literal(name) in where for name in names):
@@ -48,4 +51,12 @@ def _scrub_reason(reason: dict[str, Any], names: Collection[str]) -> dict[str, A
     cuts = [sentence.index(opening) for opening in openings if opening in sentence]
     changes = {"example_runs": [run for run in examples if run not in names]}
     changes |= {"reason": sentence[: min(cuts)] + ERASED} if cuts else {}
+    # A doubt may name the run's user or quote its values anywhere.
+    changes |= {"reason": ERASED} if gone and reason.get("metric") == "evidence" else {}
     return reason | changes | ({"step": None, "span_id": None} if examples and examples[0] in names else {})
+
+
+def _cites(message: str, names: Collection[str]) -> bool:
+    """A warning has its example run only in its message."""
+    _, found, rest = message.partition(EXAMPLE)
+    return bool(found) and any(rest[:at] in names for at, letter in enumerate(rest) if letter == ".")
