@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from spangate.trajectory import facts
+from spangate.trajectory import facts, usage
 from spangate.trajectory.forest import NONE
 from spangate.trajectory.tree import ACTIVE_ROLES, Tree, positions
 
 _SHARED = ["failed", "error_type", "error_message", "cost_usd"]
-USAGE = ["input_tokens", "cached_tokens", "output_tokens"]
-_MODEL = [*_SHARED, *USAGE, "model", "provider", "response_id", "input", "output", "wants_tool"]
+_MODEL = [*_SHARED, *usage.COUNTS, "model", "provider", "response_id", "input", "output", "wants_tool"]
 _MODEL += ["garbled", "tool_definitions", "answer_tools", "framework", "framework_version"]
 _TOOL = [
     *_SHARED,
@@ -30,7 +29,6 @@ _TOOL = [
 _PLACE = ["run", "role", "trace_id", "span_id", "start", "end"]
 
 _MOST_WRAPPERS = 4
-_MOST_BELIEVABLE = 2.0**40
 
 
 @dataclass(frozen=True)
@@ -54,10 +52,10 @@ def find(tree: Tree) -> Calls:
 
     def read(names: list[str], rows: np.ndarray) -> pl.DataFrame:
         found = facts.read(tree.columns, names, rows)
-        numbers = [pl.col(name) for name in (*USAGE, "cost_usd") if name in names]
-        place = tree.nodes[rows].select(*_PLACE, "was_tool", span_name="name").hstack(resumed[rows])
+        numbers = [name for name in (*usage.COUNTS, "cost_usd") if name in names]
+        place = tree.nodes[rows].select(*_PLACE, "was_tool", "scope_name", span_name="name").hstack(resumed[rows])
         return found.hstack(place).with_columns(
-            *(pl.when(number.is_between(0, _MOST_BELIEVABLE)).then(number) for number in numbers),
+            usage.believable(*numbers),
             above=above[rows],
             acting_agent=agents.gather(rows),
         )
@@ -69,13 +67,15 @@ def find(tree: Tree) -> Calls:
     outermost = pl.Series(tree.forest.outermost(tree.mask(role.is_not_null())))
     framework = pl.Series(tree.forest.outermost(tree.mask(role == "agent"))) | outermost
     tops = read(
-        [*USAGE, "cost_usd", "input", "output", "tool_definitions"],
+        [*usage.COUNTS, "cost_usd", "model", "provider", "input", "output", "tool_definitions"],
         tree.rows(framework & role.is_in(["agent", "chain"])),
     )
+    models = usage.from_responses(_unwrap(models, _MODEL, same=lambda pairs: pairs), tree.columns, pl.lit(True))
+    tops = usage.from_responses(tops, tree.columns, ~pl.col("run").is_in(models["run"].implode()))
     return Calls(
-        _unwrap(models, _MODEL, same=lambda pairs: pairs),
+        usage.inclusive(models),
         _unwrap(_with_client_names(actions), _TOOL, same=_same_action),
-        tops,
+        usage.inclusive(tops),
         resumes,
         _denied(tree),
     )

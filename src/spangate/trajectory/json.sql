@@ -19,3 +19,8 @@ CREATE OR REPLACE MACRO without_key(arguments) AS CASE
     )::VARCHAR
     ELSE arguments
 END;
+
+CREATE OR REPLACE MACRO number_at(document, paths) AS list_filter(
+    list_transform(try(json_extract_string(document, paths)), lambda found: try_cast(found AS DOUBLE)),
+    lambda number: number IS NOT NULL
+)[1];

@@ -31,9 +31,16 @@ FACTS = {
     "model": "VARCHAR",
     "provider": "VARCHAR",
     "response_id": "VARCHAR",
+    # Input includes the cache's reads and writes, and output includes reasoning. A dialect that knows its producer to
+    # leave them out adds them. Otherwise usage.py does, where the numbers show it.
     "input_tokens": "DOUBLE",
     "cached_tokens": "DOUBLE",
+    "cache_write_tokens": "DOUBLE",
     "output_tokens": "DOUBLE",
+    "reasoning_tokens": "DOUBLE",
+    "total_tokens": "DOUBLE",
+    # The provider's response as JSON, which gives the counts of a span that has none.
+    "raw_response": "VARCHAR",
     "input": PARTS,
     "output": PARTS,
     "wants_tool": "BOOLEAN",

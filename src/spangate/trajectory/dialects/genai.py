@@ -4,6 +4,11 @@ from spangate.trajectory.dialects.dialect import Dialect, roles
 
 _UNNAMED = "{gen_ai.operation.name} IS NULL"
 
+
+def _usage(*names: str) -> tuple[str, ...]:
+    return tuple(f"{{gen_ai.usage.{name}}}" for name in names)
+
+
 OPERATIONS = Dialect(
     "otel-genai",
     "gen_ai.operation.name",
@@ -31,9 +36,31 @@ ATTRIBUTES = Dialect(
         "model": ("{gen_ai.response.model}", "{gen_ai.request.model}"),
         "provider": ("{gen_ai.provider.name}", "{gen_ai.system}"),
         "response_id": "{gen_ai.response.id}",
-        "input_tokens": ("{gen_ai.usage.input_tokens}", "{gen_ai.usage.prompt_tokens}"),
-        "cached_tokens": ("{gen_ai.usage.cache_read.input_tokens}", "{gen_ai.usage.cache_read_input_tokens}"),
-        "output_tokens": ("{gen_ai.usage.output_tokens}", "{gen_ai.usage.completion_tokens}"),
+        "input_tokens": _usage("input_tokens", "prompt_tokens"),
+        "cached_tokens": _usage(
+            "cache_read.input_tokens",
+            "cache_read_input_tokens",
+            "cache_read_tokens",
+            "cached_tokens",
+            "input_tokens.cached",
+            "details.cache_read_tokens",
+            "details.cache_read_input_tokens",
+        ),
+        "cache_write_tokens": _usage(
+            "cache_creation.input_tokens",
+            "cache_creation_input_tokens",
+            "cache_write.input_tokens",
+            "cache_write_input_tokens",
+            "cache_write_tokens",
+            "input_tokens.cache_write",
+            "details.cache_write_tokens",
+            "details.cache_creation_input_tokens",
+        ),
+        "reasoning_tokens": _usage(
+            "reasoning.output_tokens", "reasoning_tokens", "output_tokens.reasoning", "experimental.reasoning_tokens"
+        ),
+        "total_tokens": (*_usage("total_tokens"), "{llm.usage.total_tokens}"),
+        "output_tokens": _usage("output_tokens", "completion_tokens"),
         "cost_usd": "{gen_ai.usage.cost}",
         "input": ("genai_parts({gen_ai.input.messages})", "event_parts({events:gen_ai.}, '%.message')"),
         "output": ("genai_parts({gen_ai.output.messages})", "event_parts({events:gen_ai.}, '%.choice')"),

@@ -14,6 +14,7 @@ DIALECT = Dialect(
         "conversation_id": "{gcp.vertex.agent.session_id}",
         "input": f"chat_parts(listed({_REQUEST}, ['$.contents']), NULL)",
         "output": f"chat_parts(single({_RESPONSE}, ['$.content']), 'assistant')",
+        "raw_response": _RESPONSE,
         "tool_definitions": f"field({_REQUEST}, '$.config.tools')",
         "arguments": "CASE WHEN {gcp.vertex.agent.tool_call_args} <> '{}'"
         f" OR {_RESULT} IS NOT NULL THEN {{gcp.vertex.agent.tool_call_args}} END",

@@ -21,6 +21,7 @@ DIALECT = Dialect(
             "conversation_id": tuple(f"{{{_METADATA}{key}}}" for key in ("thread_id", "session_id", "conversation_id")),
             "user_id": f"{{{_METADATA}user_id}}",
             "response_id": "field({gen_ai.completion}, '$.llm_output.id')",
+            "raw_response": "{gen_ai.completion}",
             "input": "chat_parts(listed({gen_ai.prompt}, ['$.messages[0]', '$.messages']), NULL)",
             "output": "chat_parts(single({gen_ai.completion},"
             " ['$.generations[0][0]', '$.choices[0]', '$.messages[#-1]']), 'assistant')",

@@ -21,6 +21,9 @@ DIALECT = Dialect(
             "input_tokens": "field({mlflow.chat.tokenUsage}, '$.input_tokens')",
             "cached_tokens": "field({mlflow.chat.tokenUsage}, '$.cache_read_input_tokens')",
             "output_tokens": "field({mlflow.chat.tokenUsage}, '$.output_tokens')",
+            "cache_write_tokens": "field({mlflow.chat.tokenUsage}, '$.cache_creation_input_tokens')",
+            "total_tokens": "field({mlflow.chat.tokenUsage}, '$.total_tokens')",
+            "raw_response": "{mlflow.spanOutputs}",
             "cost_usd": "field({mlflow.llm.cost}, '$.total_cost')",
             "input": "chat_parts(listed({mlflow.spanInputs}, ['$.messages', '$[0]']), NULL)",
             "output": "chat_parts(single({mlflow.spanOutputs},"

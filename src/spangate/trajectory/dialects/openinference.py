@@ -26,7 +26,11 @@ DIALECT = Dialect(
             "response_id": "first_of(json_extract_string({output.value}, ['$.id', '$.llm_output.id']))",
             "input_tokens": "{llm.token_count.prompt}",
             "cached_tokens": "{llm.token_count.prompt_details.cache_read}",
+            "cache_write_tokens": "{llm.token_count.prompt_details.cache_write}",
             "output_tokens": "{llm.token_count.completion}",
+            "reasoning_tokens": "{llm.token_count.completion_details.reasoning}",
+            "total_tokens": "{llm.token_count.total}",
+            "raw_response": "{output.value}",
             "cost_usd": "{llm.cost.total}",
             "input": "{messages:llm.input_messages.}",
             "output": (
