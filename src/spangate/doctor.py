@@ -32,6 +32,7 @@ class _Check:
     query: str
     problem: str
     fix: str
+    most_examples: int = _MOST_EXAMPLES
 
 
 def _runs(condition: str) -> str:
@@ -99,6 +100,14 @@ _CHECKS = (
         "When streaming, ask the provider to include usage.",
     ),
     _Check(
+        "unpriced_models",
+        "SELECT DISTINCT name, NULL AS dialect FROM steps SEMI JOIN (FROM runs WHERE cost_usd IS NULL) USING (run_id) "
+        "WHERE kind = 'model' AND cost_usd IS NULL AND input_tokens IS NOT NULL AND output_tokens IS NOT NULL",
+        "Models have no known price, so their runs have no cost",
+        "Give each a price under [prices] in the settings, or upgrade genai-prices and run: spangate store rebuild",
+        most_examples=20,
+    ),
+    _Check(
         "no_outcomes",
         _runs("run_id NOT IN (SELECT run_id FROM outcomes WHERE run_id IS NOT NULL)"),
         "Runs have no outcome, so they cannot be verified",
@@ -133,7 +142,7 @@ def examine(db: duck.Connection) -> dict[str, Any]:
     counts = ", ".join(f"(SELECT count(*) FROM {name}) AS {name}" for name in ("spans", "logs", "runs", "outcomes"))
     (arrived,) = rows_of(duck.fetch(db, f"SELECT {counts}"))
     problems = [problem for check in _CHECKS if (problem := _apply(db, check))]
-    if not arrived["spans"]:
+    if not arrived["spans"] and not arrived["runs"]:
         fix = "Run spangate serve, and set OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:4318 for the agent."
         problems.insert(0, {"id": "no_spans", "count": 0, "problem": "No span has arrived", "fix": fix, "examples": []})
     sources = list(rows_of(duck.fetch(db, _SOURCES)))
@@ -168,7 +177,8 @@ def with_contract(report: dict[str, Any], subjects: Iterable[Subject]) -> dict[s
 
 
 def _apply(db: duck.Connection, check: _Check) -> dict[str, Any] | None:
-    summary = f"SELECT count(*) AS count, min(name, {_MOST_EXAMPLES}) AS examples, list(DISTINCT dialect) AS dialects"
+    summary = f"SELECT count(*) AS count, min(name, {check.most_examples}) AS examples"
+    summary += ", list(DISTINCT dialect) AS dialects"
     (found,) = rows_of(duck.fetch(db, f"{summary} FROM ({check.query})"))
     if not found["count"]:
         return None

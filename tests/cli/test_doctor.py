@@ -25,7 +25,7 @@ def test_before_any_run(store):
 def test_each_problem_names_its_runs_and_no_other(store):
     ingest(store, sound("sound").finished())
     report(store, {"run_id": "sound", "passed": True})
-    assert problems(store) == {}
+    assert problems(store) == {"unpriced_models": ["small"]}
 
     silent, lossy, rootless, lone = Trace("silent"), sound("lossy"), sound(None), Trace()
     silent.model()
@@ -48,6 +48,7 @@ def test_each_problem_names_its_runs_and_no_other(store):
         "lone_model_calls": [lone.trace_id.hex()],
         "dropped_attributes": ["lossy"],
         "no_tokens": ["silent"],
+        "unpriced_models": ["small"],
         "no_outcomes": ["nameless"],
         "unmatched_outcomes": ["stranger"],
     }

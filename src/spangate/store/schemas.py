@@ -11,6 +11,7 @@ def _all(type_: pa.DataType, names: str) -> list[tuple[str, pa.DataType]]:
     return [(name, type_) for name in names.split()]
 
 
+EVALUATIONS = pa.schema([("name", TEXT), ("score", _REAL), *_all(TEXT, "label explanation")])
 RUNS = pa.schema(
     [
         *_all(TEXT, "run_id conversation_id user_id agent release environment task_id task_family"),
@@ -43,6 +44,9 @@ RUNS = pa.schema(
         ("earlier_answers", _TEXTS),
         ("given_run_id", TEXT),
         ("restarted_at", TIME),
+        ("evaluation_results", pa.list_(pa.struct(EVALUATIONS))),
+        ("unread_spans", _INT),
+        ("unread_shapes", _TEXTS),
     ]
 )
 STEPS = pa.schema(

@@ -14,8 +14,15 @@ QUALIFY row_number() OVER (
 
 CREATE OR REPLACE VIEW runs AS
 SELECT
-    * EXCLUDE (has_top_span, release_on_span, origin, releases, declared_steps, links, revision, remembered, restarted_at)
+    * EXCLUDE (
+        has_top_span, release_on_span, origin, releases, declared_steps, links, revision, remembered, restarted_at,
+        evaluation_results, unread_shapes
+    )
     REPLACE (tool_definitions::JSON AS tool_definitions, coalesce(given_run_id, run_id) AS given_run_id)
+FROM stored_runs;
+
+CREATE OR REPLACE VIEW evaluations AS
+SELECT run_id, unnest(evaluation_results, recursive := true)
 FROM stored_runs;
 
 CREATE OR REPLACE VIEW steps AS

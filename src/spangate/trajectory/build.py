@@ -6,7 +6,7 @@ import polars as pl
 import pyarrow as pa
 
 from spangate.store.schemas import RUNS, STEPS
-from spangate.trajectory import calls, clocks, echoes, executions, identity, prices, runs, steps, tree
+from spangate.trajectory import calls, clocks, echoes, evaluations, executions, identity, prices, runs, steps, tree
 from spangate.trajectory.recipe import Recipe
 
 
@@ -32,6 +32,7 @@ def build(spans: pa.Table, logs: pa.Table, recipe: Recipe, sampled: pa.Table | N
     found = prices.apply(found, recipe.prices)
     ordered = steps.order(found)
     summary = runs.summarize(grown, found, ordered, recipe).join(links, on="run", how="left").sort("run")
+    summary = evaluations.add_to(summary, grown, logs)
     step_rows = ordered.rows.with_columns(summary["run_id"].gather(summary["run"].search_sorted(ordered.rows["run"])))
     return Trajectories(_to_arrow(summary, RUNS), _to_arrow(step_rows, STEPS))
 

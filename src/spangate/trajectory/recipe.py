@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from spangate.messages import suggest
 
 # Raise this when a change to the code reads stored spans differently; stores then rebuild their runs.
-READER_VERSION = 3
+READER_VERSION = 4
 
 # The attributes behind each column, in order of preference. Each is tried on spans, then on resources.
 IDENTITY: dict[str, tuple[str, ...]] = {
@@ -50,6 +50,7 @@ class Price(BaseModel):
     input: Dollars
     output: Dollars
     cached_input: Dollars | None = None
+    cache_write: Dollars | None = None
 
 
 class RunSettings(BaseModel):
@@ -77,5 +78,6 @@ class Recipe(RunSettings):
 
     @property
     def fingerprint(self) -> int:
-        digest = hashlib.sha256(f"{READER_VERSION}{self.model_dump_json()}".encode()).digest()
+        """Keys at their defaults are left out, so that a new key does not by itself rebuild every store."""
+        digest = hashlib.sha256(f"{READER_VERSION}{self.model_dump_json(exclude_defaults=True)}".encode()).digest()
         return int.from_bytes(digest[:7])
