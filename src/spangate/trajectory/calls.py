@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from spangate.trajectory import facts, usage
+from spangate.trajectory import facts, tool_loops, usage
 from spangate.trajectory.forest import NONE
 from spangate.trajectory.tree import ACTIVE_ROLES, Tree, positions
 
@@ -62,7 +62,7 @@ def find(tree: Tree) -> Calls:
 
     model_rows = tree.rows(role == "model")
     under_tool = tree.forest.nearest(tree.mask(role == "tool"))[model_rows] != NONE
-    models = read(_MODEL, model_rows).with_columns(under_tool=under_tool)
+    models = tool_loops.per_call(read(_MODEL, model_rows).with_columns(under_tool=under_tool), tree)
     actions = read([*_TOOL, "over_mcp"], tree.rows(role.is_in(["tool", "approval", "handoff"])))
     outermost = pl.Series(tree.forest.outermost(tree.mask(role.is_not_null())))
     framework = pl.Series(tree.forest.outermost(tree.mask(role == "agent"))) | outermost

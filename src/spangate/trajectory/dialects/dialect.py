@@ -41,6 +41,8 @@ FACTS = {
     "total_tokens": "DOUBLE",
     # The provider's response as JSON, which gives the counts of a span that has none.
     "raw_response": "VARCHAR",
+    # On the span around a tool loop: each model call in it reports the tokens of all its calls so far.
+    "running_usage": "BOOLEAN",
     "input": PARTS,
     "output": PARTS,
     "wants_tool": "BOOLEAN",

@@ -64,7 +64,7 @@ ATTRIBUTES = Dialect(
         "cost_usd": "{gen_ai.usage.cost}",
         "input": ("genai_parts({gen_ai.input.messages})", "event_parts({events:gen_ai.}, '%.message')"),
         "output": ("genai_parts({gen_ai.output.messages})", "event_parts({events:gen_ai.}, '%.choice')"),
-        "wants_tool": "regexp_matches({gen_ai.response.finish_reasons}, 'tool|function_call')",
+        "wants_tool": "regexp_matches({gen_ai.response.finish_reasons}, '(?i)tool|function_call')",
         "garbled": "NOT json_valid({gen_ai.output.messages})",
         "tool_definitions": "{gen_ai.tool.definitions}",
         "tool": (

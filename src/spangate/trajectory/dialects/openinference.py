@@ -21,7 +21,7 @@ DIALECT = Dialect(
                 roles(f"upper({_KIND})", model=("LLM",), tool=("TOOL",), agent=("AGENT",), chain=("EMBEDDING",)),
             ),
             "agent": "{agent.name}",
-            "model": "{llm.model_name}",
+            "model": "nullif({llm.model_name}, 'unknown')",
             "provider": ("{llm.provider}", "{llm.system}"),
             "response_id": "first_of(json_extract_string({output.value}, ['$.id', '$.llm_output.id']))",
             "input_tokens": "{llm.token_count.prompt}",

@@ -39,7 +39,7 @@ DIALECTS = (
     openinference.DIALECT,
     openllmetry.ENTITIES,
     openllmetry.MODEL_CALLS,
-    vercel.DIALECT,
+    *vercel.DIALECTS,
     google_adk.DIALECT,
     strands.DIALECT,
     pydantic_ai.DIALECT,

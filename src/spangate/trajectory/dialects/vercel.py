@@ -1,11 +1,13 @@
-"""The Vercel AI SDK up to version 6. Version 7 uses the standard names."""
+"""The Vercel AI SDK. Version 7 uses the standard names, unless its `LegacyOpenTelemetry` is chosen."""
 
 from spangate.trajectory.dialects.dialect import Dialect, roles
 
 _METADATA = "ai.telemetry.metadata."
+_CONTEXT = "ai.settings.context."
+_CONVERSATION = ("conversationId", "sessionId", "threadId")
 _CALLS = ("ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject")
 
-DIALECT = Dialect(
+OPERATIONS = Dialect(
     "vercel-ai",
     "ai.operationId",
     {
@@ -15,14 +17,20 @@ DIALECT = Dialect(
             tool=("ai.toolCall",),
             agent=_CALLS,
         ),
-        "conversation_id": tuple(f"{{{_METADATA}{key}}}" for key in ("conversationId", "sessionId", "threadId")),
+        "conversation_id": tuple(f"{{{_METADATA}{key}}}" for key in _CONVERSATION),
         "user_id": f"{{{_METADATA}userId}}",
         "agent": "{ai.telemetry.functionId}",
         "framework_version": r"regexp_extract({ai.request.headers.user-agent}, '\bai/(\S+)', 1)",
         "model": ("{ai.response.model}", "{ai.model.id}"),
         "provider": "split_part({ai.model.provider}, '.', 1)",
         "input_tokens": ("{ai.usage.inputTokens}", "{ai.usage.promptTokens}"),
-        "cached_tokens": "{ai.usage.cachedInputTokens}",
+        "cached_tokens": ("{ai.usage.cachedInputTokens}", "{ai.usage.inputTokenDetails.cacheReadTokens}"),
+        "cache_write_tokens": (
+            "{ai.usage.inputTokenDetails.cacheWriteTokens}",
+            "field({ai.response.providerMetadata}, '$.anthropic.cacheCreationInputTokens')",
+        ),
+        "reasoning_tokens": ("{ai.usage.reasoningTokens}", "{ai.usage.outputTokenDetails.reasoningTokens}"),
+        "total_tokens": "{ai.usage.totalTokens}",
         "output_tokens": ("{ai.usage.outputTokens}", "{ai.usage.completionTokens}"),
         "input": "chat_parts(listed({ai.prompt.messages}, ['$']), NULL)",
         "output": (
@@ -42,3 +50,19 @@ DIALECT = Dialect(
     },
     metadata_prefix=_METADATA,
 )
+
+VERSION_7 = Dialect(
+    "vercel-ai",
+    None,
+    {
+        "conversation_id": tuple(f"{{{_CONTEXT}{key}}}" for key in _CONVERSATION),
+        "user_id": f"{{{_CONTEXT}userId}}",
+        # The agent span's output joins what the model said in every step, so the last model call has the answer.
+        "output": "CASE WHEN {gen_ai.output.messages} IS NOT NULL AND {span:scope_name} = 'gen_ai'"
+        " AND {gen_ai.operation.name} = 'invoke_agent' AND contains({gen_ai.output.messages}, '\"tool_call\"')"
+        " THEN [] END",
+    },
+    metadata_prefix=_CONTEXT,
+)
+
+DIALECTS = (OPERATIONS, VERSION_7)
