@@ -29,6 +29,9 @@ def draw(console: Console, report: Json) -> None:
         if card["rules"]:
             console.print(_rules(card, report["severities"]), "")
         console.print(_budgets(card), "")
+        if card.get("cost_usd_sum") is not None:
+            total, mean = (shown(card[f"cost_usd_{name}"], "number") for name in ("sum", "mean"))
+            console.print(text(f"The runs with a known cost come to ${total}, or ${mean} each."), "\n")
         for drawn in score_details_view.tables(card) if "recovery" in card else ():
             console.print(drawn, "")
         for label, slices in card["slices"].items():

@@ -84,6 +84,8 @@ def _threshold(path: Path, threshold: dict[str, Any], data: dict[str, Any], rule
         yield (*path, "metric"), f"{metric.name} needs state checks; name them in outcome.require"
     if path[0] == "canary" and metric.form not in ("rate", "percentile"):
         yield (*path, "metric"), f"a canary watches rates and percentiles, and {metric.name} is neither"
+    if metric.form == "sum" and "worse_than_baseline" in given:
+        yield path, f"{metric.name} grows with the number of runs; compare the mean with the baseline instead"
     if metric.form == "lost" and threshold.keys() & {"worse_than_baseline", "by", "where", "min"}:
         yield path, f"{metric.name} takes only a max"
     if metric.judge is not None:

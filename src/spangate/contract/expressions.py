@@ -8,18 +8,19 @@ from pydantic import AfterValidator
 
 from spangate import duck
 from spangate.store import views
-from spangate.store.schemas import RUNS, STEPS
+from spangate.store.schemas import EVALUATIONS, RUNS, STEPS
 
 RUN = "runs AS run"
 # A step with its run's columns beside its own. Where both have a name, `run.NAME` is the run's.
 _SHARED = ", ".join(name for name in RUNS.names if name in STEPS.names)
 STEP = f"(SELECT steps.*, runs.* EXCLUDE ({_SHARED}), runs AS run FROM steps JOIN runs USING (run_id))"
+_EVALUATIONS = EVALUATIONS.insert(0, RUNS.field("run_id"))
 
 
 @cache
 def _tables() -> duck.Connection:
     db = duck.sandbox()
-    for name, schema in (("runs", RUNS), ("steps", STEPS), ("calls", STEPS)):
+    for name, schema in (("runs", RUNS), ("steps", STEPS), ("calls", STEPS), ("evaluations", _EVALUATIONS)):
         views.create_empty(db, name, schema)
     db.execute("CREATE MACRO pseudonym(text) AS text::VARCHAR")
     return db

@@ -67,7 +67,10 @@ def arguments(of: Iterable[str] | None, paths: Iterable[str] | None) -> list[Men
 def in_sql(tree: Node, about: Iterable[str] = ANY_TOOL) -> Iterator[Mention]:
     """`about` has the tools whose calls the SQL reads, unless it names some itself."""
     compared, read = list(syntax.comparisons(tree)), syntax.reads(tree)
-    named = tuple(dict.fromkeys(text for each, text in compared if each.column == "name"))
+    tables = {node["table_name"].lower() for node in syntax.walk(tree) if "table_name" in node}
+    # An evaluation has a name too.
+    names_tools = "evaluations" not in tables or tables & {"calls", "steps"}
+    named = tuple(dict.fromkeys(text for each, text in compared if each.column == "name" and names_tools))
     # SQL that looks into a tool's calls expects some. SQL that only looks for the name may hope to find none.
     yield from tools(named, "subject" if any(r.column in ("arguments", "result") for r in read) else "forbidden")
     paths = tuple(".".join(each.path) for each in read if each.column == "arguments" and each.path)

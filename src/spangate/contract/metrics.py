@@ -11,7 +11,7 @@ from spangate.contract.kinds.kind import Category
 from spangate.messages import suggest
 
 Unit = Literal["rate", "seconds", "number", "points"]
-Form = Literal["rate", "percentile", "gap", "pass_hat", "pass_at", "lost"]
+Form = Literal["rate", "percentile", "sum", "mean", "gap", "pass_hat", "pass_at", "lost"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,11 @@ class Metric:
     within_family: bool = False
     # The judge whose verdicts it counts.
     judge: str | None = None
+
+    @property
+    def is_number(self) -> bool:
+        """Whether each run has a number for it, and not true or false."""
+        return self.form in ("percentile", "sum", "mean")
 
     @property
     def reads_findings(self) -> bool:
@@ -89,7 +94,7 @@ GAP = Metric("false_success_gap", "NULL", "claims", "gap", unit="points", needs_
 LOST_RUNS = Metric("lost_runs", "NULL", "evidence", "lost", unit="number")
 
 # Each of the following is a number for each run. By its own name it is the share of runs where that is above
-# zero, and with _p95 or the like, a percentile.
+# zero, with _p95 or the like a percentile, and with _sum or _mean just that.
 BUDGETS = _table(
     _spent("steps", "steps"),
     _spent("tool_calls", "tool_calls"),
@@ -133,6 +138,7 @@ PRODUCTION = _table(
 _RATES = HEADLINE | BOUNDARY | EVIDENCE | _table(RECOVERED, GAP, LOST_RUNS)
 _NUMBERS = BUDGETS | ERRORS | EFFICIENCY | PRODUCTION
 _PERCENTILE = re.compile(r"(\w+?)_p([1-9][0-9]?|100)")
+_TOTAL = re.compile(r"(\w+?)_(sum|mean)")
 _TRIALS = re.compile(r"(pass_hat|pass_at)_([1-9][0-9]{0,2})")
 _ALIASES = {"cost": "cost_usd", "duration_s": "duration"}
 
@@ -178,10 +184,19 @@ def resolve(
         return rates[name]
     if (match := _PERCENTILE.fullmatch(name)) and (number := numbers.get(_ALIASES.get(match[1], match[1]))):
         return percentile(number, int(match[2]))
+    if (match := _TOTAL.fullmatch(name)) and (number := numbers.get(_ALIASES.get(match[1], match[1]))):
+        return replace(number, name=name, form="sum" if match[2] == "sum" else "mean")
     if match := _TRIALS.fullmatch(name):
         form: Form = "pass_hat" if match[1] == "pass_hat" else "pass_at"
         return replace(HEADLINE["verified_completion"], name=name, form=form, order=int(match[2]))
-    known = [*rates, *(f"{number}_p95" for number in numbers), "pass_hat_4", "pass_at_4"]
+    known = [
+        *rates,
+        *(f"{number}_p95" for number in numbers),
+        "cost_usd_sum",
+        "cost_usd_mean",
+        "pass_hat_4",
+        "pass_at_4",
+    ]
     raise ValueError(f"unknown metric {name!r}; {suggest(name, known)}")
 
 

@@ -17,8 +17,8 @@ class Margin(Section):
     margin: Limit = 0
 
     def allowed(self, metric: Metric, baseline: float = 1) -> float:
-        """A percentage on a percentile is relative to the baseline's."""
-        if metric.form == "percentile" and isinstance(self.margin, str) and self.margin.strip().endswith("%"):
+        """A percentage on a percentile or a mean is relative to the baseline's."""
+        if metric.is_number and isinstance(self.margin, str) and self.margin.strip().endswith("%"):
             return values.number(float(self.margin.strip()[:-1])) / 100 * abs(baseline)
         return metric.parse_limit(self.margin)
 

@@ -146,6 +146,8 @@ def _unseen_rows(select: Node, compares_pseudonyms: bool) -> Iterator[str]:
     """For each read of one SELECT, the rows where it is unseen, less those that its WHERE clause surely rules out."""
     sources = [node for node in syntax.walk(select["from_table"], into_queries=False) if "table_name" in node]
     tables = {(node["alias"] or node["table_name"]).lower(): node["table_name"].lower() for node in sources}
+    if "evaluations" in tables.values():
+        yield from _not_evaluated(select, tables)
     for read in syntax.reads(select, into_queries=False):
         table = _table_of(read, tables)
         scope = Scope(RUN if table == "runs" else STEP, compares_pseudonyms)
@@ -158,6 +160,15 @@ def _unseen_rows(select: Node, compares_pseudonyms: bool) -> Iterator[str]:
             tests += [_holds(part, scope, sure=False) for part in parts]
             step = "NULL::BIGINT" if table == "runs" else "step"
             yield f"SELECT run_id, {step} AS step FROM {scope.source} WHERE {' AND '.join(tests)}"
+
+
+def _not_evaluated(select: Node, tables: dict[str, str]) -> Iterator[str]:
+    """The runs that lack a result from an evaluation that the SELECT names, or from any if it names none."""
+    compared = (each for each in syntax.comparisons(select) if each[0].column == "name")
+    names = [text for read, text in compared if tables.get(read.table or "", "evaluations") == "evaluations"]
+    for name in names or ["*"]:
+        results = f"FROM evaluations WHERE name GLOB {duck.literal(name)} AND (score NOTNULL OR label NOTNULL)"
+        yield f"SELECT run_id, NULL::BIGINT AS step FROM runs ANTI JOIN ({results}) USING (run_id)"
 
 
 def _table_of(read: Read, tables: dict[str, str]) -> str:

@@ -55,7 +55,7 @@ def release_gates(subject: Subject) -> Iterator[Concern]:
     for gate in subject.contract.gates:
         metric = subject.contract.metric(gate.metric)
         # Live runs have no judge's verdict, no repeated trials and no shared tasks. Health watches lost runs.
-        if gate.worse_than_baseline or metric.judge or metric.form not in ("rate", "percentile", "gap"):
+        if gate.worse_than_baseline or metric.judge or metric.form not in ("rate", "percentile", "mean", "gap"):
             continue
         # Younger runs can fail it too, as a gate counts their missing outcomes in their favour.
         younger = len(settled) < len(runs) and metric.category != "evidence"

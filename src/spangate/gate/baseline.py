@@ -9,7 +9,7 @@ import polars as pl
 from spangate.contract.metrics import Metric
 from spangate.contract.model import Contract
 from spangate.contract.thresholds import Gate, Margin
-from spangate.gate import comparison, percentile_limits
+from spangate.gate import comparison, percentile_limits, totals
 from spangate.gate.comparison import Pair
 from spangate.gate.limits import Judgement, Limit, judge_mean
 from spangate.scoring.sample import Sample
@@ -53,6 +53,8 @@ def judge(gate: Gate, metric: Metric, pair: Pair, slices: int) -> tuple[Sample, 
         own, other = pair.release.task_values(metric), pair.baseline.task_values(metric)
         limit_at = partial(percentile_limit, gate, metric, slices)
         return pair.release, *percentile_limits.against_baseline(own, other, metric.order, limit_at, gate.basis)
+    if metric.form == "mean":
+        return pair.release, *totals.against_baseline(gate, metric, pair, slices)
     changes = pair.changes(metric)
     # A difference of two gaps can reach 2, and the bound needs it within 1.
     if metric.form == "gap":

@@ -10,7 +10,7 @@ from spangate.contract.expressions import enclosed
 from spangate.contract.metrics import Metric
 from spangate.contract.thresholds import Gate, Threshold
 from spangate.gate import baseline as baseline_gates
-from spangate.gate import comparison, percentile_limits
+from spangate.gate import comparison, percentile_limits, totals
 from spangate.gate.comparison import Pair
 from spangate.gate.judged import Calibration, judge_verdicts
 from spangate.gate.limits import Judgement, Limit, judge_mean, judge_rate
@@ -123,6 +123,8 @@ def _against_limit(
         return judge_verdicts(sample.rate(metric), limit, gate.basis, calibration)
     if metric.form == "percentile":
         return percentile_limits.against_limit(sample.task_values(metric), metric.order, limit, gate.basis)
+    if metric.is_number:
+        return totals.against_limit(sample, metric, limit)
     if metric.form == "rate":
         return judge_rate(sample.rate(metric), limit, gate.basis)
     mean = comparison.mean_of(comparison.per_task(sample, metric), -1 if metric.form == "gap" else 0)
@@ -144,6 +146,8 @@ def _examples(sample: Sample, metric: Metric, limit: Limit, judged: Judgement) -
         metric = metrics.HEADLINE["false_success"]
     if judged.verdict == "inconclusive" and (unknown := sample.examples(metric, _VALUE.is_null())):
         return unknown
+    if metric.form in ("sum", "mean"):
+        return sample.examples(metric, _VALUE.is_not_null(), _VALUE if limit.side == "min" else -_VALUE)
     if metric.form != "percentile":
         return sample.examples(metric, ~_VALUE if limit.side == "min" else _VALUE)
     if limit.side == "min":

@@ -98,6 +98,8 @@ def _row(contract: Contract, gate: Gate, true_rate: float, slices: int) -> _Row:
 def _why_no_plan(contract: Contract, gate: Gate, metric: Metric) -> str | None:
     if metric.form == "lost":
         return "it counts runs that never arrived, which no number of tasks changes"
+    if metric.form in ("sum", "mean"):
+        return "its chances depend on how widely the values spread, which a rate does not say"
     claim = contract.outcome.claim
     if metric.judge or (claim and claim.judge and metric.name in CLAIM_RATES):
         return (

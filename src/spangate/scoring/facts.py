@@ -29,7 +29,7 @@ def of_runs(db: duck.Connection, contract: Contract, wanted: Iterable[str]) -> p
         joins += f" LEFT JOIN facts_{number} USING (run_id)"
     asked_for = contract.model_dump_json(include={"gates", "canary"}, exclude_defaults=True).lower()
     texts = ("final_answer", "earlier_answers", "tool_definitions")
-    bulky = ", ".join(["links", *(name for name in texts if name not in asked_for)])
+    bulky = ", ".join(["links", "evaluation_results", *(name for name in texts if name not in asked_for)])
     values = duck.Parameters()
     query = f"""
         SELECT * EXCLUDE ({bulky}) REPLACE (coalesce(skipped, []) AS skipped)

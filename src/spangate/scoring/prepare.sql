@@ -5,3 +5,4 @@ CREATE OR REPLACE VIEW calls AS FROM attempts WHERE kind IN ('tool', 'handoff');
 CREATE OR REPLACE VIEW run_steps AS SELECT *, run_id AS thread, step AS place, ended_before AS ended_place FROM steps;
 
 CREATE OR REPLACE VIEW run_calls AS SELECT *, run_id AS thread, step AS place, ended_before AS ended_place FROM calls;
+CREATE OR REPLACE VIEW evaluations AS SELECT run_id, unnest(evaluation_results, recursive := true) FROM runs;

@@ -1,7 +1,9 @@
 """Some scored runs, and any metric measured over them."""
 
+import math
 from collections.abc import Iterator
 from datetime import timedelta
+from typing import NamedTuple
 
 import duckdb
 import numpy as np
@@ -37,6 +39,16 @@ def slice_key(label: str) -> str:
     if label == TOOL:
         return "coalesce(tools, [NULL])"
     return f"[coalesce({column}, {labelled})]" if column in SLICE_COLUMNS else f"[{labelled}]"
+
+
+class Total(NamedTuple):
+    """Of the runs that have a value. `of` includes the `unknown` ones."""
+
+    sum: float | None
+    mean: float | None
+    of: int
+    unknown: int
+    has_negatives: bool = False
 
 
 class _Columns:
@@ -139,6 +151,17 @@ class Sample:
         """Each run's value of a percentile's number, NaN where it is missing."""
         return self.select(value=_typed(metric))["value"].cast(pl.Float64).to_numpy()
 
+    def total(self, metric: Metric) -> Total:
+        """A sampled run stands for those that were dropped beside it."""
+        runs = self.where(metric.among).select(
+            value=_typed(metric), probability=_PROBABILITY if self._columns.sampled else "1"
+        )
+        values, probabilities = runs.drop_nulls().cast(pl.Float64).to_numpy().T
+        if len(values) == 0:
+            return Total(None, None, len(runs), len(runs))
+        whole, weight = math.fsum(values / probabilities), math.fsum(1 / probabilities)
+        return Total(round(whole, 9), round(whole / weight, 12), len(runs), len(runs) - len(values), values.min() < 0)
+
     def examples(self, metric: Metric, where: pl.Expr, order: pl.Expr | None = None) -> list[str]:
         """A few runs whose `value` meets a condition."""
         found = self.values(metric).filter(where)
@@ -161,6 +184,6 @@ class Sample:
 
 
 def _typed(metric: Metric) -> str:
-    if metric.form == "percentile":
+    if metric.is_number:
         return f"CASE WHEN isfinite(({metric.value})::DOUBLE) THEN ({metric.value})::DOUBLE END"
     return f"({metric.value})::BOOLEAN"

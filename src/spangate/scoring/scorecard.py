@@ -76,6 +76,7 @@ def listing(assessment: Assessment, metric: Metric) -> Json:
 
 def _figures(contract: Contract, sample: Sample) -> Json:
     verified = sample.rate(metrics.HEADLINE["verified_completion"])
+    cost = sample.total(contract.metric("cost_usd_sum"))
     trials = range(1, min(max(tally.runs for tally in verified.tallies), _MOST_TRIALS) + 1)
     return {
         "runs": len(sample),
@@ -86,6 +87,8 @@ def _figures(contract: Contract, sample: Sample) -> Json:
         "pass_at_k": {str(k): verified.pass_at(k) for k in trials},
         "rules": {rule.id: sample.rate(metrics.of_rule(rule.id)).to_json() for rule in contract.rules},
         "budgets": budgets(sample),
+        "cost_usd_sum": cost.sum,
+        "cost_usd_mean": cost.mean,
     }
 
 

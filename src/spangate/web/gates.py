@@ -61,7 +61,7 @@ def _gauge(contract: Contract, reason: Json, gate: Gate | None, compares: bool) 
         return None
     unit, side = metric.unit, "min" if gate and gate.min is not None else "max"
     if compares:
-        unit, side = unit if metric.form == "percentile" else "points", "min" if metric.higher_is_better else "max"
+        unit, side = unit if metric.is_number else "points", "min" if metric.higher_is_better else "max"
     # A limit of zero is about these runs alone, and no bound takes part.
     exact = unit == "rate" and reason["limit"] == (1 if side == "min" else 0)
     return drawing.gauge(reason["value"], None if exact else reason["bound"], reason["limit"], unit, side)

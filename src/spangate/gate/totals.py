@@ -1,0 +1,65 @@
+"""Gates on the sum or the mean of a number, such as cost. A number has no upper limit, so no bound holds for all."""
+
+from statistics import NormalDist
+from typing import Literal
+
+import polars as pl
+
+from spangate.contract.metrics import Metric
+from spangate.contract.thresholds import Gate
+from spangate.gate.comparison import Pair
+from spangate.gate.limits import NO_RUNS, Judgement, Limit
+from spangate.gate.reason import Verdict, shown
+from spangate.messages import count
+from spangate.scoring.sample import Sample
+from spangate.stats.bounds import ALPHA
+
+# With fewer shared tasks, the normal approximation of a paired test is not to be trusted.
+_FEWEST_TASKS = 20
+
+
+def against_limit(sample: Sample, metric: Metric, limit: Limit) -> Judgement:
+    """As observed. A run without a value could have any, though not one below zero if no other run has."""
+    if (total := sample.total(metric)).of == 0:
+        return NO_RUNS
+    missing = f"{total.unknown:,} of {count(total.of, 'run')} did not record it"
+    if (value := total.sum if metric.form == "sum" else total.mean) is None:
+        return Judgement("inconclusive", missing)
+    observed = f"{shown(value, limit.unit)} over {count(total.of - total.unknown, 'run')}"
+    floor = value if metric.form == "sum" else value * (total.of - total.unknown) / total.of
+    if total.unknown and (limit.side == "min" or limit.met_by(floor) or total.has_negatives):
+        return Judgement("inconclusive", f"{observed}, but {missing}, so it may miss {limit}", value)
+    if limit.met_by(floor):
+        return Judgement("pass", f"{observed} meets {limit}", value)
+    return Judgement("fail", f"{observed} is {'below' if limit.side == 'min' else 'above'} {limit}", value)
+
+
+def against_baseline(gate: Gate, metric: Metric, pair: Pair, slices: int) -> tuple[Limit | None, Judgement]:
+    """The mean over the shared tasks, with a paired test unless the basis is `point`."""
+    assert gate.worse_than_baseline is not None
+    own, other = (side.values(metric).drop_nulls("task_id") for side in (pair.release, pair.baseline))
+    if missing := own["value"].null_count() + other["value"].null_count():
+        return None, Judgement("inconclusive", f"{count(missing, 'run')} of the shared tasks did not record it")
+    means = (side.group_by("task_id").agg(pl.col("value").mean()) for side in (own, other))
+    now, before = next(means).join(next(means), on="task_id").select("value", "value_right").to_numpy().T
+    if len(now) == 0:
+        return None, NO_RUNS
+    sign = -1 if metric.higher_is_better else 1
+    side: Literal["min", "max"] = "min" if metric.higher_is_better else "max"
+    allowed = gate.worse_than_baseline.allowed(metric, before.mean())
+    limit, worse = Limit(side, round(before.mean() + sign * allowed, 12), metric.unit), sign * (now - before)
+    value = round(float(now.mean()), 12)
+    observed = f"{shown(value, metric.unit)} over {count(len(now), 'shared task')}"
+    theirs = f"the baseline's is {shown(before.mean(), metric.unit)}"
+    verdict: Verdict = "pass" if limit.met_by(value) else "fail"
+    sentence = f"{observed} {'meets' if verdict == 'pass' else 'misses'} {limit}; {theirs}"
+    if gate.basis == "point":
+        return limit, Judgement(verdict, sentence, value)
+    if len(now) < _FEWEST_TASKS:
+        return limit, Judgement("inconclusive", f"{sentence}, but a paired test takes {_FEWEST_TASKS} tasks", value)
+    error = float(worse.std(ddof=1)) / len(worse) ** 0.5
+    bound = round(value + sign * NormalDist().inv_cdf(1 - ALPHA) * error, 12)
+    surely_worse = worse.mean() > NormalDist().inv_cdf(1 - ALPHA / slices) * error
+    if limit.met_by(bound) if verdict == "pass" else surely_worse:
+        return limit, Judgement(verdict, sentence, value, bound)
+    return limit, Judgement("inconclusive", f"{sentence}, and the difference could be chance", value, bound)
