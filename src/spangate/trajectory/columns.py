@@ -32,6 +32,8 @@ class Columns:
         for dialect in DIALECTS:
             if dialect.quotes_text and dialect.marker:
                 self.attributes.unquote_where(dialect.marker)
+            elif dialect.quotes_text and dialect.metadata_prefix:
+                self.attributes.unquote_under(dialect.metadata_prefix)
 
     def get(self, name: str, rows: np.ndarray) -> pa.Array | None:
         """One value for each of `rows`, or None if none of them has any.

@@ -38,6 +38,7 @@ class Entries:
         encoded = pa.chunked_array(keys, TEXT).combine_chunks().dictionary_encode()
         self._code: dict[str, int] = {}
         recoded = [self._code.setdefault(rename(name), len(self._code)) for name in encoded.dictionary.to_pylist()]
+        self._given_keys = encoded
         codes = np.array(recoded, np.int64)[encoded.indices.to_numpy()]
         self._names = pa.array(list(self._code), TEXT)
         self._by_code = np.argsort(codes.astype(np.min_scalar_type(len(self._code))), kind="stable")
@@ -47,10 +48,19 @@ class Entries:
     def unquote_where(self, marker: str) -> None:
         """In the rows that have the key `marker`, read each JSON string as the text that it holds."""
         if marker in self._code:
-            values = pl.Series(self._values)
-            quoted = pl.Series(np.isin(self._owners, self._owners[self._of(marker)])) & values.str.starts_with('"')
-            plain = pl.coalesce(pl.when(quoted).then(values).str.json_path_match("$"), values)
-            self._values = pl.select(plain).to_series().rechunk().to_arrow(compat_level=pl.CompatLevel.newest())
+            self._unquote(np.isin(self._owners, self._owners[self._of(marker)]))
+
+    def unquote_under(self, prefix: str) -> None:
+        """The same for the keys that came with `prefix`, in any row."""
+        has_prefix = pc.starts_with(self._given_keys.dictionary, prefix).to_numpy(zero_copy_only=False)
+        if has_prefix.any():
+            self._unquote(has_prefix[self._given_keys.indices.to_numpy()])
+
+    def _unquote(self, wanted: np.ndarray) -> None:
+        values = pl.Series(self._values)
+        quoted = pl.Series(wanted) & values.str.starts_with('"')
+        plain = pl.coalesce(pl.when(quoted).then(values).str.json_path_match("$"), values)
+        self._values = pl.select(plain).to_series().rechunk().to_arrow(compat_level=pl.CompatLevel.newest())
 
     def get(self, key: str, rows: np.ndarray | None = None) -> pa.Array | None:
         """The key's value in each of `rows`, or None if none of them has it."""

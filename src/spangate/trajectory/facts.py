@@ -26,6 +26,7 @@ def connection() -> duck.Connection:
         _local.db.execute("SET threads = 1")
         _local.db.execute(duck.load(__package__, "json.sql"))
         _local.db.execute(duck.load(dialects.__name__, "messages.sql"))
+        _local.db.execute(duck.load(dialects.__name__, "python.sql"))
     db: duck.Connection = _local.db
     return db
 

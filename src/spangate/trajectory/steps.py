@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from spangate.trajectory import actions, messages
+from spangate.trajectory import actions, messages, python_results, text_calls
 from spangate.trajectory.calls import Calls
 from spangate.trajectory.turns import with_earlier_answers
 
@@ -21,6 +21,7 @@ class Steps:
 def order(calls: Calls) -> Steps:
     turns = _turns(calls)
     inputs, outputs = messages.parts(turns, "input"), messages.parts(turns, "output")
+    inputs, outputs = text_calls.read(calls, inputs, outputs)
     outputs = pl.concat([outputs, messages.recalled(turns, inputs, outputs)])
     turns = turns.with_columns(
         has_requests=pl.col("turn").is_in(outputs.filter(kind="call")["turn"].implode()),
@@ -36,7 +37,7 @@ def order(calls: Calls) -> Steps:
     )
     answer_tools = turns.select("run", name="answer_tools").explode("name").drop_nulls().unique()
     answering = acted.join(answer_tools, on=["run", "name"], how="semi")
-    acted = acted.join(answer_tools, on=["run", "name"], how="anti")
+    acted = python_results.as_json(acted.join(answer_tools, on=["run", "name"], how="anti"))
 
     # What a tool tells a model of its own is not the user's word.
     heard = inputs.join(

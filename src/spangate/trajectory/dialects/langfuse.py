@@ -91,7 +91,7 @@ OBSERVATIONS = Dialect(
                 f"CASE WHEN field(tool_message({_OUTPUT}), '$.name') = {{span:name}} THEN 'tool' END",
             ),
             "agent": f"CASE WHEN {_TYPE} = 'agent' THEN {{span:name}} END",
-            "tool": ("{gen_ai.tool.name}", "{tool.name}", "{ai.toolCall.name}", "{span:name}"),
+            "tool": "{span:name}",
             "call_id": (f"{{{_METADATA}tool_call_id}}", f"{{{_METADATA}toolCallId}}"),
             "arguments": (
                 # A decorator records the Python call. Positional arguments have no names to give.
@@ -127,6 +127,7 @@ ATTRIBUTES = Dialect(
             " ['$.prompt_tokens_details.cached_tokens', '$.input_tokens_details.cached_tokens']))",
             _sum(_USAGE, "(input_)?(cache_read|cached)(_input)?(_tokens)?|cached_modality_.+"),
         ),
+        "cache_write_tokens": _sum(_USAGE, "(input_)?cache_(creation|write)(_input)?(_tokens)?|input_ephemeral_.+"),
         "output_tokens": _tokens(f"{_PLAIN_OUTPUT}|thoughts_token_count", "output"),
         # The LangChain handler gives a cost of 0 to every span that fails.
         "cost_usd": f"nullif(coalesce({_sum(_COST, 'total')}, {_sum(_COST, '.*')}),"

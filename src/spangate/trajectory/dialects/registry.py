@@ -31,7 +31,6 @@ DIALECTS = (
     *crewai.DIALECTS,
     *gemini_cli.DIALECTS,
     *langchain4j.DIALECTS,
-    *langfuse.DIALECTS,
     *litellm.DIALECTS,
     *mastra.DIALECTS,
     *semantic_kernel.DIALECTS,
@@ -49,5 +48,7 @@ DIALECTS = (
     genai.OPERATIONS,
     genai.ATTRIBUTES,
     openllmetry.ANY_SPAN,
+    # Langfuse adds its attributes to the spans of other tracers, whose own say more.
+    *langfuse.DIALECTS,
     common.ERRORS,
 )
