@@ -8,6 +8,7 @@ import pyarrow as pa
 from spangate.store.schemas import RUNS, STEPS
 from spangate.trajectory import calls, clocks, echoes, evaluations, executions, identity, prices, runs, steps, tree
 from spangate.trajectory.recipe import Recipe
+from spangate.trajectory.sessions import rewriting
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ NOTHING = Trajectories(RUNS.empty_table(), STEPS.empty_table())
 
 def build(spans: pa.Table, logs: pa.Table, recipe: Recipe, sampled: pa.Table | None = None) -> Trajectories:
     """`spans` and `logs` must hold every known record of each of its run ids, and `sampled` their sampled runs."""
+    rewritten = rewriting.rewrite(spans, logs, recipe)
+    spans, logs = rewritten.spans, rewritten.logs
     if spans.num_rows == 0:
         return NOTHING
     grown = tree.grow(spans, logs, recipe)
@@ -34,7 +37,7 @@ def build(spans: pa.Table, logs: pa.Table, recipe: Recipe, sampled: pa.Table | N
     summary = runs.summarize(grown, found, ordered, recipe).join(links, on="run", how="left").sort("run")
     summary = evaluations.add_to(summary, grown, logs)
     step_rows = ordered.rows.with_columns(summary["run_id"].gather(summary["run"].search_sorted(ordered.rows["run"])))
-    return Trajectories(_to_arrow(summary, RUNS), _to_arrow(step_rows, STEPS))
+    return Trajectories(rewritten.annotate(_to_arrow(summary, RUNS)), _to_arrow(step_rows, STEPS))
 
 
 def _to_arrow(rows: pl.DataFrame, schema: pa.Schema) -> pa.Table:

@@ -1,6 +1,6 @@
 """Keep a store's runs and steps up to date with its spans."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,8 +11,8 @@ from spangate.store.table import File
 from spangate.trajectory import echoes, sampled
 from spangate.trajectory.build import NOTHING, Trajectories
 from spangate.trajectory.recipe import Recipe
-
-Uncommitted = Sequence[tuple[str, pa.Table]]
+from spangate.trajectory.sessions import stored as sessions
+from spangate.trajectory.sessions.stored import Uncommitted
 
 _RECIPE_FILE = "recipe.json"
 # Each with its column of trace ids. Sampled runs go first, so that spans which came after them find them.
@@ -43,9 +43,9 @@ def catch_up(store: Store) -> None:
         if store["runs"].mark("recipe") != recipe.fingerprint:
             marks = {"recipe": recipe.fingerprint} | dict.fromkeys(_SOURCES, 0)
             parts.commit(store, [], store["runs"].snapshot().files, marks=marks)
-        for source, column in _SOURCES.items():
+        for source in _SOURCES:
             for version, files in _passes(store, source):
-                new = [lookup.keys_of(store[source].read(file.name, [column])[column])[0] for file in files]
+                new = [traces for file in files for traces in _traces_in(store, source, file.name)]
                 traces = pa.chunked_array(new, pa.string())
                 built, replaced = _rebuild(store, traces, recipe)
                 _commit(store, built, replaced, {source: version})
@@ -74,6 +74,13 @@ def _passes(store: Store, source: str) -> Iterator[tuple[int, list[File]]]:
         yield reached, files
 
 
+def _traces_in(store: Store, source: str, file: str) -> Iterator[pa.Array]:
+    traces = lookup.keys_of(store[source].read(file, [_SOURCES[source]])[0])[0]
+    yield traces
+    if source == "logs" and traces.null_count:
+        yield sessions.new_in(store[source], file)
+
+
 def _rebuild(
     store: Store, traces: lookup.Keys, recipe: Recipe, uncommitted: Uncommitted = ()
 ) -> tuple[Trajectories, dict[str, pa.Table]]:
@@ -91,13 +98,8 @@ def _rebuild(
         wanted = lookup.distinct(pa.chunked_array([wanted, *theirs]))
         if len(wanted) == built_from:
             return built, replaced
-        spans, logs = (_rows_of(store, source, wanted, uncommitted) for source in ("spans", "logs"))
+        wanted, spans, logs = sessions.gather(store, wanted, uncommitted)
         built, built_from = sampled.build_beside(store, wanted, spans, logs, recipe), len(wanted)
-
-
-def _rows_of(store: Store, source: str, traces: pa.Array, uncommitted: Uncommitted) -> pa.Table:
-    pending = [lookup.having(rows, "trace_id", traces) for name, rows in uncommitted if name == source]
-    return pa.concat_tables([store.lookup(source, "trace_id").rows(traces), *pending])
 
 
 def _stored_runs(store: Store, traces: pa.Array, given_ids: lookup.Keys, built: pa.Table) -> dict[str, pa.Table]:

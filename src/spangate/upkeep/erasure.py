@@ -109,7 +109,11 @@ def _choose(store: Store, ids: Sequence[str], where: Selection | None) -> tuple[
     run_ids = sorted({*found.run_ids, *outcomes, *traces, *unfinished.run_ids})
     trace_ids = sorted({*found.trace_ids, *traces, *unfinished.trace_ids})
     outcome_ids = sorted({*found.outcome_ids, *unfinished.outcome_ids})
-    return Targets(run_ids, trace_ids, outcome_ids, sorted({*found.shared_ids, *unfinished.shared_ids})), run_ids
+    shared_ids, log_ids = (
+        sorted({*found.shared_ids, *unfinished.shared_ids}),
+        sorted({*found.log_ids, *unfinished.log_ids}),
+    )
+    return Targets(run_ids, trace_ids, outcome_ids, shared_ids, log_ids), run_ids
 
 
 def _selected(store: Store, where: Selection) -> Iterator[str]:
@@ -140,7 +144,7 @@ def _rows_about(store: Store, table: str, file: str, targets: Targets) -> int:
         pairs = ((rows.to_pylist(), quotes.scrub(table, names, rows).to_pylist()) for rows in store[table].stream(file))
         return sum(old != new for before, after in pairs for old, new in zip(before, after, strict=True))
     # A table that names no run, as `gaps`, may still name their conversation.
-    columns = list(targets.keys(table))
+    columns = targets.columns(table)
     return sum(int(targets.owns(table, rows).sum()) for rows in store[table].stream(file, columns)) if columns else 1
 
 

@@ -12,6 +12,9 @@ from spangate.scoring import matching
 from spangate.store import lookup, parts
 from spangate.store.schemas import GAPS
 from spangate.store.store import Store
+from spangate.trajectory import builder
+from spangate.trajectory.sessions import keys as session_keys
+from spangate.trajectory.sessions import stored as sessions
 from spangate.upkeep import rewriting
 
 COLUMNS = ["run_id", "given_run_id", "conversation_id", "keys", "trace_ids", "start_time", "last_received_at"]
@@ -24,6 +27,8 @@ class Targets:
     outcome_ids: list[str]
     # Those of `run_ids` that another execution was given too. It keeps its outcomes, and may take the name.
     shared_ids: list[str] = field(default_factory=list)
+    # Their log records that have no trace id, as a coding agent sends them.
+    log_ids: list[str] = field(default_factory=list)
 
     def keys(self, table: str) -> dict[str, list[str]]:
         """By column, the values that make a row of `table` theirs."""
@@ -43,8 +48,18 @@ class Targets:
             "labels": {"run_id": names},
         }.get(table, {})
 
+    def columns(self, table: str) -> list[str]:
+        """Those that `owns` reads."""
+        return (
+            [*session_keys.LOG_COLUMNS, "time_unix_nano"]
+            if table == "logs" and self.log_ids
+            else list(self.keys(table))
+        )
+
     def owns(self, table: str, rows: pa.Table) -> np.ndarray:
         found: np.ndarray = np.any([lookup.among(rows, *pair) for pair in self.keys(table).items()], axis=0)
+        if table == "logs" and self.log_ids:
+            found |= sessions.are_among(rows, self.trace_ids, self.log_ids)
         return found
 
 
@@ -64,7 +79,9 @@ def targets_of(store: Store, runs: pa.Table) -> Targets:
     """
     shared = lookup.having(runs, "run_id", staying["given_run_id"])["run_id"]
     outcomes = duck.fetch(db, query)[0]
-    return Targets(runs["run_id"].to_pylist(), traces_of(runs).to_pylist(), outcomes.to_pylist(), shared.to_pylist())
+    traces = traces_of(runs)
+    logged = sessions.log_ids(sessions.logs_of(store, traces, builder.stored_recipe(store)))
+    return Targets(runs["run_id"].to_pylist(), traces.to_pylist(), outcomes.to_pylist(), shared.to_pylist(), logged)
 
 
 def traces_of(runs: pa.Table) -> pa.Array:
@@ -109,6 +126,8 @@ def remove(store: Store, targets: Targets, at_once: bool = False) -> Counter[str
 
 def _drop(store: Store, table: str, targets: Targets) -> int:
     files = {name for pair in targets.keys(table).items() for name in rewriting.holding(store, table, *pair)}
+    if table == "logs" and targets.log_ids:
+        files |= sessions.files_of(store, targets.trace_ids, targets.log_ids)
     return rewriting.rewrite(store[table], files, lambda rows: rows.filter(~targets.owns(table, rows)))
 
 

@@ -15,6 +15,7 @@ from spangate.canary.line import SECOND
 from spangate.scoring import batch, matching
 from spangate.store import lookup
 from spangate.store.store import Store
+from spangate.trajectory.sessions import stored as sessions
 from spangate.upkeep import holds, removal, rewriting
 from spangate.upkeep.holds import Hold
 from spangate.upkeep.settings import RetentionSettings
@@ -95,7 +96,7 @@ class Retention:
             with store.lock("derive"):
                 if name not in store[table].snapshot().files or name in rewriting.underived(store, table):
                     continue
-                limit, columns = cutoff(), None if table == "outcomes" else ["trace_id", *timing]
+                limit, columns = cutoff(), ["trace_id", *timing] if table == "spans" else None
                 kept = partial(self._without_strays, table, limit)
                 found = sum(rows.num_rows - kept(rows).num_rows for rows in store[table].stream(name, columns))
                 if found and not self._dry_run:
@@ -111,6 +112,10 @@ class Retention:
             unmatched = matching.unmatched(self._store, rows.filter(old))
             return rows.filter(~(old & lookup.among(rows, "outcome_id", unmatched["outcome_id"])))
         owners = self._store.lookup("runs", "trace_ids").rows(rows["trace_id"].filter(old), ["trace_ids"])
+        if table == "logs":
+            # A coding agent's records go with their runs, even without a trace id.
+            traceless = old & rows["trace_id"].is_null().to_numpy()
+            old[traceless] = ~sessions.have_runs(self._store, rows.filter(traceless))
         return rows.filter(~old | lookup.among(rows, "trace_id", removal.traces_of(owners)))
 
     def _expiry(self, runs: pa.Table) -> np.ndarray:

@@ -17,6 +17,7 @@ from spangate.store import lookup, parts
 from spangate.store.schemas import SAMPLED
 from spangate.store.store import Store
 from spangate.trajectory import builder, sampled
+from spangate.trajectory.sessions import stored as sessions
 from spangate.upkeep import holds, removal, rewriting
 from spangate.upkeep.holds import Hold
 from spangate.upkeep.risk import Risk
@@ -105,6 +106,8 @@ class Sampler:
         uses = pc.value_counts(lookup.keys_of(stored["trace_ids"])[0])
         shared = uses.field("values").filter(pc.greater(uses.field("counts"), 1))
         busy = lookup.among(runs, "trace_ids", pa.chunked_array([shared, rewriting.unsettled_traces(self._store)]))
+        # The other prompts of a coding agent's session would be read differently without this one.
+        busy |= sessions.depends_on_session(runs)
         free: np.ndarray = unchanged & (_arrivals(runs) <= until) & ~busy & ~holds.held(self._store, runs, current)
         return free
 

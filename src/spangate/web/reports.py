@@ -2,12 +2,16 @@
 
 from typing import Any
 
+import pyarrow as pa
+
 from spangate import duck
 from spangate.errors import NotFoundError
 from spangate.jsontext import rows_of
 from spangate.scoring import run_report
 from spangate.store import views
 from spangate.store.store import Store
+from spangate.trajectory import builder
+from spangate.trajectory.sessions import stored as sessions
 from spangate.web.shelf import Kept, Shelf, if_possible, versions
 
 Json = dict[str, Any]
@@ -42,5 +46,6 @@ def _describe(store: Store, run_id: str) -> Json:
 
 
 def _read_spans(store: Store, traces: tuple[str, ...]) -> list[Json]:
-    with views.over(store, {"spans": store.lookup("spans", "trace_id").rows(traces)}) as db:
+    logged = sessions.logs_as_spans(store, traces, builder.stored_recipe(store))
+    with views.over(store, {"spans": pa.concat_tables([store.lookup("spans", "trace_id").rows(traces), logged])}) as db:
         return list(rows_of(duck.fetch(db, "FROM spans ORDER BY start_unix_nano, end_unix_nano DESC, span_id")))
