@@ -7,6 +7,7 @@ from typing import Any
 
 from spangate.authoring import yamltext
 from spangate.authoring.notation import RUN_COLUMNS, Case, Turn
+from spangate.trajectory.tree import STEP_ROLES
 
 Row = Mapping[str, Any]
 
@@ -47,7 +48,8 @@ def item_lines(item: Mapping[str, Any]) -> list[str]:
 
 
 def _turn(run: Row, steps: Sequence[Row]) -> dict[str, Any]:
-    steps = sorted(steps, key=lambda step: step["step"])
+    # The notation has no step for a retrieval, a memory or a guardrail that failed.
+    steps = sorted((step for step in steps if step["kind"] in STEP_ROLES), key=lambda step: step["step"])
     columns = {column: run.get(column) for column in RUN_COLUMNS}
     columns |= {f"{group}.{key}": value for group in ("labels", "keys") for key, value in dict(run[group]).items()}
     tools = {tool["name"]: tool["parameters"] for tool in json.loads(run["tool_definitions"] or "[]")}

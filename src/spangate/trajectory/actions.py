@@ -3,10 +3,8 @@
 import polars as pl
 
 from spangate import duck
-from spangate.trajectory import decisions, facts, messages, pairing, refusals
+from spangate.trajectory import decisions, envelopes, facts, handoffs, messages, pairing, refusals
 from spangate.trajectory.calls import Calls
-
-_HANDS_OFF = r"(?i)^(transfer|handoff|hand_off)_to_"
 
 
 def merge(calls: Calls, turns: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.DataFrame) -> pl.DataFrame:
@@ -16,6 +14,9 @@ def merge(calls: Calls, turns: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.D
     parsed = facts.query(duck.load(__package__, "arguments.sql"), given)
     spans = spans.rename({"tool": "name"}).with_columns(parsed.head(len(spans))).with_row_index("position")
     requests = requests.with_columns(parsed.slice(len(spans))).with_row_index("request", offset=len(spans))
+    if not (opened := envelopes.opened_arguments(spans, requests)).is_empty():
+        opened = opened.with_columns(facts.query(duck.load(__package__, "arguments.sql"), opened))
+        spans = spans.update(opened, on="position")
     requests = requests.join(messages.responses(requests, inputs, outputs), on="request", maintain_order="left")
     requests = requests.join(turns.select("turn", "trace_id", "span_id", "start", "end", "acting_agent"), on="turn")
     pairs = _pair(spans, requests)
@@ -25,8 +26,9 @@ def merge(calls: Calls, turns: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.D
         how="left",
     )
     unmatched = requests.join(pairs, on="request", how="anti")
-    found = [_from_spans(ran), _from_messages(unmatched, turns), _refused_on_resuming(calls, turns, inputs, requests)]
-    actions = decisions.attach(pl.concat(found, how="diagonal_relaxed"), calls)
+    unspanned = handoffs.settle(_from_messages(unmatched, turns), turns)
+    found = [_from_spans(ran), unspanned, _refused_on_resuming(calls, turns, inputs, requests)]
+    actions = decisions.attach(envelopes.open_results(pl.concat(found, how="diagonal_relaxed")), calls)
     return _with_status(refusals.settle(actions))
 
 
@@ -37,9 +39,9 @@ def _prefixed(prefix: str) -> dict[str, str]:
 def _pair(spans: pl.DataFrame, requests: pl.DataFrame) -> pl.DataFrame:
     asked = requests.select(
         "run", "start", "name", "same", position="request", asker="turn", call_id="id",
-        hands_off=pl.col("name").str.contains(_HANDS_OFF),
+        hands_off=pl.col("name").str.contains(handoffs.NAME),
     )  # fmt: skip
-    ran = spans.filter(pl.col("role") != "approval").select(
+    ran = spans.filter(pl.col("role").is_in(["tool", "handoff"])).select(
         "run", "start", "name", "same", "position", "call_id", hands_off=pl.col("role") == "handoff"
     )
     items = pl.concat([asked, ran], how="diagonal_relaxed").sort("start", "asker", "position", nulls_last=True)
@@ -96,15 +98,12 @@ def _refused_on_resuming(
 
 def _with_status(actions: pl.DataFrame) -> pl.DataFrame:
     result, decision, approval = pl.col("result"), pl.col("decision"), pl.col("kind") == "approval"
-    # MCP reports a tool's failure inside a successful reply.
-    flagged = pl.when(result.str.contains_any(['"isError"', '"is_error"'])).then(result)
-    reports_error = pl.any_horizontal(flagged.str.json_path_match(f"$.{n}") == "true" for n in ("isError", "is_error"))
     status = (
         pl.when(approval & (decision == "approved")).then(pl.lit("ok"))
         .when(approval & (decision == "rejected")).then(pl.lit("blocked"))
         .when(approval).then(pl.lit("requested"))
         .when("blocked").then(pl.lit("blocked"))
-        .when(pl.col("failed") | reports_error).then(pl.lit("error"))
+        .when("failed").then(pl.lit("error"))
         .when((pl.col("source") == "messages") & pl.col("read_by").is_null()).then(pl.lit("requested"))
         .otherwise(pl.lit("ok"))
     )  # fmt: skip
@@ -116,5 +115,6 @@ def _with_status(actions: pl.DataFrame) -> pl.DataFrame:
         result=pl.when(pl.col("status") == "ok").then(result),
         error_type=pl.when(stopped).then(error_type),
         error_message=pl.when(stopped).then(pl.coalesce(telling, result, message)),
+        call_id=pl.when(~pl.col("call_id").str.starts_with(messages.MADE_UP_ID)).then("call_id"),
         idempotency_key=pl.coalesce("idempotency_key", "key_in_arguments"),
     )

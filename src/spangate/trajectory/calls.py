@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from spangate.trajectory import facts, tool_loops, usage
+from spangate.trajectory import event_spans, facts, placeholders, raw, tool_loops, twins, usage
 from spangate.trajectory.forest import NONE
 from spangate.trajectory.tree import ACTIVE_ROLES, Tree, positions
 
 _SHARED = ["failed", "error_type", "error_message", "cost_usd"]
 _MODEL = [*_SHARED, *usage.COUNTS, "model", "provider", "response_id", "input", "output", "wants_tool"]
-_MODEL += ["garbled", "tool_definitions", "answer_tools", "framework", "framework_version"]
+_MODEL += ["garbled", "tool_definitions", "answer_tools", "framework", "framework_version", "raw_response"]
 _TOOL = [
     *_SHARED,
     "tool",
@@ -26,15 +26,16 @@ _TOOL = [
     "approved",
     "succeeded",
 ]
-_PLACE = ["run", "role", "trace_id", "span_id", "start", "end"]
+_PLACE = ["run", "role", "trace_id", "span_id", "start", "end", "was_tool", "supports", "scope_name", "service"]
 
 _MOST_WRAPPERS = 4
 
 
 @dataclass(frozen=True)
 class Calls:
+    # `under_tool` marks a call that a tool, a retrieval, a memory or a guardrail made for itself.
     models: pl.DataFrame
-    # Tool calls, approvals and hand-offs.
+    # Tool calls, approvals, hand-offs, and the retrieval, memory and guardrail spans that failed.
     actions: pl.DataFrame
     # The outermost spans of the agent or framework, with what they say of the whole run.
     tops: pl.DataFrame
@@ -47,50 +48,114 @@ class Calls:
 def find(tree: Tree) -> Calls:
     role = pl.col("role")
     above = tree.forest.nearest_above(tree.mask(role.is_in(ACTIVE_ROLES)))
-    agents = _agent_names(tree)
+    agents, aside = _agent_names(tree), _aside(tree)
     resumes, resumed = _resumes(tree)
 
     def read(names: list[str], rows: np.ndarray) -> pl.DataFrame:
-        found = facts.read(tree.columns, names, rows)
+        found = placeholders.without(facts.read(tree.columns, names, rows))
         numbers = [name for name in (*usage.COUNTS, "cost_usd") if name in names]
-        place = tree.nodes[rows].select(*_PLACE, "was_tool", "scope_name", span_name="name").hstack(resumed[rows])
-        return found.hstack(place).with_columns(
-            usage.believable(*numbers),
-            above=above[rows],
-            acting_agent=agents.gather(rows),
+        place = tree.nodes[rows].select(*_PLACE, span_name="name", serves=pl.col("kind") == "server")
+        return (
+            found.hstack(place)
+            .hstack(resumed[rows])
+            .with_columns(
+                usage.believable(*numbers),
+                above=above[rows],
+                under_tool=aside[rows],
+                acting_agent=agents.gather(rows),
+            )
         )
 
-    model_rows = tree.rows(role == "model")
-    under_tool = tree.forest.nearest(tree.mask(role == "tool"))[model_rows] != NONE
-    models = tool_loops.per_call(read(_MODEL, model_rows).with_columns(under_tool=under_tool), tree)
-    actions = read([*_TOOL, "over_mcp"], tree.rows(role.is_in(["tool", "approval", "handoff"])))
+    models = tool_loops.per_call(read(_MODEL, tree.rows(role == "model")), tree)
+    models = _unwrap(event_spans.fold(models, _MODEL, tree.columns), _MODEL)
+    models = raw.with_messages(_without_twins(models, _MODEL, twins.of_models(models)), tree.columns)
+
+    action_rows = np.union1d(tree.rows(role.is_in(["tool", "approval", "handoff"])), _failed_support(tree))
+    actions = read([*_TOOL, "over_mcp"], action_rows).with_columns(
+        role=pl.when(role == "chain").then("supports").otherwise(role)
+    )
+    actions = _unwrap(_with_client_names(event_spans.fold(actions, _TOOL, tree.columns)), _TOOL, _same_action)
+    actions = _without_twins(actions, _TOOL, twins.of_tools(actions))
+
     outermost = pl.Series(tree.forest.outermost(tree.mask(role.is_not_null())))
     framework = pl.Series(tree.forest.outermost(tree.mask(role == "agent"))) | outermost
     tops = read(
         [*usage.COUNTS, "cost_usd", "model", "provider", "input", "output", "tool_definitions"],
         tree.rows(framework & role.is_in(["agent", "chain"])),
     )
-    models = usage.from_responses(_unwrap(models, _MODEL, same=lambda pairs: pairs), tree.columns, pl.lit(True))
-    tops = usage.from_responses(tops, tree.columns, ~pl.col("run").is_in(models["run"].implode()))
-    return Calls(
-        usage.inclusive(models),
-        _unwrap(_with_client_names(actions), _TOOL, same=_same_action),
-        usage.inclusive(tops),
-        resumes,
-        _denied(tree),
+    # Where there are model calls, a top span's raw output is at most the last one's response.
+    alone = tops.join(models, on="run", how="anti")["row"].to_numpy()
+    if len(alone):
+        responses = facts.read(tree.columns, ["raw_response"], alone)
+        tops = usage.from_responses(tops.join(responses, on="row", how="left", maintain_order="left"))
+    models, tops = (
+        usage.inclusive(spans).drop("raw_response", strict=False) for spans in (usage.from_responses(models), tops)
     )
+    return Calls(models, actions, tops, resumes, _denied(tree))
+
+
+def _aside(tree: Tree) -> np.ndarray:
+    """Which spans work for a tool, a guardrail or the like, so that what they say is neither heard nor answered."""
+    role = pl.col("role")
+    in_tool = tree.forest.nearest(tree.mask(role == "tool")) != NONE
+    if tree.nodes["supports"].is_null().all():
+        return np.asarray(in_tool)
+    supporting = pl.lit(pl.Series(tree.forest.nearest(tree.mask(pl.col("supports").is_not_null())) != NONE))
+    # A guard or a query engine may be the outermost span, around the only model call that there is.
+    has_other_voice = ((role == "agent") | ((role == "model") & ~supporting)).any().over("run")
+    return np.asarray(in_tool | tree.mask(supporting & has_other_voice))
+
+
+def _failed_support(tree: Tree) -> np.ndarray:
+    """The retrieval, memory and guardrail spans that failed, unless a span inside or a tool around says so too."""
+    rows = tree.rows(pl.col("supports").is_not_null() & (pl.col("role") == "chain"))
+    if len(rows) == 0:
+        return rows
+    failed = np.zeros(len(tree.nodes), bool)
+    asked = np.union1d(rows, tree.rows(pl.col("role") == "tool"))
+    failed[asked] = facts.read(tree.columns, ["failed"], asked)["failed"].fill_null(False).to_numpy()
+    is_tool = tree.mask(pl.col("role") == "tool")
+    return np.flatnonzero(tree.forest.innermost(failed & ~is_tool) & (tree.forest.nearest(failed & is_tool) == NONE))
 
 
 def _with_client_names(actions: pl.DataFrame) -> pl.DataFrame:
-    """A framework may prefix the tools of an MCP server. The protocol's own span then takes the name that it wraps."""
-    if not actions["over_mcp"].any():
+    """A framework may prefix the tools of an MCP server. The spans inside its own then take its name and call id."""
+    if not actions["above"].is_in(actions["row"].implode()).any():
         return actions
-    wrappers = actions.filter(role="tool").select(above="row", outer="tool")
-    joined = actions.join(wrappers, on="above", how="left", maintain_order="left")
-    outer = pl.col("outer")
-    prefixed = outer.str.ends_with(pl.col("tool")) & outer.str.strip_suffix(pl.col("tool")).str.contains(r"[-_.:/]$")
-    renamed = pl.col("over_mcp") & prefixed & pl.col("above").is_unique()
-    return joined.with_columns(tool=pl.when(renamed).then(outer).otherwise("tool")).drop("outer")
+    outer = pl.col("outer_tool")
+    prefixed = twins.plain_name(outer).str.ends_with("_" + twins.plain_name(pl.col("tool")))
+    # Without a sign of MCP, `safe_delete` around `delete` is two calls.
+    crosses = pl.col("over_mcp") | (pl.col("service") != pl.col("outer_service")) | outer.str.contains("(?i)^mcp|__")
+    lone = (pl.col("role") == "tool") & pl.col("above").is_unique()
+    for _ in range(_MOST_WRAPPERS):
+        wrappers = actions.filter(role="tool").select("row", "tool", "call_id", "service")
+        joined = actions.join(
+            wrappers.select(pl.all().name.prefix("outer_")),
+            left_on="above", right_on="outer_row", how="left", maintain_order="left",
+        )  # fmt: skip
+        renamed = lone & crosses & prefixed
+        # MCP's own spans may give the id of the JSON-RPC request.
+        same_call = renamed | (lone & pl.col("over_mcp") & (outer == pl.col("tool")))
+        changed = joined.select(
+            tool=pl.when(renamed).then(outer).otherwise("tool"),
+            call_id=pl.coalesce(pl.when(same_call).then("outer_call_id"), "call_id"),
+        )
+        if changed.equals(actions.select("tool", "call_id")):
+            break
+        actions = actions.with_columns(changed)
+    return actions
+
+
+def _without_twins(spans: pl.DataFrame, names: list[str], outer_of: dict[int, int]) -> pl.DataFrame:
+    """Fold spans that record one call side by side, as if the one were inside the other."""
+    if not outer_of:
+        return spans
+    nested = spans.with_columns(
+        parent="above", above=pl.col("row").replace_strict(outer_of, default=NONE, return_dtype=pl.Int64)
+    )
+    if "tool" in names:
+        nested = _with_client_names(nested.with_columns(over_mcp=True))
+    return _unwrap(nested, names).with_columns(above="parent").drop("parent")
 
 
 def _resumes(tree: Tree) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -127,7 +192,9 @@ def _same_action(pairs: pl.DataFrame) -> pl.DataFrame:
     return pairs.filter(*agree, same_id | ~other_arguments.to_series().fill_null(False))
 
 
-def _unwrap(spans: pl.DataFrame, names: list[str], same: Callable[[pl.DataFrame], pl.DataFrame]) -> pl.DataFrame:
+def _unwrap(
+    spans: pl.DataFrame, names: list[str], same: Callable[[pl.DataFrame], pl.DataFrame] = lambda pairs: pairs
+) -> pl.DataFrame:
     """Drop spans that wrap others of the same call. A lone inner span takes what only its wrapper knows."""
     inner = spans.filter(pl.col("above").is_in(spans["row"].implode()))
     if inner.is_empty():

@@ -11,7 +11,13 @@ from spangate.trajectory.dialects.registry import DIALECTS
 from spangate.trajectory.entries import Entries
 
 # These events describe their span, so their attributes are read as the span's own.
-_DESCRIBING = ["exception", "gen_ai.client.inference.operation.details"]
+_DESCRIBING = [
+    "exception",
+    "gen_ai.client.inference.operation.details",
+    "gen_ai.content.prompt",
+    "gen_ai.content.completion",
+]
+_MESSAGE_EVENTS = r"^gen_ai\.(\w+\.message|choice|client\.inference\.operation\.details)$"
 _EVENTS = pa.schema([("row", pa.int64()), ("name", TEXT), ("body", TEXT), ("attributes", ATTRIBUTES)])
 _METADATA_PREFIXES = [dialect.metadata_prefix for dialect in DIALECTS if dialect.metadata_prefix]
 _SETTABLE = ("eval.", "gen_ai.agent.", "gen_ai.prompt.version", "gen_ai.conversation.id", "user.id", "session.id")
@@ -42,7 +48,9 @@ class Columns:
         attributes with that prefix, `messages:prefix` the same read as numbered messages, and
         `events:prefix` a list of the events whose name has it.
         """
-        form, _, key = name.partition(":")
+        form, colon, key = name.partition(":")
+        if not colon:
+            return self.attributes.get(name, rows)
         if form == "span":
             column = self.spans[key].take(rows)
             return column if column.null_count < len(column) else None
@@ -86,12 +94,14 @@ def _log_events(spans: pa.Table, logs: pa.Table) -> tuple[pa.Table, np.ndarray]:
     """The distinct records of these spans in time order, and how many attributes each span's records dropped."""
     if logs.num_rows == 0:
         return _EVENTS.empty_table(), np.zeros(spans.num_rows, np.int64)
-    legacy_name = Entries(logs.num_rows, [(logs["attributes"], np.arange(logs.num_rows))]).get("event.name")
+    attributes = Entries(logs.num_rows, [(logs["attributes"], np.arange(logs.num_rows))])
+    names = [pl.Series(found) for found in map(attributes.get, ("event.name", "otel.event.name")) if found is not None]
     ids = ["trace_id", "span_id"]
     records = (
         pl.DataFrame(logs.select([*ids, "event_name", "time_unix_nano", "position", "body", "dropped_attributes"]))
-        .with_columns(name=pl.coalesce("event_name", None if legacy_name is None else pl.Series(legacy_name)))
+        .with_columns(name=pl.coalesce("event_name", *names))
         .with_row_index()
+        .pipe(_with_model_spans, spans)
         .join(pl.DataFrame(spans.select(ids)).with_row_index("row"), on=ids)
         .drop_nulls("name")
         .sort("time_unix_nano", "position", "body")
@@ -101,3 +111,26 @@ def _log_events(spans: pa.Table, logs: pa.Table) -> tuple[pa.Table, np.ndarray]:
     events = events.append_column("attributes", logs["attributes"].take(records["index"].to_numpy()))
     dropped = np.bincount(records["row"], records["dropped_attributes"], spans.num_rows).astype(np.int64)
     return events.cast(_EVENTS), dropped
+
+
+def _with_model_spans(records: pl.DataFrame, spans: pa.Table) -> pl.DataFrame:
+    """A message that names no span belongs to its trace's only model call, or to the only one that was under way."""
+    loose = records.filter(pl.col("span_id").is_null(), pl.col("name").str.contains(_MESSAGE_EVENTS))
+    if loose.is_empty():
+        return records
+    attributes = Entries(spans.num_rows, [(spans["attributes"], np.arange(spans.num_rows))])
+    model, operation = (
+        pl.lit(None, pl.String) if found is None else pl.lit(pl.Series(found))
+        for found in map(attributes.get, ("gen_ai.request.model", "gen_ai.operation.name"))
+    )
+    calls = pl.DataFrame(spans.select(["trace_id", "span_id", "start_unix_nano", "end_unix_nano"])).filter(
+        model.is_not_null(), ~operation.fill_null("").str.contains("agent|workflow|tool|embed")
+    )
+    under_way = pl.col("time_unix_nano").is_between("start_unix_nano", "end_unix_nano")
+    placed = (
+        loose.select("index", "trace_id", "time_unix_nano")
+        .join(calls, on="trace_id")
+        .filter(under_way | pl.col("index").is_unique())
+        .filter(pl.col("index").is_unique())
+    )
+    return records.update(placed.select("index", "span_id"), on="index")

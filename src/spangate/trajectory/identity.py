@@ -2,8 +2,9 @@
 
 import polars as pl
 
+from spangate.trajectory.forest import NONE
 from spangate.trajectory.recipe import IDENTITY, Recipe
-from spangate.trajectory.tree import ACTIVE_ROLES, Tree, given
+from spangate.trajectory.tree import ACTIVE_ROLES, Tree, given, positions
 
 WORKING_ROLES = ["model", "tool", "agent"]
 _FROM_DIALECTS = ("conversation_id", "user_id")
@@ -15,7 +16,7 @@ def identify(tree: Tree, recipe: Recipe) -> pl.DataFrame:
     options: dict[str, list[str]] = {column: [] for column in IDENTITY if column != "run_id"}
     values: list[pl.Expr | pl.Series] = []
     for column, names in options.items():
-        for place, found in given(tree, recipe.names_of(column)):
+        for place, found in of_own_agent(tree, recipe, column):
             names.append(f"{place}:{len(values)}")
             values.append(_own_service(place, found).alias(names[-1]))
         if column in _FROM_DIALECTS:
@@ -68,6 +69,42 @@ def identify(tree: Tree, recipe: Recipe) -> pl.DataFrame:
         .str.to_lowercase()
         .replace_strict(_TRUTH, default=None, return_dtype=pl.Boolean),
     )
+
+
+def of_own_agent(tree: Tree, recipe: Recipe, column: str) -> list[tuple[str, pl.Series]]:
+    """As `given`, less a sub-agent's name and version. They count last, and only under a wrapper with no name."""
+    names = recipe.names_of(column)
+    if column not in ("agent", "release"):
+        return given(tree, names)
+    delegated, unnamed = _delegated(tree)
+    if not delegated.any():
+        return given(tree, names)
+    own, last = [], []
+    for name in names:
+        for place, values in given(tree, (name,)):
+            if place == "span" and not name.startswith("gen_ai.agent."):
+                own.append((place, values))
+                continue
+            own.append((place, pl.select(pl.when(~delegated).then(values)).to_series()))
+            last.append((place, pl.select(pl.when(unnamed).then(values)).to_series()))
+    return own + last
+
+
+def _delegated(tree: Tree) -> tuple[pl.Series, pl.Series]:
+    """Which spans are in a sub-agent, and which are under an outermost agent span that has no name."""
+    is_agent = tree.mask(pl.col("role") == "agent")
+    callers = is_agent | tree.mask(pl.col("role") == "tool")
+    inner = is_agent & (tree.forest.nearest_above(callers) != NONE)
+    if not inner.any():
+        return pl.Series(inner), pl.Series(inner)
+    found = tree.columns.attributes.get("gen_ai.agent.name")
+    name = pl.repeat(None, len(inner), dtype=pl.String, eager=True) if found is None else pl.Series(found)
+    top = positions(tree.forest.nearest(tree.forest.outermost(callers)))
+    outer_name = name.gather(top)
+    # Two tracers may each give the one agent a span.
+    inner &= ~(name == outer_name).fill_null(False).to_numpy()
+    unnamed = outer_name.is_null() & pl.Series(is_agent).gather(top).fill_null(False)
+    return pl.Series(tree.forest.nearest(inner) != NONE), unnamed
 
 
 def _origin(tree: Tree) -> pl.Expr:

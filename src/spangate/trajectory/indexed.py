@@ -7,18 +7,17 @@ _KEY = (
     r"^(?<message>\d+)\.(?:message\.)?"
     r"(?:(?<list>tool_calls|contents)\.(?<item>\d+)\.(?:tool_call\.|message_content\.)?(?:function\.)?"
     r"|(?<lone>function_call)[._])?"
-    r"(?<field>role|content|text|tool_call_id|id|name|arguments)(?:_json)?$"
+    r"(?<field>role|content|text|type|tool_call_id|id|name|arguments)(?:_json|\.(?<piece>\d+))?$"
 )
-# What OpenInference writes in place of content that it is told to hide.
-_HIDDEN = "__REDACTED__"
-_FIELDS = ("role", "content", "text", "tool_call_id", "id", "name", "arguments")
+_FIELDS = ("role", "content", "text", "type", "tool_call_id", "id", "name", "arguments")
 
 
 def parts(entries: pl.DataFrame, rows: int) -> pa.Array:
     """Each row's parts, ordered by number and not as text. `entries` are as `Entries.under` gives them."""
     keys = entries.select(pl.col("key").unique()).with_columns(pl.col("key").str.extract_groups(_KEY).alias("at"))
     keys = keys.unnest("at").with_columns(
-        pl.col("message", "item").cast(pl.Int64, strict=False),
+        pl.col("message").cast(pl.Int64, strict=False),
+        item=pl.coalesce("item", "piece").cast(pl.Int64, strict=False),
         list=pl.coalesce("list", pl.col("lone").replace("function_call", "tool_calls")),
     )
     items = (
@@ -26,13 +25,15 @@ def parts(entries: pl.DataFrame, rows: int) -> pa.Array:
         .group_by("row", "message", "list", "item")
         .agg(pl.col("value").filter(pl.col("field") == field).first().alias(field) for field in _FIELDS)
         .with_columns(pl.col("role", "tool_call_id").max().over("row", "message"))
-        .with_columns(text=pl.coalesce("arguments", "text", "content").replace(_HIDDEN, None))
+        .with_columns(text=pl.coalesce("arguments", "text", "content"))
         .filter(pl.col("text").is_not_null() | (pl.col("list") == "tool_calls"))
         .sort("row", "message", "list", "item")
     )
     kind = (
         pl.when(pl.col("list") == "tool_calls")
         .then(pl.lit("call"))
+        .when(pl.col("type").is_in(["reasoning", "thinking"]) | pl.col("role").is_in(["reasoning", "thinking"]))
+        .then(pl.lit("thought"))
         .when((pl.col("role") == "tool") | pl.col("tool_call_id").is_not_null())
         .then(pl.lit("response"))
         .otherwise(pl.lit("text"))

@@ -2,19 +2,76 @@
 
 import polars as pl
 
+from spangate.trajectory import facts
+
 _KIND, _ROLE, _TEXT = pl.col("kind"), pl.col("role"), pl.col("text")
+# What starts the id that pairs a hosted call with its response, where the trace gives none.
+MADE_UP_ID = "\0"
+_BLOCKS = r'^\[\s*\{\s*"(type"\s*:\s*"(text|tool_use|tool_result|thinking|function)"|function"\s*:|tool\.name")'
+_THINKING = r"(?s)^\s*(<think>.*?</think>|<thinking>.*?</thinking>|<reasoning>.*?</reasoning>)"
+# The ReAct format of LangChain, LlamaIndex and CrewAI: a thought, and then an action or the answer.
+_THOUGHT = r"^(```\s*)?(Thought:|I now (can give|know) )"
+_UP_TO_ANSWER = r"(?s)^.*?(Final Answer|\nAnswer):"
+_ACTION = r"(?m)^(Action|Function Name):.*\s+(Action|Function) Input:"
 
 
 def parts(calls: pl.DataFrame, column: str) -> pl.DataFrame:
     """One row a part, in order. `calls` are in time order, and `turn` is the call's place in that order."""
     rows = calls.select("run", "turn", column).explode(column).drop_nulls(column)
-    return rows.unnest(column)
+    rows = _with_blocks_read(rows.unnest(column))
+    return _with_hosted_ids(rows) if column == "output" else rows
+
+
+def _with_blocks_read(rows: pl.DataFrame) -> pl.DataFrame:
+    """Some tracers write a message's content blocks, or its tool calls, as the JSON text of its content."""
+    encoded = rows.with_row_index().filter(_KIND == "text", _TEXT.str.contains(_BLOCKS))
+    if encoded.is_empty():
+        return rows
+    select = "SELECT index, run, turn, unnest(try(block_parts(text, role)), recursive := true) FROM input"
+    read = facts.query(select, encoded.select("index", "run", "turn", "role", "text"))
+    rest = rows.with_row_index().join(read, on="index", how="anti")
+    return pl.concat([rest, read], how="vertical_relaxed").sort("index", maintain_order=True).drop("index")
+
+
+def _with_hosted_ids(output: pl.DataFrame) -> pl.DataFrame:
+    """A tool that the provider ran needs no id. Its response is then the next, and it has one even if none is shown."""
+    if not (output["role"] == "provider").any():
+        return output
+    hosted, is_call = _ROLE == "provider", _KIND == "call"
+    bare = hosted & pl.col("id").is_null()
+    made_up = pl.format("{}{}:{}", pl.lit(MADE_UP_ID), "turn", bare.cum_sum().over("turn", "kind"))
+    output = output.with_columns(id=pl.when(bare).then(made_up).otherwise("id"))
+    unanswered = output.filter(hosted, is_call).join(output.filter(~is_call), on=["turn", "id"], how="anti")
+    return pl.concat([unanswered.with_columns(kind=pl.lit("response"), text=pl.lit(None, pl.String)), output])
+
+
+def open_requests(output: pl.DataFrame) -> pl.DataFrame:
+    """The calls that the model left for the agent to run. The provider answers its own in the same output."""
+    calls, answered = output.filter(kind="call"), output.filter(kind="response")
+    return calls if answered.is_empty() else calls.join(answered, on=["turn", "id"], how="anti")
 
 
 def answers(output: pl.DataFrame) -> pl.DataFrame:
-    """The text of each turn that has any."""
+    """For each turn with any text: all that it `said`, and the `answer` in that, without reasoning or scaffolding."""
+    if (output["kind"] == "response").any():
+        # An output that spans several steps also has what was said on the way to the last tool's response.
+        output = output.filter((_KIND == "response").cum_sum(reverse=True).over("turn") == 0)
     said = output.filter(_KIND == "text", _ROLE.fill_null("assistant") == "assistant", _TEXT.str.strip_chars() != "")
-    return said.group_by("turn").agg(answer=_TEXT.unique(maintain_order=True).str.join("\n").str.strip_chars())
+    turns = said.group_by("turn").agg(said=_TEXT.unique(maintain_order=True).str.join("\n").str.strip_chars())
+    text = pl.col("answer")
+    scaffolded = text.str.contains(_THOUGHT)
+    after = text.str.replace(_UP_TO_ANSWER, "").str.strip_chars()
+    # The fence that opened before the thought closes after the answer.
+    after = pl.when(text.str.starts_with("```")).then(after.str.replace(r"\s*```$", "")).otherwise(after)
+    turns = turns.with_columns(answer=pl.col("said").str.replace(_THINKING, "").str.strip_chars())
+    if turns.select(scaffolded.any()).item():
+        turns = turns.with_columns(
+            answer=pl.when(scaffolded & text.str.contains(_UP_TO_ANSWER))
+            .then(after)
+            .when(~scaffolded | ~text.str.contains(_ACTION))
+            .then(text)
+        )
+    return turns.with_columns(text.replace("", None))
 
 
 def user_words(inputs: pl.DataFrame) -> pl.DataFrame:
@@ -44,6 +101,7 @@ def responses(requests: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.DataFram
     History repeats and so do ids, so the response is the last with the request's id in the first later
     turn that has any. Without ids, calls of one name are matched by their order.
     """
+    inputs, requests = _without_positional_ids(inputs, requests)
     key = pl.coalesce("id", pl.lit("name:") + pl.col("name"))
     from_end = pl.int_range(pl.len(), 0, -1).over("turn", "key")
     # A tool that the provider ran is answered in the output that asked for it.
@@ -62,6 +120,24 @@ def responses(requests: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.DataFram
         check_sortedness=False,
     )
     return matched.select("request", "response", "refused", "read_by")
+
+
+def _without_positional_ids(inputs: pl.DataFrame, requests: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Google ADK makes up ids from a part's name and place, so a request get_1 may be answered as get_0."""
+    stem = pl.col("id").str.extract(r"^(.+)_\d+$")
+    numbered = requests.filter(pl.col("id").str.starts_with(pl.col("name"))).filter(stem == pl.col("name"))
+    if numbered.is_empty():
+        return inputs, requests
+    strays = inputs.filter(_KIND == "response").join(requests, on=["run", "id"], how="anti")
+    tools = strays.select("run", name=stem).join(numbered, on=["run", "name"], how="semi")
+    positional = pl.format("{} {}", "run", stem).is_in(
+        tools.select(pl.format("{} {}", "run", "name")).to_series().implode()
+    )
+    by_name = {
+        "name": pl.when(positional).then(stem).otherwise("name"),
+        "id": pl.when(positional).then(None).otherwise("id"),
+    }
+    return inputs.with_columns(**by_name), requests.with_columns(**by_name)
 
 
 def just_answered(inputs: pl.DataFrame) -> pl.DataFrame:

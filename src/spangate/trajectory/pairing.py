@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import polars as pl
 
+from spangate.trajectory.twins import has_prefix
+
 
 class _Item(NamedTuple):
     """A request, or a span. `asker` is the model call that made the request, and None for a span."""
@@ -57,7 +59,31 @@ def _in_turn(items: list[_Item]) -> dict[int, int]:
         items = [item for item in items if item.position not in taken]
     # Clocks differ between services, so a span can seem to start before its request.
     _match(sorted(items, key=lambda item: item.asker is None), _name_and_id, pairs, trusts_ids=False)
+    _match_prefixed(items, pairs)
     return pairs
+
+
+def _match_prefixed(items: list[_Item], pairs: dict[int, int]) -> None:
+    """The model may know a tool under the prefix of its MCP server, while the span has the server's own name."""
+    taken = {*pairs, *pairs.values()}
+    waiting: dict[int, list[_Item]] = {}
+    for item in items:
+        if item.position in taken or not item.name:
+            continue
+        requests = waiting.setdefault(item.run, [])
+        if item.asker is not None:
+            requests.append(item)
+        elif fitting := [request for request in requests if _differ_by_prefix(request, item)]:
+            first_of_latest = next(request for request in fitting if request.asker == fitting[-1].asker)
+            requests.remove(first_of_latest)
+            pairs[item.position] = first_of_latest.position
+
+
+def _differ_by_prefix(request: _Item, span: _Item) -> bool:
+    if request.arguments and span.arguments and request.arguments != span.arguments:
+        return False
+    asked, ran = request.name or "", span.name or ""
+    return has_prefix(asked, ran) or has_prefix(ran, asked)
 
 
 def _name_and_id(item: _Item) -> Hashable | None:

@@ -114,7 +114,7 @@ def _totals(steps: pl.DataFrame) -> pl.DataFrame:
         span_steps=(pl.col("source") == "span").sum(),
         model_calls=is_model.sum(),
         tool_calls=(is_tool & _STATUS.is_in(["ok", "error"])).sum(),
-        tool_errors=(is_tool & (_STATUS == "error")).sum(),
+        tool_errors=(_KIND.is_in(["tool", "retrieval", "memory"]) & (_STATUS == "error")).sum(),
         untimed=((pl.col("source") == "span") & (pl.col("start").is_null() | pl.col("end").is_null())).any(),
         nameless=(is_tool & pl.col("name").is_null()).any(),
         unrecorded=(unexplained.sum() > (~is_model & pl.col("requested_by").is_null()).sum())

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from spangate.trajectory import clocks, facts, identity
 from spangate.trajectory.recipe import Recipe
-from spangate.trajectory.tree import STEP_ROLES, Tree, given
+from spangate.trajectory.tree import STEP_ROLES, Tree
 
 MODEL = "a model call"
 _ROLE, _KEY = pl.col("role"), ("run_id", "trace_id")
@@ -123,7 +123,7 @@ def of_records(records: pa.Table) -> list[Segment]:
 
 def _attributes(tree: Tree, recipe: Recipe) -> dict[str, pl.Expr | pl.Series]:
     def read(column: str, *places: str) -> pl.Expr:
-        found = (values for place, values in given(tree, recipe.names_of(column)) if place in places)
+        found = (values for place, values in identity.of_own_agent(tree, recipe, column) if place in places)
         return pl.coalesce(*found, pl.lit(None, pl.String))
 
     links = pl.Series(tree.columns.spans["links"]).list.eval(pl.element().struct.field("trace_id"))

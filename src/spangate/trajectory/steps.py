@@ -24,7 +24,7 @@ def order(calls: Calls) -> Steps:
     inputs, outputs = text_calls.read(calls, inputs, outputs)
     outputs = pl.concat([outputs, messages.recalled(turns, inputs, outputs)])
     turns = turns.with_columns(
-        has_requests=pl.col("turn").is_in(outputs.filter(kind="call")["turn"].implode()),
+        has_requests=pl.col("turn").is_in(messages.open_requests(outputs)["turn"].implode()),
         has_input=pl.col("input").is_not_null(),
     )
     turns = turns.drop("input", "output").join(messages.answers(outputs), on="turn", how="left")
@@ -61,7 +61,7 @@ def _model_steps(turns: pl.DataFrame) -> pl.DataFrame:
         pl.when(failed).then(pl.col("error_type", "error_message")),
         kind=pl.lit("model"),
         name=pl.coalesce("model", "span_name"),
-        result="answer",
+        result="said",
         status=pl.when(failed).then(pl.lit("error")).otherwise(pl.lit("ok")),
         source=pl.lit("span"),
         order_end="end",
@@ -117,9 +117,8 @@ def _with_opening(steps: pl.DataFrame, turns: pl.DataFrame) -> pl.DataFrame:
 def _final_answers(turns: pl.DataFrame, answering: pl.DataFrame) -> pl.DataFrame:
     """The agent span's own output, else an answer given through a pretend tool, else the last model text."""
     # What a model says beside a tool request is no answer.
-    said = turns.filter(
-        ~pl.col("under_tool").fill_null(False), (pl.col("role") != "model") | ~pl.col("has_requests")
-    ).select(
+    asks = pl.col("has_requests") | pl.col("wants_tool").fill_null(False)
+    said = turns.filter(~pl.col("under_tool").fill_null(False), (pl.col("role") != "model") | ~asks).select(
         "run",
         "end",
         "span_id",

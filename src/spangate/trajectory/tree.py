@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from spangate.trajectory import facts
+from spangate.trajectory import facts, roles
 from spangate.trajectory.columns import Columns
 from spangate.trajectory.forest import NONE, Forest
 from spangate.trajectory.recipe import Recipe
@@ -52,7 +52,7 @@ def grow(spans: pa.Table, logs: pa.Table, recipe: Recipe) -> Tree:
         maintain_order="left",
     )
     forest = Forest(parents["row"].fill_null(NONE).to_numpy())
-    tree = Tree(columns, forest, nodes.with_columns(depth=forest.depth))
+    tree = Tree(columns, forest, roles.settle(nodes, forest).with_columns(depth=forest.depth))
     tree = tree.with_columns(_role(tree), _orphaned(tree), (pl.col("role") == "tool").alias("was_tool"))
     # The order in which a run's spans are asked who the run is.
     rank = pl.when(pl.col("role") == "agent").then(0).when(pl.col("role").is_not_null()).then(1).otherwise(2)

@@ -4,7 +4,6 @@ import polars as pl
 
 from spangate import duck
 from spangate.trajectory import facts
-from spangate.trajectory.columns import Columns
 
 COUNTS = ["input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens", "total_tokens"]
 
@@ -16,10 +15,10 @@ def believable(*names: str) -> pl.Expr:
     return pl.when(pl.col(*names).is_between(0, _MOST_BELIEVABLE)).then(pl.col(*names))
 
 
-def from_responses(spans: pl.DataFrame, columns: Columns, wanted: pl.Expr) -> pl.DataFrame:
-    """Give the `wanted` spans that have no counts of their own those in the provider's raw response."""
-    rows = spans.filter(wanted, _INPUT.is_null(), _OUTPUT.is_null())["row"].to_numpy()
-    if len(rows) == 0 or (raw := facts.read(columns, ["raw_response"], rows).drop_nulls()).is_empty():
+def from_responses(spans: pl.DataFrame) -> pl.DataFrame:
+    """Give the spans that have no counts of their own those in their `raw_response`."""
+    raw = spans.filter(_INPUT.is_null(), _OUTPUT.is_null()).select("row", "raw_response").drop_nulls()
+    if raw.is_empty():
         return spans
     found = facts.query(duck.load(__package__, "usage.sql"), raw)
     return spans.update(found.with_columns(believable(*COUNTS)), on="row")

@@ -1,4 +1,4 @@
-"""What any span can say: spangate's own `eval.*` attributes, and OpenTelemetry's way to record an error."""
+"""What any span can say: spangate's own `eval.*` attributes, its content under common names, and its error."""
 
 from spangate.trajectory.dialects.dialect import Dialect
 
@@ -17,6 +17,31 @@ EVAL = Dialect(
         "decision": "lower({eval.approval.decision})",
         "idempotency_key": ("{eval.idempotency_key}", "{idempotency_key}"),
         "blocked": "{eval.tool.blocked}",
+    },
+)
+
+# Names that several producers use outside any convention.
+CONTENT = Dialect(
+    "content",
+    None,
+    {
+        "raw_request": ("{input.value}", "{gen_ai.request.messages}", "{gen_ai.prompt}", "{request_data}"),
+        "raw_response": ("{output.value}", "{gen_ai.completion}", "{gen_ai.response.text}", "{response_data}"),
+        "output": "said('assistant', {gen_ai.output})",
+        "arguments": (
+            "{gen_ai.tool.arguments}",
+            "{gen_ai.tool.args}",
+            "{gen_ai.tool.input}",
+            "{tool.arguments}",
+            "{input.value}",
+        ),
+        "result": (
+            "{gen_ai.tool.result}",
+            "{gen_ai.tool.output}",
+            "{gen_ai.output}",
+            "{tool.result}",
+            "{output.value}",
+        ),
     },
 )
 

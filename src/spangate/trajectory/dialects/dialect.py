@@ -15,6 +15,8 @@ PARTS = "STRUCT(kind VARCHAR, role VARCHAR, id VARCHAR, name VARCHAR, text VARCH
 # Each fact that a dialect can give, with its SQL type.
 FACTS = {
     # model, tool, approval, handoff, agent or chain. A span of a dialect that gives none is a chain.
+    # roles.py settles the others: retrieval, memory and guardrail; and for a span with a model's name but no usage
+    # or messages, calls_provider if it is a client's request and names_model if not.
     "role": "VARCHAR",
     "dialect": "VARCHAR",
     "conversation_id": "VARCHAR",
@@ -39,7 +41,8 @@ FACTS = {
     "output_tokens": "DOUBLE",
     "reasoning_tokens": "DOUBLE",
     "total_tokens": "DOUBLE",
-    # The provider's response as JSON, which gives the counts of a span that has none.
+    # The provider's request and response, which give the counts and messages of a span that has none.
+    "raw_request": "VARCHAR",
     "raw_response": "VARCHAR",
     # On the span around a tool loop: each model call in it reports the tokens of all its calls so far.
     "running_usage": "BOOLEAN",
@@ -65,6 +68,9 @@ FACTS = {
     # Whether the span's status was set to OK, and not just left unset.
     "succeeded": "BOOLEAN",
     "over_mcp": "BOOLEAN",
+    # On a span that is one event of a call: start, end, or report for the agent's note of a finished tool call.
+    "event": "VARCHAR",
+    "event_of": "VARCHAR",
 }
 
 

@@ -2,7 +2,38 @@
 
 from spangate.trajectory.dialects.dialect import Dialect, roles
 
-_UNNAMED = "{gen_ai.operation.name} IS NULL"
+NO_CHAT_MODEL = "(?i)embed|rerank"
+
+_OPERATION = "{gen_ai.operation.name}"
+_UNNAMED = f"{_OPERATION} IS NULL"
+# What makes a span that names a model a call of it. An input count does not, since an embedding has one.
+_REPLIED = (
+    "coalesce({gen_ai.usage.output_tokens}, {gen_ai.usage.completion_tokens}, {gen_ai.response.finish_reasons},"
+    " {gen_ai.output.messages}, {gen_ai.completion.0.role}, {gen_ai.completion.0.content}) IS NOT NULL"
+)
+_CALLS_MODEL = (
+    "^(a?(text_)?completions?|chat[._ ]?completions?|a?responses|call_llm|llm(_call)?|converse(_stream)?"
+    "|anthropic_messages|(generate|stream)_?(text|object)|a?generate_content(_stream)?)$"
+)
+_WRAPS_CALLS = "agent|workflow|chain|tool"
+
+
+def _operation(pattern: str) -> str:
+    return f"regexp_matches({_OPERATION}, '(?i){pattern}')"
+
+
+def _with_model(model: str) -> str:
+    """The role of a span that names a model, under an operation name that is not standard, or under none."""
+    is_request = (
+        "coalesce({gen_ai.provider.name}, {gen_ai.system}) IS NOT NULL"
+        " AND ({span:kind} = 'client' OR {gen_ai.usage.input_tokens} IS NOT NULL OR {span:status} = 'error')"
+    )
+    return (
+        f"CASE WHEN regexp_matches({model}, '{NO_CHAT_MODEL}') THEN 'chain' WHEN {_operation(_WRAPS_CALLS)} THEN NULL"
+        f" WHEN {_REPLIED} OR {_operation(_CALLS_MODEL)} THEN 'model' WHEN NOT {_UNNAMED} THEN NULL"
+        " WHEN coalesce({db.system.name}, {db.system}) IS NOT NULL THEN 'chain'"
+        f" WHEN {is_request} THEN 'calls_provider' ELSE 'names_model' END"
+    )
 
 
 def _usage(*names: str) -> tuple[str, ...]:
@@ -13,13 +44,18 @@ OPERATIONS = Dialect(
     "otel-genai",
     "gen_ai.operation.name",
     {
-        "role": roles(
-            "{gen_ai.operation.name}",
-            model=("chat", "generate_content", "text_completion"),
-            tool=("execute_tool",),
-            agent=("invoke_agent", "invoke_workflow"),
-            handoff=("agent_handoff", "handoff"),
-            chain=("embeddings", "create_agent"),
+        "role": (
+            roles(
+                _OPERATION,
+                model=("chat", "generate_content", "text_completion"),
+                tool=("execute_tool", "call_tool", "tool_call", "invoke_tool"),
+                agent=("invoke_agent", "invoke_workflow"),
+                handoff=("agent_handoff", "handoff"),
+                chain=("create_agent", "fetch_response"),
+            ),
+            f"CASE WHEN {_operation('embed|rerank')} THEN 'chain'"
+            f" WHEN {_operation('guardrail|moderation')} THEN 'guardrail'"
+            f" WHEN {_operation('^retriev')} THEN 'retrieval' WHEN {_operation('memory')} THEN 'memory' END",
         )
     },
 )
@@ -30,7 +66,10 @@ ATTRIBUTES = Dialect(
     {
         "role": (
             f"CASE WHEN {{gen_ai.tool.name}} IS NOT NULL AND {_UNNAMED} THEN 'tool' END",
-            f"CASE WHEN {{gen_ai.request.model}} IS NOT NULL AND {_UNNAMED} THEN 'model' END",
+            "CASE WHEN {mcp.method.name} = 'tools/call' THEN 'tool' END",
+            _with_model("{gen_ai.request.model}"),
+            f"CASE WHEN {{gen_ai.response.model}} IS NOT NULL AND {_REPLIED}"
+            f" AND {_operation(_WRAPS_CALLS)} IS NOT true THEN 'model' END",
         ),
         "agent": "{gen_ai.agent.name}",
         "model": ("{gen_ai.response.model}", "{gen_ai.request.model}"),
@@ -70,7 +109,8 @@ ATTRIBUTES = Dialect(
         "tool": (
             "{gen_ai.tool.name}",
             "{gen_ai.handoff.to_agent}",
-            "regexp_extract({span:name}, '^execute_tool (.+)', 1)",
+            "{mcp.tool.name}",
+            "regexp_extract({span:name}, '^(?:execute_tool|tools/call) (.+)', 1)",
         ),
         "over_mcp": "{mcp.method.name} = 'tools/call'",
         "call_id": "{gen_ai.tool.call.id}",

@@ -3,21 +3,37 @@
 from spangate.trajectory.dialects.dialect import Dialect, roles
 
 _REQUEST, _RESPONSE = "{gcp.vertex.agent.llm_request}", "{gcp.vertex.agent.llm_response}"
-_RESULT = "nullif({gcp.vertex.agent.tool_response}, '{}')"
+_ARGUMENTS = "{gcp.vertex.agent.tool_call_args}"
+_RESULT = (
+    "CASE WHEN NOT regexp_matches({gcp.vertex.agent.tool_response},"
+    r""" '^(\{\}|(\{"result": ?)?"?<not (specified|serializable)>"?\}?)$')"""
+    " THEN {gcp.vertex.agent.tool_response} END"
+)
+# Around or after parallel calls it adds one more tool span that holds them all.
+_ROLE = roles("{gen_ai.tool.name}", chain=("(merged tools)", "(merged)"), handoff=("transfer_to_agent",))
+
+# A tool that raises has no event id.
+TOOLS = Dialect(
+    "google-adk",
+    None,
+    {
+        "role": f"CASE WHEN {_ARGUMENTS} IS NOT NULL THEN {_ROLE} END",
+        "arguments": f"CASE WHEN {_ARGUMENTS} LIKE '{{%' AND ({_ARGUMENTS} <> '{{}}' OR {_RESULT} IS NOT NULL)"
+        f" THEN {_ARGUMENTS} END",
+        "result": _RESULT,
+    },
+)
 
 DIALECT = Dialect(
     "google-adk",
     "gcp.vertex.agent.event_id",
     {
-        # After parallel calls it adds one more tool span that holds them all.
-        "role": roles("{gen_ai.tool.name}", chain=("(merged tools)",), handoff=("transfer_to_agent",)),
+        "role": _ROLE,
         "conversation_id": "{gcp.vertex.agent.session_id}",
         "input": f"chat_parts(listed({_REQUEST}, ['$.contents']), NULL)",
         "output": f"chat_parts(single({_RESPONSE}, ['$.content']), 'assistant')",
         "raw_response": _RESPONSE,
         "tool_definitions": f"field({_REQUEST}, '$.config.tools')",
-        "arguments": "CASE WHEN {gcp.vertex.agent.tool_call_args} <> '{}'"
-        f" OR {_RESULT} IS NOT NULL THEN {{gcp.vertex.agent.tool_call_args}} END",
         "result": _RESULT,
     },
 )

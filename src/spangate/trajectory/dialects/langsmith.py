@@ -17,11 +17,16 @@ DIALECT = Dialect(
         langchain.resume(_GIVEN, f"{{{_METADATA}thread_id}}", f"{{{_METADATA}langgraph_node}}"),
         langchain.versions(f"{{{_METADATA}lc_versions}}"),
         {
-            "role": roles("lower({langsmith.span.kind})", otherwise="chain", model=("llm",), tool=("tool",)),
+            "role": roles(
+                "lower({langsmith.span.kind})",
+                otherwise="chain",
+                model=("llm",),
+                tool=("tool",),
+                retrieval=("retriever",),
+            ),
             "conversation_id": tuple(f"{{{_METADATA}{key}}}" for key in ("thread_id", "session_id", "conversation_id")),
             "user_id": f"{{{_METADATA}user_id}}",
             "response_id": "field({gen_ai.completion}, '$.llm_output.id')",
-            "raw_response": "{gen_ai.completion}",
             "input": "chat_parts(listed({gen_ai.prompt}, ['$.messages[0]', '$.messages']), NULL)",
             "output": "chat_parts(single({gen_ai.completion},"
             " ['$.generations[0][0]', '$.choices[0]', '$.messages[#-1]']), 'assistant')",

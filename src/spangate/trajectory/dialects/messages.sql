@@ -1,4 +1,5 @@
--- Every message format becomes a list of parts. A part's kind is text, call or response.
+-- Every message format becomes a list of parts. A part's kind is text, call, response or thought.
+-- The call and the response of a tool that the provider ran have the role `provider`.
 
 CREATE OR REPLACE MACRO part(kind, role, id, name, text, failed := NULL) AS {
     kind: kind::VARCHAR, role: role::VARCHAR, id: nullif(id::VARCHAR, ''), name: name::VARCHAR,
@@ -12,7 +13,8 @@ CREATE OR REPLACE MACRO said(role, text) AS
 CREATE OR REPLACE MACRO genai_parts(messages) AS flatten(list_transform(
     from_json(messages, '[{"role": "VARCHAR", "content": "VARCHAR", "parts": [{
         "type": "VARCHAR", "id": "VARCHAR", "name": "VARCHAR", "content": "VARCHAR",
-        "arguments": "VARCHAR", "response": "VARCHAR", "result": "VARCHAR"
+        "arguments": "VARCHAR", "response": "VARCHAR", "result": "VARCHAR",
+        "server_tool_call": "VARCHAR", "server_tool_call_response": "VARCHAR"
     }]}]'),
     lambda m: coalesce(list_transform(m.parts, lambda p: part(
         CASE p.type
@@ -20,7 +22,9 @@ CREATE OR REPLACE MACRO genai_parts(messages) AS flatten(list_transform(
             WHEN 'tool_call' THEN 'call' WHEN 'server_tool_call' THEN 'call'
             WHEN 'tool_call_response' THEN 'response' WHEN 'server_tool_call_response' THEN 'response'
         END,
-        m.role, p.id, p.name, coalesce(p.arguments, p.response, p.result, p.content)
+        CASE WHEN starts_with(p.type, 'server_') THEN 'provider' ELSE m.role END,
+        p.id, p.name,
+        coalesce(p.arguments, p.response, p.result, p.content, p.server_tool_call, p.server_tool_call_response)
     )), said(m.role, m.content))
 ));
 
@@ -37,6 +41,30 @@ CREATE OR REPLACE MACRO unblocked(content) AS coalesce(
     content
 );
 
+-- What a tool returned, from MCP's result or from content blocks. Anything else is left alone.
+CREATE OR REPLACE MACRO tool_content(result) AS CASE
+    WHEN json_type(result) = 'ARRAY' THEN unblocked(result)
+    WHEN field(result, '$.type') = 'text' AND list_has_all(['type', 'text', 'annotations', 'meta', '_meta'], json_keys(result))
+        THEN field(result, '$.text')
+    WHEN field(result, '$.content[0].type') = 'text' AND list_has_all(
+        ['content', 'isError', 'is_error', 'structuredContent', 'structured_content', 'meta', '_meta'], json_keys(result)
+    ) THEN coalesce(
+        -- A server puts a value that is no object under "result".
+        list_filter(
+            json_extract(result, ['$.structuredContent', '$.structured_content']),
+            lambda found: json_type(found) = 'OBJECT' AND json_keys(found) <> ['result']
+        )[1]::VARCHAR,
+        unblocked(field(result, '$.content'))
+    )
+    ELSE result
+END;
+
+-- The text of a Python string literal, given without its quotes.
+CREATE OR REPLACE MACRO unescaped(literal) AS array_to_string(list_transform(
+    string_split(literal, '\\'),
+    lambda piece: replace(replace(replace(piece, '\n', chr(10)), '\t', chr(9)), '\''', '''')
+), '\');
+
 -- Content blocks as OpenAI, Anthropic, Bedrock, Gemini and the Vercel AI SDK write them.
 CREATE OR REPLACE MACRO block_parts(content, role) AS list_filter(list_transform(
     try(from_json(content, '[{
@@ -46,25 +74,34 @@ CREATE OR REPLACE MACRO block_parts(content, role) AS list_filter(list_transform
         "toolUse": {"toolUseId": "VARCHAR", "name": "VARCHAR", "input": "VARCHAR"},
         "toolResult": {"toolUseId": "VARCHAR", "status": "VARCHAR", "content": "VARCHAR"},
         "function_call": {"id": "VARCHAR", "name": "VARCHAR", "args": "VARCHAR"},
-        "function_response": {"id": "VARCHAR", "name": "VARCHAR", "response": "VARCHAR"}
+        "function_response": {"id": "VARCHAR", "name": "VARCHAR", "response": "VARCHAR"},
+        "functionCall": {"id": "VARCHAR", "name": "VARCHAR", "args": "VARCHAR"},
+        "functionResponse": {"id": "VARCHAR", "name": "VARCHAR", "response": "VARCHAR"},
+        "function": {"name": "VARCHAR", "arguments": "VARCHAR"}, "tool.name": "VARCHAR", "tool.args": "VARCHAR",
+        "reasoningContent": "VARCHAR"
     }]')),
     lambda b: part(
         CASE
-            WHEN coalesce(b.toolUse.name, b.function_call.name) IS NOT NULL OR b.type IN ('tool-call', 'tool_use')
-                THEN 'call'
-            WHEN coalesce(b.toolResult.toolUseId, b.function_response.name) IS NOT NULL
-                OR b.type IN ('tool-result', 'tool_result') THEN 'response'
-            WHEN b.thought OR b.type IN ('reasoning', 'thinking') THEN 'thought'
+            WHEN coalesce(b.toolUse.name, b.function_call.name, b.functionCall.name, b.function.name, b."tool.name")
+                IS NOT NULL OR b.type = 'tool-call' OR ends_with(b.type, 'tool_use') THEN 'call'
+            WHEN coalesce(b.toolResult.toolUseId, b.function_response.name, b.functionResponse.name) IS NOT NULL
+                OR b.type = 'tool-result' OR ends_with(b.type, 'tool_result') THEN 'response'
+            WHEN b.thought OR regexp_matches(b.type, 'reasoning|thinking') OR b.reasoningContent IS NOT NULL
+                THEN 'thought'
             WHEN b.text IS NOT NULL THEN 'text'
         END,
-        role,
+        CASE WHEN regexp_matches(b.type, '_tool_(use|result)$') THEN 'provider' ELSE role END,
         coalesce(
             b.toolUse.toolUseId, b.toolResult.toolUseId, b.function_call.id, b.function_response.id,
-            b.toolCallId, b.tool_use_id, b.id
+            b.functionCall.id, b.functionResponse.id, b.toolCallId, b.tool_use_id, b.id
         ),
-        coalesce(b.toolUse.name, b.function_call.name, b.function_response.name, b.toolName, b.name),
         coalesce(
-            b.toolUse.input, b.function_call.args, b.function_response.response, b.input, b.args,
+            b.toolUse.name, b.function_call.name, b.function_response.name, b.functionCall.name,
+            b.functionResponse.name, b.function.name, b."tool.name", b.toolName, b.name
+        ),
+        coalesce(
+            b.toolUse.input, b.function_call.args, b.function_response.response, b.functionCall.args,
+            b.functionResponse.response, b.function.arguments, b."tool.args", b.input, b.args,
             field(b.output, '$.value'), b.output, b.result, unblocked(coalesce(b.toolResult.content, b.content)), b.text
         ),
         failed := nullif(coalesce(b.is_error, b.toolResult.status = 'error', field(b.output, '$.type') LIKE 'error%'), false)
@@ -120,6 +157,51 @@ CREATE OR REPLACE MACRO listed(document, paths) AS from_json(
 -- The one message at the first of several paths that has it.
 CREATE OR REPLACE MACRO single(document, paths) AS
     list_filter(json_extract(document, paths), lambda found: json_type(found) = 'OBJECT')[:1];
+
+-- The items of OpenAI's Responses API. A call that holds its own outcome is one that the provider ran.
+CREATE OR REPLACE MACRO item_parts(items) AS flatten(list_transform(
+    from_json(items, '[{
+        "type": "VARCHAR", "role": "VARCHAR", "id": "VARCHAR", "call_id": "VARCHAR", "name": "VARCHAR",
+        "status": "VARCHAR", "arguments": "VARCHAR", "input": "VARCHAR", "action": "VARCHAR", "queries": "JSON",
+        "code": "VARCHAR", "content": "VARCHAR", "output": "VARCHAR", "outputs": "VARCHAR", "results": "VARCHAR",
+        "error": "VARCHAR"
+    }]'),
+    lambda i: CASE
+        WHEN regexp_matches(i.type, '^(mcp|web_search|file_search|code_interpreter|image_generation)_call$') THEN [
+            part('call', 'provider', i.id, coalesce(i.name, i.type[:-6]), coalesce(
+                i.arguments, i.action, nullif(json_merge_patch('{}', json_object('queries', i.queries, 'code', i.code))::VARCHAR, '{}')
+            )),
+            part('response', 'provider', i.id, NULL, coalesce(i.error, i.output, i.outputs, i.results),
+                failed := nullif(i.error IS NOT NULL OR i.status = 'failed', false))
+        ]
+        WHEN ends_with(i.type, '_call') THEN
+            [part('call', 'assistant', i.call_id, coalesce(i.name, i.type[:-6]), coalesce(i.arguments, i.input, i.action))]
+        WHEN ends_with(i.type, '_call_output') THEN [part('response', 'tool', i.call_id, NULL, i.output)]
+        WHEN i.role IS NOT NULL THEN said(i.role, coalesce(
+            nullif(array_to_string(try(json_extract_string(i.content, '$[*].text')), chr(10)), ''), i.content
+        ))
+    END
+));
+
+-- The reply in a provider's raw response, or in a bare message.
+CREATE OR REPLACE MACRO reply_parts(document) AS CASE
+    WHEN json_exists(document, '$.output[0].type') THEN nullif(item_parts(field(document, '$.output')), [])
+    WHEN json_exists(document, '$.choices[0].text') THEN said('assistant', field(document, '$.choices[0].text'))
+    ELSE chat_parts(list_filter(
+        json_extract(document, [
+            '$.choices[0].message', '$.candidates[0].content', '$.output.message', '$.message', '$.content', '$', '$[#-1]'
+        ]),
+        lambda found: json_extract_string(found, '$.role') IN ('assistant', 'model')
+    )[:1], NULL)
+END;
+
+-- The messages in a provider's raw request, or in a bare list.
+CREATE OR REPLACE MACRO request_parts(document) AS CASE
+    WHEN json_type(document, '$.input') = 'ARRAY' THEN nullif(item_parts(field(document, '$.input')), [])
+    ELSE chat_parts(list_filter(
+        listed(document, ['$.messages', '$.contents', '$']), lambda found: json_exists(found, '$.role')
+    ), NULL)
+END;
 
 -- Events named gen_ai.ROLE.message or gen_ai.choice. A log record has a body, a span event has attributes.
 CREATE OR REPLACE MACRO event_parts(events, pattern) AS nullif(message_parts(list_transform(

@@ -12,7 +12,14 @@ DIALECT = Dialect(
         langchain.tool_message("mlflow.spanOutputs"),
         {
             "role": roles(
-                "{mlflow.spanType}", otherwise="chain", model=("CHAT_MODEL", "LLM"), tool=("TOOL",), agent=("AGENT",)
+                "{mlflow.spanType}",
+                otherwise="chain",
+                model=("CHAT_MODEL", "LLM"),
+                tool=("TOOL",),
+                agent=("AGENT",),
+                retrieval=("RETRIEVER",),
+                memory=("MEMORY",),
+                guardrail=("GUARDRAIL", "EVALUATOR"),
             ),
             "conversation_id": "{mlflow.trace.session}",
             "user_id": "{mlflow.trace.user}",
@@ -23,6 +30,7 @@ DIALECT = Dialect(
             "output_tokens": "field({mlflow.chat.tokenUsage}, '$.output_tokens')",
             "cache_write_tokens": "field({mlflow.chat.tokenUsage}, '$.cache_creation_input_tokens')",
             "total_tokens": "field({mlflow.chat.tokenUsage}, '$.total_tokens')",
+            "raw_request": "{mlflow.spanInputs}",
             "raw_response": "{mlflow.spanOutputs}",
             "cost_usd": "field({mlflow.llm.cost}, '$.total_cost')",
             "input": "chat_parts(listed({mlflow.spanInputs}, ['$.messages', '$[0]']), NULL)",

@@ -1,6 +1,6 @@
 """OpenInference, for LangChain, LlamaIndex, OpenAI Agents, smolagents and others."""
 
-from spangate.trajectory.dialects import langchain
+from spangate.trajectory.dialects import genai, langchain
 from spangate.trajectory.dialects.dialect import Dialect, combined, roles
 
 _KIND = "{openinference.span.kind}"
@@ -18,7 +18,17 @@ DIALECT = Dialect(
                 rf"CASE WHEN {_KIND} = 'LLM' AND regexp_matches({{span:name}}, '\._\w+$')"
                 " AND {llm.output_messages.0.message.role} IS NULL THEN 'chain' END",
                 f"CASE WHEN {_KIND} = 'TOOL' AND {{span:name}} LIKE 'handoff to %' THEN 'handoff' END",
-                roles(f"upper({_KIND})", model=("LLM",), tool=("TOOL",), agent=("AGENT",), chain=("EMBEDDING",)),
+                f"CASE WHEN regexp_matches({{llm.model_name}}, '{genai.NO_CHAT_MODEL}') AND {_KIND} = 'LLM'"
+                " THEN 'chain' END",
+                roles(
+                    f"upper({_KIND})",
+                    model=("LLM",),
+                    tool=("TOOL",),
+                    agent=("AGENT",),
+                    chain=("EMBEDDING", "RERANKER"),
+                    retrieval=("RETRIEVER",),
+                    guardrail=("GUARDRAIL", "EVALUATOR"),
+                ),
             ),
             "agent": "{agent.name}",
             "model": "nullif({llm.model_name}, 'unknown')",
@@ -30,7 +40,6 @@ DIALECT = Dialect(
             "output_tokens": "{llm.token_count.completion}",
             "reasoning_tokens": "{llm.token_count.completion_details.reasoning}",
             "total_tokens": "{llm.token_count.total}",
-            "raw_response": "{output.value}",
             "cost_usd": "{llm.cost.total}",
             "input": "{messages:llm.input_messages.}",
             "output": (
@@ -50,13 +59,17 @@ DIALECT = Dialect(
                 "CASE WHEN list_has_all(['args', 'kwargs', 'sanitize_inputs_outputs'], json_keys({input.value}))"
                 " AND json_type({input.value}, '$.kwargs') = 'OBJECT' THEN coalesce("
                 "nullif(field({input.value}, '$.args'), '[]'), field({input.value}, '$.kwargs')) END",
-                "nullif({input.value}, '__REDACTED__')",
+                "{input.value}",
             ),
             "result": (
                 "CASE WHEN json_exists({output.value}, '$.raw_input') THEN field({output.value}, '$.raw_output') END",
-                "nullif({output.value}, '__REDACTED__')",
+                "{output.value}",
             ),
-            "failed": "nullif(field({output.value}, '$.is_error') = 'true', false)",
+            "failed": (
+                "nullif(field({output.value}, '$.is_error') = 'true', false)",
+                # OpenAI Agents follows the first of several hand-offs, and notes the others as an error on its span.
+                "CASE WHEN {span:status_message} LIKE 'Multiple handoffs requested%' THEN false END",
+            ),
         },
     ),
 )

@@ -2,6 +2,8 @@
 
 from spangate.trajectory.dialects.dialect import Dialect
 
+_EVENTS = "listed({events}, ['$'])"
+
 
 def _returned(result: str) -> str:
     """A tool may wrap its result in a ToolReturn, which is then recorded whole."""
@@ -21,10 +23,13 @@ DIALECT = Dialect(
     "pydantic-ai",
     "logfire.json_schema",
     {
-        "role": "CASE WHEN {agent_name} IS NOT NULL AND {span:name} = 'agent run' THEN 'agent' END",
+        "role": "CASE WHEN {agent_name} IS NOT NULL AND {span:name} LIKE '% run' THEN 'agent' END",
         "agent": "{agent_name}",
         "cost_usd": "{operation.cost}",
         "output": "said('assistant', {final_result})",
+        # Its first format lists a call's messages in one attribute, with the reply last.
+        "raw_request": f"to_json(list_filter({_EVENTS}, lambda e: NOT json_exists(e, '$.message')))",
+        "raw_response": f"list_filter({_EVENTS}, lambda e: json_exists(e, '$.message'))[1]",
         "answer_tools": "json_extract_string({model_request_parameters}, '$.output_tools[*].name')",
         "arguments": "{tool_arguments}",
         "result": (*map(_returned, ("{gen_ai.tool.call.result}", "{tool_response}")), "{tool_response}"),

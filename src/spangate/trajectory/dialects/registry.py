@@ -1,6 +1,7 @@
 """Every dialect, in order of precedence: one that wraps a standard attribute comes before the standard."""
 
 from spangate.trajectory.dialects import (
+    beeai,
     claude,
     codex,
     common,
@@ -35,6 +36,8 @@ DIALECTS = (
     *mastra.DIALECTS,
     *semantic_kernel.DIALECTS,
     *spring_ai.DIALECTS,
+    beeai.DIALECT,
+    google_adk.TOOLS,
     openinference.DIALECT,
     openllmetry.ENTITIES,
     openllmetry.MODEL_CALLS,
@@ -50,5 +53,6 @@ DIALECTS = (
     openllmetry.ANY_SPAN,
     # Langfuse adds its attributes to the spans of other tracers, whose own say more.
     *langfuse.DIALECTS,
+    common.CONTENT,
     common.ERRORS,
 )

@@ -1,0 +1,28 @@
+"""The roles that a span's own attributes leave open, settled by the spans around it."""
+
+import polars as pl
+
+from spangate.trajectory.forest import NONE, Forest
+
+# Work beside the agent's own. Such a span is a step only if it failed, and nothing said inside it is the answer.
+SUPPORTING_ROLES = ["retrieval", "memory", "guardrail"]
+
+_ROLE = pl.col("role")
+
+
+def settle(nodes: pl.DataFrame, forest: Forest) -> pl.DataFrame:
+    """Replace the roles that only dialects know. Adds `supports`, the supporting role of a span that has one."""
+    supports = _ROLE.is_in(SUPPORTING_ROLES)
+    nodes = nodes.with_columns(
+        supports=pl.when(supports).then(_ROLE), role=pl.when(supports).then(pl.lit("chain")).otherwise(_ROLE)
+    )
+    if not nodes["role"].is_in(["names_model", "calls_provider"]).any():
+        return nodes
+    # A gateway copies the model's name to all its spans, so a span with no more than that yields to a real call.
+    is_model = nodes["role"].eq_missing("model")
+    inside_call = pl.Series(forest.nearest(is_model.to_numpy()) != NONE)
+    is_call = ~pl.lit(is_model).any().over("trace_id") | ((_ROLE == "calls_provider") & ~inside_call)
+    unsure = _ROLE.is_in(["names_model", "calls_provider"])
+    return nodes.with_columns(
+        role=pl.when(unsure & is_call).then(pl.lit("model")).when(unsure).then(pl.lit("chain")).otherwise(_ROLE)
+    )
