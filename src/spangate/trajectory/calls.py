@@ -100,7 +100,8 @@ def _aside(tree: Tree) -> np.ndarray:
     in_tool = tree.forest.nearest(tree.mask(role == "tool")) != NONE
     if tree.nodes["supports"].is_null().all():
         return np.asarray(in_tool)
-    supporting = pl.lit(pl.Series(tree.forest.nearest(tree.mask(pl.col("supports").is_not_null())) != NONE))
+    inside = tree.forest.nearest(tree.mask(pl.col("supports").is_not_null())) != NONE
+    tree, supporting = tree.with_columns(pl.Series("supporting", inside)), pl.col("supporting")
     # A guard or a query engine may be the outermost span, around the only model call that there is.
     has_other_voice = ((role == "agent") | ((role == "model") & ~supporting)).any().over("run")
     return np.asarray(in_tool | tree.mask(supporting & has_other_voice))

@@ -19,9 +19,8 @@ def settle(nodes: pl.DataFrame, forest: Forest) -> pl.DataFrame:
     if not nodes["role"].is_in(["names_model", "calls_provider"]).any():
         return nodes
     # A gateway copies the model's name to all its spans, so a span with no more than that yields to a real call.
-    is_model = nodes["role"].eq_missing("model")
-    inside_call = pl.Series(forest.nearest(is_model.to_numpy()) != NONE)
-    is_call = ~pl.lit(is_model).any().over("trace_id") | ((_ROLE == "calls_provider") & ~inside_call)
+    inside_call = pl.Series(forest.nearest(nodes["role"].eq_missing("model").to_numpy()) != NONE)
+    is_call = ~(_ROLE == "model").any().over("trace_id") | ((_ROLE == "calls_provider") & ~inside_call)
     unsure = _ROLE.is_in(["names_model", "calls_provider"])
     return nodes.with_columns(
         role=pl.when(unsure & is_call).then(pl.lit("model")).when(unsure).then(pl.lit("chain")).otherwise(_ROLE)
