@@ -1,0 +1,448 @@
+"""Each function adds spans of one shape to a trace, and returns how its run must read. One build reads them all."""
+
+import copy
+import json
+import random
+
+import pytest
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+
+from spangate import clock
+from spangate.otlp import batch
+from spangate.otlp.schema import LOGS, Signal
+from spangate.trajectory.build import build
+from spangate.trajectory.recipe import Recipe
+from tests.support.pipeline import decode, trajectories
+from tests.support.spans import SECOND, START, Trace, any_value, key_values, message
+
+ANSWER, PARCEL = "It arrives on Friday.", {"parcel": "P-7"}
+ASKED = json.dumps(PARCEL)
+KIND, OPERATION, MODEL = "openinference.span.kind", "gen_ai.operation.name", "gen_ai.request.model"
+MCP = {"mcp.method.name": "tools/call"}
+SHAPES = {}
+
+
+class Scoped(Trace):
+    """A trace whose spans may come from several tracers."""
+
+    def __init__(self, run_id):
+        super().__init__(run_id)
+        self.scopes = {}
+
+    def by(self, scope, span):
+        self.scopes[span.span_id] = scope
+        return span
+
+    def request(self, spans=None):
+        request = super().request([])
+        for span in self.spans:
+            scope = {"name": self.scopes.get(span.span_id, "tests")}
+            request.resource_spans[0].scope_spans.add(scope=scope, spans=[span])
+        return request
+
+
+def shape(make):
+    SHAPES[make.__name__] = make
+    return make
+
+
+def usage(input_tokens, output_tokens):
+    return {"gen_ai.usage.input_tokens": input_tokens, "gen_ai.usage.output_tokens": output_tokens}
+
+
+def llm(trace, attributes, **options):
+    return trace.span("llm", {KIND: "LLM", "llm.model_name": "small"} | attributes, **options)
+
+
+def says(text):
+    return {"llm.output_messages.0.message.role": "assistant", "llm.output_messages.0.message.content": text}
+
+
+def agent(trace, name, more=None, **options):
+    return trace.span("agent", {OPERATION: "invoke_agent", "gen_ai.agent.name": name} | (more or {}), **options)
+
+
+def output(*parts):
+    return {"gen_ai.output.messages": json.dumps([message("assistant", *parts)])}
+
+
+@shape
+def any_operation_with_a_model_and_usage_is_a_model_call(trace):
+    trace.span("a", {OPERATION: "ask_oracle", MODEL: "small", "gen_ai.output": ANSWER} | usage(40, 9))
+    trace.span("b", {OPERATION: "acompletion", MODEL: "small"}, error="Timeout")
+    trace.span("c", {OPERATION: "load_prompt", MODEL: "small"})
+    return {"model_calls": 2, "tokens": (40, 9), "final_answer": ANSWER}
+
+
+@shape
+def a_copied_model_attribute_is_no_call(trace):
+    trace.span("auth", {MODEL: "small"})
+    trace.span("cache", {MODEL: "small", "gen_ai.system": "openai", "db.system": "redis"}, kind=Span.SPAN_KIND_CLIENT)
+    call = trace.model(ANSWER, tokens=(40, 9))
+    for _ in range(2):
+        trace.span("POST", {MODEL: "small", "gen_ai.system": "openai"}, parent=call, kind=Span.SPAN_KIND_CLIENT)
+    return {"model_calls": 1, "tokens": (40, 9)}
+
+
+@shape
+def a_request_to_a_provider_is_a_call_even_without_usage(trace):
+    trace.model(ANSWER, tokens=(40, 9))
+    trace.span("stream", {MODEL: "small", "gen_ai.system": "openai"}, kind=Span.SPAN_KIND_CLIENT)
+    return {"model_calls": 2, "tokens": (None, None)}
+
+
+@shape
+def embeddings_are_no_model_calls(trace):
+    trace.span("a", {MODEL: "titan-embed-text", "gen_ai.system": "aws.bedrock", "gen_ai.usage.input_tokens": 6})
+    trace.span("b", {OPERATION: "aembedding", MODEL: "ada"} | usage(6, 0))
+    llm(trace, {"llm.model_name": "cohere.embed-v4"})
+    trace.model(ANSWER, tokens=(40, 9))
+    return {"model_calls": 1, "tokens": (40, 9)}
+
+
+@shape
+def a_wrapper_of_merged_tools_is_no_call(trace):
+    merged = trace.tool("(merged tools)", more={"gcp.vertex.agent.tool_call_args": "N/A", KIND: "TOOL"}, at=(0, 3))
+    trace.tool("track", parent=merged, at=(1, 2))
+    return {"actions": [("tool", "track", "ok")]}
+
+
+@shape
+def the_events_of_a_call_are_one_step(trace):
+    def event(name, kind, more=None):
+        trace.by("openinference.instrumentation.beeai", trace.span(f"{name}-1", {KIND: kind, "target": name} | more))
+
+    event("tool.search.track.start", "TOOL", {"tool.parameters": ASKED})
+    event("tool.search.track.success", "TOOL", {"output.value": "Friday"})
+    event("tool.search.track.finish", "TOOL", {})
+    event("agent.react.update", "AGENT", {"tool.name": "Track", "output.value": "Friday"})
+    event("agent.react.update", "AGENT", {"tool.name": "Quote", "tool.parameters": ASKED, "output.value": "3"})
+    event("tool.pay.start", "TOOL", {"tool.parameters": ASKED})
+    event("tool.pay.error", "TOOL", {})
+    actions = [("tool", "Track", "ok"), ("tool", "Quote", "ok"), ("tool", "pay", "error")]
+    return {"actions": actions, "arguments": [PARCEL] * 3, "results": ["Friday", "3", None]}
+
+
+@shape
+def two_tracers_side_by_side_record_one_model_call(trace):
+    asks = [("c", "track", PARCEL)]
+    trace.model(asks=asks, tokens=(40, 9), at=(0, 2))
+    trace.by("client", trace.model(asks=asks, tokens=(40, 9), more={"gen_ai.response.id": "a"}, at=(0.1, 1.9)))
+    trace.tool("track", PARCEL, call_id="c")
+    trace.model(ANSWER, more={"gen_ai.response.id": "b"}, at=(4, 6))
+    trace.by("client", trace.model(tokens=(50, 5), more={"gen_ai.response.id": "b"}, at=(4, 6.01)))
+    return {"model_calls": 2, "tokens": (90, 14), "actions": [("tool", "track", "ok")], "final_answer": ANSWER}
+
+
+@shape
+def parallel_calls_that_look_alike_all_count(trace):
+    for at in ((0, 2), (0.1, 1.9)):
+        trace.model(ANSWER, tokens=(40, 9), more={"gen_ai.response.id": "mock"}, at=at)
+    for at in ((3, 5), (3.1, 4.9)):
+        trace.tool("pay", PARCEL, at=at)
+        trace.by("mcp", trace.tool("pay", PARCEL, more=MCP, at=(at[0] + 0.2, at[1] - 0.2)))
+    trace.tool("quote", PARCEL, at=(6, 8))
+    trace.by("mcp", trace.tool("quote", {"parcel": "P-8"}, more=MCP, at=(6.5, 7)))
+    return {"model_calls": 2, "tool_calls": 4}
+
+
+@shape
+def a_framework_a_client_and_a_server_record_one_mcp_call(trace):
+    outer = trace.tool("mcp__depot__track_it", PARCEL, call_id="c", at=(0, 5))
+    client = trace.span("tools/call track-it", MCP | {"gen_ai.tool.call.id": "1"}, parent=outer, at=(1, 4))
+    trace.span("tools/call track-it", MCP, parent=client, kind=Span.SPAN_KIND_SERVER, at=(2, 3))
+    return {"actions": [("tool", "mcp__depot__track_it", "ok")], "arguments": [PARCEL]}
+
+
+@shape
+def an_mcp_call_beside_the_frameworks_span_is_the_same_call(trace):
+    trace.tool("depot_track", PARCEL, at=(0, 5))
+    client = trace.by("mcp", trace.span("tools/call track", MCP, at=(1, 4)))
+    trace.by("mcp", trace.span("tools/call track", MCP, parent=client, kind=Span.SPAN_KIND_SERVER, at=(2, 3)))
+    return {"actions": [("tool", "depot_track", "ok")], "arguments": [PARCEL]}
+
+
+@shape
+def a_prefixed_request_is_the_servers_call(trace):
+    trace.model(asks=[("c", "depot_track", PARCEL)])
+    trace.span("tools/call track", MCP)
+    trace.model(ANSWER, reads=[("c", "Friday")])
+    return {"actions": [("tool", "track", "ok")], "arguments": [PARCEL], "results": ["Friday"]}
+
+
+@shape
+def a_tool_that_calls_one_of_a_like_name_is_two_calls(trace):
+    trace.tool("delete", PARCEL, parent=trace.tool("safe_delete", PARCEL, at=(0, 3)), at=(1, 2))
+    return {"tool_calls": 2}
+
+
+@shape
+def tools_that_the_provider_ran_need_no_ids(trace):
+    search = {"type": "server_tool_call", "name": "web_search", "server_tool_call": PARCEL}
+    found = {"type": "server_tool_call_response", "server_tool_call_response": {"hits": 1}}
+    trace.model(more=output(search, found, search | {"name": "run_code"}, {"type": "text", "content": ANSWER}))
+    actions = [("tool", "web_search", "ok"), ("tool", "run_code", "ok")]
+    return {"actions": actions, "results": ['{"hits":1}', None], "final_answer": ANSWER, "call_ids": [None, None]}
+
+
+@shape
+def hosted_calls_are_read_from_a_raw_response(trace):
+    call = {"type": "mcp_call", "id": "1", "name": "reroute", "arguments": ASKED, "output": "done", "error": None}
+    items = [call, call | {"id": "2", "error": "no such parcel"}, {"type": "web_search_call", "id": "3"}]
+    llm(trace, says(ANSWER) | {"output.value": json.dumps({"output": items})})
+    blocks = [{"type": "server_tool_use", "id": "4", "name": "web_fetch", "input": {}}]
+    llm(trace, says(ANSWER) | {"output.value": json.dumps({"role": "assistant", "content": blocks})})
+    ran = [("reroute", "ok"), ("reroute", "error"), ("web_search", "ok"), ("web_fetch", "ok")]
+    return {"actions": [("tool", *each) for each in ran], "final_answer": ANSWER}
+
+
+@shape
+def a_hand_off_without_a_span_shows_in_who_speaks_next(trace):
+    trace.model(asks=[("a", "transfer_to_claims_desk", {}), ("b", "transfer_to_sales", {})], at=(0, 1))
+    claims = agent(trace, "Claims Desk", at=(2, 5))
+    trace.model(ANSWER, reads=[("b", "Multiple handoffs detected, ignoring this one.")], parent=claims, at=(3, 4))
+    return {"actions": [("handoff", "transfer_to_claims_desk", "ok"), ("handoff", "transfer_to_sales", "requested")]}
+
+
+@shape
+def a_tool_may_be_named_like_a_hand_off(trace):
+    trace.model(asks=[("a", "transfer_to_savings", {})])
+    trace.model(ANSWER, reads=[("a", "Transfer successful")])
+    return {"actions": [("tool", "transfer_to_savings", "ok")]}
+
+
+@shape
+def retrieval_memory_and_guardrails_are_steps_when_they_fail(trace):
+    trace.span("fine", {KIND: "RETRIEVER"})
+    trace.span(
+        "index", {OPERATION: "retrieval"}, error="Timeout", parent=trace.span("x", {KIND: "RETRIEVER"}, error="E")
+    )
+    trace.span("recall", {OPERATION: "search_memory"}, error="Timeout")
+    trace.span("tone", {KIND: "GUARDRAIL"}, error="Timeout")
+    trace.span("told twice", {KIND: "RETRIEVER"}, error="Timeout", parent=trace.tool("search", error="Timeout"))
+    failed = [("retrieval", "index"), ("memory", "recall"), ("guardrail", "tone"), ("tool", "search")]
+    return {"actions": [(*each, "error") for each in failed], "tool_calls": 1, "tool_errors": 3}
+
+
+@shape
+def a_placeholder_yields_to_content(trace):
+    outer = trace.model(ANSWER, hears="Where?", at=(0, 3))
+    trace.model("<elided>", hears="<elided>", parent=outer, at=(1, 2))
+    trace.tool("track", "[REDACTED]", "__REDACTED__", call_id="<not specified>")
+    return {"final_answer": ANSWER, "arguments": [None], "results": [None], "call_ids": [None]}
+
+
+@shape
+def a_placeholder_is_no_answer(trace):
+    trace.model("redacted-by-litellm")
+    trace.tool("track", PARCEL, "[redacted:0123456789abcdef]")
+    return {"final_answer": None, "results": ["[redacted:0123456789abcdef]"]}
+
+
+@shape
+def reasoning_is_no_answer(trace):
+    content = "llm.output_messages.0.message.contents.0.message_content."
+    thought = {content + "type": "reasoning", content + "text": "A refund?"}
+    llm(trace, thought | {"llm.output_messages.1.message.content.0": f"<think>Or not.</think>\n{ANSWER}"})
+    return {"final_answer": ANSWER}
+
+
+@shape
+def scaffolding_is_no_answer(trace):
+    trace.model(f"```\nThought: I may owe a refund.\nFinal Answer: {ANSWER}\n```")
+    return {"final_answer": ANSWER}
+
+
+@shape
+def an_answer_may_end_in_the_words_final_answer(trace):
+    trace.model("Two and two.\nFinal Answer: 4")
+    return {"final_answer": "Two and two.\nFinal Answer: 4"}
+
+
+@shape
+def a_guardrails_verdict_is_no_answer(trace):
+    trace.model(ANSWER)
+    trace.model('{"polite": true}', parent=trace.span("tone", {KIND: "GUARDRAIL"}))
+    return {"final_answer": ANSWER, "model_calls": 2}
+
+
+@shape
+def a_completion_may_be_plain_text(trace):
+    llm(trace, {"output.value": ANSWER})
+    llm(trace, {"output.value": "ChatResponse(message=None)"})
+    return {"final_answer": ANSWER}
+
+
+@shape
+def messages_and_usage_are_read_from_raw_requests_and_responses(trace):
+    asking = {"role": "model", "parts": [{"functionCall": {"id": "c", "name": "track", "args": PARCEL}}]}
+    counts = {"promptTokenCount": 10, "candidatesTokenCount": 2, "thoughtsTokenCount": 30}
+    llm(trace, {"output.value": json.dumps({"candidates": [{"content": asking}], "usageMetadata": counts})})
+    request = {"messages": [{"role": "tool", "tool_call_id": "c", "content": "Friday"}]}
+    counts = {"input_tokens": 50, "cache_read_input_tokens": 20, "output_tokens": 5}
+    reply = {"role": "assistant", "content": [{"type": "text", "text": ANSWER}], "usage": counts}
+    llm(trace, {"input.value": json.dumps(request), "output.value": json.dumps(reply)})
+    return {"tokens": (80, 37), "results": ["Friday"], "final_answer": ANSWER}
+
+
+@shape
+def calls_may_be_written_as_a_messages_text(trace):
+    call = {"function": {"name": "track", "arguments": ASKED}, "id": "c", "type": "function"}
+    trace.model(json.dumps([call]))
+    return {"actions": [("tool", "track", "requested")], "final_answer": None}
+
+
+@shape
+def one_call_shows_that_its_tracer_leaves_out_the_cache(trace):
+    trace.model(tokens=(4, 1), more={"gen_ai.usage.cache_creation.input_tokens": 1000})
+    trace.model(tokens=(2000, 1), more={"gen_ai.usage.cache_read.input_tokens": 1000})
+    return {"tokens": (4004, 2)}
+
+
+@shape
+def counts_that_include_cache_and_thinking_stay(trace):
+    details = {"cache_read.input_tokens": 80, "reasoning.output_tokens": 40, "total_tokens": 150}
+    trace.model(tokens=(100, 50), more={f"gen_ai.usage.{name}": count for name, count in details.items()})
+    return {"tokens": (100, 50)}
+
+
+@shape
+def what_only_the_total_shows_is_thinking_or_claudes_cache(trace):
+    trace.model(tokens=(20, 180), more={"gen_ai.usage.total_tokens": 1500})
+    trace.model(tokens=(1, 1), more={"gen_ai.usage.total_tokens": 102, MODEL: "claude-sonnet"})
+    return {"tokens": (121, 1481)}
+
+
+@shape
+def wrapped_arguments_are_what_the_model_asked_for(trace):
+    other, own = {"parcel": "P-8"}, {"input": {"a": 1}}
+    trace.model(asks=[("a", "track", PARCEL)])
+    trace.model(asks=[("b", "track", other), ("c", "run", own)])
+    trace.tool("track", {"input": PARCEL})
+    trace.tool("track", {"kwargs": other})
+    trace.tool("run", own)
+    trace.tool("quote", {"tool_name": "quote", "arguments": PARCEL})
+    return {"arguments": [PARCEL, other, own, PARCEL], "call_ids": ["a", "b", "c", None]}
+
+
+@shape
+def wrapped_results_are_what_the_tool_returned(trace):
+    text = [{"type": "text", "text": "Friday"}]
+    page = {"content": text, "title": "A page"}
+    trace.tool("a", {}, {"id": "c", "name": "a", "response": {"eta": 5}})
+    trace.tool("b", {}, {"content": text, "isError": False, "structuredContent": {"result": "Friday"}})
+    trace.tool("c", {}, {"content": text, "structuredContent": {"eta": 5}})
+    trace.tool("d", {}, {"content": text, "isError": True})
+    trace.tool("e", {}, page)
+    return {"results": ['{"eta":5}', "Friday", '{"eta":5}', None, json.dumps(page)], "tool_errors": 1}
+
+
+@shape
+def tool_content_may_have_common_names(trace):
+    trace.span("tool.track", {"gen_ai.tool.name": "track", "input.value": ASKED, "output.value": "Friday"})
+    raised = {
+        "gcp.vertex.agent.tool_call_args": ASKED,
+        "gcp.vertex.agent.tool_response": '{"result": "<not specified>"}',
+    }
+    trace.tool("reroute", more=raised, error="KeyError")
+    return {"arguments": [PARCEL, PARCEL], "results": ["Friday", None]}
+
+
+@shape
+def ids_made_from_positions_are_not_trusted(trace):
+    trace.model(asks=[("track_1", "track", PARCEL), ("track_2", "track", {})])
+    trace.model(ANSWER, reads=[("track_0", "first"), ("track_1", "second")])
+    return {"results": ["first", "second"]}
+
+
+@shape
+def a_sub_agent_does_not_name_the_run(trace):
+    version = {"gen_ai.agent.version": "7"}
+    trace.tool("track", more=version, parent=agent(trace, "finder", version))
+    return {"agent": "support-agent", "release": "v1"}
+
+
+@shape
+def a_second_span_of_the_same_agent_may_give_its_version(trace):
+    trace.attributes = {"gen_ai.agent.name": "desk"}
+    agent(trace, "desk", {"gen_ai.agent.version": "7"})
+    return {"agent": "desk", "release": "7"}
+
+
+@pytest.fixture(scope="module")
+def made():
+    traces = {name: Scoped(name) for name in SHAPES}
+    expected = {name: SHAPES[name](trace) for name, trace in traces.items()}
+    requests = [trace.finished() for trace in traces.values()]
+    return expected, requests, trajectories(*requests)
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_shape(name, made):
+    expected, _, built = made
+    (run,) = (run for run in built.runs.to_pylist() if run["run_id"] == name)
+    actions = [step for step in built.steps.to_pylist() if step["run_id"] == name and step["kind"] != "model"]
+    run |= {
+        "tokens": (run["input_tokens"], run["output_tokens"]),
+        "actions": [(step["kind"], step["name"], step["status"]) for step in actions],
+        "arguments": [json.loads(step["arguments"] or "null") for step in actions],
+        "results": [step["result"] for step in actions],
+        "call_ids": [step["call_id"] for step in actions],
+    }
+    assert {key: run[key] for key in expected[name]} == expected[name]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_neither_the_order_of_spans_nor_other_runs_change_a_reading(seed, made):
+    _, requests, built = made
+    rng = random.Random(seed)
+    spans = decode(*rng.sample(requests, 8))
+    shuffled = spans.take(rng.sample(range(spans.num_rows), spans.num_rows))
+    some = build(shuffled, LOGS.empty_table(), Recipe())
+    chosen = set(some.runs["run_id"].to_pylist())
+    assert some.steps.to_pylist() == [step for step in built.steps.to_pylist() if step["run_id"] in chosen]
+
+
+def test_log_records_find_their_model_call():
+    details, only, timed = Trace("details"), Trace("only"), Trace("timed")
+    named = {"otel.event.name": "gen_ai.client.inference.operation.details"} | output({"type": "text", "content": "A"})
+    only.model()
+    timed.model(at=(0, 1))
+    timed.model(at=(2, 3))
+
+    def choice(trace, text, second):
+        body = any_value({"message": {"role": "assistant", "content": text}})
+        at = START + round(second * SECOND)
+        return {"trace_id": trace.trace_id, "event_name": "gen_ai.choice", "body": body, "time_unix_nano": at}
+
+    records = [
+        {"trace_id": details.trace_id, "span_id": details.model().span_id, "attributes": key_values(named)},
+        choice(only, "B", 9),
+        choice(timed, "C", 2.5),
+        choice(timed, "of either call", 9),
+    ]
+    request = ExportLogsServiceRequest(resource_logs=[{"scope_logs": [{"log_records": records}]}])
+    logs = batch.decode([batch.Request(Signal.LOGS, request.SerializeToString())], clock.now_us()).rows["logs"]
+    built = build(decode(*(trace.finished() for trace in (details, only, timed))), logs, Recipe())
+    assert built.steps["result"].to_pylist() == ["A", "B", None, "C"]
+
+
+def test_a_guard_around_the_only_model_call_keeps_its_answer():
+    trace = Trace()
+    trace.model(ANSWER, parent=trace.span("guard", {KIND: "GUARDRAIL"}, parent=b"", at=(0, 3)), at=(1, 2))
+    assert trajectories(trace.request()).runs["final_answer"].to_pylist() == [ANSWER]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_value_in_any_attribute_stops_the_build(seed, made):
+    _, requests, _ = made
+    rng = random.Random(seed)
+    requests = copy.deepcopy(requests)
+    spans = [span for r in requests for scoped in r.resource_spans[0].scope_spans for span in scoped.spans]
+    attributes = [each for span in spans for each in span.attributes if each.key not in ("eval.run.id", OPERATION)]
+    values = [each.value.string_value for each in attributes]
+    for attribute in rng.sample(attributes, len(attributes) // 2):
+        text = rng.choice([attribute.value.string_value, rng.choice(values), "null", "[]", "{}", "[1]", "nan", "-1"])
+        attribute.value.string_value = text[: rng.choice([None, None, len(text) - 1])]
+    assert trajectories(*requests).runs.num_rows == len(requests)
