@@ -120,6 +120,16 @@ def test_langfuse_attributes_on_another_tracers_spans():
 
 
 @scene
+def trace_output(trace):
+    trace.attributes["langfuse.trace.output"] = "Friday."
+    observe(trace, "generation", output="A draft.")
+
+
+def test_the_output_that_an_application_gives_its_trace_is_the_answer():
+    assert run_of("trace_output")["final_answer"] == "Friday."
+
+
+@scene
 def early_semantic_kernel(trace):
     attributes = {
         "gen_ai.operation.name": "chat.completions",

@@ -8,6 +8,7 @@ from spangate.trajectory.dialects.dialect import Dialect, combined, roles
 
 _TYPE = "lower({langfuse.observation.type})"
 _INPUT, _OUTPUT = "{langfuse.observation.input}", "{langfuse.observation.output}"
+_TRACE_OUTPUT = "{langfuse.trace.output}"
 _USAGE, _COST = "{langfuse.observation.usage_details}", "{langfuse.observation.cost_details}"
 _LEVEL, _STATUS = "upper({langfuse.observation.level})", "{langfuse.observation.status_message}"
 _METADATA = "langfuse.observation.metadata."
@@ -140,6 +141,8 @@ ATTRIBUTES = Dialect(
             f" THEN said('user', field({_INPUT}, '$.args[0]')) END",
         ),
         "output": (
+            f"CASE WHEN {_IS_TEXT.format(_TRACE_OUTPUT)} AND NOT {_IS_GENERATION}"
+            f" THEN said('assistant', {_TRACE_OUTPUT}) END",
             f"CASE WHEN json_exists({_OUTPUT}, '$[0].parts[0].type') THEN genai_parts({_OUTPUT}) END",
             _parts(f"CASE WHEN {_OUTPUT} <> '' AND {_IS_GENERATION} THEN {_REPLY} END", "'assistant'"),
             f"chat_parts(single({_OUTPUT}, ['$.messages[#-1]']), NULL)",
