@@ -31,6 +31,8 @@ REPLIES = {
     "structured": ({"day": "Friday"}, '{"day": "Friday"}'),
     "blocks": ([{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "Friday."}], "Friday."),
     "choices": ({"id": "r", "choices": [{"message": {"role": "assistant", "content": "Friday."}}]}, "Friday."),
+    "gemini": ({"candidates": [{"content": {"role": "model", "parts": [{"text": "Friday."}]}}]}, "Friday."),
+    "items": ([{"type": "reasoning"}, {"type": "message", "role": "assistant", "content": [{"text": "Yes."}]}], "Yes."),
     "object": ("<Stream>", None),
 }
 SCENES = {}

@@ -91,7 +91,15 @@ def find(tree: Tree) -> Calls:
     models, tops = (
         usage.inclusive(spans).drop("raw_response", strict=False) for spans in (usage.from_responses(models), tops)
     )
-    return Calls(models, actions, tops, resumes, _denied(tree))
+    return Calls(models, actions, _within_totals(tops, tree), resumes, _denied(tree))
+
+
+def _within_totals(tops: pl.DataFrame, tree: Tree) -> pl.DataFrame:
+    """A chain that reports tokens, as a crew does, is `above` its agents: its total includes theirs."""
+    reports = np.zeros(len(tree.nodes), bool)
+    reports[tops.drop_nulls("input_tokens")["row"].to_numpy()] = True
+    around = positions(tree.forest.nearest_above(reports)[tops["row"].to_numpy()])
+    return tops.with_columns(above=pl.coalesce(around, "above"))
 
 
 def _aside(tree: Tree) -> np.ndarray:

@@ -42,20 +42,23 @@ def _tokens(plain: str, details: str) -> str:
 
 
 def _parts(messages: str, default_role: str) -> str:
-    """Chat messages, among which may be items of the Responses API and what the LangChain handler adds."""
-    kept = f"""list_filter({messages}, lambda item: json_type(item) = 'OBJECT'
-        AND NOT json_exists(item, '$.content.function') AND field(item, '$.type') IS DISTINCT FROM 'reasoning')"""
+    """Chat messages or bare content blocks, with what the LangChain handler adds to them."""
+    # The handler lists the offered tools as messages.
+    is_message = "json_type(item) = 'OBJECT' AND NOT json_exists(item, '$.content.function')"
+    kept = f"list_filter({messages}, lambda item: {is_message})"
     as_chat = """CASE
-        WHEN field(item, '$.type') = 'function_call' THEN json_object('role', 'assistant', 'tool_calls', [json_object(
-            'id', field(item, '$.call_id'), 'name', field(item, '$.name'), 'args', field(item, '$.arguments'))])
-        WHEN field(item, '$.type') = 'function_call_output' THEN json_object(
-            'role', 'tool', 'tool_call_id', field(item, '$.call_id'), 'content', field(item, '$.output'))
         WHEN field(item, '$.type') IN ('text', 'tool_use', 'thinking') THEN json_object('content', [item])
         WHEN json_exists(item, '$.additional_kwargs.tool_calls[0]') AND NOT json_exists(item, '$.tool_calls[0]')
             THEN json_merge_patch(item, json_object('tool_calls', json_extract(item, '$.additional_kwargs.tool_calls')))
         ELSE item
     END"""
     return f"chat_parts(list_transform({kept}, lambda item: {as_chat}), {default_role})"
+
+
+def _items(items: str) -> str:
+    """Items of OpenAI's Responses API, where there are any that are no plain messages."""
+    is_item = "regexp_matches(field(item, '$.type'), '^(reasoning|.+_call(_output)?)$')"
+    return f"CASE WHEN len(list_filter({items}, lambda item: {is_item})) > 0 THEN item_parts(to_json({items})) END"
 
 
 def _with_named_responses(parts: str) -> str:
@@ -69,11 +72,10 @@ def _with_named_responses(parts: str) -> str:
 
 
 _HISTORY = f"listed({_INPUT}, ['$', '$.messages', '$.input', '$.contents', '$.kwargs.messages', '$.args[0]'])"
-_REPLY = f"""CASE
-    WHEN json_exists({_OUTPUT}, '$.choices[0]') THEN single({_OUTPUT}, ['$.choices[0]'])
+_REPLY = f"""CASE WHEN {_OUTPUT} <> '' AND {_IS_GENERATION} THEN CASE
     WHEN list_has_any(json_keys({_OUTPUT}), ['role', 'content', 'tool_calls', 'call_id']) THEN single({_OUTPUT}, ['$'])
-    ELSE listed({_OUTPUT}, ['$', '$.output'])
-END"""
+    ELSE coalesce(listed({_OUTPUT}, ['$', '$.output']), single({_OUTPUT}, ['$.choices[0]', '$.candidates[0].content']))
+END END"""
 # Not JSON, and not the stand-in that the SDK writes for an object that it cannot serialize.
 _IS_TEXT = "NOT json_valid({0}) AND NOT regexp_matches({0}, '^<[^<>]*>$')"
 
@@ -88,6 +90,7 @@ OBSERVATIONS = Dialect(
                 # The LangChain handler takes any node with "agent" in its name for an agent.
                 f"CASE WHEN {_NODE} = {{span:name}} AND {_TYPE} = 'agent' THEN 'chain' END",
                 roles(_TYPE, model=("generation",), tool=("tool",), agent=("agent",), chain=("embedding",)),
+                roles(_TYPE, guardrail=("guardrail", "evaluator"), retrieval=("retriever",)),
                 # Its early versions gave tools no type of their own.
                 f"CASE WHEN field(tool_message({_OUTPUT}), '$.name') = {{span:name}} THEN 'tool' END",
             ),
@@ -123,6 +126,7 @@ ATTRIBUTES = Dialect(
         "provider": f"{{{_METADATA}ls_provider}}",
         "response_id": f"CASE WHEN json_exists({_OUTPUT}, '$.choices') THEN field({_OUTPUT}, '$.id') END",
         "input_tokens": _tokens(f"{_PLAIN_INPUT}|{_CACHE}", "input|cached_modality"),
+        "raw_response": f"CASE WHEN json_valid({_OUTPUT}) THEN {_OUTPUT} END",
         "cached_tokens": (
             f"first_of(json_extract_string({_USAGE},"
             " ['$.prompt_tokens_details.cached_tokens', '$.input_tokens_details.cached_tokens']))",
@@ -135,6 +139,7 @@ ATTRIBUTES = Dialect(
         f" CASE WHEN NOT {_IS_GENERATION} THEN 0 END)",
         "input": (
             f"CASE WHEN json_exists({_INPUT}, '$[0].parts[0].type') THEN genai_parts({_INPUT}) END",
+            _items(_HISTORY),
             _with_named_responses(_parts(_HISTORY, "NULL")),
             f"CASE WHEN {_IS_TEXT.format(_INPUT)} THEN said('user', {_INPUT}) END",
             f"CASE WHEN json_type({_INPUT}, '$.args[0]') = 'VARCHAR' AND NOT {_IS_GENERATION}"
@@ -144,7 +149,8 @@ ATTRIBUTES = Dialect(
             f"CASE WHEN {_IS_TEXT.format(_TRACE_OUTPUT)} AND NOT {_IS_GENERATION}"
             f" THEN said('assistant', {_TRACE_OUTPUT}) END",
             f"CASE WHEN json_exists({_OUTPUT}, '$[0].parts[0].type') THEN genai_parts({_OUTPUT}) END",
-            _parts(f"CASE WHEN {_OUTPUT} <> '' AND {_IS_GENERATION} THEN {_REPLY} END", "'assistant'"),
+            _items(_REPLY),
+            _parts(_REPLY, "'assistant'"),
             f"chat_parts(single({_OUTPUT}, ['$.messages[#-1]']), NULL)",
             f"CASE WHEN {_IS_TEXT.format(_OUTPUT)} AND ({_IS_GENERATION} OR {_TYPE} IN ('agent', 'chain', 'span'))"
             f" THEN said('assistant', {_OUTPUT}) END",
