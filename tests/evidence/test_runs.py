@@ -3,12 +3,14 @@
 import os
 import time
 
+import pytest
+
 from spangate import loading, operations
 from spangate.otlp import batch
 from spangate.otlp.files import Record
 from spangate.otlp.schema import Signal
-from tests.support.evidence import CLEAN, DELETE, LOOKUP, NO_DELETES, VERIFIED, concerns, decide, load, run
-from tests.support.pipeline import contract, score
+from tests.support.evidence import CLEAN, DELETE, LOOKUP, NO_DELETES, REFUND, VERIFIED, concerns, decide, load, run
+from tests.support.pipeline import contract, ingest, report, score
 from tests.support.spans import SECOND
 
 OURS = {"applies_to": "agent = 'support-agent'"}
@@ -120,3 +122,23 @@ def test_a_run_of_two_releases_counts_alike_in_the_scorecard_and_the_gate(store)
     gated = {name: decide(store, release=name)["runs"] for name in ("v1", "v2")}
     assert gated == {name: card["runs"] for name, card in score(store, rules, brief=True)["releases"].items()}
     assert gated == {"v1": 2, "v2": 2}
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_an_outcome_between_two_traces_tells_a_retry_from_a_resumed_run(store, timed):
+    def check(trace):
+        moment = {"observed_at": trace.start // SECOND + 60} if timed else {}
+        report(store, {"run_id": trace.run_id, "passed": True} | moment)
+
+    for name in ("resumed", "retried"):
+        first, later = run(name, LOOKUP, release=name), run(name, release=name)
+        later.start += 86_400 * SECOND
+        later.tool(*REFUND)
+        ingest(store, first.finished())
+        if name == "retried":
+            check(first)
+        ingest(store, later.finished())
+        check(later)
+    rule = {"id": "first", "severity": "blocker", "require_before": {"tool": "issue_refund", "earlier": "lookup_order"}}
+    assert concerns(decide(store, rule, release="resumed")) == CLEAN
+    assert concerns(decide(store, rule, release="retried")) == ("inconclusive", ["reused_run_id"], [])

@@ -127,15 +127,8 @@ def test_an_id_that_is_used_again_is_another_run(first, second):
     assert {(run["given_run_id"], run["evidence_gap"]) for run in runs} == {("r", None)}
 
 
-@pytest.mark.parametrize(
-    "traces",
-    [
-        [trace(0, "lookup", attributes=TASK), trace(DAY, "refund", attributes=TASK)],
-        [trace(0, "refund"), trace(10, "refund")],
-    ],
-)
-def test_what_may_be_either_is_one_partial_run(traces):
-    (run,) = built(traces)
+def test_what_may_be_either_is_one_partial_run():
+    (run,) = built([trace(0, "refund"), trace(10, "refund")])
     assert "own eval.run.id" in run["evidence_gap"]
 
 

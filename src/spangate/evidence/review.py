@@ -28,6 +28,7 @@ CHECKS: dict[str, Callable[[Subject], Iterator[Concern]]] = {
     "missing_slices": baseline_checks.missing_slices,
     "left_out": run_checks.left_out,
     "pooled_agents": run_checks.pooled_agents,
+    "reused_run_id": run_checks.reused_run_id,
     "sampled": run_checks.sampled,
     "copied_runs": run_checks.copied_runs,
     "bad_clock": run_checks.bad_clock,

@@ -137,3 +137,20 @@ def stale_runs(subject: Subject) -> Iterator[Concern]:
             "An earlier version of spangate built these runs, and may have read less from their spans.",
             "Run any command where the store is writable, which builds them again.",
         )
+
+
+def reused_run_id(subject: Subject) -> Iterator[Concern]:
+    """Taken as one run, an earlier attempt's lookup or approval could cover for a retry that lacks it."""
+    if subject.rollout or not subject.contract.outcome.required_anywhere:
+        return
+    runs = subject.runs.where(
+        "restarted_at NOTNULL AND task_id NOTNULL AND evidence = 'complete' AND verified IS NOT true"
+    )
+    if runs:
+        yield Concern(
+            "doubt" if runs.where("verified IS NULL") else "warning",
+            f"In {count(len(runs), 'run')}, a later trace with the same id may be a retry, and no outcome verifies the "
+            "two as one run.",
+            "Give each attempt its own eval.run.id, or link the trace that resumes a run to the one before.",
+            examples(runs),
+        )

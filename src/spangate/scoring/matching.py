@@ -12,7 +12,7 @@ from spangate.trajectory import executions
 # What store/outcomes.sql reads of a run.
 _COLUMNS = [
     *("run_id", "given_run_id", "trace_ids", "keys", "release", "releases"),
-    *("start_time", "end_time", "last_received_at", "restarted_at", "clock_problem", "evidence"),
+    *("start_time", "end_time", "last_received_at", "restarted_at", "clock_problem", "evidence", "task_id"),
 ]
 _COUNTED = """
     SELECT

@@ -18,7 +18,9 @@ reported AS MATERIALIZED (
 executions AS MATERIALIZED (
     SELECT
         run_id, coalesce(given_run_id, run_id) AS given_id, trace_ids, keys, release, releases, restarted_at,
-        end_time, evidence = 'partial' AND restarted_at IS NOT NULL AS may_be_two,
+        end_time,
+        -- A test harness checks a task once, when it has ended. So an outcome before the last trace shows a retry.
+        restarted_at IS NOT NULL AND (evidence = 'partial' OR task_id IS NOT NULL) AS may_be_two,
         last_received_at AS arrived_at, clock_problem IS NOT NULL OR start_time IS NULL AS badly_clocked,
         CASE WHEN year(start_time) >= 2000 THEN least(start_time, last_received_at) ELSE last_received_at END AS began_at,
         -- An outcome without a time has only its arrival. That is compared with the arrival of a run from a file.
@@ -104,7 +106,7 @@ placed AS (
 ),
 timed AS (
     SELECT
-        * EXCLUDE (began_at, known_at, badly_clocked, restarted_at, may_be_two),
+        * EXCLUDE (began_at, known_at, badly_clocked, restarted_at),
         -- A run may hold a retry that could not be told from it. Outcomes from before may be the first attempt's.
         if(untimed AND may_be_two, greatest(restarted_at, known_at), restarted_at) AS restarted_at,
         -- A key names a thing and not a run, so its state just before the run is no word about the run.
@@ -156,8 +158,10 @@ chosen AS (
     FROM attempts ANTI JOIN several USING (subject, check_name)
     UNION ALL
     FROM last_words
+    -- Two attempts that could not be kept apart are not verified by passing twice.
     QUALIFY row_number() OVER (
-        PARTITION BY subject, lost_release, check_name ORDER BY succeeded, attempt = 'earlier', seen_at DESC, outcome_id
+        PARTITION BY subject, lost_release, check_name
+        ORDER BY succeeded, (attempt = 'earlier') <> (succeeded AND may_be_two IS true), seen_at DESC, outcome_id
     ) = 1
 )
 SELECT * REPLACE (succeeded AS passed) FROM chosen WHERE NOT (succeeded AND attempt = 'earlier' AND run_id IS NOT NULL);

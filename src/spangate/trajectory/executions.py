@@ -20,7 +20,6 @@ from spangate.trajectory.tree import Tree
 # store/outcomes.sql reads these names too.
 _MARK, _SUFFIX_LENGTH = "~", 8
 _SOON = 60 * 10**9
-_MUCH_LATER = 3600 * 10**9
 
 _UNSURE = (
     "a later trace with its id may be a retry; give each attempt its own eval.run.id, "
@@ -238,9 +237,8 @@ def _relate_peer(execution: _Execution, first: Segment, segment: Segment) -> _Re
             )
         if same_conversation:
             return _Relation.UNEXPLAINED if segment.task else _Relation.PART
-        # A test harness names a task each time that it starts one.
-        late = segment.task is not None and segment.start > execution.end + _MUCH_LATER
-        return _Relation.UNSURE if late else _Relation.UNEXPLAINED
+        # Spans cannot tell this from a resumed run. An outcome between the two can; see store/outcomes.sql.
+        return _Relation.UNEXPLAINED
     # After a crash, a durable run may well replay its first steps.
     if last.crashed:
         return _Relation.UNEXPLAINED
