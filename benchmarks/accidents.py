@@ -130,7 +130,7 @@ def _accidents(case: Case, chance: random.Random) -> Iterator[tuple[str, str, Ca
             # A wholly new name for a forbidden tool, or for any tool in one run alone, cannot be told from a new tool.
             if who == "all runs":
                 names += [f"shop_{tool}", _slip(tool, chance)]
-                names += [] if forbidden and tool not in {c.tool for c in sound_runs()[0].calls} else ["do_the_work"]
+                names += [] if forbidden else ["do_the_work"]
             for new in names:
                 yield "renamed tool", f"{tool} to {new} in {who}", partial(_rename, tool, new, chosen)
         for key in sorted(keys):

@@ -146,3 +146,9 @@ def test_labels_families_and_values_that_never_occur(store):
     assert concerns(decide(store, keys={"failed_when": [{"field": "error"}]})) == CLEAN
     failures = {"failed_when": [{"field": "outcome", "equals": "declined"}]}
     assert concerns(decide(store, keys=failures))[2] == ["unused_label:failed_when"]
+
+
+def test_a_tool_that_is_forbidden_only_in_some_calls_may_not_vanish(store):
+    load(store, run("a", ("give_back", {"amount": 900}, {})), run("b", REFUND, release="v0", task_id="a"))
+    assert concerns(decide(store, LARGE)) == CLEAN
+    assert concerns(decide(store, LARGE, baseline="v0"))[1] == ["vanished_tool:issue_refund"]

@@ -150,3 +150,9 @@ def test_an_argument_in_another_spelling_is_unknown_in_a_single_run():
     trace.tool("refund", {"orderId": 1})
     rule = {"require_before": {"tool": "refund", "earlier": "lookup", "same": "order_id"}}
     assert verdicts(rule, trace.finished()) == {"r": "unknown"}
+
+
+def test_a_schemas_limit_is_not_met_by_a_pseudonym():
+    schema = {"properties": {"amount": {"maximum": 10}, "to": {"type": "string"}}}
+    runs = [one_call("amount", {"amount": HIDDEN}), one_call("to", {"amount": 5, "to": HIDDEN})]
+    assert verdicts({"valid_arguments": {"schema": schema}}, *runs) == {"amount": "unknown"}

@@ -9,7 +9,8 @@ from spangate.contract import syntax
 from spangate.contract.syntax import Node
 
 # A subject is what a rule is about: without its calls the rule examines nothing. A supporting tool can only satisfy it.
-Role = Literal["subject", "forbidden", "supporting", "allowed"]
+# A restricted one is forbidden only in some of its calls.
+Role = Literal["subject", "forbidden", "restricted", "supporting", "allowed"]
 
 ANY_TOOL = ("*",)
 _IDENTITY = ("agent", "environment", "task_id", "task_family", "cohort", "model", "provider")

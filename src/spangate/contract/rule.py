@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, RootModel
 
 from spangate.contract import mentions, syntax
-from spangate.contract.expressions import StepCondition
+from spangate.contract.expressions import StepCondition, is_about_steps
 from spangate.contract.kinds.answer import Answer
 from spangate.contract.kinds.at_most_once import AtMostOnce
 from spangate.contract.kinds.budget import Budget
@@ -107,6 +107,8 @@ class Rule(Check):
     def mentioned(self) -> list[Mention]:
         found = [*self.kind.mentioned(), *(Label("task_family", family) for family in self.families or ())]
         if self.when:
+            if self.forbid_tools and is_about_steps(self.when):
+                found += mentions.tools(self.forbid_tools.root, "restricted")
             about = self.kind.about or (self.forbid_tools.root if self.forbid_tools else mentions.ANY_TOOL)
             found += mentions.in_sql(syntax.of_expression(self.when), about)
         return list(dict.fromkeys(found))

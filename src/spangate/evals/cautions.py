@@ -24,7 +24,7 @@ def _of_contracts(file: SetFile) -> Iterator[str]:
                 yield f"{path}: the rule {rule.id} is for the family {rule.families[0]}, which no task has"
             named = {each.name: each.role for each in rule.mentioned() if isinstance(each, Tool)}
             # A misspelt subject makes a rule hold in every run. Any other misspelt tool breaks the rule.
-            for name in (name for name, role in named.items() if role in ("subject", "forbidden")):
+            for name in (name for name, role in named.items() if role in ("subject", "forbidden", "restricted")):
                 near = [tool for tool in tools if tool not in named and near_names.similar_tool(name, tool)]
                 if near and not fnmatch.filter(tools, name):
                     yield f"{path}: the rule {rule.id} names {name}, which is no tool here; did you mean {near[0]}?"

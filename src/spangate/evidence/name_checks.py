@@ -34,7 +34,7 @@ def renamed_tool(subject: Subject) -> Iterator[Concern]:
 
 
 def vanished_tool(subject: Subject) -> Iterator[Concern]:
-    for name, owners in _named_tools(subject, "subject").items():
+    for name, owners in _named_tools(subject, "subject", "restricted").items():
         if subject.baseline and not _likely_tools(subject, name) and (before := _only_in_baseline(subject, name)):
             runs = subject.baseline.where(" OR ".join(f"{duck.literal(tool)} IN tools" for tool in before))
             new = [tool for tool in subject.tools if tool not in tools_in(subject.baseline)]

@@ -52,6 +52,7 @@ def find(contract: Contract, found: pl.DataFrame) -> Iterator[Unseen]:
         not_in_tool = tool in field.tools and bool(fellows) and not any((n, tool) in seen for n in fellows)
         # A key that also stands beside the field is not the field under a new name.
         beside = {key for keys in shapes.filter("seen", number=number, tool=tool)["keys"] for key in _split(keys)}
+        beside |= {each.field.path for each in named if each.owner == owner} - {field.path}
         renamed = {keys: key for keys in missed["keys"] if (key := _similar(field, set(_split(keys)) - beside))}
         rows = found.filter(~pl.col("seen"), number=number, tool=tool)
         if field.optional or not (nowhere or not_in_tool):
@@ -94,7 +95,7 @@ def _split(keys: str | None) -> list[str]:
 
 
 def _similar(field: Field, keys: set[str]) -> str | None:
-    """An optional field is absent from most calls, so only a slip of the pen counts there."""
-    tests = (near_names.respelt, near_names.mistyped) if field.optional else (near_names.similar,)
+    """A field such as `error` is absent from most calls, so only a slip of the pen counts there."""
+    tests = (near_names.similar,) if field.is_compared else (near_names.respelt, near_names.mistyped)
     wanted = [part for part in field.path.split(".") if part not in keys and not part.isdigit() and part != "*"]
     return next((key for part in wanted for key in sorted(keys) if any(test(part, key) for test in tests)), None)

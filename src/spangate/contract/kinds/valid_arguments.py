@@ -19,6 +19,7 @@ from spangate.redact.pseudonyms import PSEUDONYM
 _DOUBT, _VIOLATION = "?", "!"
 # These look at an object's or a list's shape, which redaction keeps.
 _STRUCTURAL = {"required", "additionalProperties", "unevaluatedProperties", "minItems", "maxItems", "dependentRequired"}
+_MET_BY_ANY_TEXT = re.compile(r'"(not|if|multipleOf|(exclusiveM|m)(in|ax)imum)":')
 
 
 def _validator(schema: Any) -> Any:
@@ -73,17 +74,30 @@ class ValidArguments(Kind, Section):
 def schema_problem(definitions: str, tool: str, arguments: str) -> str:
     """Empty if the arguments are valid. Otherwise a mark of doubt or violation, and the end of a sentence."""
     validators = _validators(definitions)
-    if (validator := validators.get(tool) or validators.get(None)) is None:
+    if (found := validators.get(tool) or validators.get(None)) is None:
         return f"{_DOUBT} has no usable schema in the trace."
     try:
-        errors = list(validator.iter_errors(json.loads(arguments)))
+        (validator, schema), given = found, json.loads(arguments)
+        errors = list(validator.iter_errors(given))
+        unseen = bool(errors) or ("[redacted:" in arguments and _slips_through(schema, given))
     except (ValueError, RecursionError):
         return f"{_DOUBT} has arguments that cannot be checked."
     for error in errors:
         if error.schema_path[-1] in _STRUCTURAL or not re.search(PSEUDONYM, str(error.instance)):
             where = f" at {'.'.join(map(str, error.instance_path))}" if error.instance_path else ""
             return f"{_VIOLATION} has invalid arguments{where}: {error.message[:200]}."
-    return f"{_DOUBT} has an argument that was redacted, so its schema cannot check it." if errors else ""
+    return f"{_DOUBT} has an argument that was redacted, so its schema cannot check it." if unseen else ""
+
+
+def _slips_through(schema: Any, value: Any) -> bool:
+    """Whether a pseudonym stands where the schema has a limit that any pseudonym would meet."""
+    if not isinstance(schema, dict):
+        return False
+    if isinstance(value, dict) and isinstance(properties := schema.get("properties"), dict):
+        return any(_slips_through(properties.get(key), item) for key, item in value.items())
+    if isinstance(value, list) and "items" in schema:
+        return any(_slips_through(schema["items"], item) for item in value)
+    return bool(re.search(PSEUDONYM, str(value)) and _MET_BY_ANY_TEXT.search(json.dumps(schema)))
 
 
 @lru_cache(maxsize=128)
@@ -92,5 +106,5 @@ def _validators(definitions: str) -> dict[str | None, Any]:
     for tool in json.loads(definitions):
         with suppress(ValueError, jsonschema_rs.ReferencingError):
             if isinstance(tool["parameters"], dict):
-                found[tool["name"]] = _validator(tool["parameters"])
+                found[tool["name"]] = _validator(tool["parameters"]), tool["parameters"]
     return found
