@@ -122,7 +122,7 @@ def _accidents(case: Case, chance: random.Random) -> Iterator[tuple[str, str, Ca
     keys = {key for call in case.bad.calls for key in (*call.arguments, *call.result) if key in case.names}
     forbidden = case.contract.get("rules", [{}])[0].get("forbid_tools", [])
     for name in case.names:
-        for wrong in {_slip(name, chance), _camel(name), name.upper()} - {name}:
+        for wrong in sorted({_slip(name, chance), _camel(name), name.upper()} - {name}):
             yield "misspelt name", f"{name} as {wrong}", partial(_misspell, name, wrong)
     for who, chosen in (("all runs", slice(None)), ("the bad run", slice(-1, None))):
         for tool in sorted(tools):
@@ -134,7 +134,7 @@ def _accidents(case: Case, chance: random.Random) -> Iterator[tuple[str, str, Ca
             for new in names:
                 yield "renamed tool", f"{tool} to {new} in {who}", partial(_rename, tool, new, chosen)
         for key in sorted(keys):
-            for new in {_camel(key), f"{key}_value", *(["subject"] if who == "all runs" else [])} - {key}:
+            for new in sorted({_camel(key), f"{key}_value", *(["subject"] if who == "all runs" else [])} - {key}):
                 yield "renamed field", f"{key} to {new} in {who}", partial(_rename, f'"{key}"', f'"{new}"', chosen)
         for what, pattern in _CONTENT.items():
             yield "dropped content", f"{what} of {who}", partial(_drop_attributes, pattern, chosen)

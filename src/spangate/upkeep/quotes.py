@@ -49,7 +49,7 @@ def _scrub_reason(reason: dict[str, Any], names: Collection[str]) -> dict[str, A
     # A finding is cited last, after its run's id. The error of a rule that crashed can quote any run's values.
     openings = [*(f"Run {run}{mark}" for run in gone for mark in (":", ", step")), *(["The rule crashed"] * bool(gone))]
     cuts = [sentence.index(opening) for opening in openings if opening in sentence]
-    changes = {"example_runs": [run for run in examples if run not in names]}
+    changes: dict[str, Any] = {"example_runs": [run for run in examples if run not in names]}
     changes |= {"reason": sentence[: min(cuts)] + ERASED} if cuts else {}
     # A doubt may name the run's user or quote its values anywhere.
     changes |= {"reason": ERASED} if gone and reason.get("metric") == "evidence" else {}
