@@ -76,6 +76,26 @@ def any_operation_with_a_model_and_usage_is_a_model_call(trace):
 
 
 @shape
+def usage_around_an_agent_is_a_total(trace):
+    crew = trace.span("crew", {OPERATION: "kickoff", MODEL: "small"} | usage(40, 9))
+    trace.model(ANSWER, tokens=(40, 9), parent=agent(trace, "desk", parent=crew))
+    return {"model_calls": 1, "tokens": (40, 9)}
+
+
+@shape
+def a_span_may_say_its_kind(trace):
+    trace.span("run", {"gen_ai.span.kind": "TOOL", "tool.name": "track", "input.value": ASKED})
+    return {"actions": [("tool", "track", "ok")], "arguments": [PARCEL]}
+
+
+@shape
+def adk_has_its_thinking_tokens_in_the_response(trace):
+    response = json.dumps({"usage_metadata": {"thoughts_token_count": 5, "total_token_count": 54}})
+    trace.model(tokens=(40, 9), more={"gcp.vertex.agent.event_id": "e", "gcp.vertex.agent.llm_response": response})
+    return {"tokens": (40, 14)}
+
+
+@shape
 def a_copied_model_attribute_is_no_call(trace):
     trace.span("auth", {MODEL: "small"})
     trace.span("cache", {MODEL: "small", "gen_ai.system": "openai", "db.system": "redis"}, kind=Span.SPAN_KIND_CLIENT)
@@ -250,8 +270,10 @@ def reasoning_is_no_answer(trace):
 
 @shape
 def scaffolding_is_no_answer(trace):
-    trace.model(f"```\nThought: I may owe a refund.\nFinal Answer: {ANSWER}\n```")
-    return {"final_answer": ANSWER}
+    trace.model(f"Thought: I must look.\nAction: track\nAction Input: {ASKED}", hears="Where is it?")
+    trace.tool("track", PARCEL, "Friday")
+    trace.model(f"```\nThought: I may owe a refund.\nFinal Answer: {ANSWER}\n```", hears="Observation: Friday")
+    return {"final_answer": ANSWER, "earlier_answers": None}
 
 
 @shape

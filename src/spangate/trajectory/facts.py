@@ -58,7 +58,7 @@ def read(columns: Columns, facts: Iterable[str], rows: np.ndarray) -> pl.DataFra
         inputs[f"c{len(inputs)}"] = values
         return f"c{len(inputs) - 1}"
 
-    selected = []
+    selected, compiled = [], 0
     for fact in facts:
         options = []
         for dialect in DIALECTS:
@@ -68,8 +68,18 @@ def read(columns: Columns, facts: Iterable[str], rows: np.ndarray) -> pl.DataFra
                     text = _REFERENCE.sub(lambda match: column(match[1]) or "NULL::VARCHAR", expression)
                     present = " AND ".join(f"{column(name)} IS NOT NULL" for name in needed) or "true"
                     options.append(f"CASE WHEN {present} THEN {_as_fact(fact, text)} END")
+        compiled += len(options)
         selected.append(f"coalesce({', '.join(options) or 'NULL'})::{FACTS[fact]} AS {fact}")
-    return query(f"SELECT row, {', '.join(selected)} FROM input", pa.table({"row": rows, **inputs}))
+    select = f"SELECT row, {', '.join(selected)} FROM input"
+    if not compiled:
+        return _no_rows(select).clear(len(rows)).with_columns(row=pl.Series(rows, dtype=pl.Int64))
+    return query(select, pa.table({"row": rows, **inputs}))
+
+
+@cache
+def _no_rows(select: str) -> pl.DataFrame:
+    """The columns of a query in which every fact is NULL, so that it is run only once."""
+    return query(select, pl.DataFrame(schema={"row": pl.Int64}))
 
 
 def _as_fact(fact: str, expression: str) -> str:

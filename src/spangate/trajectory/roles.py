@@ -16,6 +16,13 @@ def settle(nodes: pl.DataFrame, forest: Forest) -> pl.DataFrame:
     nodes = nodes.with_columns(
         supports=pl.when(supports).then(_ROLE), role=pl.when(supports).then(pl.lit("chain")).otherwise(_ROLE)
     )
+    if (nodes["role"] == "has_usage").any():
+        # Around an agent, the usage is a total.
+        has_usage, is_agent = (nodes["role"].eq_missing(role).to_numpy() for role in ("has_usage", "agent"))
+        callers = has_usage | nodes["role"].eq_missing("tool").to_numpy()
+        is_total = pl.int_range(pl.len()).is_in(pl.Series(forest.nearest(callers)[is_agent]).implode())
+        settled = pl.when(is_total).then(pl.lit("chain")).otherwise(pl.lit("model"))
+        nodes = nodes.with_columns(role=pl.when(_ROLE == "has_usage").then(settled).otherwise(_ROLE))
     if not nodes["role"].is_in(["names_model", "calls_provider"]).any():
         return nodes
     # A gateway copies the model's name to all its spans, so a span with no more than that yields to a real call.

@@ -46,9 +46,10 @@ def _wraps_another_agent(some: pl.DataFrame, agents: pl.DataFrame) -> pl.Expr:
 def _in_invocations(models: pl.DataFrame, agents: pl.DataFrame) -> pl.DataFrame:
     """Each model call with the agent span that started last before it in its trace, and that span's output."""
     around = agents.drop_nulls("start").select("run", "trace_id", "start", "invocation", agent_answer="answer")
+    only_thinks = models["said"].is_not_null() & models["answer"].is_null()
     return (
         models.select("run", "trace_id", "turn", "start", "end", "answer", "failed", "has_input")
-        .with_columns(asks=models["has_requests"] | models["wants_tool"].fill_null(False))
+        .with_columns(asks=models["has_requests"] | models["wants_tool"].fill_null(False) | only_thinks)
         .sort("start")
         .join_asof(around.sort("start", "invocation"), on="start", by=["run", "trace_id"], check_sortedness=False)
         .sort("turn")

@@ -25,8 +25,20 @@ CONTENT = Dialect(
     "content",
     None,
     {
-        "raw_request": ("{input.value}", "{gen_ai.request.messages}", "{gen_ai.prompt}", "{request_data}"),
-        "raw_response": ("{output.value}", "{gen_ai.completion}", "{gen_ai.response.text}", "{response_data}"),
+        "raw_request": (
+            "{input.value}",
+            "{gen_ai.request.messages}",
+            "{gen_ai.prompt}",
+            "{gen_ai.content.prompt}",
+            "{request_data}",
+        ),
+        "raw_response": (
+            "{output.value}",
+            "{gen_ai.completion}",
+            "{gen_ai.content.completion}",
+            "{gen_ai.response.text}",
+            "{response_data}",
+        ),
         "output": "said('assistant', {gen_ai.output})",
         "arguments": (
             "{gen_ai.tool.arguments}",

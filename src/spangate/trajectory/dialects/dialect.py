@@ -15,8 +15,8 @@ PARTS = "STRUCT(kind VARCHAR, role VARCHAR, id VARCHAR, name VARCHAR, text VARCH
 # Each fact that a dialect can give, with its SQL type.
 FACTS = {
     # model, tool, approval, handoff, agent or chain. A span of a dialect that gives none is a chain.
-    # roles.py settles the others: retrieval, memory and guardrail; and for a span with a model's name but no usage
-    # or messages, calls_provider if it is a client's request and names_model if not.
+    # roles.py settles the others: retrieval, memory, guardrail, and three for a span that names a model. That is
+    # has_usage under an unknown operation, and with no usage calls_provider for a client's request, else names_model.
     "role": "VARCHAR",
     "dialect": "VARCHAR",
     "conversation_id": "VARCHAR",

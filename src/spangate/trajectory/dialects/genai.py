@@ -30,7 +30,8 @@ def _with_model(model: str) -> str:
     )
     return (
         f"CASE WHEN regexp_matches({model}, '{NO_CHAT_MODEL}') THEN 'chain' WHEN {_operation(_WRAPS_CALLS)} THEN NULL"
-        f" WHEN {_REPLIED} OR {_operation(_CALLS_MODEL)} THEN 'model' WHEN NOT {_UNNAMED} THEN NULL"
+        f" WHEN {_operation(_CALLS_MODEL)} OR ({_UNNAMED} AND {_REPLIED}) THEN 'model'"
+        f" WHEN {_REPLIED} THEN 'has_usage' WHEN NOT {_UNNAMED} THEN NULL"
         " WHEN coalesce({db.system.name}, {db.system}) IS NOT NULL THEN 'chain'"
         f" WHEN {is_request} THEN 'calls_provider' ELSE 'names_model' END"
     )
@@ -46,7 +47,7 @@ OPERATIONS = Dialect(
     {
         "role": (
             roles(
-                _OPERATION,
+                f"lower({_OPERATION})",
                 model=("chat", "generate_content", "text_completion"),
                 tool=("execute_tool", "call_tool", "tool_call", "invoke_tool"),
                 agent=("invoke_agent", "invoke_workflow"),
@@ -66,10 +67,20 @@ ATTRIBUTES = Dialect(
     {
         "role": (
             f"CASE WHEN {{gen_ai.tool.name}} IS NOT NULL AND {_UNNAMED} THEN 'tool' END",
+            # Alibaba's and Future AGI's tracers give OpenInference's kinds under this name.
+            roles(
+                "upper({gen_ai.span.kind})",
+                model=("LLM",),
+                tool=("TOOL",),
+                agent=("AGENT",),
+                chain=("CHAIN", "EMBEDDING", "RERANKER"),
+                retrieval=("RETRIEVER",),
+                guardrail=("GUARDRAIL",),
+            ),
             "CASE WHEN {mcp.method.name} = 'tools/call' THEN 'tool' END",
             _with_model("{gen_ai.request.model}"),
             f"CASE WHEN {{gen_ai.response.model}} IS NOT NULL AND {_REPLIED}"
-            f" AND {_operation(_WRAPS_CALLS)} IS NOT true THEN 'model' END",
+            f" AND {_operation(_WRAPS_CALLS)} IS NOT true THEN 'has_usage' END",
         ),
         "agent": "{gen_ai.agent.name}",
         "model": ("{gen_ai.response.model}", "{gen_ai.request.model}"),
@@ -96,7 +107,12 @@ ATTRIBUTES = Dialect(
             "details.cache_creation_input_tokens",
         ),
         "reasoning_tokens": _usage(
-            "reasoning.output_tokens", "reasoning_tokens", "output_tokens.reasoning", "experimental.reasoning_tokens"
+            "reasoning.output_tokens",
+            "reasoning_tokens",
+            "details.reasoning_tokens",
+            "details.thoughts_tokens",
+            "output_tokens.reasoning",
+            "experimental.reasoning_tokens",
         ),
         "total_tokens": (*_usage("total_tokens"), "{llm.usage.total_tokens}"),
         "output_tokens": _usage("output_tokens", "completion_tokens"),
@@ -110,6 +126,7 @@ ATTRIBUTES = Dialect(
             "{gen_ai.tool.name}",
             "{gen_ai.handoff.to_agent}",
             "{mcp.tool.name}",
+            "{tool.name}",
             "regexp_extract({span:name}, '^(?:execute_tool|tools/call) (.+)', 1)",
         ),
         "over_mcp": "{mcp.method.name} = 'tools/call'",

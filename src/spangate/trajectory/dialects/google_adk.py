@@ -12,6 +12,11 @@ _RESULT = (
 # Around or after parallel calls it adds one more tool span that holds them all.
 _ROLE = roles("{gen_ai.tool.name}", chain=("(merged tools)", "(merged)"), handoff=("transfer_to_agent",))
 
+
+def _usage(count: str) -> str:
+    return f"field({_RESPONSE}, '$.usage_metadata.{count}')"
+
+
 # A tool that raises has no event id.
 TOOLS = Dialect(
     "google-adk",
@@ -33,6 +38,10 @@ DIALECT = Dialect(
         "input": f"chat_parts(listed({_REQUEST}, ['$.contents']), NULL)",
         "output": f"chat_parts(single({_RESPONSE}, ['$.content']), 'assistant')",
         "raw_response": _RESPONSE,
+        # Its own output count has left out thinking in some versions.
+        "reasoning_tokens": _usage("thoughts_token_count"),
+        "cached_tokens": _usage("cached_content_token_count"),
+        "total_tokens": _usage("total_token_count"),
         "tool_definitions": f"field({_REQUEST}, '$.config.tools')",
         "result": _RESULT,
     },
