@@ -57,10 +57,6 @@ VERSION_7 = Dialect(
     {
         "conversation_id": tuple(f"{{{_CONTEXT}{key}}}" for key in _CONVERSATION),
         "user_id": f"{{{_CONTEXT}userId}}",
-        # The agent span's output joins what the model said in every step, so the last model call has the answer.
-        "output": "CASE WHEN {gen_ai.output.messages} IS NOT NULL AND {span:scope_name} = 'gen_ai'"
-        " AND {gen_ai.operation.name} = 'invoke_agent' AND contains({gen_ai.output.messages}, '\"tool_call\"')"
-        " THEN [] END",
     },
     metadata_prefix=_CONTEXT,
 )
