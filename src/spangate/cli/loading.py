@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated, TypeVar
 
@@ -25,6 +26,7 @@ from spangate.cli.options import (
 from spangate.errors import SpangateError
 
 if TYPE_CHECKING:
+    from spangate.otlp.exports.rows import Seen
     from spangate.otlp.files import Record
 
 Item = TypeVar("Item")
@@ -37,12 +39,18 @@ Files = Annotated[
 def ingest(
     files: Files, store: StoreOption = DEFAULT_STORE, server: ServerOption = None, format_: FormatOption = Format.TABLE
 ) -> None:
-    """Load trace and log files. Readable records are kept even if others are not; the exit code is then 2."""
-    from spangate.messages import count
+    """Load trace and log files, or exports of Langfuse, Phoenix or LangSmith.
 
-    paths = _existing(files)
-    with _reading(paths, _records) as records:
+    Readable records are kept even if others are not; the exit code is then 2.
+    """
+    from spangate.messages import count
+    from spangate.otlp.exports.rows import Seen
+
+    paths, seen = _existing(files), Seen()
+    with _reading(paths, partial(_records, seen)) as records:
         report = open_backend(store, server).ingest(records)
+    for error in seen.problems():
+        report.note(str(error))
     spans, logs = report.stored["spans"], report.stored["logs"]
     if format_ is Format.JSON:
         terminal.print_json({"spans": spans, "logs": logs, "rejected": report.rejected, "problems": report.listed()})
@@ -75,10 +83,10 @@ def outcomes(
         )
 
 
-def _records(file: IO[bytes], name: str) -> Iterator[Record]:
+def _records(seen: Seen, file: IO[bytes], name: str) -> Iterator[Record]:
     from spangate.otlp import files
 
-    return (replace(record, place=f"{name}, {record.place}") for record in files.records(file))
+    return (replace(record, place=f"{name}, {record.place}") for record in files.records(file, seen))
 
 
 def _existing(paths: list[Path]) -> list[Path]:

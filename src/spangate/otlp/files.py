@@ -10,17 +10,22 @@ from dataclasses import dataclass
 from itertools import count
 from typing import IO, Any
 
+import orjson
 import zstandard
 
 from spangate.errors import MalformedError, SpangateError, TooLargeError
-from spangate.otlp import compression, from_json, from_protobuf, jaeger
+from spangate.otlp import compression, from_json, from_protobuf, jaeger, json_arrays
 from spangate.otlp.batch import Request
-from spangate.otlp.schema import MAX_REQUEST_BYTES
+from spangate.otlp.exports import rows, tables
+from spangate.otlp.from_json import Json
+from spangate.otlp.schema import MAX_REQUEST_BYTES, Signal
 
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
-_HEAD_BYTES = 4096
+_HEAD_BYTES = 1 << 16
+_REQUEST_BYTES = 1 << 20
 _IS_BINARY = re.compile(rb"[\x00-\x08\x0e-\x1a]").search
 _TOO_LARGE = f"the record is larger than {MAX_REQUEST_BYTES >> 20} MiB; split it"
+_UNKNOWN = "not an OTLP, Jaeger, Tempo, Langfuse, Phoenix or LangSmith export"
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,24 @@ class Record:
     content: Request | SpangateError
 
 
-def records(file: IO[bytes]) -> Iterator[Record]:
+@dataclass(frozen=True)
+class _Row:
+    """A row of a product's export, or a page of rows. If it is damaged, `fields` is what could be made out."""
+
+    place: str
+    fields: Json
+    is_damaged: bool = False
+
+
+def records(file: IO[bytes], seen: rows.Seen | None = None) -> Iterator[Record]:
+    """Files that load together share `seen`, and their caller reports its problems."""
+    own = seen or rows.Seen()
+    yield from _converted(_intact(file), own)
+    if seen is None:
+        yield from (Record("at the end", 0, problem) for problem in own.problems())
+
+
+def _intact(file: IO[bytes]) -> Iterator[Record | _Row]:
     place = "at the start"
     try:
         for record in _records(_plain(file)):
@@ -40,6 +62,28 @@ def records(file: IO[bytes]) -> Iterator[Record]:
             yield record
     except (EOFError, gzip.BadGzipFile, zlib.error, zstandard.ZstdError) as error:
         yield Record(place, 0, MalformedError(f"the compressed data is cut off or damaged: {error}"))
+
+
+def _converted(found: Iterator[Record | _Row], seen: rows.Seen) -> Iterator[Record]:
+    """Rows are gathered into requests, since each request to a server waits for its disk."""
+    held: list[Json] = []
+    place, size = "", 0
+    for row in found:
+        if isinstance(row, Record):
+            yield row
+            continue
+        for entry in rows.missed(row.fields) if row.is_damaged else rows.convert(row.fields, seen):
+            if isinstance(entry, SpangateError):
+                yield Record(row.place, 0, entry)
+                continue
+            place = place if held else f"from {row.place}"
+            held.append(entry)
+            size += len(orjson.dumps(entry))
+            if size >= _REQUEST_BYTES:
+                yield Record(place, size, Request(Signal.SPANS, {"resourceSpans": held}))
+                held, size = [], 0
+    if held:
+        yield Record(place, size, Request(Signal.SPANS, {"resourceSpans": held}))
 
 
 def _plain(file: Any) -> io.BufferedReader:
@@ -52,19 +96,36 @@ def _plain(file: Any) -> io.BufferedReader:
     return stream
 
 
-def _records(stream: io.BufferedReader) -> Iterator[Record]:
+def _records(stream: io.BufferedReader) -> Iterator[Record | _Row]:
     head = stream.peek(_HEAD_BYTES)[:_HEAD_BYTES]
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         yield Record("line 1", 0, MalformedError("the file is UTF-16; save it as UTF-8"))
     elif head and int.from_bytes(head[:4].ljust(4, b"\0")) <= MAX_REQUEST_BYTES:
         yield from _framed(stream)
-    elif head.startswith(b"\n") and _IS_BINARY(head):
+    elif head.startswith(b"\n") and _IS_BINARY(head[:4096]):
         yield from _record("byte 0", stream.read(MAX_REQUEST_BYTES + 1), is_json=False)
+    elif head.startswith(tables.PARQUET):
+        yield from _table(tables.parquet_rows(stream))
+    elif delimiter := tables.csv_delimiter(head):
+        yield from _table(tables.csv_rows(stream, delimiter))
+    elif json_arrays.opens(head):
+        for place, body in json_arrays.elements(stream):
+            if body is None:
+                yield Record(place, 0, MalformedError("the array is cut off here"))
+            else:
+                yield from _record(place, body, is_json=True)
     else:
         yield from _json_documents(stream)
 
 
-def _framed(stream: io.BufferedReader) -> Iterator[Record]:
+def _table(table: Iterator[tables.TableRow]) -> Iterator[Record | _Row]:
+    for place, fields, problem in table:
+        if problem:
+            yield Record(place, 0, MalformedError(problem))
+        yield _Row(place, fields, is_damaged=bool(problem))
+
+
+def _framed(stream: io.BufferedReader) -> Iterator[Record | _Row]:
     """The Collector's file exporter: a 4-byte big-endian length before each request, compressed or not."""
     offset = 0
     for number in count(1):
@@ -86,7 +147,7 @@ def _framed(stream: io.BufferedReader) -> Iterator[Record]:
             yield Record(place, 0, error)
 
 
-def _json_documents(stream: io.BufferedReader) -> Iterator[Record]:
+def _json_documents(stream: io.BufferedReader) -> Iterator[Record | _Row]:
     """A document a line or, if the first line leaves one open, documents over many lines."""
     held: list[bytes] = []
     first = size = 0
@@ -121,27 +182,37 @@ def _lines(stream: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
             yield number, stripped
 
 
-def _record(place: str, body: bytes, is_json: bool) -> Iterator[Record]:
+def _record(place: str, body: bytes, is_json: bool) -> Iterator[Record | _Row]:
     try:
         if len(body) > MAX_REQUEST_BYTES:
             raise TooLargeError(_TOO_LARGE)
-        requests = _json_requests(body) if is_json else [Request(from_protobuf.signal_of(body), body)]
+        if not is_json:
+            yield Record(place, len(body), Request(from_protobuf.signal_of(body), body))
+            return
+        parsed = json_arrays.parse(body)
     except SpangateError as error:
         yield Record(place, 0, error)
-    else:
-        yield from (Record(place, len(body) // len(requests), request) for request in requests)
-
-
-def _json_requests(body: bytes) -> list[Request]:
-    documents = from_json.parse(b'{"all":%b}' % body)["all"] if body.startswith(b"[") else [from_json.parse(body)]
-    requests = []
+        yield _Row(place, rows.remains(body), is_damaged=True)
+        return
+    documents = parsed if isinstance(parsed, list) else [parsed]
     for document in documents:
-        # Tempo's second API wraps the request in "trace".
-        document = document.get("trace", document) if isinstance(document, dict) else None
-        if isinstance(document, dict) and jaeger.is_export(document):
-            document = jaeger.to_otlp(document)
-        if isinstance(document, dict) and (signal := from_json.signal_of(document)):
-            requests.append(Request(signal, document))
-        elif not isinstance(document, dict) or (document and "resourceMetrics" not in document):
-            raise MalformedError("not an OTLP, Jaeger or Tempo export: it has no resourceSpans or resourceLogs")
-    return requests
+        try:
+            yield from _document(place, len(body) // len(documents), document)
+        except SpangateError as error:
+            yield Record(place, 0, error)
+
+
+def _document(place: str, size: int, document: Any) -> Iterator[Record | _Row]:
+    if not isinstance(document, dict):
+        raise MalformedError(f"{_UNKNOWN}: it is not a JSON object")
+    if rows.is_export(document):
+        yield _Row(place, document)
+        return
+    # Tempo's second API wraps the request in "trace".
+    document = document["trace"] if isinstance(document.get("trace"), dict) else document
+    if jaeger.is_export(document):
+        document = jaeger.to_otlp(document)
+    if signal := from_json.signal_of(document):
+        yield Record(place, size, Request(signal, document))
+    elif document and "resourceMetrics" not in document and not rows.is_empty_page(document):
+        raise MalformedError(f"{_UNKNOWN}: it has no resourceSpans or resourceLogs, but {list(document)[:8]!r:.200}")
