@@ -103,7 +103,7 @@ class _Text:
         """The value that starts here, or the rest of one that is `depth` brackets deep."""
         if not depth and self.data[self.at] not in b"[{":
             return self.take(max(_end(_STRAY(self.data, self.at)), self.at + 1))
-        length = 0
+        length, closing = 0, b"]" if not depth and self.data[self.at] in b"[" else b"}"
         while True:
             stop = _end(_TO_BRACKET(self.data, self.at + length))
             length, found = stop - self.at, self.data[stop : stop + 1]
@@ -116,7 +116,7 @@ class _Text:
             length += 1
             depth += 1 if found in b"[{" else -1
             if not depth:
-                return self.take(stop + 1)
+                return self.take(stop + 1) if found == closing else self._take_damaged()
 
     def _take_damaged(self) -> bytes:
         """Reading goes on at the next line that opens a value with no deeper an indent, if there is one."""

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from spangate.otlp.exports import cells
-from spangate.otlp.exports.spans import Span, awaiting, evaluation, otlp_id
+from spangate.otlp.exports.spans import Span, awaiting, evaluation, otlp_id, parent_id
 from spangate.otlp.from_json import Json
 
 NO_STEPS = (
@@ -99,7 +99,7 @@ def _members(row: Json, trace: Span) -> Iterator[Span | Json]:
 def _observation(row: Json) -> Span:
     kind, parent = cells.text(row["type"]).lower(), cells.first(row, "parent_observation_id")
     start, end = cells.nanos(row, "start_time"), cells.nanos(row, "end_time")
-    span = Span(otlp_id(row["trace_id"], 32), otlp_id(row["id"], 16), parent and otlp_id(parent, 16), _name(row), start)
+    span = Span(otlp_id(row["trace_id"], 32), otlp_id(row["id"], 16), parent_id(parent), _name(row), start)
     span.end = start if kind == "event" else end
     span.has_remote_parent = parent is not None and cells.is_true(row.get("is_root_observation"))
     span.is_detail = parent is not None or kind in ("generation", "tool")
@@ -120,7 +120,9 @@ def _observation(row: Json) -> Span:
         "prompt.version": cells.first(row, "prompt_version"),
         **content,
     }
-    span.attributes = _original_content(span.attributes, kind, content) | span.attributes
+    # A copy that is left in the metadata may be cut short.
+    restored = _original_content(span.attributes, kind, content)
+    span.attributes |= {name: value for name, value in restored.items() if value is not None}
     span.attributes |= {_OBSERVATION + name: value for name, value in fields.items() if value is not None}
     return span
 
@@ -235,7 +237,7 @@ def _score(row: Json) -> Iterator[Span]:
         label, comment = None, label
     yield evaluation(
         otlp_id(trace, 32),
-        about and otlp_id(about, 16),
+        parent_id(about),
         row["id"],
         cells.nanos(row, "timestamp"),
         name=row["name"],

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from spangate.otlp.exports import cells
-from spangate.otlp.exports.spans import Span, awaiting, evaluation, otlp_id
+from spangate.otlp.exports.spans import Span, awaiting, evaluation, otlp_id, resource_in
 from spangate.otlp.from_json import Json
 
 NO_STEPS = (
@@ -14,11 +14,6 @@ NO_STEPS = (
 
 # LangSmith makes a UUID from the id of an OpenTelemetry span by putting this before it.
 _PADDING = "00000000-0000-0000-"
-_RESOURCE = {
-    "service.name": ("service.name", "otel.resource.service.name"),
-    "service.version": ("service.version", "otel.resource.service.version", "release", "version", "revision_id"),
-    "deployment.environment.name": ("deployment.environment.name", "environment", "env"),
-}
 
 
 def recognizes(row: Json) -> bool:
@@ -74,7 +69,8 @@ def _span_id(run_id: Any) -> str:
 
 def _run(row: Json) -> Span:
     kind, name, parent = cells.text(row["run_type"]).lower(), cells.text(cells.first(row, "name") or ""), _parent(row)
-    span = Span(_trace_id(row), _span_id(cells.first(row, "id", "run_id")), parent and _span_id(parent), name)
+    span_id = _span_id(cells.first(row, "id", "run_id"))
+    span = Span(_trace_id(row), span_id, None if parent is None else _span_id(parent), name)
     span.start, span.end = cells.nanos(row, "start_time"), cells.nanos(row, "end_time")
     span.is_detail = parent is not None or kind in ("llm", "tool")
     span.lossy = all(row.get(field) is None for field in ("inputs", "outputs", "status", "error"))
@@ -85,7 +81,7 @@ def _run(row: Json) -> Span:
         span.status = {"success": "OK", "error": "ERROR"}.get(cells.text(row.get("status")).lower(), "UNSET")
     extra = cells.mapping(row.get("extra"))
     metadata = cells.mapping(extra.get("metadata")) | cells.mapping(cells.first(row, "metadata", "custom_metadata"))
-    span.resource = {attribute: cells.first(metadata, *keys) for attribute, keys in _RESOURCE.items()}
+    span.resource = resource_in(metadata)
     span.scope = {"name": "langsmith"}
     inputs, outputs = (cells.structure(cells.first(row, side)) for side in ("inputs", "outputs"))
     metadata = {"thread_id": cells.first(row, "thread_id")} | metadata | cells.eval_attributes(metadata)

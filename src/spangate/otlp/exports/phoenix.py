@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from spangate.otlp.exports import cells
-from spangate.otlp.exports.spans import Span, evaluation, otlp_id
+from spangate.otlp.exports.spans import Span, evaluation, otlp_id, parent_id, resource_in
 from spangate.otlp.from_json import Json
 
 NO_STEPS = (
@@ -42,12 +42,13 @@ def convert(row: Json) -> Iterator[Span | Json]:
         yield from _annotations(row, otlp_id(row["traceId"], 32), None, cells.nanos(row, "endTime"))
         return
     parent, kind = cells.first(row, "parent_id"), cells.text(cells.first(row, "span_kind") or "UNKNOWN").upper()
-    span = Span(*ids(row), parent and otlp_id(parent, 16), cells.text(cells.first(row, "name") or ""))
+    span = Span(*ids(row), parent_id(parent), cells.text(cells.first(row, "name") or ""))
     span.start, span.end = cells.nanos(row, "start_time"), cells.nanos(row, "end_time")
     span.status = cells.text(cells.first(row, "status_code") or "UNSET").upper()
     span.message = cells.first(row, "status_message")
     span.is_detail = parent is not None or kind in ("LLM", "TOOL")
     span.attributes = ({} if kind == "UNKNOWN" else {_KIND: kind}) | _attributes(row)
+    span.resource = resource_in(cells.mapping(span.attributes.get("metadata")) | span.attributes)
     # pandas prints the arrays that it has read from Parquet in a form that cannot be read back.
     span.lossy = any(isinstance(span.attributes.get(f"llm.{side}_messages"), str) for side in ("input", "output"))
     span.events = [

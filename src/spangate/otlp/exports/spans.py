@@ -10,6 +10,11 @@ from spangate.otlp.from_json import Json
 
 _IS_HEX = re.compile(r"[0-9a-f]*[1-9a-f][0-9a-f]*").fullmatch
 _REMOTE_PARENT_FLAGS = 0x300
+_RESOURCE = {
+    "service.name": ("otel.resource.service.name",),
+    "service.version": ("otel.resource.service.version", "release", "version", "revision_id"),
+    "deployment.environment.name": ("otel.resource.deployment.environment.name", "environment", "env"),
+}
 
 
 @dataclass
@@ -42,6 +47,15 @@ def otlp_id(given: Any, digits: int) -> str:
     plain = text.lower().removeprefix("0x")
     plain = plain.replace("-", "") if len(plain) == 36 else plain
     return plain if len(plain) == digits and _IS_HEX(plain) else hashed(text)[:digits]
+
+
+def parent_id(given: Any) -> str | None:
+    return None if given is None else otlp_id(given, 16)
+
+
+def resource_in(metadata: Json) -> Json:
+    """For products that keep no resource: what an application's metadata says in its place."""
+    return {attribute: cells.first(metadata, attribute, *keys) for attribute, keys in _RESOURCE.items()}
 
 
 def hashed(*parts: Any) -> str:
@@ -80,7 +94,7 @@ def to_otlp(span: Span) -> Json:
         "flags": _REMOTE_PARENT_FLAGS if span.has_remote_parent else 0,
         "startTimeUnixNano": span.start,
         "endTimeUnixNano": span.end,
-        "status": {"code": f"STATUS_CODE_{span.status}", "message": span.message and cells.text(span.message)},
+        "status": {"code": f"STATUS_CODE_{span.status}", "message": cells.text(span.message or "")},
         "attributes": _attributes(span.attributes),
         "droppedAttributesCount": int(span.lossy),
         "events": events,
