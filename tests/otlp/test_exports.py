@@ -245,7 +245,7 @@ def test_a_wrong_value_in_any_field_raises_nothing():
 
 
 def test_a_folder_is_loaded_here_or_through_a_server(store, shared_server):
-    for place in (["--store", store.location], ["--server", shared_server[0].url]):
+    for place in (["--store", store.location], ["--server", shared_server[0].http]):
         assert cli_json("ingest", SAMPLES / "langfuse-blob", *place)["spans"] == 6
     found = cli_json("sql", "SELECT run_id, name FROM evaluations", "--store", store.location)
     assert found == [{"run_id": TRACE, "name": "polite"}]
