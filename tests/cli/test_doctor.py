@@ -55,3 +55,21 @@ def test_each_problem_names_its_runs_and_no_other(store):
     shown = cli("doctor", "--store", store.path).stdout
     assert "otel-genai" in shown
     assert "service.version=" in shown
+
+
+def test_capture_advice_fits_the_instrumentation(store):
+    def fixes():
+        return {problem["id"]: problem for problem in operations.examine(store)["problems"]}
+
+    uploaded, silent, other = Trace("uploaded"), Trace("silent"), Trace("other")
+    uploaded.model(more={"gen_ai.input.messages_ref": "s3://bucket/a.json"})
+    silent.model(), other.model()
+    request = other.finished()
+    request.resource_spans[0].scope_spans[0].scope.name = "agent_framework"
+    ingest(store, request)
+    assert fixes()["content_capture_off"]["fix"] == "Set ENABLE_SENSITIVE_DATA=true."
+    ingest(store, uploaded.finished(), silent.finished())
+    found = fixes()
+    assert found["content_by_reference"]["examples"] == ["uploaded"]
+    assert found["content_capture_off"]["examples"] == ["other", "silent"]
+    assert "CAPTURE_MESSAGE_CONTENT=SPAN_ONLY" in found["content_capture_off"]["fix"]

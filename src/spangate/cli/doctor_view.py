@@ -27,6 +27,19 @@ def draw(console: Console, report: dict[str, Any]) -> None:
         console.print(text(problem["problem"] + (f" ({problem['count']:,})." if problem["count"] else "."), "yellow"))
         if problem["examples"]:
             console.print(text(f"  For example: {', '.join(problem['examples'])}", "dim", longest=300))
+        if "shapes" in problem:
+            _draw_shapes(console, problem["shapes"])
         console.print(text(f"  Fix: {problem['fix']}"), "\n")
+        for line in problem.get("settings", "").splitlines() + [""] * ("settings" in problem):
+            # A wrapped line could not be pasted.
+            console.print(text(line), soft_wrap=True)
     if not report["problems"]:
         console.print("Nothing is missing for scoring.", style="green")
+
+
+def _draw_shapes(console: Console, shapes: list[dict[str, Any]]) -> None:
+    drawn = table("Looks like", "Spans", "Named", right=(1,))
+    for shape in shapes:
+        names = text(", ".join(shape["names"]), longest=200)
+        drawn.add_row(f"{shape['mapping']['kind']} call", f"{shape['spans']:,}", names)
+    console.print(drawn)

@@ -6,7 +6,21 @@ import polars as pl
 import pyarrow as pa
 
 from spangate.store.schemas import RUNS, STEPS
-from spangate.trajectory import calls, clocks, echoes, evaluations, executions, identity, prices, runs, steps, tree
+from spangate.trajectory import (
+    calls,
+    clocks,
+    contradictions,
+    echoes,
+    evaluations,
+    executions,
+    identity,
+    mapped,
+    prices,
+    runs,
+    steps,
+    tree,
+    unread,
+)
 from spangate.trajectory.recipe import Recipe
 from spangate.trajectory.sessions import rewriting
 
@@ -24,17 +38,18 @@ def build(spans: pa.Table, logs: pa.Table, recipe: Recipe, sampled: pa.Table | N
     """`spans` and `logs` must hold every known record of each of its run ids, and `sampled` their sampled runs."""
     rewritten = rewriting.rewrite(spans, logs, recipe)
     spans, logs = rewritten.spans, rewritten.logs
+    spans, logged = unread.in_events(mapped.apply(spans, logs, recipe.spans), logs, recipe)
     if spans.num_rows == 0:
         return NOTHING
-    grown = tree.grow(spans, logs, recipe)
+    grown = tree.grow(spans, logs, recipe, logged)
     if grown.nodes["run"].is_null().all():
         return NOTHING
     grown = executions.split(grown, recipe, sampled)
     grown = clocks.check(grown.with_columns(identity.nearby()))
     grown, found, links = echoes.fold(grown, calls.find(grown))
     found = prices.apply(found, recipe.prices)
-    ordered = steps.order(found)
-    summary = runs.summarize(grown, found, ordered, recipe).join(links, on="run", how="left").sort("run")
+    ordered = steps.order(contradictions.with_raw_requests(grown, found))
+    summary = runs.summarize(grown, found, ordered, recipe, logged).join(links, on="run", how="left").sort("run")
     summary = evaluations.add_to(summary, grown, logs)
     step_rows = ordered.rows.with_columns(summary["run_id"].gather(summary["run"].search_sorted(ordered.rows["run"])))
     return Trajectories(rewritten.annotate(_to_arrow(summary, RUNS)), _to_arrow(step_rows, STEPS))

@@ -45,6 +45,10 @@ class Entries:
         self._starts = np.concatenate([[0], np.cumsum(np.bincount(codes, minlength=len(self._code)))])
         self._codes = codes
 
+    @property
+    def keys(self) -> list[str]:
+        return list(self._code)
+
     def unquote_where(self, marker: str) -> None:
         """In the rows that have the key `marker`, read each JSON string as the text that it holds."""
         if marker in self._code:

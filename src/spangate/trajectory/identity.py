@@ -122,7 +122,7 @@ def _own_service(place: str, values: pl.Series) -> pl.Expr | pl.Series:
 
 def nearby() -> pl.Expr:
     """Whether a span is from a service in which its run did some of its work."""
-    active = pl.col("role").is_in(ACTIVE_ROLES).fill_null(False) | pl.col("declared").is_not_null()
+    active = pl.col("role").is_in(ACTIVE_ROLES).fill_null(False) | pl.col("declared").is_not_null() | pl.col("suspect")
     return active.any().over("run", "service").alias("nearby")
 
 

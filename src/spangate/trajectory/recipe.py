@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from spangate.messages import suggest
+from spangate.trajectory.span_mapping import SpanMapping
 
 # Raise this when a change to the code reads stored spans differently; stores then rebuild their runs.
 READER_VERSION = 4
@@ -63,6 +64,7 @@ class RunSettings(BaseModel):
 
     group_by: Literal["trace", "conversation"] = "trace"
     attributes: dict[str, str | list[str]] = Field(default_factory=dict)
+    spans: list[SpanMapping] = Field(default_factory=list)
 
     @field_validator("attributes")
     @classmethod

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from spangate.trajectory import clocks, definitions, identity
+from spangate.trajectory import clocks, contradictions, definitions, identity, unread
 from spangate.trajectory.calls import Calls
 from spangate.trajectory.recipe import Recipe
 from spangate.trajectory.steps import Steps
@@ -14,7 +14,7 @@ _FRAMEWORK = {"framework": "scope_name", "framework_version": "scope_version"}
 _ROLE, _KIND, _STATUS = pl.col("role"), pl.col("kind"), pl.col("status")
 
 
-def summarize(tree: Tree, calls: Calls, steps: Steps, recipe: Recipe) -> pl.DataFrame:
+def summarize(tree: Tree, calls: Calls, steps: Steps, recipe: Recipe, logged: pl.DataFrame) -> pl.DataFrame:
     tree = tree.with_columns(identity.nearby())
     runs = identity.identify(tree, recipe)
     reported = (
@@ -28,13 +28,17 @@ def summarize(tree: Tree, calls: Calls, steps: Steps, recipe: Recipe) -> pl.Data
     offered = definitions.of_runs(
         pl.concat([part.select("run", "tool_definitions") for part in (calls.models, calls.tops)])
     )
-    for more in (_extent(tree), _tracer(tree), _totals(steps.rows), reported, steps.answers, offered):
+    doubts = (unread.count(tree, calls, steps.rows, logged), contradictions.find(tree, calls, steps.rows))
+    for more in (_extent(tree), _tracer(tree), _totals(steps.rows), reported, steps.answers, offered, *doubts):
         runs = runs.join(more, on="run", how="left")
+    low = {name: (pl.col(f"reported_{name}") < pl.col(f"known_{name}")).fill_null(False) for name in _TOTALS}
+    needs_low_total = pl.any_horizontal(pl.col(name).is_null() & low[name] for name in _TOTALS if name != "cost_usd")
     runs = runs.with_columns(
-        pl.col("steps", "span_steps", "model_calls", "tool_calls", "tool_errors").fill_null(0),
+        pl.col("steps", "span_steps", "model_calls", "tool_calls", "tool_errors", "unread_spans").fill_null(0),
         *(pl.coalesce(name, f"traced_{name}", scope) for name, scope in _FRAMEWORK.items()),
         # The top span's own total counts only where the steps give no whole one.
-        *(pl.coalesce(name, f"reported_{name}") for name in _TOTALS),
+        *(pl.coalesce(name, pl.when(~low[name]).then(f"reported_{name}")) for name in _TOTALS),
+        contradiction=pl.coalesce("contradiction", pl.when(needs_low_total).then(pl.lit(contradictions.LOW_TOTAL))),
         duration_s=pl.when(pl.col("end") >= pl.col("start"), ~pl.col("other_unit")).then(
             (pl.col("end") - pl.col("start")) / 1e9
         ),
@@ -50,6 +54,8 @@ def _extent(tree: Tree) -> pl.DataFrame:
     around[tree.forest.parent[tree.mask(_ROLE.is_in(STEP_ROLES))]] = True
     framed = _ROLE.is_in(["agent", "chain"]).any().over("run", "trace_id")
     own = _ROLE.is_not_null() | (~framed & (pl.col("around") | pl.col("declared").is_not_null()))
+    # A run of which nothing was read is all the spans of the services that seem to have made calls.
+    own |= ~own.any().over("run") & pl.col("nearby")
     nodes = tree.nodes.with_columns(around=around[:-1]).drop_nulls("run").with_columns(own=own)
     start, end = (pl.when("own").then(name) for name in ("start", "end"))
     # An orphan beside the run may be the child of a lost call.
@@ -102,12 +108,13 @@ def _totals(steps: pl.DataFrame) -> pl.DataFrame:
         return pl.when(value.is_not_null().any() & ~left_out.any()).then(value.sum())
 
     # A model call that asked for something unknown needs a span that no known request accounts for.
-    unexplained = ~pl.col("has_requests") & pl.coalesce("wants_tool", "garbled")
+    unexplained = ~pl.col("has_requests") & (pl.coalesce("wants_tool", "garbled") | pl.col("shows_request"))
     # A request may have run, if a later model call's input would have shown its result and was not recorded.
     first_unanswered = pl.col("step").filter(is_tool & (_STATUS == "requested")).min()
     last_deaf = pl.col("step").filter(~pl.col("has_input")).max()
     return steps.group_by("run").agg(
         *map(whole, _TOTALS),
+        pl.col(*_TOTALS).sum().name.prefix("known_"),
         pl.col("model", "provider").first(ignore_nulls=True),
         pl.col(*_FRAMEWORK).first(ignore_nulls=True).name.prefix("traced_"),
         steps=pl.len(),
@@ -127,6 +134,11 @@ def _gap() -> pl.Expr:
     gaps = [
         (~pl.col("has_top_span"), pl.lit("its top span has not arrived")),
         (pl.col("lost_parent"), pl.lit("a parent span has not arrived")),
+        (pl.col("unread_spans") == 1, pl.lit("1 span looks like a tool or model call and was not read")),
+        (
+            pl.col("unread_spans") > 1,
+            pl.format("{} spans look like tool or model calls and were not read", "unread_spans"),
+        ),
         (pl.col("lossy"), pl.lit("a span reports dropped attributes or events")),
         (
             pl.col("release_names").list.len() > 1,
@@ -141,5 +153,6 @@ def _gap() -> pl.Expr:
         (pl.col("untimed"), pl.lit("a step has no valid start or end time")),
         (pl.col("nameless"), pl.lit("a tool call has no name")),
         (pl.col("unrecorded"), pl.lit("the model called tools, and neither spans nor messages record them")),
+        (pl.col("contradiction").is_not_null(), pl.col("contradiction")),
     ]
     return pl.coalesce(pl.when(condition).then(reason) for condition, reason in gaps)

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from spangate.trajectory import facts, roles
+from spangate.trajectory import facts, roles, unread_signs
 from spangate.trajectory.columns import Columns
 from spangate.trajectory.forest import NONE, Forest
 from spangate.trajectory.recipe import Recipe
@@ -41,10 +41,11 @@ def positions(rows: np.ndarray) -> pl.Series:
     return pl.Series(pa.array(rows, mask=rows == NONE))
 
 
-def grow(spans: pa.Table, logs: pa.Table, recipe: Recipe) -> Tree:
+def grow(spans: pa.Table, logs: pa.Table, recipe: Recipe, logged: pl.DataFrame | None = None) -> Tree:
+    """`logged` has the signs of the log records and span events that look like a call."""
     spans = _first_copies(spans)
     columns = Columns(spans, logs)
-    nodes = _nodes(spans, columns)
+    nodes = unread_signs.with_suspects(_nodes(spans, columns), logged)
     parents = nodes.select("trace_id", span_id="parent_span_id").join(
         nodes.select("trace_id", "span_id", "row"),
         on=["trace_id", "span_id"],
@@ -91,6 +92,7 @@ def _nodes(spans: pa.Table, columns: Columns) -> pl.DataFrame:
         pl.DataFrame(spans.select(narrow))
         .rename({"start_unix_nano": "start", "end_unix_nano": "end"})
         .hstack(found)
+        .pipe(unread_signs.of_spans, columns.attributes)
         .with_columns(
             service=pl.lit("") if service is None else pl.Series(service).fill_null(""),
             remote_parent=pl.when(pl.col("flags") & _REMOTE_IS_KNOWN != 0)
@@ -138,7 +140,7 @@ def _assign_runs(tree: Tree, recipe: Recipe) -> Tree:
     if recipe.group_by == "conversation":
         options += [values for _, values in given(tree, recipe.names_of("conversation_id"))]
         options.append(pl.col("conversation_id"))
-    active = pl.col("role").is_in(ACTIVE_ROLES) | pl.col("declared").is_not_null()
+    active = pl.col("role").is_in(ACTIVE_ROLES) | pl.col("declared").is_not_null() | pl.col("suspect")
     traces = (
         tree.nodes.select(
             "trace_id", "rank", active.alias("active"), *(o.alias(f"id{i}") for i, o in enumerate(options))

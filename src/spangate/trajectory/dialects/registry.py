@@ -13,6 +13,7 @@ from spangate.trajectory.dialects import (
     langfuse,
     langsmith,
     litellm,
+    mapped,
     mastra,
     mlflow,
     openai_agents,
@@ -27,6 +28,7 @@ from spangate.trajectory.dialects import (
 
 DIALECTS = (
     common.EVAL,
+    mapped.DIALECT,
     *claude.DIALECTS,
     *codex.DIALECTS,
     *crewai.DIALECTS,

@@ -1,0 +1,103 @@
+"""Where a run's spans disagree with the steps that were read from them, something was misread."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from spangate.trajectory import unread_signs, unread_words
+from spangate.trajectory.calls import Calls
+from spangate.trajectory.tree import Tree
+
+_TOKENS = ("input_tokens", "output_tokens")
+_IS_MODEL = pl.col("kind") == "model"
+_FOUND = pl.Schema({"run": pl.Int64, "contradiction": pl.String})
+
+LOW_TOTAL = "a token total is below the sum of its parts"
+_RESULT = "a model call was given the result of a tool call that did not run"
+# How models ask for a tool in plain text, where the framework does not use the provider's tool calls.
+_REQUEST_IN_TEXT = r"(?ms)^\W*Action\W*:.*^\W*Action Input\W*:|<(tool_call|function_calls|tool_use)>|<function="
+
+
+def with_raw_requests(tree: Tree, calls: Calls) -> Calls:
+    """Say of each model call whether its raw output `shows_request` for a tool, though none was read from it."""
+    asks = pl.col("output").list.eval(pl.element().struct.field("kind") == "call").list.any().fill_null(False)
+    rows = calls.models.filter(~asks)["row"].sort()
+    showing = [rows.clear()]
+    for key in unread_signs.keys_for(tree.columns.attributes, "output", "completion"):
+        if (values := unread_signs.value_at(tree.columns.attributes, key, rows.to_numpy())) is not None:
+            showing.append(rows.filter(values.str.contains(unread_words.RAW_TOOL_REQUEST)))
+    shows = pl.col("row").is_in(pl.concat(showing).implode())
+    return replace(calls, models=calls.models.with_columns(shows_request=shows))
+
+
+def find(tree: Tree, calls: Calls, steps: pl.DataFrame) -> pl.DataFrame:
+    """The first `contradiction` of each run that has one."""
+    checks = (
+        (_results_without_a_call(calls, steps), _RESULT),
+        (_requests_in_text(steps), "the model asked for a tool in plain text, and no tool call is recorded"),
+        (_low_agent_totals(calls), LOW_TOTAL),
+        (_low_call_totals(tree, calls), LOW_TOTAL),
+    )
+    found = [pl.DataFrame({"run": runs, "contradiction": [why] * len(runs)}, _FOUND) for runs, why in checks]
+    return pl.concat(found).unique("run", keep="first")
+
+
+def _results_without_a_call(calls: Calls, steps: pl.DataFrame) -> pl.Series:
+    """The call after an unanswered request heard something new, as a user's text or under an id that no call has."""
+    waiting = steps.select("run", "trace_id", "acting_agent", "step", "kind", "status", "decision")
+    waiting = waiting.filter(pl.col("decision").is_null(), kind="tool", status="requested")
+    if waiting.is_empty():
+        return waiting["run"]
+    steps = steps.filter(pl.col("run").is_in(waiting["run"].implode()))
+    # After a pause for a person, the user's next words are their answer.
+    waiting = waiting.join(steps.filter(kind="approval"), on="run", how="anti")
+    speakers = steps.filter(_IS_MODEL).select("run", "trace_id", "acting_agent", "step", "span_id", "user_input")
+    speakers, waiting = (each.with_columns(pl.col("acting_agent").fill_null("")) for each in (speakers, waiting))
+    following = waiting.sort("step").join_asof(
+        speakers.sort("step"),
+        on="step",
+        by=["run", "trace_id", "acting_agent"],
+        strategy="forward",
+        check_sortedness=False,
+    )
+    inputs = calls.models.join(following, on=["trace_id", "span_id"], how="semi")
+    last = inputs.select("run", part=pl.col("input").list.last()).unnest("part").filter(kind="response")
+    strays = last.drop_nulls("id").join(steps, left_on=["run", "id"], right_on=["run", "call_id"], how="anti")
+    return pl.concat([following.drop_nulls("user_input")["run"], strays["run"]])
+
+
+def _requests_in_text(steps: pl.DataFrame) -> pl.Series:
+    """In a run without a tool call, a model wrote one out and was then called again."""
+    said = steps.select("run", "step", "kind", "result")
+    said = said.filter(_IS_MODEL.all().over("run"), pl.col("step") < pl.col("step").max().over("run"))
+    return said.filter(pl.col("result").str.contains(_REQUEST_IN_TEXT))["run"]
+
+
+def _low_agent_totals(calls: Calls) -> pl.Series:
+    """An agent span counts fewer tokens, both in and out, than the model calls directly under it.
+
+    One count alone can differ by cached or thinking tokens, and some frameworks report only their last call.
+    """
+    totals = calls.tops.select(*_TOKENS, above="row").filter(pl.all_horizontal(pl.col(*_TOKENS) > 0))
+    if totals.is_empty():
+        return calls.tops["run"].clear()
+    own = calls.models.select("run", "above", "under_tool", *_TOKENS).filter(~pl.col("under_tool"))
+    own = own.join(totals, on="above", suffix="_total")
+    below = [pl.col(f"{name}_total").first() < pl.col(name).sum() for name in _TOKENS]
+    of_one_call = pl.any_horizontal(pl.col(name) == pl.col(f"{name}_total") for name in _TOKENS).any()
+    found = own.group_by("run", "above").agg(low=pl.all_horizontal(*below, ~of_one_call))
+    return found.filter("low")["run"]
+
+
+def _low_call_totals(tree: Tree, calls: Calls) -> pl.Series:
+    """A model call's own total is below its input and output, all three as its span wrote them."""
+    attributes, models = tree.columns.attributes, calls.models.select("row", "run").sort("row")
+    low = [models["run"].clear()]
+    for total in unread_signs.keys_for(attributes, "total_tokens"):
+        for names in (("input", "output"), ("prompt", "completion")):
+            keys = [total, *(total.replace("total", name) for name in names)]
+            found = [unread_signs.value_at(attributes, key, models["row"].to_numpy()) for key in dict.fromkeys(keys)]
+            counts = [values.cast(pl.Float64, strict=False) for values in found if values is not None]
+            if len(counts) == 3:
+                low.append(models["run"].filter((counts[0] > 0) & (counts[0] < counts[1] + counts[2])))
+    return pl.concat(low)

@@ -1,0 +1,271 @@
+"""Which spans or log records look like a tool or model call, by general signs in their names and attributes.
+
+Each distinct key and name is judged once, and only the attributes that may hold a part of a call are read.
+"""
+
+import numpy as np
+import polars as pl
+
+from spangate.trajectory import unread_words as vocabulary
+from spangate.trajectory.entries import Entries
+from spangate.trajectory.span_mapping import JSON_PATH
+from spangate.trajectory.unread_words import words
+
+# How sure a sign is. A faint one counts only within a run; the others also make a run of their trace.
+FAINT, CLEAR, CERTAIN = 1, 2, 3
+
+# For each kind of call and each of its parts in `[[runs.spans]]`, the parts of the vocabulary that may give it.
+_MAPPED = {
+    "tool": {
+        "tool": ("tool", "function"),
+        "call_id": ("call_id",),
+        "arguments": ("arguments", "function_arguments", "input"),
+        "result": ("result", "output"),
+        "error": ("error",),
+    },
+    "model": {
+        "model": ("model",),
+        "input": ("prompt", "input"),
+        "output": ("output", "completion"),
+        "error": ("error",),
+        **{name: (name,) for name in ("input_tokens", "cached_tokens", "output_tokens")},
+    },
+}
+_SCHEMA = pl.Schema(
+    {
+        "row": pl.Int64,
+        "looks_like": pl.String,
+        "sign": pl.Int32,
+        "seen_tool": pl.String,
+        "seen_call_id": pl.String,
+        "shape": pl.String,
+    }
+)
+NONE_FOUND = pl.DataFrame(schema=_SCHEMA)
+_NAME_SIGNS = {
+    "tool_name": vocabulary.TOOL_NAME,
+    "vague_tool_name": vocabulary.VAGUE_TOOL_NAME,
+    "model_name": vocabulary.MODEL_NAME,
+    "vague_model_name": vocabulary.VAGUE_MODEL_NAME,
+}
+_KIND_SIGNS = {
+    "tool_kind": vocabulary.TOOL_KIND,
+    "model_kind": vocabulary.MODEL_KIND,
+    "vague_model_kind": vocabulary.VAGUE_MODEL_KIND,
+    "other_kind": vocabulary.NOT_CHAT,
+}
+# Without one of these or a telling name, a span is no call.
+_TELLING = ("tool", "call_id", "arguments", "result", "function_arguments", "model", "output_tokens", "total_tokens")
+_TELLING += ("completion", "tool_kind", "model_kind", "vague_model_kind")
+_COUNTS = ("input_tokens", "cached_tokens", "output_tokens", "total_tokens")
+
+
+def of_spans(spans: pl.DataFrame, attributes: Entries) -> pl.DataFrame:
+    """`spans` with their signs. One that has a `role` has none, since a dialect knows what it is."""
+    # A model's name may have been copied to any span, a tool's too. Whether it is a model call is settled later.
+    only_names_model = spans["role"].eq_missing("names_model")
+    doubted = spans.select("row", "name", known=pl.col("dialect").is_not_null())
+    found = find(attributes, doubted.filter(spans["role"].is_null() | only_names_model), "span")
+    found = found.filter((pl.col("looks_like") == "tool") | ~only_names_model.gather(found["row"]))
+    if found.is_empty():
+        return spans.with_columns(pl.lit(None, type_).alias(name) for name, type_ in _SCHEMA.items() if name != "row")
+    return spans.join(found, on="row", how="left", maintain_order="left")
+
+
+def with_suspects(spans: pl.DataFrame, logged: pl.DataFrame | None) -> pl.DataFrame:
+    """A `suspect` span makes a run of its trace. It looks like a call, or is where something that does was logged."""
+    suspect = (pl.col("sign") >= CLEAR).fill_null(False)
+    if logged is not None and not logged.is_empty():
+        logged = logged.filter(pl.col("sign") >= CLEAR)
+        astray = logged.join(spans, on=["trace_id", "span_id"], how="anti")["trace_id"].implode()
+        on_top = ~pl.col("parent_span_id").is_in(pl.col("span_id").implode()).fill_null(False)
+        suspect |= pl.col("span_id").is_in(logged["span_id"].implode()) | pl.col("trace_id").is_in(astray) & on_top
+    return spans.with_columns(suspect=suspect)
+
+
+def find(attributes: Entries, records: pl.DataFrame, source: str) -> pl.DataFrame:
+    """Those of `records` that look like a call. A `known` one has a dialect, so its name and content tell nothing.
+
+    `shape` is the `[[runs.spans]]` entry that would read the record, as JSON.
+    """
+    if records.is_empty():
+        return NONE_FOUND
+    names = _matching(records["name"], _NAME_SIGNS)
+    parts = _parts(attributes, records)
+    telling = [names[sign] & ~records["known"] for sign in _NAME_SIGNS]
+    telling += [parts[part].is_not_null() for part in _TELLING if part in parts]
+    chosen = pl.DataFrame({str(i): each for i, each in enumerate(telling)}).select(pl.any_horizontal(pl.all()))
+    if not chosen.to_series().any():
+        return NONE_FOUND
+    absent = [name for part in (*vocabulary.PARTS, *_KIND_SIGNS) if part not in parts for name in (part, f"{part}_key")]
+    judged = (
+        records.hstack(names)
+        .with_columns(**parts)
+        .filter(chosen.to_series())
+        .with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
+    )
+    judged = judged.hstack(_matching(judged["name"], {"about": vocabulary.ABOUT_CALLS, "other": vocabulary.NOT_CHAT}))
+    judged = judged.hstack(
+        _matching(judged["model"], {"family": vocabulary.MODEL_FAMILY, "other_model": vocabulary.NOT_CHAT})
+    )
+    judged = judged.with_columns(as_tool=_tool_sign(), as_model=_model_sign())
+    judged = judged.with_columns(sign=pl.max_horizontal("as_tool", "as_model")).filter(pl.col("sign") > 0)
+    if judged.is_empty():
+        return NONE_FOUND
+    is_tool = pl.col("as_tool") > pl.col("as_model")
+    return judged.select(
+        "row",
+        looks_like=pl.when(is_tool).then(pl.lit("tool")).otherwise(pl.lit("model")),
+        sign="sign",
+        seen_tool=pl.coalesce("tool", "function"),
+        seen_call_id="call_id",
+        shape=pl.when(is_tool).then(_shape("tool", source)).otherwise(_shape("model", source)),
+    ).cast(_SCHEMA)
+
+
+def value_at(attributes: Entries, place: str, rows: np.ndarray | None = None) -> pl.Series | None:
+    """The values of an attribute, or of a field in its JSON if `place` is `KEY$.FIELD`."""
+    key, _, field = place.partition(JSON_PATH)
+    values = attributes.get(key, rows)
+    if values is None:
+        return None
+    return _field(pl.Series(values), field) if field else pl.Series(values)
+
+
+def keys_for(attributes: Entries, *parts: str) -> list[str]:
+    """The keys that may hold one of `parts`, the plainest first."""
+    return sorted((key for key in attributes.keys if vocabulary.part_of(key) in parts), key=lambda k: (len(k), k))
+
+
+def _field(documents: pl.Series, field: str) -> pl.Series:
+    path = "$" + "".join(f"[{step}]" if step.isdecimal() else f"['{step}']" for step in field.split("."))
+    return documents.str.json_path_match(path)
+
+
+def _matching(texts: pl.Series, patterns: dict[str, str]) -> pl.DataFrame:
+    """For each text, whether its words match each pattern."""
+    given = texts.to_frame("text")
+    distinct = given.unique().with_columns(words=words(pl.col("text")))
+    judged = distinct.select("text", **{name: pl.col("words").str.contains(each) for name, each in patterns.items()})
+    return given.join(judged, on="text", how="left", maintain_order="left").drop("text").fill_null(False)
+
+
+def _parts(attributes: Entries, records: pl.DataFrame) -> dict[str, pl.Series]:
+    """The value of each part that any record has, and as `PART_key` the key that gave it."""
+    rows, unknown = records["row"].to_numpy(), ~records["known"]
+    found: dict[str, list[tuple[str, pl.Series]]] = {}
+
+    def keep(part: str, key: str, values: pl.Series) -> None:
+        if values.null_count() < len(values):
+            found.setdefault(part, []).append((key, values))
+
+    def add(part: str | None, key: str, values: pl.Series) -> None:
+        if part == "kind":
+            for name, matches in _matching(values, _KIND_SIGNS).to_dict().items():
+                keep(name, key, _only(values, matches))
+        elif part in _COUNTS:
+            keep(part, key, _only(values, values.cast(pl.Float64, strict=False) > 0))
+        elif part == "tool":
+            keep(part, key, _only(values, values.str.contains(r"^[^\[{]") & ~values.is_in(["true", "false"])))
+        elif part:
+            keep(part, key, values)
+
+    documents = []
+    for key in keys_for(attributes, *vocabulary.PARTS):
+        if (values := value_at(attributes, key, rows)) is not None:
+            add(part := vocabulary.part_of(key), key, values)
+            if part in vocabulary.JSON_FIELDS and unknown.any():
+                documents.append((key, _only(values, unknown), vocabulary.JSON_FIELDS[part]))
+    for key, values, fields in documents:
+        leaves = {field: f'"{field.rpartition(".")[2]}"' for field in fields}
+        present = set(values.str.extract_many(list(leaves.values())).explode().unique())
+        for field in (field for field, leaf in leaves.items() if leaf in present):
+            add(vocabulary.part_of(f"{key}.{field}"), key + JSON_PATH + field, _field(values, field))
+    columns = {}
+    for part, options in found.items():
+        columns[part] = pl.coalesce(values for _, values in options)
+        columns[f"{part}_key"] = pl.coalesce(pl.when(values.is_not_null()).then(pl.lit(key)) for key, values in options)
+    return pl.select(**columns).to_dict()
+
+
+def _only(values: pl.Series, wanted: pl.Series) -> pl.Series:
+    return pl.select(pl.when(wanted).then(values)).to_series()
+
+
+def _has(*parts: str) -> pl.Expr:
+    return pl.any_horizontal(pl.col(*parts).is_not_null())
+
+
+def _named(sign: str) -> pl.Expr:
+    """The name of an HTTP, database or queue span is a route or a table, whatever words it has."""
+    return pl.col(sign) & ~pl.col("known") & ~_has("plumbing")
+
+
+def _tool_sign() -> pl.Expr:
+    content = _has("arguments", "result", "function_arguments", "input", "output")
+    named, hinted = _named("tool_name"), _named("vague_tool_name")
+    return (
+        pl.when(_has("tool_kind") | _has("tool") & (_has("result") | named & ~pl.col("about"))).then(CERTAIN)
+        .when(_has("tool") & _has("arguments") & ~pl.col("about")).then(CERTAIN)
+        # The tool's own name may be a word such as "load_file" or "approve_refund".
+        .when(pl.col("name").str.contains(vocabulary.RUNS_TOOL) & named).then(CLEAR)
+        .when(pl.col("about") & ~_names_its_tool() | _has("plumbing")).then(0)
+        .when(_has("tool", "arguments", "result") | named | hinted & (content | _has("call_id"))).then(CLEAR)
+        .when(_has("function") & _has("function_arguments") & ~pl.col("known")).then(FAINT)
+        .when(hinted | _has("call_id") & content & ~pl.col("known")).then(FAINT)
+        .otherwise(0)
+    )  # fmt: skip
+
+
+def _names_its_tool() -> pl.Expr:
+    """Whether the span's name is little more than its tool's, whose words then say nothing about the span."""
+    rest = pl.col("name").str.strip_suffix(pl.col("tool"))
+    own = (rest != pl.col("name")) & ~words(rest).str.contains(vocabulary.ABOUT_CALLS)
+    return own.fill_null(False) | pl.col("name").str.contains(r"(?i)^tool( ?call)?:")
+
+
+def _model_sign() -> pl.Expr:
+    usage, model = _has("output_tokens"), _has("model")
+    hinted = _named("vague_model_name") | _has("vague_model_kind")
+    content = _has("prompt", "completion")
+    return (
+        pl.when(pl.col("other_model") | _has("other_kind") | ~usage & (_has("embedding") | pl.col("other"))).then(0)
+        .when(_has("model_kind")).then(CERTAIN)
+        .when(pl.col("about") & ~(usage & content)).then(0)
+        .when(usage & (model | hinted | content | _named("model_name"))).then(CERTAIN)
+        .when(_has("plumbing") | pl.col("other")).then(0)
+        .when(usage | _named("model_name")).then(CLEAR)
+        .when(pl.col("known") & ~_has("vague_model_kind")).then(0)
+        .when(model & (_has("completion") | _has("prompt") & _has("output"))).then(CLEAR)
+        .when(model & hinted & (pl.col("family") | content | _has("input_tokens", "total_tokens"))).then(CLEAR)
+        .when(_has("prompt") & _has("completion") | _has("vague_model_kind") & _has("input", "prompt") & _has("output"))
+        .then(CLEAR)
+        .when(hinted & (model | content) | model & _has("total_tokens")).then(FAINT)
+        .otherwise(0)
+    )  # fmt: skip
+
+
+def _shape(kind: str, source: str) -> pl.Expr:
+    """Select by an attribute that states the kind. Without one, by the name and the attribute that gave the sign."""
+    stating = ("tool_kind",) if kind == "tool" else ("model_kind", "vague_model_kind")
+    telling = ("tool", "arguments", "result", "function") if kind == "tool" else ("model", "output_tokens")
+    name, stated = pl.col("name"), pl.coalesce(stating)
+    subject = pl.coalesce("tool", "function") if kind == "tool" else pl.col("model")
+    ends_in_subject = name.str.ends_with(subject) & (name != subject)
+    pattern = (
+        pl.when(subject.is_null() & pl.lit(kind == "tool") & name.str.contains(vocabulary.BEFORE_TOOL))
+        .then(name.str.replace(vocabulary.BEFORE_TOOL, "${1}*"))
+        .when(stated.is_not_null() | (name == subject)).then(None)
+        .when(ends_in_subject).then(name.str.strip_suffix(subject) + "*")
+        .otherwise(name)
+    )  # fmt: skip
+    parts = {part: pl.coalesce(f"{each}_key" for each in options) for part, options in _MAPPED[kind].items()}
+    return pl.struct(
+        kind=pl.lit(kind),
+        source=pl.lit(source),
+        name=pattern,
+        key=pl.coalesce(f"{part}_key" for part in (*stating, *telling)),
+        value=stated.fill_null("*"),
+        example=name,
+        parts=pl.struct(**parts),
+    ).struct.json_encode()
