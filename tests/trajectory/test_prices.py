@@ -61,4 +61,5 @@ def test_the_traces_own_figure_and_then_the_users_table_come_first():
     own = call("own", "gpt-4o", "openai", (100, 100), **{"gen_ai.usage.cost": 7.0})
     table = call("table", "gpt-4o", "openai", (3_000_000, 1_000_000), read=1_000_000, written=1_000_000)
     prices = {"gpt-*": Price(input=1, cached_input=10, cache_write=100, output=1000)}
-    assert costs(own, table, prices=prices) == {"own": 7, "table": 1111}
+    zero = call("zero", "gpt-4o", "openai", (1_000_000, 0), **{"gen_ai.usage.cost": 0.0})
+    assert costs(own, table, zero, prices=prices) == {"own": 7, "table": 1111, "zero": 1}

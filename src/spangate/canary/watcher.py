@@ -76,7 +76,7 @@ class Watcher:
         if not self._fresh:
             return
         spans = pa.concat_tables([self._fresh.popleft() for _ in range(len(self._fresh))])
-        calls = glance.tool_spans(spans)
+        calls = glance.tool_spans(spans, builder.stored_recipe(self._store).spans)
         barred = [tool for tool in calls["tool"].unique() if any(check.bars(tool) for check in self._checks.values())]
         traces = spans["trace_id"].unique().to_pylist()
         suspect = [trace for trace in traces if trace in self._due]

@@ -37,7 +37,7 @@ def _on_spans(tree: Tree) -> pl.DataFrame | None:
     if not pc.any(wanted).as_py():
         return None
     events, rows = events.filter(wanted), pc.list_parent_indices(lists).filter(wanted).to_numpy()
-    places = tree.nodes[rows].select("run", "span_id", time=pl.Series(events.field("time")))
+    places: pl.DataFrame = tree.nodes[rows].select("run", "span_id", time=pl.Series(events.field("time")))
     return places.hstack(_parts(events.field("attributes")))
 
 

@@ -18,9 +18,10 @@ _KEY = ["model", "provider", "period"]
 
 
 def apply(calls: Calls, prices: dict[str, Price]) -> Calls:
-    has_total = pl.col("run").is_in(calls.tops.drop_nulls("cost_usd")["run"].implode())
+    # Some tracers write a cost of 0 for a model that they have no price for.
+    has_total = pl.col("run").is_in(calls.tops.filter(pl.col("cost_usd") > 0)["run"].implode())
     unpriced = calls.models.drop_nulls(["model", "input_tokens", "output_tokens"]).filter(
-        pl.col("cost_usd").is_null(), ~has_total
+        pl.col("cost_usd").fill_null(0) == 0, ~has_total
     )
     unpriced = unpriced.with_columns(
         period=(pl.col("start") // _PERIOD_NS).fill_null(clock.now_us() * 1000 // _PERIOD_NS)
@@ -32,7 +33,10 @@ def apply(calls: Calls, prices: dict[str, Price]) -> Calls:
     ]
     if not rows:
         return calls
-    schema = {**unpriced.select(_KEY).schema, **{f"per_{name}": pl.Float64 for name in Rates._fields}}
+    schema: dict[str, pl.DataType] = {
+        **unpriced.select(_KEY).schema,
+        **{f"per_{name}": pl.Float64() for name in Rates._fields},
+    }
     tiers = unpriced.join(pl.DataFrame(rows, schema, orient="row"), on=_KEY, nulls_equal=True)
     # The input count includes the tokens that were read from the cache, and those written to it.
     tokens = pl.col("input_tokens")
@@ -46,7 +50,7 @@ def apply(calls: Calls, prices: dict[str, Price]) -> Calls:
     ) / 1e6  # fmt: skip
     costs = tiers.filter(tokens > pl.col("per_above")).sort("per_above").group_by("row").agg(priced=cost.last())
     models = calls.models.join(costs, on="row", how="left", maintain_order="left")
-    return replace(calls, models=models.with_columns(cost_usd=pl.coalesce("cost_usd", "priced")).drop("priced"))
+    return replace(calls, models=models.with_columns(cost_usd=pl.coalesce("priced", "cost_usd")).drop("priced"))
 
 
 def price_of(model: str, prices: dict[str, Price]) -> Price | None:
