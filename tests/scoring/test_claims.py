@@ -37,7 +37,7 @@ def turn(run_id, number, attributes=None):
 
 def traces_with_model_spans(run_id, answers):
     for number, answer in enumerate(answers):
-        (trace := turn(run_id, number)).model(answer, hears="Hello")
+        (trace := turn(run_id, number)).model(answer, hears=f"Turn {number}")
         yield trace
 
 
@@ -47,7 +47,7 @@ def traces_with_agent_spans(run_id, answers):
 
 def traces_with_both(run_id, answers):
     for trace, answer in zip(traces_with_agent_spans(run_id, answers), answers, strict=True):
-        trace.model(answer, hears="Hello")
+        trace.model(answer, hears=f"Turn at {trace.start}")
         yield trace
 
 

@@ -61,7 +61,9 @@ def warnings(contract: Contract) -> Iterator[str]:
 
 def _tasks_needed(contract: Contract, gate: Gate) -> int | None:
     """None where no bound decides. Against a baseline, a flawless task is one on which nothing changes."""
-    room = gating.room(contract, gate)
+    metric, room = contract.metric(gate.metric), gating.room(contract, gate)
+    if metric.form == "percentile" and gate.worse_than_baseline is None:
+        room = metric.order / 100 if gate.max is None else 1 - metric.order / 100
     if gate.basis == "point" or room is None or not 0 < 1 - room < 1:
         return None
     return bounds.flawless_tasks_needed(1 - room)
