@@ -11,6 +11,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from spangate import clock
 from spangate.otlp import batch
 from spangate.otlp.schema import LOGS, Signal
+from spangate.trajectory import calls, tree
 from spangate.trajectory.build import build
 from spangate.trajectory.recipe import Recipe
 from tests.support.pipeline import decode, trajectories
@@ -381,8 +382,16 @@ def ids_made_from_positions_are_not_trusted(trace):
 @shape
 def a_sub_agent_does_not_name_the_run(trace):
     version = {"gen_ai.agent.version": "7"}
+    trace.model()
     trace.tool("track", more=version, parent=agent(trace, "finder", version))
     return {"agent": "support-agent", "release": "v1"}
+
+
+@shape
+def the_first_agent_in_a_nameless_wrapper_names_the_run(trace):
+    for name in ("triage", "claims"):
+        trace.model(parent=agent(trace, name, {"gen_ai.agent.version": "7"}))
+    return {"agent": "triage", "release": "v1"}
 
 
 @shape
@@ -448,6 +457,14 @@ def test_log_records_find_their_model_call():
     logs = batch.decode([batch.Request(Signal.LOGS, request.SerializeToString())], clock.now_us()).rows["logs"]
     built = build(decode(*(trace.finished() for trace in (details, only, timed))), logs, Recipe())
     assert built.steps["result"].to_pylist() == ["A", "B", None, "C"]
+
+
+def test_langsmiths_cache_counts_are_read():
+    details = str({"cache_read": 70, "ephemeral_5m_input_tokens": 15, "ephemeral_1hr_input_tokens": 5})
+    trace = Trace()
+    trace.model(tokens=(100, 1), more={"langsmith.span.kind": "llm", "gen_ai.usage.input_token_details": details})
+    models = calls.find(tree.grow(decode(trace.finished()), LOGS.empty_table(), Recipe())).models
+    assert models.select("input_tokens", "cached_tokens", "cache_write_tokens").rows() == [(100, 70, 20)]
 
 
 def test_a_guard_around_the_only_model_call_keeps_its_answer():

@@ -1,5 +1,6 @@
 """Who each run is: read from its spans, the agent's own first, and then from their resources."""
 
+import numpy as np
 import polars as pl
 
 from spangate.trajectory.forest import NONE
@@ -72,11 +73,17 @@ def identify(tree: Tree, recipe: Recipe) -> pl.DataFrame:
 
 
 def of_own_agent(tree: Tree, recipe: Recipe, column: str) -> list[tuple[str, pl.Series]]:
-    """As `given`, less a sub-agent's name and version. They count last, and only under a wrapper with no name."""
+    """As `given`, less a sub-agent's name and version.
+
+    A framework may put a span with no name around its agents. The first of them then names the run, and its
+    version counts after the resource's.
+    """
     names = recipe.names_of(column)
     if column not in ("agent", "release"):
         return given(tree, names)
-    delegated, unnamed = _delegated(tree)
+    delegated, wrapped = _delegated(tree)
+    if column == "agent":
+        delegated &= ~wrapped
     if not delegated.any():
         return given(tree, names)
     own, last = [], []
@@ -86,12 +93,12 @@ def of_own_agent(tree: Tree, recipe: Recipe, column: str) -> list[tuple[str, pl.
                 own.append((place, values))
                 continue
             own.append((place, pl.select(pl.when(~delegated).then(values)).to_series()))
-            last.append((place, pl.select(pl.when(unnamed).then(values)).to_series()))
+            last.append((place, pl.select(pl.when(wrapped).then(values)).to_series()))
     return own + last
 
 
 def _delegated(tree: Tree) -> tuple[pl.Series, pl.Series]:
-    """Which spans are in a sub-agent, and which are under an outermost agent span that has no name."""
+    """Which spans are in a sub-agent, and which are under an outermost agent span with no name and no calls."""
     is_agent = tree.mask(pl.col("role") == "agent")
     callers = is_agent | tree.mask(pl.col("role") == "tool")
     inner = is_agent & (tree.forest.nearest_above(callers) != NONE)
@@ -103,8 +110,10 @@ def _delegated(tree: Tree) -> tuple[pl.Series, pl.Series]:
     outer_name = name.gather(top)
     # Two tracers may each give the one agent a span.
     inner &= ~(name == outer_name).fill_null(False).to_numpy()
-    unnamed = outer_name.is_null() & pl.Series(is_agent).gather(top).fill_null(False)
-    return pl.Series(tree.forest.nearest(inner) != NONE), unnamed
+    working = tree.forest.nearest_above(callers)[tree.mask(pl.col("role").is_in(["model", "tool"]))]
+    only_wraps = is_agent & ~np.isin(np.arange(len(inner)), working)
+    wrapped = outer_name.is_null() & pl.Series(only_wraps).gather(top).fill_null(False)
+    return pl.Series(tree.forest.nearest(inner) != NONE), wrapped
 
 
 def _origin(tree: Tree) -> pl.Expr:

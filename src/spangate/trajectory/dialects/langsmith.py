@@ -9,6 +9,14 @@ _GIVEN = (
     "CASE WHEN json_keys({gen_ai.prompt}) = ['input'] THEN field({gen_ai.prompt}, '$.input') ELSE {gen_ai.prompt} END"
 )
 
+
+def _detail(side: str, key: str) -> str:
+    """The exporter writes the details of a count as a Python dict."""
+    return rf"try_cast(regexp_extract({{gen_ai.usage.{side}_token_details}}, '\b{key}\W+(\d+)', 1) AS DOUBLE)"
+
+
+_BY_LIFETIME = " + ".join(f"coalesce({_detail('input', f'ephemeral_{t}_input_tokens')}, 0)" for t in ("5m", "1hr?"))
+
 DIALECT = Dialect(
     "langsmith",
     "langsmith.span.kind",
@@ -27,6 +35,9 @@ DIALECT = Dialect(
             "conversation_id": tuple(f"{{{_METADATA}{key}}}" for key in ("thread_id", "session_id", "conversation_id")),
             "user_id": f"{{{_METADATA}user_id}}",
             "response_id": "field({gen_ai.completion}, '$.llm_output.id')",
+            "cached_tokens": _detail("input", "cache_read"),
+            "cache_write_tokens": (f"nullif({_BY_LIFETIME}, 0)", _detail("input", "cache_creation")),
+            "reasoning_tokens": _detail("output", "reasoning"),
             "input": "chat_parts(listed({gen_ai.prompt}, ['$.messages[0]', '$.messages']), NULL)",
             "output": "chat_parts(single({gen_ai.completion},"
             " ['$.generations[0][0]', '$.choices[0]', '$.messages[#-1]']), 'assistant')",
