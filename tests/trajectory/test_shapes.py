@@ -485,3 +485,9 @@ def test_no_value_in_any_attribute_stops_the_build(seed, made):
         text = rng.choice([attribute.value.string_value, rng.choice(values), "null", "[]", "{}", "[1]", "nan", "-1"])
         attribute.value.string_value = text[: rng.choice([None, None, len(text) - 1])]
     assert trajectories(*requests).runs.num_rows == len(requests)
+
+
+def test_a_model_event_needs_no_reply():
+    trace = Scoped("alone")
+    trace.by("beeai", llm(trace, {"target": "backend.chat.start"})).name = "backend.chat.start-1"
+    assert trajectories(trace.finished()).runs["model_calls"].to_pylist() == [1]

@@ -12,10 +12,15 @@ import pyarrow as pa
 from spangate import duck
 from spangate.trajectory import dialects
 from spangate.trajectory.columns import Columns
-from spangate.trajectory.dialects.dialect import FACTS
+from spangate.trajectory.dialects.dialect import FACTS, PARTS
 from spangate.trajectory.dialects.registry import DIALECTS
 
 _REFERENCE = re.compile(r"\{([A-Za-z_][\w.:*-]*)\}")
+_LIST_TYPES = {
+    "messages:": PARTS,
+    "under:": "STRUCT(key VARCHAR, value VARCHAR)[]",
+    "events:": "STRUCT(name VARCHAR, body VARCHAR, attributes MAP(VARCHAR, VARCHAR))[]",
+}
 _local = threading.local()
 
 
@@ -65,7 +70,7 @@ def read(columns: Columns, facts: Iterable[str], rows: np.ndarray) -> pl.DataFra
             for expression in dialect.expressions(fact):
                 needed = dict.fromkeys(filter(None, [dialect.marker, *_REFERENCE.findall(expression)[:1]]))
                 if all(map(column, needed)):
-                    text = _REFERENCE.sub(lambda match: column(match[1]) or "NULL::VARCHAR", expression)
+                    text = _REFERENCE.sub(lambda match: column(match[1]) or _absent(match[1]), expression)
                     present = " AND ".join(f"{column(name)} IS NOT NULL" for name in needed) or "true"
                     options.append(f"CASE WHEN {present} THEN {_as_fact(fact, text)} END")
         compiled += len(options)
@@ -80,6 +85,12 @@ def read(columns: Columns, facts: Iterable[str], rows: np.ndarray) -> pl.DataFra
 def _no_rows(select: str) -> pl.DataFrame:
     """The columns of a query in which every fact is NULL, so that it is run only once."""
     return query(select, pl.DataFrame(schema={"row": pl.Int64}))
+
+
+def _absent(name: str) -> str:
+    """A NULL of the type that the column would have, so that the expression around it still binds."""
+    form, colon, _ = name.partition(":")
+    return f"NULL::{_LIST_TYPES.get(form + colon, 'VARCHAR')}"
 
 
 def _as_fact(fact: str, expression: str) -> str:
