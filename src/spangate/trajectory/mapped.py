@@ -64,7 +64,7 @@ def _said(records: pa.Table, attributes: Entries, mappings: Sequence[SpanMapping
         for part, values in given:
             if values is not None:
                 options.setdefault(part, []).append(pl.when(own).then(values))
-    return pl.select(**{part: pl.coalesce(each) for part, each in options.items()})
+    return pl.select(pl.coalesce(each).alias(part) for part, each in options.items())
 
 
 def _with_attributes(spans: pa.Table, said: pl.DataFrame) -> pa.Table:

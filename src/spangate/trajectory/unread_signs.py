@@ -55,7 +55,16 @@ _KIND_SIGNS = {
     "other_kind": vocabulary.NOT_CHAT,
 }
 # Without one of these or a telling name, a span is no call.
-_TELLING = ("tool", "call_id", "arguments", "result", "function_arguments", "model", "output_tokens", "total_tokens")
+_TELLING: tuple[str, ...] = (
+    "tool",
+    "call_id",
+    "arguments",
+    "result",
+    "function_arguments",
+    "model",
+    "output_tokens",
+    "total_tokens",
+)
 _TELLING += ("completion", "tool_kind", "model_kind", "vague_model_kind")
 _COUNTS = ("input_tokens", "cached_tokens", "output_tokens", "total_tokens")
 
@@ -185,7 +194,7 @@ def _parts(attributes: Entries, records: pl.DataFrame) -> dict[str, pl.Series]:
     for part, options in found.items():
         columns[part] = pl.coalesce(values for _, values in options)
         columns[f"{part}_key"] = pl.coalesce(pl.when(values.is_not_null()).then(pl.lit(key)) for key, values in options)
-    return pl.select(**columns).to_dict()
+    return pl.select(values.alias(name) for name, values in columns.items()).to_dict()
 
 
 def _only(values: pl.Series, wanted: pl.Series) -> pl.Series:
@@ -267,5 +276,5 @@ def _shape(kind: str, source: str) -> pl.Expr:
         key=pl.coalesce(f"{part}_key" for part in (*stating, *telling)),
         value=stated.fill_null("*"),
         example=name,
-        parts=pl.struct(**parts),
+        parts=pl.struct(key.alias(part) for part, key in parts.items()),
     ).struct.json_encode()

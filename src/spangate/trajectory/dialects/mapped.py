@@ -4,7 +4,7 @@ from spangate.trajectory.dialects.dialect import Dialect
 
 PREFIX = "spangate.mapped."
 
-_PLAIN = ("call_id", "arguments", "result", "model", "provider", "agent")
+_PLAIN: tuple[str, ...] = ("call_id", "arguments", "result", "model", "provider", "agent")
 _PLAIN += ("input_tokens", "cached_tokens", "output_tokens", "cost_usd")
 _KIND, _INPUT, _OUTPUT, _ERROR = (f"{{{PREFIX}{part}}}" for part in ("kind", "input", "output", "error"))
 _FAILED = f"lower({_ERROR}) NOT IN ('', 'false', '0', 'null', 'none', 'ok', 'success')"
