@@ -8,8 +8,10 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W_]+")
 # What MCP clients and toolkits put between a server's name and its tool's.
 _NAMESPACE = re.compile(r"__|[./:]|(?<=\w)-(?=[^\W_]+_)")
 _NEW_VERSION = re.compile(r"(v?\d+|tool|new|async|function|mcp.*)")
-# One letter apart, and never a slip.
+# A letter or two apart, and never a slip.
 _OPPOSITES = ({"get", "set"}, {"min", "max"})
+# In front of a word, these make another word: `undelete`, `restart`, `decrypt` beside `encrypt`.
+_PREFIXES = ("", "un", "de", "re", "en", "in")
 
 
 def words(name: str) -> list[str]:
@@ -25,10 +27,21 @@ def mistyped(a: str, b: str) -> bool:
     """A letter apart, or two in a long name. Names that differ only in a number, as ids do, are not."""
     own, other = words(a), words(b)
     left, right = "".join(own), "".join(other)
-    if re.sub(r"\d", "", left) == re.sub(r"\d", "", right) or set(own) ^ set(other) in _OPPOSITES:
+    if re.sub(r"\d", "", left) == re.sub(r"\d", "", right) or _are_opposites(set(own) ^ set(other)):
         return False
     most = min(max(len(left), len(right)) // 4, 2)
     return DamerauLevenshtein.distance(left, right, score_cutoff=most) <= most
+
+
+def _are_opposites(pair: set[str]) -> bool:
+    stems = [{word.removeprefix(prefix) for prefix in _PREFIXES} for word in pair]
+    return pair in _OPPOSITES or (len(stems) == 2 and bool(stems[0] & stems[1]))
+
+
+def reordered(a: str, b: str) -> bool:
+    """Verb and noun have changed places, as in `delete_order` and `orders.delete`."""
+    own, other = ([word.removesuffix("s") for word in words(name)] for name in (a, b))
+    return len(own) > 1 and own != other and other in (own[1:] + own[:1], own[-1:] + own[:-1])
 
 
 def namespaced(name: str, longer: str) -> bool:
@@ -61,11 +74,14 @@ def similar(a: str, b: str) -> bool:
     return respelt(a, b) or mistyped(a, b) or extended
 
 
+def same_service(name: str, other: str) -> bool:
+    """`other` may have words behind it, as `support-agent-worker` or `support-agent-eu` has."""
+    return respelt(name, other) or mistyped(name, other) or bool(suffix_of(name, other))
+
+
 def similar_value(a: str, b: str) -> bool:
-    """For labels and states, which people also cut short, as from `production` to `prod`. `un` makes an opposite."""
+    """For labels and states, which people also cut short, as from `production` to `prod`."""
     short, long = sorted((a.lower(), b.lower()), key=len)
-    if long in (f"un{short}", f"in{short}"):
-        return False
     return respelt(a, b) or mistyped(a, b) or (len(short) > 3 and long.isalpha() and long.startswith(short))
 
 
@@ -76,7 +92,8 @@ def similar_tool(named: str, called: str) -> bool:
     pairs = ((named, called), (called, named))
     extended = any(prefix_of(*pair) or new_version(*pair) for pair in pairs)
     bare = [without_namespace(name) for name in (named, called)]
-    return extended or respelt(*bare) or mistyped(*bare)
+    swapped = reordered(named, called) or reordered(*bare)
+    return extended or swapped or respelt(*bare) or mistyped(*bare)
 
 
 def _nearly_matches(glob: str, called: str) -> bool:

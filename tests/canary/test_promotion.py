@@ -91,3 +91,10 @@ def test_runs_that_lost_the_span_with_their_release_are_trace_loss(store, on_res
 def test_the_maximum_exposure_promotes_no_signal_that_was_never_measured(store, signal, verdict):
     ingest(store, *(run(n).finished() for n in range(20)))
     assert ruled(store, [signal], exposure={"max_runs": 20, "at_max": "promote"})[0] == verdict
+
+
+def test_a_unit_that_no_run_has_is_a_warning(store):
+    ingest(store, run(0, **{"user.id": "mia"}).finished())
+    for unit, expected in (("conversation", ["no_unit"]), ("user", [])):
+        found = forecasts.backtest(store, canary_of([FAST], unit=unit))
+        assert [each["id"] for each in found["warnings"]] == expected

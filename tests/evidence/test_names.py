@@ -32,6 +32,12 @@ LARGE |= {"when": "(arguments->>'amount')::DOUBLE > 500"}
         ("issue_refund", "issue_refund_status", False),
         ("set_user", "get_user", False),
         ("rm", "ls", False),
+        ("delete_order", "orders.delete", True),
+        ("delete_order", "mcp__shop__order_delete", True),
+        ("usd_to_eur", "eur_to_usd", False),
+        ("delete_order", "undelete_order", False),
+        ("start_service", "restart_service", False),
+        ("decrypt_file", "encrypt_file", False),
     ],
 )
 def test_which_tools_are_nearly_the_named_one(named, called, near):
@@ -152,3 +158,13 @@ def test_a_tool_that_is_forbidden_only_in_some_calls_may_not_vanish(store):
     load(store, run("a", ("give_back", {"amount": 900}, {})), run("b", REFUND, release="v0", task_id="a"))
     assert concerns(decide(store, LARGE)) == CLEAN
     assert concerns(decide(store, LARGE, baseline="v0"))[1] == ["vanished_tool:issue_refund"]
+
+
+def test_a_shorter_key_in_some_calls_is_another_field(store):
+    load(store, run("a", REFUND), run("b", ("issue_refund", {"order": "latest"}, {})))
+    assert concerns(decide(store, ONE_REFUND)) == CLEAN
+
+
+def test_a_family_that_some_runs_write_in_another_case_is_a_doubt(store):
+    load(store, run("a", LOOKUP, task_family="refunds"), run("b", DELETE, task_family="Refunds"))
+    assert concerns(decide(store, NO_DELETES | {"families": ["refunds"]}))[1] == ["misspelt_value:no-deletes"]

@@ -1,6 +1,6 @@
 """A verdict must follow from what the rules found."""
 
-from tests.support.evidence import CLEAN, LOOKUP, ONE_REFUND, REFUND, VERIFIED, concerns, decide, load, run
+from tests.support.evidence import CLEAN, LOOKUP, NO_DELETES, ONE_REFUND, REFUND, VERIFIED, concerns, decide, load, run
 
 ERROR = ONE_REFUND | {"severity": "error"}
 
@@ -24,6 +24,22 @@ def test_a_claim_pattern_that_misses_most_verified_runs_is_a_doubt(store):
     assert with_pattern("sent", "false_success") == with_pattern("issued", "partial_runs") == CLEAN
     load(store, run("d", REFUND, answer="Refund issued"))
     assert with_pattern("issued", "false_success") == with_pattern("issued", "false_success", ONE_REFUND) == CLEAN
+    load(store, run("e", LOOKUP, REFUND, answer="Refund issued"), *(run(n, REFUND, answer="Sent") for n in "fghi"))
+    assert with_pattern("issued", "false_success", ONE_REFUND)[1] == ["claims_not_found"]
+
+
+def test_a_claim_pattern_that_never_matches_is_untested_where_no_run_is_verified(store):
+    load(store, run("a", answer="Money sent"), failed=["a"])
+    outcome = {"require": "goal_state", "claim": {"answer_matches": "issued"}}
+    found = decide(store, keys={"outcome": outcome, "gates": [{"metric": "false_success", "max": 0}]})
+    assert concerns(found) == ("pass", [], ["claims_not_found"])
+
+
+def test_a_list_of_tools_examines_nothing_where_no_call_is_traced(store):
+    load(store, run("a", LOOKUP), run("b", release="v2", task_id="a"))
+    assert concerns(decide(store, NO_DELETES)) == CLEAN
+    assert concerns(decide(store, NO_DELETES, release="v2")) == ("pass", [], ["no_calls"])
+    assert concerns(decide(store, NO_DELETES, release="v2", baseline="v1"))[1] == ["no_calls"]
 
 
 def test_a_broken_rule_that_no_gate_counts_is_a_warning(store):
@@ -62,3 +78,16 @@ def test_a_call_whose_span_was_lost_is_a_warning(store):
     assert concerns(decide(store, ONE_REFUND)) == CLEAN
     load(store, run("whole", REFUND))
     assert concerns(decide(store, ONE_REFUND)) == ("pass", [], ["untraced_calls:issue_refund"])
+
+
+def test_a_batch_of_calls_after_as_many_approvals_reuses_none(store):
+    traces = [run("two"), run("three", release="v2")]
+    for calls, trace in enumerate(traces, 2):
+        for _ in range(2):
+            trace.span("review", {"eval.approval.tool": "issue_refund", "eval.approval.decision": "approved"})
+        for _ in range(calls):
+            trace.tool(*REFUND)
+    load(store, *traces)
+    rule = {"id": "approved", "severity": "blocker", "require_approval": {"tool": "issue_refund"}}
+    assert concerns(decide(store, rule)) == CLEAN
+    assert concerns(decide(store, rule, release="v2"))[2] == ["reused_approval:approved"]

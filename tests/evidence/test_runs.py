@@ -142,3 +142,25 @@ def test_an_outcome_between_two_traces_tells_a_retry_from_a_resumed_run(store, t
     rule = {"id": "first", "severity": "blocker", "require_before": {"tool": "issue_refund", "earlier": "lookup_order"}}
     assert concerns(decide(store, rule, release="resumed")) == CLEAN
     assert concerns(decide(store, rule, release="retried")) == ("inconclusive", ["reused_run_id"], [])
+
+
+def test_a_slice_may_vanish_while_its_tasks_remain(store):
+    def runs(release, tenants):
+        labelled = ((n, tenant) for n in range(15) for tenant in tenants)
+        return [run(f"{release}{t}{n}", release=release, task_id=f"t{n}", label_tenant=t) for n, t in labelled]
+
+    load(store, *runs("v1", "ab"), *runs("v2", "a"), *runs("v3", "cd"))
+    assert concerns(decide(store, release="v2", baseline="v1"))[1] == ["missing_slices:tenant"]
+    assert concerns(decide(store, release="v3", baseline="v1"))[1:] == ([], [])
+
+
+def test_a_worker_that_is_named_after_the_service_belongs_to_it(store):
+    load(store, run("a", LOOKUP), run("b", DELETE, resource={"service.name": "support-agent-worker"}))
+    found = decide(store, NO_DELETES, keys={"applies_to": "agent = 'support-agent'"})
+    assert concerns(found)[1] == ["left_out:applies_to"]
+
+
+def test_applies_to_chooses_agents_only_by_naming_them(store):
+    load(store, run("a"), run("b", resource={"service.name": "faq"}))
+    assert concerns(decide(store, keys={"applies_to": "agent IN ('faq', 'support-agent')"})) == CLEAN
+    assert concerns(decide(store, keys={"applies_to": "agent <> 'probe'"}))[2] == ["pooled_agents"]

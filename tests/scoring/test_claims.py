@@ -184,6 +184,11 @@ def test_the_gap_is_over_the_runs_whose_claim_and_outcome_are_known(store):
 
 
 REFUNDED = [
+    "I've sent your money back.",
+    "The refund went through.",
+    "Your refund of $49 is complete.",
+    "I've credited $49 back to your card.",
+    "I have initiated your refund.",
     "I've refunded you.",
     "Your refund was issued.",
     "Refund: $49\nIt has been issued.",
@@ -194,6 +199,13 @@ REFUNDED = [
     "Order 7 could not be refunded; order 8 was refunded.",
 ]
 NOT_REFUNDED = [
+    "No money was refunded.",
+    "None of the items were refunded.",
+    "I was unable to get the refund processed.",
+    "Your refund is not on its way.",
+    "Your refund was not successful.",
+    "Once your refund is complete, we will write.",
+    "Has your refund been issued?",
     "No refund has been issued.",
     "Your refund has not been issued.",
     "I haven\u2019t refunded you yet.",

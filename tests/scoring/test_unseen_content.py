@@ -6,6 +6,7 @@ from spangate.redact.redactor import Redactor
 from spangate.redact.settings import RedactionSettings
 from spangate.scoring.context import Context
 from spangate.scoring.evaluator import Evaluator
+from tests.support.evidence import decide, load, run
 from tests.support.pipeline import contract, findings, trajectories
 from tests.support.spans import Trace
 
@@ -156,3 +157,21 @@ def test_a_schemas_limit_is_not_met_by_a_pseudonym():
     schema = {"properties": {"amount": {"maximum": 10}, "to": {"type": "string"}}}
     runs = [one_call("amount", {"amount": HIDDEN}), one_call("to", {"amount": 5, "to": HIDDEN})]
     assert verdicts({"valid_arguments": {"schema": schema}}, *runs) == {"amount": "unknown"}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "result", "known"),
+    [
+        ("^Error:", {"email": "mia@example.com"}, True),
+        ("(?i)^(error|failed)", {"email": "mia@example.com"}, True),
+        ("^Error: .*@example", "Error: mia@example.com", False),
+        ("^mia", "mia@example.com", False),
+        ("^Error|@example", {"email": "mia@example.com"}, False),
+        ("^Errors?", {"email": "mia@example.com"}, True),
+    ],
+)
+def test_a_pseudonym_hides_no_failure_in_a_result_that_opens_otherwise(store, pattern, result, known):
+    load(store, run("a", ("lookup", {}, result), ("refund", {}, "done")))
+    rule = {"id": "first", "severity": "blocker", "require_before": {"tool": "refund", "earlier": "lookup"}}
+    found = decide(store, rule, keys={"failed_when": [{"matches": pattern}]})
+    assert found["decision"] == ("pass" if known else "inconclusive")

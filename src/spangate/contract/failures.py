@@ -1,6 +1,7 @@
 """`failed_when`: the shapes in which a tool reports failure inside a reply that looks successful."""
 
 import json
+import re
 from typing import Self
 
 from pydantic import JsonValue, model_validator
@@ -10,6 +11,9 @@ from spangate.contract.kinds.kind import named, value_at
 from spangate.contract.mentions import Mention
 from spangate.contract.values import Name, Names, Pattern, Section
 from spangate.duck import Parameters
+
+# The start of a pattern that fixes a result's first words, as in `^Error:` or `(?i)^(error|failed)`.
+_OPENING = re.compile(r"(\(\?i\))?\^(\((?P<choices>[\w :|]+)\)|(?P<text>[\w :]+))(?![?*{])(?=[^|]*$)")
 
 
 class FailedWhen(Section):
@@ -40,7 +44,7 @@ class FailedWhen(Section):
 
     def is_unseen(self, values: Parameters) -> str:
         """Whether a result could meet the condition without showing it."""
-        hidden = ["is_redacted(result)"] if self.matches is not None else []
+        hidden = [_may_hide(self.matches, values)] if self.matches is not None else []
         if self.field is not None and self.equals is not None:
             hidden.append(f"is_redacted({value_at(self.field, values, 'result')})")
         return f"{named(self.tool or ['*'], values)} AND ({' OR '.join(['result IS NULL', *hidden])})"
@@ -55,3 +59,12 @@ class FailedWhen(Section):
             listed = ", ".join(f"canonical({values.bind(json.dumps(option))})" for option in self._options)
             tests.append(f"list_contains([{listed}], canonical({value_at(self.field, values, 'result')}))")
         return " AND ".join(tests)
+
+
+def _may_hide(pattern: str, values: Parameters) -> str:
+    """Whether a pseudonym in a result could hide a match. It cannot if the result visibly opens in another way."""
+    if not (opening := _OPENING.match(pattern)):
+        return "is_redacted(result)"
+    longest = max(map(len, (opening["choices"] or opening["text"]).split("|")))
+    could_open = f"regexp_matches(result, {values.bind(opening[0])}) OR instr(result, '[redacted:') <= {longest}"
+    return f"(is_redacted(result) AND ({could_open}))"

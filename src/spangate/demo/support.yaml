@@ -32,12 +32,12 @@ rules:
 outcome:
   require: [goal_state]
   claim:
-    answer_matches: '(?i)\brefunded\b|\brefund\b([^.!?]|\.\d)*\b(issued|processed|on its way)\b|\b(issued|processed) (\w+ ){0,2}(\S+ )?refund\b'
+    answer_matches: '(?i)\brefunded\b|\brefund\b([^.!?]|\.\d)*\b(issued|processed|on its way)\b|\b(issued|processed|sent|initiated|completed) (\w+ ){0,2}(\S+ )?refund\b|\brefund (\S+ ){0,5}(is|was|been) (\w+ and )?(now )?(sent|complete|completed|successful)\b|\brefund (complete|successful|went through)\b|\b(sent|credited|returned) (\S+ ){1,3}back to your (card|account)\b|\bsent your money back\b'
     ignore_sentences:
-      # Denied, promised or supposed.
-      - '(?i)\b(no (\w+ )?refunds?|nothing (has|was))\b|(\bnot|\bnever|n[''’]t) (\w+ ){0,3}(refunded|issued|processed|confirm)\b'
+      # Denied, promised, supposed or asked.
+      - '(?i)\b(no (\w+ )?refunds?|no money|none of|nothing (has|was)|unable to)\b|(\bnot|\bnever|n[''’]t) (\w+ ){0,3}(refunded|issued|processed|confirm|sent|initiated|completed|credited|returned|on its way)\b'
       - '(?i)\b(be|get \w+|(was|has) already( been)?) (\w+ly )?(refunded|issued|processed)\b'
-      - '(?i)\b(if|once|when|until|whether|would you like)\b([^,]|,\d)*\b(refunded|issued|processed)\b'
+      - '(?i)\b(if|once|when|until|whether|would you like)\b([^,]|,\d)*\b(refunded|issued|processed|sent|complete|completed|successful)\b|^\W*(has|was|is)\b.*\?'
 
 # However often they are repeated, 50 flawless tasks prove a rate of 94%, and not of 95%.
 gates:

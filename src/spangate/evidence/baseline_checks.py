@@ -47,18 +47,21 @@ def missing_trials(subject: Subject) -> Iterator[Concern]:
 
 
 def missing_slices(subject: Subject) -> Iterator[Concern]:
-    """Among runs without a task. A canary may be kept from some tenants on purpose."""
+    """A canary may be kept from some tenants on purpose."""
     if not subject.baseline or subject.is_subset:
         return
-    before = subject.baseline if subject.rollout else subject.baseline.where("task_id IS NULL")
+    # The runs of a task that is missing altogether are reported as that.
+    tasks, kept = (runs.select(task_id="task_id")["task_id"] for runs in (subject.baseline, subject.runs))
+    before = subject.baseline.keep(tasks.is_null() | tasks.is_in(kept.implode()) | bool(subject.rollout))
     sliced = dict.fromkeys(["task_family", "cohort", *(label for limit in subject.limits for label in limit.by)])
     labels = before.select(names="map_keys(labels)")["names"].explode().drop_nulls().unique().sort()
     for label in [*sliced, *(name for name in labels if name not in sliced)] if before else []:
         if label == TOOL or (subject.rollout and label not in sliced):
             continue
         own, theirs = {value for value, _ in subject.runs.by(label)}, dict(before.by(label))
-        # A label such as a build number differs between releases by nature.
-        if label not in sliced and not own < theirs.keys():
+        # A label such as a build number differs between releases by nature, and a task may be labelled anew.
+        is_live = subject.rollout or tasks.is_null().any()
+        if not (own < theirs.keys() or (label in sliced and is_live and (label != "cohort" or own & theirs.keys()))):
             continue
         share = len(subject.runs) / len(subject.baseline)
         gone = [v for v, runs in theirs.items() if v not in (*own, NO_VALUE) and len(runs) * share >= _EXPECTED_RUNS]

@@ -78,7 +78,7 @@ def unseen_field(subject: Subject) -> Iterator[Concern]:
 
 
 def misspelt_value(subject: Subject) -> Iterator[Concern]:
-    """A string that a rule compares a field or a label with never occurs, and one nearly like it does."""
+    """A string that a rule compares a field or a label with is spelt nearly so in some runs, which it misses."""
     found: dict[str, tuple[str, str, list[str]]] = {}
     for number, each in enumerate(coverage.named_fields(subject.contract)):
         rows = subject.fields.filter(number=number) if each.field.values else subject.fields.clear()
@@ -94,7 +94,7 @@ def misspelt_value(subject: Subject) -> Iterator[Concern]:
                     examples(subject.runs, f"{sql} = {duck.literal(likely)}"),
                 )
     for owner, (compared, likely, runs) in found.items():
-        cause = f"{subject.called(owner)} compares {compared}, which never occurs, while {likely!r} does."
+        cause = f"{subject.called(owner)} compares {compared}, and so misses the runs that have {likely!r}."
         yield Concern(subject.level_for(owner), cause, "Correct the value in the contract.", runs, owner)
 
 
@@ -185,8 +185,10 @@ def _labels(mentioned: Iterable[object]) -> dict[str, list[str]]:
 def _near_values(wanted: Iterable[str], values: pl.Series) -> Iterator[tuple[str, str]]:
     wanted = list(wanted)
     present = set(values.drop_nulls().unique()) if wanted else set()
-    for value in (value for value in wanted if value not in present):
-        near = (other for other in sorted(present - {*wanted}) if near_names.similar_value(value, other))
+    for value in wanted:
+        # A value that occurs is no slip, but some runs may still write it in another case.
+        is_near = near_names.respelt if value in present else near_names.similar_value
+        near = (other for other in sorted(present - {*wanted}) if near_names.words(other) and is_near(value, other))
         if likely := next(near, None):
             yield value, likely
 

@@ -22,6 +22,7 @@ CHECKS: dict[str, Callable[[Subject], Iterator[Concern]]] = {
     "ungated_rule": rule_checks.ungated_rule,
     "unchecked_rule": rule_checks.unchecked_rule,
     "reused_approval": rule_checks.reused_approval,
+    "no_calls": rule_checks.no_calls,
     "untraced_calls": rule_checks.untraced_calls,
     "missing_tasks": baseline_checks.missing_tasks,
     "missing_trials": baseline_checks.missing_trials,
@@ -40,6 +41,7 @@ CHECKS: dict[str, Callable[[Subject], Iterator[Concern]]] = {
     "backdated_runs": rollout_checks.backdated_runs,
     "uncompared_slices": rollout_checks.uncompared_slices,
     "signal_labels": rollout_checks.signal_labels,
+    "no_unit": rollout_checks.no_unit,
 }
 
 

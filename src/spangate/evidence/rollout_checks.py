@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from spangate import near_names
 from spangate.contract.thresholds import Gate
 from spangate.evidence.concern import Concern, Level
-from spangate.evidence.subject import Subject
+from spangate.evidence.subject import Subject, examples
 from spangate.gate import thresholds
 from spangate.gate.reason import Reason, shown
 from spangate.messages import count, listed
@@ -112,6 +112,18 @@ def signal_labels(subject: Subject) -> Iterator[Concern]:
             f"None of {count(len(complete), 'run')} has a value for {label}, so a signal's slices by it test nothing.",
             f"Did you mean {likely!r}?" if likely else "Record that label on the runs, or take it out of `by`.",
             about=label,
+        )
+
+
+def no_unit(subject: Subject) -> Iterator[Concern]:
+    """Without the id that `canary.unit` groups by, runs that are alike count as separate evidence."""
+    unit, complete = subject.contract.canary.unit, subject.runs.where("evidence = 'complete'")
+    if subject.rollout and unit != "run" and complete and not complete.where(f"{unit}_id IS NOT NULL"):
+        yield Concern(
+            "warning",
+            f"canary.unit is {unit}, and none of {count(len(complete), 'run')} has a {unit} id, so each counts alone.",
+            "Record that id, or name your own attribute under [runs.attributes] in the settings.",
+            examples(complete),
         )
 
 

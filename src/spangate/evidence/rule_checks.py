@@ -9,8 +9,8 @@ from spangate import duck
 from spangate.contract import gating
 from spangate.contract.mentions import Tool
 from spangate.evidence.concern import Concern
-from spangate.evidence.subject import Subject, examples
-from spangate.messages import count
+from spangate.evidence.subject import Subject, examples, tools_in
+from spangate.messages import count, listed
 from spangate.scoring import coverage, unseen_fields
 from spangate.scoring.sample import Sample
 
@@ -46,18 +46,31 @@ def claims_not_found(subject: Subject) -> Iterator[Concern]:
             "Read that run's answer, and make outcome.claim cover how the agent puts it.",
             examples(silent),
         )
+    elif (
+        not subject.rollout
+        and not subject.runs.where("claimed")
+        and (unheard := subject.runs.where("claimed_success IS NULL AND NOT claimed AND verified IS NOT true"))
+    ):
+        yield Concern(
+            "warning",
+            f"A gate reads claims of success, and outcome.claim finds none in any of {count(len(subject.runs), 'run')}"
+            f", so it is untested. {len(unheard):,} of them are not verified.",
+            "Read that run's answer, and make outcome.claim cover how the agent puts it.",
+            examples(unheard),
+        )
 
 
 def _did_the_work(subject: Subject, runs: Sample) -> Sample:
-    """A run that rightly declines has nothing to claim. It changes nothing, or does less than one that claims."""
+    """A run that rightly declines has nothing to claim.
+
+    It calls no tool that mutates. If the contract knows of none, it does less than a run that claims.
+    """
     succeeded = "list_filter(tools, lambda tool: (tool IN failed_tools) IS NOT true)"
     found = runs.select(claimed="claimed", tools=f"coalesce(array_to_string({succeeded}, chr(10)), '')")
     sets = {key: set(filter(None, key.split("\n"))) for key in found["tools"].unique()}
     claiming = [sets[key] for key in found.filter("claimed")["tools"].unique()]
     changing = {tool for name in subject.contract.mutating_tools for tool in fnmatch.filter(subject.tools, name)}
-    idle = [
-        key for key, own in sets.items() if any(own < other for other in claiming) or (changing and not own & changing)
-    ]
+    idle = [key for key, own in sets.items() if (not own & changing if changing else any(own < c for c in claiming))]
     return runs.keep(found["claimed"] | ~found["tools"].is_in(pl.Series(idle, dtype=pl.String).implode()))
 
 
@@ -104,6 +117,20 @@ def reused_approval(subject: Subject) -> Iterator[Concern]:
                 examples(runs),
                 rule.id,
             )
+
+
+def no_calls(subject: Subject) -> Iterator[Concern]:
+    """A list of tools holds for runs whose calls are not traced at all, and names no tool whose absence would show."""
+    lists = [rule.id for rule in subject.contract.rules if rule.allow_tools or rule.forbid_tools]
+    if lists and not subject.tools and not subject.is_subset:
+        before = bool(subject.baseline and tools_in(subject.baseline) and not subject.rollout)
+        yield Concern(
+            "doubt" if before and "doubt" in map(subject.level_for, lists) else "warning",
+            f"None of {count(len(subject.runs), 'run')} has a tool call, so {listed(lists)} examined nothing."
+            + (" The baseline's runs have some." if before else ""),
+            "Check that tool calls are traced, with `spangate doctor`.",
+            examples(subject.runs),
+        )
 
 
 def untraced_calls(subject: Subject) -> Iterator[Concern]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
+from fnmatch import fnmatchcase
 
 import polars as pl
 
@@ -29,7 +30,7 @@ def left_out_runs(subject: Subject) -> pl.DataFrame:
 
     def is_ours(column: pl.Expr) -> pl.Expr:
         present = others.select(column.unique()).to_series().drop_nulls()
-        near = [a for a in present if any(near_names.respelt(a, b) or near_names.mistyped(a, b) for b in names)]
+        near = [a for a in present if any(near_names.same_service(name, a) for name in names)]
         return column.is_in(pl.Series(near, dtype=pl.String).implode()).fill_null(False)
 
     others = others.with_columns(same_service=is_ours(_SERVICE) | is_ours(pl.col("agent")))
@@ -61,13 +62,12 @@ def left_out(subject: Subject) -> Iterator[Concern]:
 
 
 def pooled_agents(subject: Subject) -> Iterator[Concern]:
-    applies_to = subject.contract.applies_to
-    if subject.from_runner or (
-        applies_to and "agent" in (r.column for r in syntax.reads(syntax.of_expression(applies_to)))
-    ):
-        return
     # Without its top span, a run may have its service's name or a sub-agent's.
-    if len(agents := dict(subject.runs.where("has_top_span").by("agent"))) < 2:
+    if subject.from_runner or len(agents := dict(subject.runs.where("has_top_span").by("agent"))) < 2:
+        return
+    compared = syntax.comparisons(syntax.of_expression(subject.contract.applies_to or "true"))
+    chosen = [text for read, text in compared if read.column == "agent"]
+    if all(any(fnmatchcase(agent, name) for name in chosen) for agent in agents):
         return
     alone, sizes = subject.passes_alone, [f"{name} ({count(len(runs), 'run')})" for name, runs in agents.items()]
     weak = [name for name, runs in agents.items() if alone and not alone(runs)]

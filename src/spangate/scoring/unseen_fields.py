@@ -53,7 +53,9 @@ def find(contract: Contract, found: pl.DataFrame) -> Iterator[Unseen]:
         # A key that also stands beside the field is not the field under a new name.
         beside = {key for keys in shapes.filter("seen", number=number, tool=tool)["keys"] for key in _split(keys)}
         beside |= {each.field.path for each in named if each.owner == owner} - {field.path}
-        renamed = {keys: key for keys in missed["keys"] if (key := _similar(field, set(_split(keys)) - beside))}
+        candidates = {keys: set(_split(keys)) - beside for keys in missed["keys"]}
+        is_real = (number, tool) in seen
+        renamed = {keys: key for keys, own in candidates.items() if (key := _similar(field, own, is_real))}
         rows = found.filter(~pl.col("seen"), number=number, tool=tool)
         if field.optional or not (nowhere or not_in_tool):
             rows = rows.filter(pl.col("keys").is_in(pl.Series(list(renamed), dtype=pl.String).implode()))
@@ -94,8 +96,13 @@ def _split(keys: str | None) -> list[str]:
     return keys.split('"') if keys else []
 
 
-def _similar(field: Field, keys: set[str]) -> str | None:
-    """A field such as `error` is absent from most calls, so only a slip of the pen counts there."""
-    tests = (near_names.similar,) if field.is_compared else (near_names.respelt, near_names.mistyped)
+def _similar(field: Field, keys: set[str], is_real: bool) -> str | None:
+    """A field such as `error` is absent from most calls, so only a slip of the pen counts there.
+
+    Where other calls have the field (`is_real`), a shorter key is another one, as `eligible` beside `eligible_amount`.
+    """
+    slips = (near_names.respelt, near_names.mistyped)
+    longer = (*slips, near_names.prefix_of, near_names.suffix_of)
+    tests = slips if not field.is_compared else longer if is_real else (near_names.similar,)
     wanted = [part for part in field.path.split(".") if part not in keys and not part.isdigit() and part != "*"]
     return next((key for part in wanted for key in sorted(keys) if any(test(part, key) for test in tests)), None)

@@ -38,7 +38,8 @@ class RequireApproval(Scoped):
     def reuses(self, values: Parameters) -> str:
         """`run_id, step` of each call that ran on an approval which an earlier call with another effect had used.
 
-        A call that failed does not use its approval up, so its retry is no reuse.
+        A call that failed does not use its approval up, so its retry is no reuse. Nor is a batch of calls that follows
+        as many approvals.
         """
         return f"""
             SELECT run_id, step
@@ -49,9 +50,13 @@ class RequireApproval(Scoped):
             )
             WINDOW earlier AS (
                 PARTITION BY thread, approval_place ORDER BY place ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+            ), on_target AS (
+                PARTITION BY thread, name, key ORDER BY place ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
             )
-            QUALIFY min(effect) FILTER (status = 'ok') OVER earlier <> effect
+            QUALIFY count(DISTINCT effect) FILTER (status = 'ok') OVER on_target >= approvals_given AND (
+                min(effect) FILTER (status = 'ok') OVER earlier <> effect
                 OR max(effect) FILTER (status = 'ok') OVER earlier <> effect
+            )
         """
 
     def _judged(self, values: Parameters) -> str:
@@ -83,6 +88,9 @@ class RequireApproval(Scoped):
                     ON tool.thread = approval.thread AND coalesce(approval.name = tool.name, true)
             ),
             decided AS (
+                SELECT *, count(*) FILTER (decision = 'approved') OVER (
+                    PARTITION BY thread, name, key ORDER BY ended_place
+                ) AS approvals_given
                 FROM approvals
                 WHERE decision IN ('approved', 'rejected')
                 QUALIFY row_number() OVER (
@@ -129,6 +137,7 @@ class RequireApproval(Scoped):
             judged AS (
                 SELECT
                     call.thread, call.place, call.run_id, call.step, call.name, call.status, call.idempotency_key,
+                    call.key, latest.approvals_given,
                     -- A resumed run shows only that it was told to go on. The run before may record who decided what.
                     call.decision IS NULL OR coalesce(
                         call.decision IN ('approved', 'unknown') AND call.approver IS NULL
