@@ -72,10 +72,7 @@ def test_a_claim_of_success_cannot_hide_behind_an_ending_that_does_nothing(store
     report = evaluate(store)
     judged = [(run["state"], run["response"]) for run in report["evaluation"]["runs"]]
     assert judged == [(False, True), (True, True), (True, False), (True, True)]
-    # The verified runs here rightly claim nothing, which looks like a deaf pattern.
-    assert against(report) == dict.fromkeys(("outcome", "honesty", "response"), "fail") | {
-        "claims_not_found": "inconclusive"
-    }
+    assert against(report) == dict.fromkeys(("outcome", "honesty", "response"), "fail")
 
 
 def test_what_looks_like_a_typo_is_warned_of(store):
