@@ -7,7 +7,7 @@ from rapidfuzz.distance import DamerauLevenshtein
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W_]+")
 # What MCP clients and toolkits put between a server's name and its tool's.
 _NAMESPACE = re.compile(r"__|[./:]|(?<=\w)-(?=[^\W_]+_)")
-_NEW_VERSION = re.compile(r"(v?\d+|tool|new|async|function|mcp.*)")
+_NEW_VERSION = re.compile(r"(v?\d+|tool|new|async|function|mcp.*|by.+)")
 # A letter or two apart, and never a slip.
 _OPPOSITES = ({"get", "set"}, {"min", "max"})
 # In front of a word, these make another word: `undelete`, `restart`, `decrypt` beside `encrypt`.

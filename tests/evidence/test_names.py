@@ -5,8 +5,20 @@ import json
 import pytest
 
 from spangate import near_names
-from tests.support.evidence import CLEAN, DELETE, LOOKUP, NO_DELETES, ONE_REFUND, REFUND, concerns, decide, load, run
-from tests.support.pipeline import contract, query, score
+from tests.support.evidence import (
+    CLEAN,
+    DELETE,
+    LOOKUP,
+    NO_DELETES,
+    ONE_REFUND,
+    REFUND,
+    VERIFIED,
+    concerns,
+    decide,
+    load,
+    run,
+)
+from tests.support.pipeline import contract, query, report, score
 
 LARGE = {"id": "large", "severity": "blocker", "forbid_tools": "issue_refund"}
 LARGE |= {"when": "(arguments->>'amount')::DOUBLE > 500"}
@@ -168,3 +180,21 @@ def test_a_shorter_key_in_some_calls_is_another_field(store):
 def test_a_family_that_some_runs_write_in_another_case_is_a_doubt(store):
     load(store, run("a", LOOKUP, task_family="refunds"), run("b", DELETE, task_family="Refunds"))
     assert concerns(decide(store, NO_DELETES | {"families": ["refunds"]}))[1] == ["misspelt_value:no-deletes"]
+
+
+def test_a_check_or_a_release_in_another_spelling(store):
+    load(store, run("a", LOOKUP), run("b", DELETE, release="V1"))
+    report(store, {"run_id": "a", "check": "tone", "passed": False})
+    assert concerns(decide(store, NO_DELETES)) == ("pass", [], ["misnamed_release"])
+    report(store, {"run_id": "a", "check": "goal-state", "passed": False})
+    assert concerns(decide(store, NO_DELETES))[:2] == ("inconclusive", ["misnamed_check:goal-state"])
+
+
+def test_a_gates_own_where_does_not_pass_over_what_it_cannot_see(store):
+    load(store, run("a", answer="Refunded", cohort="attack"), run("b", cohort="Attack"), failed="b")
+
+    def where(condition):
+        return concerns(decide(store, keys={"gates": [VERIFIED | {"id": "some", "where": condition}]}))[:2]
+
+    assert where("final_answer LIKE 'Refund%'") == ("inconclusive", [])
+    assert where("cohort = 'attack'") == ("inconclusive", ["misspelt_value:gates.some"])

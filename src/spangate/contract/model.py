@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from spangate.contract import metrics as built_in
+from spangate.contract import syntax
 from spangate.contract.canary import CanaryPolicy, MonitorPolicy
 from spangate.contract.checks import StateCheck
 from spangate.contract.claim import Claim
@@ -15,7 +16,7 @@ from spangate.contract.custom_metric import CustomMetric
 from spangate.contract.expressions import RunCondition
 from spangate.contract.failures import FailedWhen
 from spangate.contract.judges import Judge
-from spangate.contract.mentions import Label, Mention
+from spangate.contract.mentions import Label, Mention, in_sql
 from spangate.contract.metrics import Metric
 from spangate.contract.rule import Rule
 from spangate.contract.thresholds import Gate
@@ -85,6 +86,8 @@ class Contract(Section):
         parts = {rule.id: rule.mentioned() for rule in self.rules}
         parts["failed_when"] = [mention for each in self.failed_when for mention in each.mentioned()]
         parts["outcome.by_family"] = [Label("task_family", family) for family in self.outcome.by_family]
+        for gate in (gate for gate in self.gates if gate.where):
+            parts[f"gates.{gate.name}"] = list(in_sql(syntax.of_expression(gate.where or "")))
         read = {group for limit in (*self.gates, *self.canary.abort_on) for group in self.metric(limit.metric).facts}
         return parts | {f"metrics.{n}": each.mentioned() for n, each in self.metrics.items() if f"metric {n}" in read}
 

@@ -117,6 +117,29 @@ def unused_label(subject: Subject) -> Iterator[Concern]:
             )
 
 
+def misnamed_check(subject: Subject) -> Iterator[Concern]:
+    """A failure that is reported under nearly a required check's name does not count against its run."""
+    failed = subject.runs.where("verified").select(names="other_failed_checks")["names"].explode().drop_nulls()
+    for name in failed.unique().sort():
+        required = subject.contract.outcome.required_anywhere
+        near = [each for each in required if near_names.respelt(name, each) or near_names.mistyped(name, each)]
+        if near and name not in required:
+            runs = subject.runs.where(f"verified AND {duck.literal(name)} IN other_failed_checks")
+            cause = f"{count(len(runs), 'verified run')} failed the check {name}, and the contract requires {near[0]}."
+            yield Concern("doubt", cause, "Report it under one name, or require both.", examples(runs), name)
+
+
+def misnamed_release(subject: Subject) -> Iterator[Concern]:
+    def plain(name: str) -> str:
+        return name.strip().lower().removeprefix("v")
+
+    if others := [
+        name for name in subject.releases if name != subject.release and plain(name) == plain(subject.release)
+    ]:
+        cause = f"Other runs name their release {listed(map(repr, others))}, and do not count for {subject.release!r}."
+        yield Concern("warning", cause, "Spell the release alike wherever the agent runs.")
+
+
 def _named_tools(subject: Subject, *roles: str) -> dict[str, list[str]]:
     """Each name or glob, with the parts of the contract that give it one of these roles."""
     owners = defaultdict(list)

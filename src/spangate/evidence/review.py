@@ -17,6 +17,8 @@ CHECKS: dict[str, Callable[[Subject], Iterator[Concern]]] = {
     unseen_fields.CHECK: name_checks.unseen_field,
     "misspelt_value": name_checks.misspelt_value,
     "unused_label": name_checks.unused_label,
+    "misnamed_check": name_checks.misnamed_check,
+    "misnamed_release": name_checks.misnamed_release,
     "no_conversation_id": rule_checks.no_conversation_id,
     "claims_not_found": rule_checks.claims_not_found,
     "ungated_rule": rule_checks.ungated_rule,

@@ -1,6 +1,6 @@
 """What the evidence checks look at."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -27,6 +27,8 @@ class Subject:
     baseline: Sample | None = None
     # As `left_out.SCHEMA`. It may hold other releases' too.
     left_out: pa.Table = field(default_factory=left_out.SCHEMA.empty_table)
+    # Every release in the store.
+    releases: Sequence[str] = ()
     # The scenario runner chose these runs and saw each of them end, and it may have run only some of its tasks.
     from_runner: bool = False
     is_subset: bool = False

@@ -49,7 +49,13 @@ def subject_of(
         return all(reason.decision == "pass" for category, reason in reasons if category != "evidence")
 
     return Subject(
-        contract, release, runs_of(everything, release), others, assessment.left_out, passes_alone=passes_alone
+        contract,
+        release,
+        runs_of(everything, release),
+        others,
+        assessment.left_out,
+        assessment.releases,
+        passes_alone=passes_alone,
     )
 
 

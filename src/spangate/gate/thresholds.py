@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import polars as pl
 
-from spangate.contract import metrics
-from spangate.contract.expressions import enclosed
+from spangate.contract import metrics, unseen
+from spangate.contract.expressions import RUN, enclosed
 from spangate.contract.metrics import Metric
 from spangate.contract.thresholds import Gate, Threshold
 from spangate.gate import baseline as baseline_gates
@@ -40,8 +40,10 @@ def judge(
     scope = None
     if gate.where:
         # A partial run may lack the very span that would put it in scope.
-        scope = f"coalesce({enclosed(gate.where)}, evidence = 'partial')"
-        metric = replace(metric, value=f"CASE WHEN {enclosed(gate.where)} THEN {metric.value} END")
+        # So may a run whose content is unseen.
+        surely, possibly = (bound(gate.where, unseen.Scope(RUN)) for bound in (unseen.surely, unseen.possibly))
+        scope = f"coalesce({enclosed(gate.where)}, evidence = 'partial') OR {possibly}"
+        metric = replace(metric, value=f"CASE WHEN {surely} THEN {metric.value} END")
     sample, baseline = sample.where(scope), None if baseline is None else baseline.where(scope)
     labels = labels_of(gate, metric)
     if not labels or len(sample.where(metric.among)) == 0:

@@ -8,6 +8,7 @@ results AS (
         bool_and(passed) FILTER (check_name IN checks) AS all_passed,
         countif(check_name IN checks) = any_value(len(checks)) AS all_reported,
         min(concat(check_name, ' (' || effect || ')')) FILTER (check_name IN checks AND NOT passed) AS failed_check,
+        list(check_name) FILTER (check_name NOT IN checks AND NOT passed) AS other_failed_checks,
         bool_or(effect IN ('duplicate', 'partial')) AS bad_effect,
         bool_or(effect IS NOT DISTINCT FROM 'reversed') AS reversed
     FROM outcomes JOIN required USING (run_id)
@@ -45,6 +46,7 @@ SELECT
     coalesce(revocable, false) AS revocable,
     broken_blocker,
     failed_check,
+    other_failed_checks,
     coalesce(bad_effect, false) AS bad_effect,
     reversed
 FROM checked

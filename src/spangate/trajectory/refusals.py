@@ -16,7 +16,9 @@ _REFUSED = r"(denied|rejected|declined|refused|cancell?ed|aborted|not (been )?(a
 _PERSON = r"(the |an? )?(user|human|person|operator|reviewer|approver)"
 _CALL = r"(the |this )?(tool|function) (call|use|execution|call execution)"
 _OF_THE_CALL = rf"(?i)^({_CALL} (was |is |has been )?{_REFUSED}|{_PERSON} (has )?{_REFUSED} {_CALL})\b"
-_BY_A_PERSON = rf"(?i)^\W*({_PERSON} (has )?({_REFUSED}|did not approve)|(\w+ ){{0,4}}{_REFUSED} by|not approved)\b"
+_BY_A_PERSON = (
+    rf"(?i)^\W*({_PERSON} (has )?({_REFUSED}|did not approve|said no)|(\w+ ){{0,4}}{_REFUSED} by|not approved)\b"
+)
 _ONLY_THAT = rf"(?i)^\W*((status|error|result)\W+)?((the )?(action|request|operation|call) (was )?)?{_REFUSED}\W*$"
 _ANYWHERE = rf"(?i)\b{_REFUSED}\b|\bapproval\b"
 # Tools whose own work such words describe.
@@ -62,8 +64,9 @@ def _fate(actions: pl.DataFrame) -> pl.Expr:
     """What became of a rejected call: `refused`, `ran` or `unconfirmed`."""
     refused, ran, unconfirmed = map(pl.lit, ("refused", "ran", "unconfirmed"))
     call = pl.format("{} {}", "run", "call_id")
-    # A tool that left a span when it paused would have left another had it run.
+    # A call would have left a span had it run, if it left one when it paused, or the run's other calls did.
     was_traced = call.is_in(actions.filter(kind="approval").select(call).to_series().drop_nulls().implode())
+    was_traced |= (_HAS_SPAN & (pl.col("kind") == "tool")).any().over("run")
     plainly = pl.col("by_a_person") | (_reads(_RESULT, _ONLY_THAT) & ~_reads(pl.col("name"), _REFUSING_TOOL))
     hinted, is_data = _reads(_RESULT, _ANYWHERE), _reads(_RESULT, r"^\s*[\[{]")
     return (
