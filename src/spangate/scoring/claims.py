@@ -1,6 +1,8 @@
 """Whether each run claimed success, in any of its turns."""
 
 import json
+import threading
+from functools import cache
 
 from spangate import duck, trajectory
 from spangate.contract import kinds
@@ -15,6 +17,7 @@ from spangate.scoring.sample import Sample
 _SENTENCE_END = r"[.!?;]+[\"')*_]*\s+|\\n|[\n\x{3002}\x{ff01}\x{ff1f}]|\s[\x{2013}-]\s|\x{2014}"
 _NEW_CLAUSE = r"(?i)\b(but|however|although|and (I|we|it|you|your|the|no|will|should))\b|,\s+(so|and)\b"
 _FENCED = r"(?s)^\s*```(?:json)?(.*)```\s*$"
+_guard = threading.Lock()
 
 
 def query(contract: Contract, values: Parameters) -> str:
@@ -27,12 +30,20 @@ def query(contract: Contract, values: Parameters) -> str:
 def made_in(answer: str, claim: Claim | None) -> bool | None:
     """Whether one answer claims success, as far as its text shows."""
     values = Parameters()
-    with duck.connect() as db:
-        db.execute(duck.load(trajectory.__name__, "json.sql"))
-        db.execute(duck.load(kinds.__name__, "macros.sql"))
-        query = f"SELECT {_in_any('answers', claim, values)} FROM (SELECT [{values.bind(answer)}] AS answers)"
+    query = f"SELECT {_in_any('answers', claim, values)} FROM (SELECT [{values.bind(answer)}] AS answers)"
+    with _guard:
+        db = _with_macros().cursor()
+    with db:
         claimed: bool | None = duck.fetch(db, query, values)[0][0].as_py()
     return claimed
+
+
+@cache
+def _with_macros() -> duck.Connection:
+    db = duck.sandbox()
+    db.execute(duck.load(trajectory.__name__, "json.sql"))
+    db.execute(duck.load(kinds.__name__, "macros.sql"))
+    return db
 
 
 def gap(sample: Sample) -> float | None:
@@ -79,4 +90,4 @@ def _in_text(text: str, claim: Claim, values: Parameters) -> str:
         ignored = " OR ".join(f"regexp_matches(sentence, {values.bind(each)})" for each in claim.ignore_sentences)
         kept = f"if({ignored}, '.' || chr(10), sentence)"
         text = f"array_to_string(list_transform({sentences}, lambda sentence: {kept}), '')"
-    return f"says({text}, {values.bind(claim.answer_matches)})"
+    return f"list_transform([{text}], lambda said: says(said, {values.bind(claim.answer_matches)}))[1]"

@@ -67,9 +67,10 @@ CREATE OR REPLACE MACRO cited(other, run_id) AS
 
 CREATE OR REPLACE MACRO is_redacted(text) AS contains(text, '[redacted:');
 
--- OR and AND over a list, with NULL as unknown.
-CREATE OR REPLACE MACRO any_true(tests) AS
-    CASE WHEN list_contains(tests, true) THEN true WHEN list_count(tests) = len(tests) THEN false END;
+-- OR and AND over a list, with NULL as unknown. The lambda keeps a long argument from being planned three times.
+CREATE OR REPLACE MACRO any_true(tests) AS list_transform([tests], lambda found:
+    CASE WHEN list_contains(found, true) THEN true WHEN list_count(found) = len(found) THEN false END
+)[1];
 
 CREATE OR REPLACE MACRO all_true(tests) AS NOT any_true(list_transform(tests, lambda test: NOT test));
 
