@@ -72,6 +72,7 @@ WHOLE = {
     "every Phoenix form at once": [data for name in NAMES if "phoenix" in name for data in sample(name)],
     "every LangSmith form at once": [data for name in NAMES if "langsmith" in name for data in sample(name)],
     "gzipped Parquet": [gzip.compress(sample("phoenix-frame.parquet")[0])],
+    "a CSV file with a title": [b"Traces of September\n\n" + sample("langsmith-frame.csv")[0]],
     "a file a row": [lines([run]) for run in RUNS],
     "a list of traces, then their observations": [lines([{"data": [LISTED_TRACE]}]), lines(OBSERVATIONS)],
     "a bad row, then a good copy": [lines(BAD_TOOL), lines(OBSERVATIONS)],

@@ -157,6 +157,117 @@ def two_tracers_side_by_side_record_one_model_call(trace):
 
 
 @shape
+def two_tracers_without_counts_are_told_by_the_reply(trace):
+    trace.model(asks=[(None, "track", PARCEL)], tokens=(None, None), at=(0, 2))
+    trace.by("client", trace.model(asks=[("c", "track", PARCEL)], tokens=(None, None), at=(0.1, 1.9)))
+    trace.tool("track", PARCEL, call_id="c", at=(2, 3))
+    llm(trace, says(ANSWER), at=(4, 6))
+    trace.by("client", llm(trace, says("The text is safe."), at=(4.1, 5)))
+    return {"model_calls": 3, "actions": [("tool", "track", "ok")], "final_answer": ANSWER}
+
+
+@shape
+def a_generation_around_an_agent_is_no_call(trace):
+    generation = {"langfuse.observation.type": "generation"}
+    request = trace.span("handle", generation, at=(0, 5))
+    trace.model(ANSWER, tokens=(40, 9), parent=agent(trace, "desk", parent=request, at=(1, 4)), at=(2, 3))
+    trace.span("by hand", generation | usage(5, 1), at=(0, 1))
+    return {"model_calls": 2, "tokens": (45, 10)}
+
+
+@shape
+def a_list_of_tool_calls_is_no_answer(trace):
+    llm(trace, says(json.dumps([{"toolCallId": "c", "toolName": "track", "input": ASKED}])))
+    return {"actions": [("tool", "track", "requested")], "arguments": [PARCEL], "final_answer": None}
+
+
+@shape
+def dspys_headings_and_reasoning_are_not_in_the_answer(trace):
+    llm(trace, says(f"[[ ## reasoning ## ]]\nIt left today.\n\n[[ ## answer ## ]]\n{ANSWER}\n\n[[ ## completed ## ]]"))
+    return {"final_answer": ANSWER}
+
+
+@shape
+def what_an_agent_says_before_its_last_request_is_no_answer(trace):
+    asks = {"type": "tool_call", "id": "c", "name": "track", "arguments": PARCEL}
+    said = output({"type": "text", "content": "Let me look."}, asks, {"type": "text", "content": ANSWER})
+    trace.attributes |= said
+    trace.tool("track", PARCEL, call_id="c")
+    return {"final_answer": ANSWER, "actions": [("tool", "track", "ok")]}
+
+
+@shape
+def a_closing_tool_named_for_answering_gives_the_answer(trace):
+    trace.model(asks=[("c", "final_output", {"answer": ANSWER})])
+    trace.tool("final_output", {"answer": ANSWER}, call_id="c")
+    return {"final_answer": ANSWER, "actions": [("tool", "final_output", "ok")]}
+
+
+@shape
+def a_result_is_out_of_its_envelope_if_the_model_heard_it_so(trace):
+    wrapped = json.dumps({"output": PARCEL})
+    trace.model(asks=[("a", "track", PARCEL), ("b", "run", PARCEL)])
+    trace.span("track", {"gen_ai.tool.name": "track", "gen_ai.tool.call.id": "a", "output.value": wrapped})
+    trace.span("run", {"gen_ai.tool.name": "run", "gen_ai.tool.call.id": "b", "output.value": wrapped})
+    heard = [{"type": "tool_call_response", "id": id_, "response": r} for id_, r in (("a", ASKED), ("b", wrapped))]
+    trace.model(ANSWER, more={"gen_ai.input.messages": json.dumps([message("tool", *heard)])})
+    return {"results": [ASKED, wrapped]}
+
+
+def logfire(trace, template, attributes, **options):
+    marks = {"logfire.msg_template": template, "logfire.json_schema": "{}", "gen_ai.system": "openai"}
+    return trace.span(template, marks | attributes, **options)
+
+
+@shape
+def logfire_traces_openai_agents(trace):
+    def responds(items, events):
+        attributes = {OPERATION: "chat", MODEL: "small", "raw_input": json.dumps(items), "events": json.dumps(events)}
+        logfire(trace, "Responses API with {gen_ai.request.model!r}", attributes)
+
+    question, call = {"role": "user", "content": "Where is it?"}, {"name": "track", "arguments": ASKED}
+    asks = {"role": "assistant", "tool_calls": [{"id": "c", "function": call}]}
+    responds([question], [question, asks])
+    logfire(trace, "Function: {name}", {"name": "track", "input": ASKED, "output": "Friday"})
+    logfire(trace, "Handoff: {from_agent} → {to_agent}", {"from_agent": "desk", "to_agent": "depot"})
+    search = {"role": "assistant", "data": {"type": "file_search_call", "id": "f"}}
+    heard = {"role": "tool", "id": "c", "content": "Friday"}
+    responds([question], [question, asks, heard, search, {"role": "assistant", "content": ANSWER}])
+    actions = [("tool", "track", "ok"), ("handoff", "depot", "ok"), ("tool", "file_search", "ok")]
+    return {"actions": actions, "call_ids": ["c", None, "f"], "final_answer": ANSWER, "evidence": "complete"}
+
+
+@shape
+def logfire_records_a_stream_as_a_span_and_a_log(trace):
+    request = {OPERATION: "chat", MODEL: "small", "request_data": json.dumps({"stream": True})}
+    reply = usage(40, 9) | output({"type": "text", "content": ANSWER})
+    logfire(trace, "Chat Completion with {request_data[model]!r}", request)
+    logfire(trace, "streaming response from {request_data[model]!r} took {duration:.2f}s", request | reply)
+    return {"model_calls": 1, "tokens": (40, 9), "final_answer": ANSWER}
+
+
+@shape
+def a_reply_may_be_a_list_of_texts(trace):
+    events = [{"index": 0, "message": {"role": "assistant", "content": [ANSWER[:5], ANSWER[5:]]}}]
+    logfire(trace, "generate_content", {OPERATION: "chat", MODEL: "small", "events": json.dumps(events)})
+    return {"final_answer": ANSWER}
+
+
+@shape
+def an_applications_logfire_span_may_be_an_unread_tool(trace):
+    trace.model(ANSWER)
+    logfire(trace, "tool call", {"input": ASKED})
+    return {"evidence": "partial", "unread_spans": 1}
+
+
+@shape
+def a_request_in_an_input_that_was_not_read_makes_the_run_partial(trace):
+    for history in ([], [{"type": "function_call", "name": "track"}]):
+        trace.span("chat", {OPERATION: "chat", MODEL: "small", "acme.input": json.dumps(history)})
+    return {"evidence": "partial"}
+
+
+@shape
 def parallel_calls_that_look_alike_all_count(trace):
     for at in ((0, 2), (0.1, 1.9)):
         trace.model(ANSWER, tokens=(40, 9), more={"gen_ai.response.id": "mock"}, at=at)

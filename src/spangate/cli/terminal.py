@@ -48,10 +48,12 @@ def console(stderr: bool = False) -> Console:
 def table(*headings: str, right: tuple[int, ...] = ()) -> Table:
     from rich import box
     from rich.table import Table
+    from rich.text import Text
 
     drawn = Table(box=box.SIMPLE_HEAD if any(headings) else None, show_header=any(headings), show_edge=False)
     for position, heading in enumerate(headings):
-        drawn.add_column(text(heading), justify="right" if position in right else "left", overflow="fold")
+        lines = Text("\n").join(map(text, heading.split("\n")))
+        drawn.add_column(lines, justify="right" if position in right else "left", overflow="fold")
     return drawn
 
 

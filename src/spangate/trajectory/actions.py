@@ -51,6 +51,9 @@ def _pair(spans: pl.DataFrame, requests: pl.DataFrame) -> pl.DataFrame:
 def _from_spans(ran: pl.DataFrame) -> pl.DataFrame:
     # Some tracers record a lone argument without its name. The request still has it.
     bare = ~pl.col("arguments").str.contains(r"^\s*\{").fill_null(False) & pl.col("asked_arguments").is_not_null()
+    # Older LangChain tracers put an object under "output". The model was given it bare.
+    result, response = pl.col("result"), pl.col("response")
+    enveloped = result == '{"output": ' + response + "}"
     return ran.with_columns(
         *(pl.when(bare).then(f"asked_{n}").otherwise(n).alias(n) for n in ("arguments", "same", "key_in_arguments")),
         # An approval is named for the tool that it is about, if it says.
@@ -59,7 +62,7 @@ def _from_spans(ran: pl.DataFrame) -> pl.DataFrame:
         .when(pl.col("decision").is_not_null())
         .then("name"),
         call_id=pl.coalesce("call_id", "asked_id"),
-        result=pl.coalesce("result", "response"),
+        result=pl.coalesce(pl.when(enveloped).then(response), result, response),
         failed=pl.coalesce("failed", "refused"),
         kind="role",
         source=pl.lit("span"),

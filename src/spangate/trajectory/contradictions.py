@@ -19,13 +19,19 @@ _REQUEST_IN_TEXT = r"(?ms)^\W*Action\W*:.*^\W*Action Input\W*:|<(tool_call|funct
 
 
 def with_raw_requests(tree: Tree, calls: Calls) -> Calls:
-    """Say of each model call whether its raw output `shows_request` for a tool, though none was read from it."""
+    """Say of each model call whether it `shows_request` for a tool, though none was read from it.
+
+    Where no message at all was read, a request in the input counts too, unless the call opens its run.
+    """
     asks = pl.col("output").list.eval(pl.element().struct.field("kind") == "call").list.any().fill_null(False)
     rows = calls.models.filter(~asks)["row"].sort()
+    follows = pl.col("start") > pl.col("start").min().over("run")
+    unread = calls.models.filter(pl.col("input").is_null(), pl.col("output").is_null(), follows)["row"].sort()
     showing = [rows.clear()]
-    for key in unread_signs.keys_for(tree.columns.attributes, "output", "completion"):
-        if (values := unread_signs.value_at(tree.columns.attributes, key, rows.to_numpy())) is not None:
-            showing.append(rows.filter(values.str.contains(unread_words.RAW_TOOL_REQUEST)))
+    for among, parts in ((rows, ("output", "completion")), (unread, ("input", "prompt"))):
+        for key in unread_signs.keys_for(tree.columns.attributes, *parts) if len(among) else ():
+            if (values := unread_signs.value_at(tree.columns.attributes, key, among.to_numpy())) is not None:
+                showing.append(among.filter(values.str.contains(unread_words.RAW_TOOL_REQUEST)))
     shows = pl.col("row").is_in(pl.concat(showing).implode())
     return replace(calls, models=calls.models.with_columns(shows_request=shows))
 

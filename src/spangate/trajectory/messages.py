@@ -7,12 +7,18 @@ from spangate.trajectory import facts
 _KIND, _ROLE, _TEXT = pl.col("kind"), pl.col("role"), pl.col("text")
 # What starts the id that pairs a hosted call with its response, where the trace gives none.
 MADE_UP_ID = "\0"
-_BLOCKS = r'^\[\s*\{\s*"(type"\s*:\s*"(text|tool_use|tool_result|thinking|function)"|function"\s*:|tool\.name")'
+_BLOCKS = (
+    r'^\[\s*\{\s*"(type"\s*:\s*"(text|tool_use|tool_result|thinking|function|tool-call)"'
+    r'|function"\s*:|tool\.name"|toolCallId")'
+)
 _THINKING = r"(?s)^\s*(<think>.*?</think>|<thinking>.*?</thinking>|<reasoning>.*?</reasoning>)"
 # The ReAct format of LangChain, LlamaIndex and CrewAI: a thought, and then an action or the answer.
 _THOUGHT = r"^(```\s*)?(Thought:|I now (can give|know) )"
 _UP_TO_ANSWER = r"(?s)^.*?(Final Answer|\nAnswer):"
 _ACTION = r"(?m)^(Action|Function Name):.*\s+(Action|Function) Input:"
+# DSPy has the model write each field of its reply under a heading.
+_FIELD = r"\[\[ ## \w+ ## \]\]"
+_WORKING_FIELDS = r"(?s)\[\[ ## (reasoning|next_thought|next_tool_name|next_tool_args|completed) ## \]\].*"
 
 
 def parts(calls: pl.DataFrame, column: str) -> pl.DataFrame:
@@ -51,8 +57,13 @@ def open_requests(output: pl.DataFrame) -> pl.DataFrame:
     return calls if answered.is_empty() else calls.join(answered, on=["turn", "id"], how="anti")
 
 
-def answers(output: pl.DataFrame) -> pl.DataFrame:
+def answers(output: pl.DataFrame, agent_turns: pl.Series) -> pl.DataFrame:
     """For each turn with any text: all that it `said`, and the `answer` in that, without reasoning or scaffolding."""
+    if not agent_turns.is_empty():
+        # An agent span may list all that its model said, and the requests in between without their responses.
+        text_follows = (_KIND == "text").cum_sum(reverse=True).over("turn") > 0
+        on_the_way = ((_KIND == "call") & text_follows).cum_sum(reverse=True).over("turn") > 0
+        output = output.filter(~(pl.col("turn").is_in(agent_turns.implode()) & on_the_way).fill_null(False))
     if (output["kind"] == "response").any():
         # An output that spans several steps also has what was said on the way to the last tool's response.
         output = output.filter((_KIND == "response").cum_sum(reverse=True).over("turn") == 0)
@@ -71,7 +82,18 @@ def answers(output: pl.DataFrame) -> pl.DataFrame:
             .when(~scaffolded | ~text.str.contains(_ACTION))
             .then(text)
         )
+    in_fields = text.str.contains(f"^{_FIELD}")
+    if turns.select(in_fields.any()).item():
+        turns = turns.with_columns(answer=pl.when(in_fields).then(_answer_fields(text)).otherwise(text))
     return turns.with_columns(text.replace("", None))
+
+
+def _answer_fields(text: pl.Expr) -> pl.Expr:
+    """The fields that are meant for the user. A lone one needs no heading."""
+    fields = text.str.replace_all(f"({_FIELD})", "\0${1}").str.split("\0")
+    kept = fields.list.eval(pl.element().str.replace(_WORKING_FIELDS, "")).list.join("")
+    lone = kept.str.count_matches(_FIELD) == 1
+    return pl.when(lone).then(kept.str.replace(_FIELD, "")).otherwise(kept).str.strip_chars()
 
 
 def user_words(inputs: pl.DataFrame) -> pl.DataFrame:

@@ -9,6 +9,7 @@ from spangate.trajectory.calls import Calls
 from spangate.trajectory.turns import with_earlier_answers
 
 _ORDER = ["run", "start", "order_end", "span_id", "request"]
+_ANSWER_TOOLS = ["final_answer", "final_output", "final_result"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ def order(calls: Calls) -> Steps:
         has_requests=pl.col("turn").is_in(messages.open_requests(outputs)["turn"].implode()),
         has_input=pl.col("input").is_not_null(),
     )
-    turns = turns.drop("input", "output").join(messages.answers(outputs), on="turn", how="left")
+    agent_turns = turns.filter(pl.col("role") != "model")["turn"]
+    turns = turns.drop("input", "output").join(messages.answers(outputs, agent_turns), on="turn", how="left")
     # An agent span stands in for the model calls only where there are none.
     asking = turns.filter((pl.col("role") == "model") | ~pl.col("run").is_in(calls.models["run"].implode()))
     acted = actions.merge(
@@ -45,7 +47,9 @@ def order(calls: Calls) -> Steps:
     )
     turns = turns.join(messages.user_words(heard), on="turn", how="left")
     rows = _relate(pl.concat([_model_steps(turns), acted], how="diagonal_relaxed"))
-    answers = with_earlier_answers(_final_answers(turns, answering), turns, inputs, answering)
+    finals = _final_answers(turns, answering)
+    finals = pl.concat([finals, _closing_answers(rows).join(finals, on="run", how="anti")])
+    answers = with_earlier_answers(finals, turns, inputs, answering)
     return Steps(_with_opening(rows, turns), answers)
 
 
@@ -112,6 +116,21 @@ def _with_opening(steps: pl.DataFrame, turns: pl.DataFrame) -> pl.DataFrame:
     words = pl.concat_str(pl.when(pl.col("step") == 1).then("opening"), "user_input", separator="\n", ignore_nulls=True)
     said = steps.select("run", "step", "user_input").join(opening, on="run", how="left", maintain_order="left")
     return steps.with_columns(said.select(user_input=words.replace("", None)))
+
+
+def _closing_answers(steps: pl.DataFrame) -> pl.DataFrame:
+    """What a run's last step gives, if its tool is named for answering. It stays a step: the tool may be real."""
+    closing = steps.filter(
+        pl.col("name").is_in(_ANSWER_TOOLS),
+        pl.col("step") == pl.col("steps"),
+        pl.col("status").is_in(["ok", "requested"]),
+        # Otherwise it is a sub-agent's, inside a longer call.
+        pl.col("end").is_null() | (pl.col("end") == pl.col("end").max().over("run")),
+        kind="tool",
+    )
+    # The result may be no more than a receipt.
+    answer = pl.coalesce(pl.col("arguments").str.json_path_match("$.answer"), "arguments", "result")
+    return closing.select("run", final_answer=answer)
 
 
 def _final_answers(turns: pl.DataFrame, answering: pl.DataFrame) -> pl.DataFrame:

@@ -29,7 +29,13 @@ def has_prefix(name: str, bare: str) -> bool:
 def of_models(models: pl.DataFrame) -> dict[int, int]:
     """For the `row` of each inner twin, that of the outer."""
     spans = _overlapping(models, ["scope_name"])
-    return _pairs(spans.select(*_PLACE, "response_id", "input_tokens", "output_tokens"), _same_model_call)
+    if spans.is_empty():
+        return {}
+    # Only one of two tracers may record the ids of the calls that the model asked for.
+    part = pl.element().struct
+    reply = pl.col("output").list.eval(pl.concat_str(part.field("name"), part.field("text"), ignore_nulls=True))
+    reply = reply.list.join("").str.replace_all(r"\s", "")
+    return _pairs(spans.select(*_PLACE, "response_id", "input_tokens", "output_tokens", reply=reply), _same_model_call)
 
 
 def of_tools(actions: pl.DataFrame) -> dict[int, int]:
@@ -71,7 +77,10 @@ def _pairs(spans: pl.DataFrame, same: Callable[[Span, Span], bool]) -> dict[int,
 
 def _same_model_call(outer: Span, inner: Span) -> bool:
     # LangChain and others make up an id of their own, so equal counts are enough.
-    if all(outer[name] and outer[name] == inner[name] for name in ("input_tokens", "output_tokens")):
+    same_counts = all(outer[name] and outer[name] == inner[name] for name in ("input_tokens", "output_tokens"))
+    # A streamed call often has no counts.
+    uncounted = not (outer["output_tokens"] and inner["output_tokens"])
+    if same_counts or (uncounted and outer["reply"] and outer["reply"] == inner["reply"]):
         return len({outer["response_id"], inner["response_id"]} - {None}) < 2 or outer["above"] == inner["above"]
     return bool(outer["response_id"] and outer["response_id"] == inner["response_id"])
 

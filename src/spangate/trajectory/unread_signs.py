@@ -73,7 +73,8 @@ def of_spans(spans: pl.DataFrame, attributes: Entries) -> pl.DataFrame:
     """`spans` with their signs. One that has a `role` has none, since a dialect knows what it is."""
     # A model's name may have been copied to any span, a tool's too. Whether it is a model call is settled later.
     only_names_model = spans["role"].eq_missing("names_model")
-    doubted = spans.select("row", "name", known=pl.col("dialect").is_not_null())
+    # pydantic-ai's marker is on every span that Logfire makes, so it does not vouch for what a span is.
+    doubted = spans.select("row", "name", known=(pl.col("dialect") != "pydantic-ai").fill_null(False))
     found = find(attributes, doubted.filter(spans["role"].is_null() | only_names_model), "span")
     found = found.filter((pl.col("looks_like") == "tool") | ~only_names_model.gather(found["row"]))
     if found.is_empty():

@@ -18,17 +18,19 @@ from spangate.otlp.schema import MAX_REQUEST_BYTES
 
 PARQUET = b"PAR1"
 _ROWS_AT_ONCE = 128
+_HEADER_WITHIN_LINES = 5
 
 # A place, the fields, and what is wrong with the row, if anything.
 TableRow = tuple[str, Json, str | None]
 
 
 def csv_delimiter(head: bytes) -> str | None:
-    """The delimiter with which the first line is the header of a known export."""
-    header = head.decode("utf-8-sig", "replace").lstrip().splitlines()[:1]
-    if header and not header[0].startswith(("{", "[")):
+    """The delimiter with which one of the first lines is the header of a known export. A title may come before it."""
+    for line in head.decode("utf-8-sig", "replace").lstrip().splitlines()[:_HEADER_WITHIN_LINES]:
+        if line.startswith(("{", "[")):
+            break
         for delimiter in ",;\t":
-            if rows.product_of(dict.fromkeys(next(csv.reader(header, delimiter=delimiter)))):
+            if rows.product_of(dict.fromkeys(next(csv.reader([line], delimiter=delimiter)))):
                 return delimiter
     return None
 
@@ -49,7 +51,7 @@ def csv_rows(stream: IO[bytes], delimiter: str) -> Iterator[TableRow]:
         if not any(value.strip() for value in values) or values == header:
             continue
         if not header:
-            header = values
+            header = values if rows.product_of(dict.fromkeys(values)) else []
             continue
         is_whole = len(values) >= len(header) and not any(values[len(header) :])
         problem = None if is_whole else f"the row has {len(values)} fields, and the header has {len(header)}"

@@ -65,6 +65,8 @@ ERRORS = Dialect(
             # LangGraph hands off to another agent by raising this.
             "CASE WHEN regexp_matches({exception.type} || ' ' || {exception.message},"
             r" '^\S* ?ParentCommand\b') THEN false END",
+            # OpenAI Agents follows the first of several hand-offs, and notes the others as an error on its span.
+            "CASE WHEN {span:status_message} LIKE 'Multiple handoffs requested%' THEN false END",
             "nullif({span:status} = 'error', false)",
             "nullif({error.type} <> '', false)",
         ),

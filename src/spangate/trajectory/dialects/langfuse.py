@@ -89,6 +89,9 @@ OBSERVATIONS = Dialect(
             "role": (
                 # The LangChain handler takes any node with "agent" in its name for an agent.
                 f"CASE WHEN {_NODE} = {{span:name}} AND {_TYPE} = 'agent' THEN 'chain' END",
+                # An application may call its whole request a generation. Around an agent, that is no call.
+                f"CASE WHEN {_TYPE} = 'generation' AND {{langfuse.observation.model.name}} IS NULL"
+                " THEN 'has_usage' END",
                 roles(_TYPE, model=("generation",), tool=("tool",), agent=("agent",), chain=("embedding",)),
                 roles(_TYPE, guardrail=("guardrail", "evaluator"), retrieval=("retriever",)),
                 # Its early versions gave tools no type of their own.

@@ -84,6 +84,7 @@ CREATE OR REPLACE MACRO block_parts(content, role) AS list_filter(list_transform
         CASE
             WHEN coalesce(b.toolUse.name, b.function_call.name, b.functionCall.name, b.function.name, b."tool.name")
                 IS NOT NULL OR b.type = 'tool-call' OR ends_with(b.type, 'tool_use') THEN 'call'
+            WHEN b.type IS NULL AND b.toolName IS NOT NULL AND coalesce(b.output, b.result) IS NULL THEN 'call'
             WHEN coalesce(b.toolResult.toolUseId, b.function_response.name, b.functionResponse.name) IS NOT NULL
                 OR b.type = 'tool-result' OR ends_with(b.type, 'tool_result') THEN 'response'
             WHEN b.thought OR regexp_matches(b.type, 'reasoning|thinking') OR b.reasoningContent IS NOT NULL

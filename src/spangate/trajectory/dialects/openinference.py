@@ -65,11 +65,7 @@ DIALECT = Dialect(
                 "CASE WHEN json_exists({output.value}, '$.raw_input') THEN field({output.value}, '$.raw_output') END",
                 "{output.value}",
             ),
-            "failed": (
-                "nullif(field({output.value}, '$.is_error') = 'true', false)",
-                # OpenAI Agents follows the first of several hand-offs, and notes the others as an error on its span.
-                "CASE WHEN {span:status_message} LIKE 'Multiple handoffs requested%' THEN false END",
-            ),
+            "failed": "nullif(field({output.value}, '$.is_error') = 'true', false)",
         },
     ),
 )
