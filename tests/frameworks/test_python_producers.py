@@ -16,9 +16,9 @@ from tests.frameworks.python_producers.record import VARIANTS, recording
 from tests.frameworks.python_producers.refunds import ANSWER, CALLS
 
 EVERY = [(name, variant) for name, variants in VARIANTS.items() for variant in variants.split()]
-# With no tool spans and no content, nothing names the calls. These at least give a finish reason.
-PARTIAL = {("crewai", "openllmetry+hidden"), ("crewai", "openlit+hidden"), ("litellm", "v2+async+hidden")}
-NO_CALLS = PARTIAL | {("litellm", "spans+hidden"), ("litellm", "on-parent+hidden")}
+# With no tool spans and no content, nothing names the calls.
+PARTIAL = {("crewai", "openllmetry+hidden"), ("crewai", "openlit+hidden")}
+PARTIAL |= {("litellm", f"{variant}+hidden") for variant in ("v2+async", "spans", "on-parent")}
 
 
 @cache
@@ -60,7 +60,7 @@ def test_totals_and_evidence(name, variant):
     assert run["final_answer"] == (ANSWER if answered else None)
 
 
-@pytest.mark.parametrize(("name", "variant"), [each for each in EVERY if each not in NO_CALLS])
+@pytest.mark.parametrize(("name", "variant"), [each for each in EVERY if each not in PARTIAL])
 def test_tool_calls(name, variant):
     _, calls = read(name, variant)
     failing = failing_call(name, variant)

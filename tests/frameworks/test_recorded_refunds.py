@@ -106,7 +106,7 @@ def test_identity(name):
         assert (run["user_id"], run["task_id"]) == ("u-1", "refund")
 
 
-@pytest.mark.parametrize("name", [SCATTERED, "langchain4j-model-listener-no-content"])
+@pytest.mark.parametrize("name", TOOLS_UNRECORDED)
 def test_a_run_that_lost_its_tool_calls_is_partial(name):
     (run,) = [run for run in runs_of(name) if run["model_calls"]]
     assert (run["model_calls"], run["evidence"]) == (5, "partial")

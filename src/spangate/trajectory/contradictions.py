@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from spangate.trajectory import unread_signs, unread_words
+from spangate.trajectory import facts, unread_signs, unread_words
 from spangate.trajectory.calls import Calls
 from spangate.trajectory.tree import Tree
 
@@ -41,6 +41,7 @@ def find(tree: Tree, calls: Calls, steps: pl.DataFrame) -> pl.DataFrame:
     checks = (
         (_results_without_a_call(calls, steps), _RESULT),
         (_requests_in_text(steps), "the model asked for a tool in plain text, and no tool call is recorded"),
+        (_tool_calls_would_not_show(tree, calls), "neither spans nor messages show whether the model called tools"),
         (_low_agent_totals(calls), LOW_TOTAL),
         (_low_call_totals(tree, calls), LOW_TOTAL),
     )
@@ -77,6 +78,20 @@ def _requests_in_text(steps: pl.DataFrame) -> pl.Series:
     said = steps.select("run", "step", "kind", "result")
     said = said.filter(_IS_MODEL.all().over("run"), pl.col("step") < pl.col("step").max().over("run"))
     return said.filter(pl.col("result").str.contains(_REQUEST_IN_TEXT))["run"]
+
+
+def _tool_calls_would_not_show(tree: Tree, calls: Calls) -> pl.Series:
+    """A tracer without tool spans recorded neither a reply nor a finish reason, and the model may have run again."""
+    followed = pl.col("start") < pl.col("start").max().over("run")
+    mute = calls.models.with_columns(followed=followed).filter(
+        pl.all_horizontal(pl.col("output", "wants_tool").is_null())
+    )
+    mute = mute.filter(pl.col("failed").ne_missing(True)).join(calls.actions.filter(role="tool"), on="run", how="anti")
+    if mute.is_empty():
+        return mute["run"]
+    mute = mute.sort("row")
+    found = facts.read(tree.columns, ["traces_no_tools", "overwritten"], mute["row"].to_numpy())
+    return mute.filter(found["traces_no_tools"] & (mute["followed"] | found["overwritten"]))["run"]
 
 
 def _low_agent_totals(calls: Calls) -> pl.Series:

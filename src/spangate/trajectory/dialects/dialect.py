@@ -50,6 +50,10 @@ FACTS = {
     "output": PARTS,
     "wants_tool": "BOOLEAN",
     "garbled": "BOOLEAN",
+    # On a model call whose tracer records no tool spans, so that only content could show a tool call.
+    "traces_no_tools": "BOOLEAN",
+    # On a span that each model call overwrites, so that it may stand for several.
+    "overwritten": "BOOLEAN",
     "tool_definitions": "VARCHAR",
     # Pretend tools through which a framework has the model give its final answer.
     "answer_tools": "VARCHAR[]",

@@ -23,6 +23,7 @@ OBSERVATION = Dialect(
     {
         "input_tokens": f"CASE WHEN {{input_tokens}} IS NOT NULL AND {_FROM_LISTENER} THEN {{input_tokens}} END",
         "output_tokens": f"CASE WHEN {{output_tokens}} IS NOT NULL AND {_FROM_LISTENER} THEN {{output_tokens}} END",
+        "traces_no_tools": f"nullif({_FROM_LISTENER} AND {{output_tokens}} IS NOT NULL, false)",
         # These are the names of a Java enum.
         "provider": "CASE WHEN {outcome} IS NOT NULL"
         " THEN replace(lower({gen_ai.provider.name}), 'open_ai', 'openai') END",

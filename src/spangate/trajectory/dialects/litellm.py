@@ -49,6 +49,8 @@ REQUESTS = Dialect(
         "output": f"""CASE WHEN len({_REQUESTS}) > 0 AND NOT contains({_OUTPUT}, '"tool_call"') AND {_ASKS}
             THEN list_concat(genai_parts({_OUTPUT}), {_REQUESTS}) END""",
         "wants_tool": f"CASE WHEN {_OVERWRITTEN} THEN true END",
+        "traces_no_tools": "true",
+        "overwritten": "{span:scope_name} <> 'litellm'",
         "tool": f"field({_MCP_CALL}, '$.name')",
         "arguments": f"field({_MCP_CALL}, '$.arguments')",
         "result": f"field({_MCP_CALL}, '$.result')",
