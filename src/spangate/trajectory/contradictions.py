@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from spangate.trajectory import unread_signs, unread_words
+from spangate.trajectory import facts, unread_signs, unread_words
 from spangate.trajectory.calls import Calls
 from spangate.trajectory.tree import Tree
 
@@ -19,13 +19,19 @@ _REQUEST_IN_TEXT = r"(?ms)^\W*Action\W*:.*^\W*Action Input\W*:|<(tool_call|funct
 
 
 def with_raw_requests(tree: Tree, calls: Calls) -> Calls:
-    """Say of each model call whether its raw output `shows_request` for a tool, though none was read from it."""
+    """Say of each model call whether it `shows_request` for a tool, though none was read from it.
+
+    Where no message at all was read, a request in the input counts too, unless the call opens its run.
+    """
     asks = pl.col("output").list.eval(pl.element().struct.field("kind") == "call").list.any().fill_null(False)
     rows = calls.models.filter(~asks)["row"].sort()
+    follows = pl.col("start") > pl.col("start").min().over("run")
+    unread = calls.models.filter(pl.col("input").is_null(), pl.col("output").is_null(), follows)["row"].sort()
     showing = [rows.clear()]
-    for key in unread_signs.keys_for(tree.columns.attributes, "output", "completion"):
-        if (values := unread_signs.value_at(tree.columns.attributes, key, rows.to_numpy())) is not None:
-            showing.append(rows.filter(values.str.contains(unread_words.RAW_TOOL_REQUEST)))
+    for among, parts in ((rows, ("output", "completion")), (unread, ("input", "prompt"))):
+        for key in unread_signs.keys_for(tree.columns.attributes, *parts) if len(among) else ():
+            if (values := unread_signs.value_at(tree.columns.attributes, key, among.to_numpy())) is not None:
+                showing.append(among.filter(values.str.contains(unread_words.RAW_TOOL_REQUEST)))
     shows = pl.col("row").is_in(pl.concat(showing).implode())
     return replace(calls, models=calls.models.with_columns(shows_request=shows))
 
@@ -35,6 +41,7 @@ def find(tree: Tree, calls: Calls, steps: pl.DataFrame) -> pl.DataFrame:
     checks = (
         (_results_without_a_call(calls, steps), _RESULT),
         (_requests_in_text(steps), "the model asked for a tool in plain text, and no tool call is recorded"),
+        (_tool_calls_would_not_show(tree, calls), "neither spans nor messages show whether the model called tools"),
         (_low_agent_totals(calls), LOW_TOTAL),
         (_low_call_totals(tree, calls), LOW_TOTAL),
     )
@@ -71,6 +78,20 @@ def _requests_in_text(steps: pl.DataFrame) -> pl.Series:
     said = steps.select("run", "step", "kind", "result")
     said = said.filter(_IS_MODEL.all().over("run"), pl.col("step") < pl.col("step").max().over("run"))
     return said.filter(pl.col("result").str.contains(_REQUEST_IN_TEXT))["run"]
+
+
+def _tool_calls_would_not_show(tree: Tree, calls: Calls) -> pl.Series:
+    """A tracer without tool spans recorded neither a reply nor a finish reason, and the model may have run again."""
+    followed = pl.col("start") < pl.col("start").max().over("run")
+    mute = calls.models.with_columns(followed=followed).filter(
+        pl.all_horizontal(pl.col("output", "wants_tool").is_null())
+    )
+    mute = mute.filter(pl.col("failed").ne_missing(True)).join(calls.actions.filter(role="tool"), on="run", how="anti")
+    if mute.is_empty():
+        return mute["run"]
+    mute = mute.sort("row")
+    found = facts.read(tree.columns, ["traces_no_tools", "overwritten"], mute["row"].to_numpy())
+    return mute.filter(found["traces_no_tools"] & (mute["followed"] | found["overwritten"]))["run"]
 
 
 def _low_agent_totals(calls: Calls) -> pl.Series:
