@@ -11,7 +11,7 @@ from tests.support.spans import Trace
 
 
 def test_the_documented_file_loads_and_the_environment_overrides_it():
-    (example,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/settings.md").read_text(), re.DOTALL)
+    example, *_ = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/settings.md").read_text(), re.DOTALL)
     Path("spangate.toml").write_text("\ufeff" + example.replace("\n", "\r\n"))
     loaded = settings.load({"SPANGATE_RUNS_GROUP_BY": "conversation", "SPANGATE_REDACTION_KEYS": '["dob"]'})
     assert (loaded.runs.group_by, loaded.runs.attributes["release"]) == ("conversation", ["app.build"])

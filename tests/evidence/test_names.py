@@ -198,3 +198,9 @@ def test_a_gates_own_where_does_not_pass_over_what_it_cannot_see(store):
 
     assert where("final_answer LIKE 'Refund%'") == ("inconclusive", [])
     assert where("cohort = 'attack'") == ("inconclusive", ["misspelt_value:gates.some"])
+
+
+def test_a_listed_tool_that_does_not_take_the_argument_is_a_warning(store):
+    load(store, run("a", REFUND, ("send_voucher", {"user": "mia"}, {})))
+    found = decide(store, LARGE | {"forbid_tools": ["issue_refund", "send_voucher"]})
+    assert (concerns(found), found["coverage"]["large"]["unknown"]) == (("pass", [], ["unseen_field:large"]), 0)

@@ -119,7 +119,8 @@ def test_junit_and_markdown_keep_text_as_text(store):
     Path("c.yaml").write_text(json.dumps({"contract": "c", "rules": rules, "gates": gates}))
     options = ("--rules", "c.yaml", "--release", "v1", "--store", store.path)
     markdown = cli("gate", *options, "--format", "markdown", "-o", "out.xml", expect=1).stdout
-    (row,) = [line for line in markdown.splitlines() if line.startswith("| none")]
+    row, examined = [line for line in markdown.splitlines() if line.startswith("| none")]
+    assert examined == "| none | 1 | 1 | 1 | 0 |"
     assert row.replace("\\|", "").count("|") == 5
     assert not [text for text in ("<img", " [x]", "http:", "@all") if text in row]
     cases = {case.get("name"): case[0] for case in ElementTree.parse("out.xml").iter("testcase")}

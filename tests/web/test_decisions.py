@@ -68,7 +68,7 @@ def test_the_file_is_whole_and_says_what_the_gate_says(site, tmp_path):
     found = parsed(cli("gate", *options, "--format", "html", "-o", "gate.json", expect=1).stdout)
     assert shown(found) == said(json.loads((tmp_path / "gate.json").read_text()))
     headings = [each.text.split()[0] for each in found.all("h2")]
-    assert headings == ["Gates", "Against", "Claimed", "Rules", "Slices", "Tasks", "Budgets"]
+    assert headings == ["Gates", "What", "Against", "Claimed", "Rules", "Slices", "Tasks", "Budgets"]
     assert (found.all("script"), found.all("img"), found.links()) == ([], [], [("Skip to the content", "#main")])
     assert found.one("link").attributes["href"].startswith("data:")
 

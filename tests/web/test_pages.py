@@ -44,7 +44,7 @@ def test_a_gate_lists_the_runs_that_count_against_it(site):
     against = {}
     for gate in page(site.server, "/releases/v2").one(".reasons").all("li"):
         rows = page(site.server, dict(gate.links())["All such runs"]).all("tr")[1:]
-        against[gate.one("h3").text.split()[-1]] = sorted(row.all("td")[0].text for row in rows)
+        against[gate.one("h3").text.split()[-1]] = sorted(row.all("td")[0].text.split("~")[0] for row in rows)
     # The outcome gate is inconclusive, so the runs without an outcome count against it too.
     unverified = sorted(["v2-0", "v2-1", "v2-8", "v2-10", "v2-4", "v2-11", "v2-torn", "two-releases"])
     assert against == {"outcome": unverified, "known-tools": ["v2-6"], "calls": ["v2-7"]}

@@ -65,13 +65,14 @@ def unseen_field(subject: Subject) -> Iterator[Concern]:
     by_owner = defaultdict(list)
     for each in unseen_fields.find(subject.contract, subject.fields):
         by_owner[each.owner].append(each)
-    for owner, found in by_owner.items():
+    for owner, every in by_owner.items():
+        found = [each for each in every if not each.is_incidental] or every
         runs = sorted({run for each in found for run in each.runs})
         causes = [f"{each}{f', which have {each.likely}' if each.likely else ''}" for each in found]
         yield Concern(
-            subject.level_for(owner),
+            "warning" if found[0].is_incidental else subject.level_for(owner),
             f"{subject.called(owner)} cannot be checked on {count(len(runs), 'run')}: {'; '.join(causes[:5])}.",
-            "Correct the name in the contract.",
+            "Correct the name in the contract, or take that tool out of the rule.",
             runs[:MOST_EXAMPLES],
             owner,
         )

@@ -18,7 +18,7 @@ _COUNTED = """
     SELECT
         run_id, key::VARCHAR AS key, check_name, passed, observed_at, received_at, effect, for_release, source,
         given_run_id, nearest_run, nearest_release
-    FROM counted_outcomes
+    FROM stored_counted_outcomes
 """
 
 
@@ -46,7 +46,7 @@ def unmatched(store: Store, stored: pa.Table, only_lost: bool = False) -> pa.Tab
     related = store.lookup("outcomes", "run_id").rows(stored["run_id"])
     db = session(store, pa.concat_tables([stored, related]))
     rejected = "run_id IS NULL AND NOT (succeeded AND given_run_id IS NOT NULL)" if only_lost else "run_id IS NULL"
-    found = duck.fetch(db, f"SELECT outcome_id FROM matched_outcomes WHERE nearest_run IS NULL OR {rejected}")[0]
+    found = duck.fetch(db, f"SELECT outcome_id FROM stored_matched_outcomes WHERE nearest_run IS NULL OR {rejected}")[0]
     return lookup.having(stored, "outcome_id", found)
 
 

@@ -30,6 +30,8 @@ class Unseen:
     runs: list[str]
     # Those of `runs` in which another tool's call does have the field, so that the two could not be matched.
     unmatched: list[str]
+    # The rule lists several tools, and others of them have the field. This one may simply not take it.
+    is_incidental: bool = False
 
     def __str__(self) -> str:
         return f"{self.field} is not in the recorded calls of {self.tool}"
@@ -57,13 +59,14 @@ def find(contract: Contract, found: pl.DataFrame) -> Iterator[Unseen]:
         is_real = (number, tool) in seen
         renamed = {keys: key for keys, own in candidates.items() if (key := _similar(field, own, is_real))}
         rows = found.filter(~pl.col("seen"), number=number, tool=tool)
-        if field.optional or not (nowhere or not_in_tool):
+        incidental = not_in_tool and not (nowhere or renamed)
+        if field.optional or not (nowhere or incidental):
             rows = rows.filter(pl.col("keys").is_in(pl.Series(list(renamed), dtype=pl.String).implode()))
         if len(runs := rows["run_id"].unique().sort()):
             same = [n for n, each in enumerate(named) if (each.owner, each.field.path) == (owner, field.path)]
             others = found.filter("seen", pl.col("number").is_in(same), pl.col("number") != number)["run_id"]
             unmatched = runs.filter(runs.is_in(others.implode())).to_list()
-            yield Unseen(owner, field, tool, next(iter(renamed.values()), None), runs.to_list(), unmatched)
+            yield Unseen(owner, field, tool, next(iter(renamed.values()), None), runs.to_list(), unmatched, incidental)
 
 
 def mark_unknown(contract: Contract, checked: Checked) -> Checked:
@@ -80,7 +83,7 @@ def mark_unknown(contract: Contract, checked: Checked) -> Checked:
         )
         for part in runs.partition_by("release")
         for each in find(contract, entries(part))
-        if (rule := rules.get(each.owner))
+        if (rule := rules.get(each.owner)) and not each.is_incidental
     ]
     if not marks:
         return checked

@@ -1,7 +1,7 @@
 -- Which run each outcome belongs to, and which outcome counts. Needs stored_outcomes and stored_runs.
 -- Clocks may differ by a minute. A time that is five minutes past its own arrival is not believed.
 
-CREATE OR REPLACE VIEW matched_outcomes AS
+CREATE OR REPLACE VIEW stored_matched_outcomes AS
 WITH distinct_outcomes AS (
     FROM stored_outcomes QUALIFY row_number() OVER (PARTITION BY outcome_id ORDER BY received_at) = 1
 ),
@@ -127,7 +127,7 @@ SELECT
 FROM timed;
 
 -- One outcome for each run and check: the last word of each source, and of those a failure if there is one.
-CREATE OR REPLACE VIEW counted_outcomes AS
+CREATE OR REPLACE VIEW stored_counted_outcomes AS
 WITH attempts AS MATERIALIZED (
     SELECT
         *,
@@ -140,7 +140,7 @@ WITH attempts AS MATERIALIZED (
             WHEN succeeded AND (contested OR may_be_the_next_runs OR untimed AND restarted_at IS NOT NULL) THEN 'unsure'
             ELSE 'this'
         END AS attempt
-    FROM matched_outcomes
+    FROM stored_matched_outcomes
 ),
 several AS MATERIALIZED (
     SELECT subject, check_name FROM attempts GROUP BY ALL HAVING count(*) > 1

@@ -45,7 +45,7 @@ def define_pseudonym(db: duck.Connection, store: Store) -> None:
 
 
 def define_outcomes(db: duck.Connection) -> None:
-    """Define `matched_outcomes` and `counted_outcomes` for this session alone, over its stored outcomes and runs."""
+    """Define the views of outcomes.sql for this session alone, over its stored outcomes and runs."""
     db.execute(duck.load(__package__, "outcomes.sql").replace("OR REPLACE VIEW", "TEMP VIEW"))
 
 

@@ -34,13 +34,13 @@ CREATE OR REPLACE VIEW outcome_history AS
 SELECT
     run_id, check_name, passed, observed_at, effect, expected::JSON AS expected, observed::JSON AS observed,
     source, key, for_release, received_at, outcome_id, given_run_id
-FROM matched_outcomes;
+FROM stored_matched_outcomes;
 
 CREATE OR REPLACE VIEW outcomes AS
 SELECT
     run_id, check_name, passed, observed_at, effect, expected::JSON AS expected, observed::JSON AS observed,
     source, key, for_release, received_at, given_run_id
-FROM counted_outcomes;
+FROM stored_counted_outcomes;
 
 -- A trace is scored under its own id until its eval.run.id arrives; such a run is gone afterwards.
 CREATE OR REPLACE VIEW scores AS

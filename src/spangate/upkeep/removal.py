@@ -71,7 +71,7 @@ def targets_of(store: Store, runs: pa.Table) -> Targets:
     db.register("going", runs.select(["run_id", "given_run_id"]))
     db.register("staying", staying)
     query = """
-        SELECT outcome_id FROM matched_outcomes
+        SELECT outcome_id FROM stored_matched_outcomes
         WHERE run_id IN (SELECT run_id FROM going)
             OR given_run_id IN (SELECT given_run_id FROM going) AND (
                 ambiguous AND succeeded OR given_run_id NOT IN (SELECT given_run_id FROM staying)

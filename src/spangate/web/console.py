@@ -22,7 +22,7 @@ MAX_SECONDS, MOST_SHOWN, MOST_DOWNLOADED = 10, 500, 100_000
 _MAX_RESULT_BYTES, _MOST_CELLS, _MEMORY = 64 << 20, 20_000, "2GB"
 _TABLES = (
     *("runs", "steps", "outcomes", "scores", "findings", "spans", "logs"),
-    *("outcome_history", "decisions", "canary_events", "verdicts", "labels"),
+    *("outcome_history", "evaluations", "decisions", "canary_events", "verdicts", "labels"),
 )
 _room = threading.BoundedSemaphore(2)
 
