@@ -2,12 +2,25 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import abort_latency, accidents, canaries, gates, growth, ingest, judged_gates, long_run, pages, scoring
+from benchmarks import (
+    abort_latency,
+    accidents,
+    canaries,
+    gates,
+    growth,
+    ingest,
+    judged_gates,
+    long_run,
+    pages,
+    reading,
+    scoring,
+)
 from benchmarks.faults import harness
 
 BENCHMARKS = {
     "ingest": ingest.run,
     "recorded": ingest.run_recorded,
+    "reading": reading.run,
     "scoring": scoring.run,
     "growth": growth.run,
     "long-run": long_run.run,

@@ -1,6 +1,10 @@
 -- Arguments as JSON. A repeat under a new idempotency key is still the same call, so `same` leaves it out.
 WITH parsed AS (
-    SELECT as_json(nullif(trim(arguments), '')) AS arguments FROM input
+    -- Trimming is slow, and most have nothing to trim.
+    SELECT as_json(
+        CASE WHEN starts_with(arguments, '{') AND ends_with(arguments, '}') THEN arguments ELSE nullif(trim(arguments), '') END
+    ) AS arguments
+    FROM input
 ),
 keyed AS (
     SELECT arguments, CASE WHEN contains(arguments, 'dempotency') THEN coalesce(

@@ -66,19 +66,27 @@ def read(columns: Columns, facts: Iterable[str], rows: np.ndarray) -> pl.DataFra
     selected, compiled = [], 0
     for fact in facts:
         options = []
-        for dialect in DIALECTS:
-            for expression in dialect.expressions(fact):
-                needed = dict.fromkeys(filter(None, [dialect.marker, *_REFERENCE.findall(expression)[:1]]))
-                if all(map(column, needed)):
-                    text = _REFERENCE.sub(lambda match: column(match[1]) or _absent(match[1]), expression)
-                    present = " AND ".join(f"{column(name)} IS NOT NULL" for name in needed) or "true"
-                    options.append(f"CASE WHEN {present} THEN {_as_fact(fact, text)} END")
+        for needed, expression in _expressions(fact):
+            if all(map(column, needed)):
+                text = _REFERENCE.sub(lambda match: column(match[1]) or _absent(match[1]), expression)
+                present = " AND ".join(f"{column(name)} IS NOT NULL" for name in needed) or "true"
+                options.append(f"CASE WHEN {present} THEN {_as_fact(fact, text)} END")
         compiled += len(options)
         selected.append(f"coalesce({', '.join(options) or 'NULL'})::{FACTS[fact]} AS {fact}")
     select = f"SELECT row, {', '.join(selected)} FROM input"
     if not compiled:
         return _no_rows(select).clear(len(rows)).with_columns(row=pl.Series(rows, dtype=pl.Int64))
     return query(select, pa.table({"row": rows, **inputs}))
+
+
+@cache
+def _expressions(fact: str) -> list[tuple[list[str], str]]:
+    """Every dialect's expressions for a fact, each after the attributes that a span must have for it."""
+    return [
+        (list(dict.fromkeys(filter(None, [dialect.marker, *_REFERENCE.findall(expression)[:1]]))), expression)
+        for dialect in DIALECTS
+        for expression in dialect.expressions(fact)
+    ]
 
 
 @cache

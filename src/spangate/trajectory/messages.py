@@ -59,7 +59,7 @@ def open_requests(output: pl.DataFrame) -> pl.DataFrame:
 
 def answers(output: pl.DataFrame, agent_turns: pl.Series) -> pl.DataFrame:
     """For each turn with any text: all that it `said`, and the `answer` in that, without reasoning or scaffolding."""
-    if not agent_turns.is_empty():
+    if output.filter(kind="call")["turn"].is_in(agent_turns.implode()).any():
         # An agent span may list all that its model said, and the requests in between without their responses.
         text_follows = (_KIND == "text").cum_sum(reverse=True).over("turn") > 0
         on_the_way = ((_KIND == "call") & text_follows).cum_sum(reverse=True).over("turn") > 0
@@ -105,7 +105,9 @@ def user_words(inputs: pl.DataFrame) -> pl.DataFrame:
 
 def recalled(turns: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.DataFrame) -> pl.DataFrame:
     """Requests of turns whose output was not recorded, as the same agent's next turn repeats them."""
-    models = turns.filter(pl.col("role") == "model").sort("turn")
+    models = turns.select("run", "turn", "role", "acting_agent").filter(role="model").sort("turn")
+    if models["turn"].is_in(outputs["turn"].implode()).all():
+        return outputs.clear()
     following = models.select("turn", next=pl.col("turn").shift(-1).over("run", "acting_agent"))
     silent = following.join(outputs, on="turn", how="anti").join(inputs, on="turn", how="semi")
     if silent.is_empty():
@@ -125,15 +127,11 @@ def responses(requests: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.DataFram
     """
     inputs, requests = _without_positional_ids(inputs, requests)
     key = pl.coalesce("id", pl.lit("name:") + pl.col("name"))
-    from_end = pl.int_range(pl.len(), 0, -1).over("turn", "key")
     # A tool that the provider ran is answered in the output that asked for it.
-    found = (
-        pl.concat([inputs.with_columns(after=pl.col("turn")), outputs.with_columns(after=pl.col("turn") + 1)])
-        .filter(_KIND == "response")
-        .with_columns(key=key)
-        .select("run", "key", "after", from_end=from_end, read_by="turn", response="text", refused="failed")
-    )
-    asked = requests.with_columns(key=key).select("request", "run", "key", after=pl.col("turn") + 1, from_end=from_end)
+    found = pl.concat([inputs.with_columns(after=pl.col("turn")), outputs.with_columns(after=pl.col("turn") + 1)])
+    found = _counted_from_end(found.filter(_KIND == "response").with_columns(key=key))
+    found = found.select("run", "key", "after", "from_end", read_by="turn", response="text", refused="failed")
+    asked = _counted_from_end(requests.select("request", "run", "turn", key=key, after=pl.col("turn") + 1))
     matched = asked.sort("after").join_asof(
         found.sort("after"),
         on="after",
@@ -142,6 +140,14 @@ def responses(requests: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.DataFram
         check_sortedness=False,
     )
     return matched.select("request", "response", "refused", "read_by")
+
+
+def _counted_from_end(parts: pl.DataFrame) -> pl.DataFrame:
+    """Add `from_end`: a part's place among those of its turn with the same `key`. Most are alone, which is quicker."""
+    alone = not parts.select("turn", "key").is_duplicated().any()
+    return parts.with_columns(
+        from_end=pl.lit(1, pl.Int64) if alone else pl.int_range(pl.len(), 0, -1).over("turn", "key")
+    )
 
 
 def _without_positional_ids(inputs: pl.DataFrame, requests: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -60,9 +60,15 @@ def _ending_a_turn(models: pl.DataFrame, inputs: pl.DataFrame) -> pl.DataFrame:
     """The model calls whose text the user got. A plan or a draft is followed by a call that hears nothing new."""
     words = inputs.filter(kind="text", role="user").group_by("turn").agg(heard=pl.col("text").hash().sum())
     models = models.join(words, on="turn", how="left", maintain_order="left").filter(~pl.col("failed").fill_null(False))
+    # Sorting and shifting is several times as fast as a window over so many small groups.
+    group = ["run", "trace_id", "invocation"]
+    models = models.sort(*group, "turn")
+    models = models.with_columns(
+        goes_on=pl.all_horizontal(pl.col(key).eq_missing(pl.col(key).shift(-1)) for key in group)
+    )
 
     def following(name: str) -> pl.Expr:
-        return pl.col(name).shift(-1).over("run", "trace_id", "invocation")
+        return pl.when("goes_on").then(pl.col(name).shift(-1))
 
     is_last = following("turn").is_null()
     user_replies = following("heard").is_not_null() & following("heard").ne_missing(pl.col("heard"))

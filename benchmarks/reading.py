@@ -1,0 +1,34 @@
+"""What it costs to build runs from GenAI spans, with every dialect and with only the ones that those spans use."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from unittest.mock import patch
+
+from benchmarks import workload
+from spangate import clock
+from spangate.otlp import batch
+from spangate.otlp.schema import LOGS, Signal
+from spangate.trajectory import facts
+from spangate.trajectory.build import build
+from spangate.trajectory.dialects import common, genai
+from spangate.trajectory.recipe import Recipe
+
+_ROUNDS = 9
+
+
+def run(_: Path, scale: float) -> Iterator[tuple[str, str]]:
+    used = [each for each in facts.DIALECTS if each in (*vars(common).values(), *vars(genai).values())]
+    for runs in (1, round(2_000 * scale)):
+        requests = [batch.Request(Signal.SPANS, body) for body in workload.requests(runs, 512)]
+        spans = batch.decode(requests, clock.now_us()).rows["spans"]
+        for name, dialects in (("every dialect", facts.DIALECTS), ("GenAI alone", used)):
+            facts._expressions.cache_clear()
+            seconds = []
+            with patch.object(facts, "DIALECTS", dialects):
+                for _round in range(_ROUNDS):
+                    started = time.process_time()
+                    build(spans, LOGS.empty_table(), Recipe())
+                    seconds.append(time.process_time() - started)
+            yield f"{len(spans):,} spans, {name}", f"{min(seconds) * 1000:.0f} ms of CPU"
+    facts._expressions.cache_clear()
