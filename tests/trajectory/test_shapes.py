@@ -214,6 +214,34 @@ def a_result_is_out_of_its_envelope_if_the_model_heard_it_so(trace):
     return {"results": [ASKED, wrapped]}
 
 
+def monocle(trace, kind, attributes, heard=None, said=None, counts=None, **options):
+    events = [("data.input", {"input": heard}), ("data.output", {"response": said})] if heard else []
+    attributes = {"monocle_apptrace.version": "0.6.0", "span.type": kind} | attributes
+    return trace.span("call", attributes, events=[*events, ("metadata", counts or {})], **options)
+
+
+@shape
+def monocle_keeps_content_and_tokens_in_events(trace):
+    model, heard = {"entity.2.name": "small"}, [json.dumps({"user": "Where is it?"})]
+    counts = {"prompt_tokens": 20, "completion_tokens": 4}
+    asks = json.dumps({"tools": [{"tool_id": "c", "tool_name": "track", "tool_arguments": ASKED}]})
+    call = monocle(trace, "inference.framework", model, heard, asks, counts, at=(0, 1))
+    monocle(trace, "inference.modelapi", {}, parent=call, at=(0, 1))
+    named = {"entity.1.name": "track"}
+    tool = monocle(trace, "agentic.tool.invocation", named, str(PARCEL), "Friday", at=(1, 2))
+    monocle(trace, "agentic.mcp.invocation", named, str([ASKED]), "Friday", parent=tool, at=(1, 2))
+    monocle(trace, "agentic.delegation", {"entity.1.to_agent": "depot"})
+    monocle(trace, "inference", model, heard, json.dumps({"ai": ANSWER}), counts)
+    return {
+        "actions": [("tool", "track", "ok"), ("handoff", "depot", "ok")],
+        "arguments": [PARCEL, None],
+        "call_ids": ["c", None],
+        "tokens": (40, 8),
+        "final_answer": ANSWER,
+        "evidence": "complete",
+    }
+
+
 def logfire(trace, template, attributes, **options):
     marks = {"logfire.msg_template": template, "logfire.json_schema": "{}", "gen_ai.system": "openai"}
     return trace.span(template, marks | attributes, **options)
