@@ -214,6 +214,82 @@ def a_result_is_out_of_its_envelope_if_the_model_heard_it_so(trace):
     return {"results": [ASKED, wrapped]}
 
 
+TRACKED = {"actions": [("tool", "track", "ok")], "arguments": [PARCEL], "results": ["Friday"], "evidence": "complete"}
+
+
+@shape
+def genkits_loop_repeats_its_last_reply(trace):
+    def action(subtype, name, heard, said, **options):
+        attributes = {"genkit:type": "action", "genkit:metadata:subtype": subtype, "genkit:name": name}
+        content = {"genkit:input": json.dumps(heard), "genkit:output": json.dumps(said)}
+        return trace.span(name, attributes | content, **options)
+
+    def reply(*content):
+        return {"message": {"role": "model", "content": content}, "usage": {"inputTokens": 20, "outputTokens": 4}}
+
+    request = {"messages": [{"role": "user", "content": [{"text": "Where is it?"}]}]}
+    last = reply({"reasoning": "Hm."}, {"text": ANSWER})
+    loop = action(None, "generate", request, last, at=(0, 4))
+    asks = reply({"toolRequest": {"name": "track", "input": PARCEL}})
+    action("model", "acme/small", request, asks, parent=loop, at=(0, 1))
+    action("tool", "track", PARCEL, "Friday", parent=loop, at=(1, 2))
+    action("model", "acme/small", request, last, parent=loop, at=(2, 3))
+    return TRACKED | {"model_calls": 2, "tokens": (40, 8), "final_answer": ANSWER}
+
+
+@shape
+def livekit_quotes_each_tool_call(trace):
+    model = {OPERATION: "chat", MODEL: "small", "lk.llm_metrics": "{}"}
+    asks = {"tool_calls": [json.dumps({"id": "c", "function": {"name": "track", "arguments": ASKED}})]}
+    trace.span("llm_request", model, events=[("gen_ai.choice", asks)])
+    tool = {"lk.function_tool.name": "track", "lk.function_tool.id": "c", "lk.pii.function_tool.output": "Friday"}
+    trace.span("function_tool", tool | {"lk.function_tool.is_error": False})
+    trace.span("function_tool", {"lk.function_tool.name": "refund", "lk.function_tool.is_error": True})
+    events = [("gen_ai.assistant.message", asks), ("gen_ai.choice", {"content": ANSWER})]
+    trace.span("llm_request", model, events=events)
+    actions = [("tool", "track", "ok"), ("tool", "refund", "error")]
+    return {"actions": actions, "arguments": [PARCEL, None], "final_answer": ANSWER, "evidence": "complete"}
+
+
+@shape
+def agentops_records_the_python_call(trace):
+    content = {"agentops.tool.input": json.dumps({"args": [], "kwargs": PARCEL}), "agentops.tool.output": "Friday"}
+    trace.span("track.tool", {"agentops.span.kind": "tool", "operation.name": "track"} | content)
+    return TRACKED
+
+
+@shape
+def haystack_has_messages_of_its_own(trace):
+    def replies(span, part):
+        meta = {"model": "small", "usage": {"prompt_tokens": 20, "completion_tokens": 4}}
+        said = {"replies": [{"role": "assistant", "meta": meta, "content": [part]}]}
+        trace.span(f"haystack.{span}", {f"haystack.{span}.output": json.dumps(said)})
+
+    replies("agent.step.llm", {"tool_call": {"tool_name": "track", "arguments": PARCEL, "id": "c"}})
+    trace.span("haystack.agent.step.tool", {"haystack.tool.name": "track", "haystack.agent.step.tool.output": "Friday"})
+    replies("component", {"text": ANSWER})
+    return TRACKED | {"call_ids": ["c"], "tokens": (40, 8), "final_answer": ANSWER}
+
+
+@shape
+def openllmetry_prints_the_outcome_of_agnos_tools(trace):
+    for name, outcome in (
+        ("track", "status='success' result='Friday' error=None"),
+        ("refund", "status='failure' result=None error='locked'"),
+    ):
+        attributes = {"traceloop.span.kind": "tool", "traceloop.entity.name": name, "gen_ai.system": "agno"}
+        trace.span(name, attributes | {"traceloop.entity.output": f"{outcome} updated_session_state=None images=None"})
+    return {"actions": [("tool", "track", "ok"), ("tool", "refund", "error")], "results": ["Friday", None]}
+
+
+@shape
+def openlit_leaves_out_the_cache_only_for_anthropic(trace):
+    counts = {"gen_ai.client.token.usage": 70, "gen_ai.usage.cache_read.input_tokens": 40}
+    for client in ("anthropic", "openai"):
+        trace.by(f"openlit.instrumentation.{client}", trace.model(tokens=(60, 10), more=counts))
+    return {"tokens": (160, 20)}
+
+
 def monocle(trace, kind, attributes, heard=None, said=None, counts=None, **options):
     events = [("data.input", {"input": heard}), ("data.output", {"response": said})] if heard else []
     attributes = {"monocle_apptrace.version": "0.6.0", "span.type": kind} | attributes

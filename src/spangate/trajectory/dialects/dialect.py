@@ -109,3 +109,9 @@ def roles(subject: str, otherwise: str | None = None, **values: tuple[str, ...])
     """An expression for the `role` fact: each keyword lists the values of `subject` that mean it."""
     cases = (f"WHEN {subject} IN ({', '.join(map(duck.literal, v))}) THEN '{role}'" for role, v in values.items())
     return f"CASE {' '.join(cases)} ELSE {duck.literal(otherwise) if otherwise else 'NULL'} END"
+
+
+def content_parts(messages: str, part: str) -> str:
+    """An expression for `input` or `output`. `part` reads the item `p` in the content of the message `m`."""
+    parts = f"flatten(list_transform({messages}, lambda m: list_transform(listed(m, ['$.content']), lambda p: {part})))"
+    return f"nullif(list_filter({parts}, lambda found: found IS NOT NULL), [])"

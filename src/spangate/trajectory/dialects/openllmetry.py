@@ -6,6 +6,33 @@ from spangate.trajectory.dialects.dialect import Dialect, combined, roles
 _PROPERTY = "traceloop.association.properties."
 _INPUT, _OUTPUT = "{traceloop.entity.input}", "{traceloop.entity.output}"
 
+
+def python_arguments(call: str) -> str:
+    """The arguments in {"args": [...], "kwargs": {...}}, or NULL. Positional ones have no names to give."""
+    return (
+        f"CASE WHEN json_exists({call}, '$.args') AND json_exists({call}, '$.kwargs')"
+        f" THEN coalesce(nullif(field({call}, '$.args'), '[]'), field({call}, '$.kwargs')) END"
+    )
+
+
+def _of_agno(name: str, following: str) -> str:
+    """A field of Agno's outcome, which is recorded as status='failure' result=None error='locked' and so on."""
+    literal = rf"nullif(regexp_extract({_OUTPUT}, '(?s)^status=.*? {name}=(.*) {following}=', 1), '')"
+    return f"CASE WHEN {_IS_AGNO} THEN coalesce(field(from_python({literal}), '$'), nullif({literal}, 'None')) END"
+
+
+_IS_AGNO = "{gen_ai.system} = 'agno'"
+
+AGNO_TOOLS = Dialect(
+    "openllmetry",
+    "traceloop.span.kind",
+    {
+        "failed": f"CASE WHEN {_IS_AGNO} AND starts_with({_OUTPUT}, 'status=''failure') THEN true END",
+        "result": _of_agno("result", "error"),
+        "error_message": _of_agno("error", "updated_session_state"),
+    },
+)
+
 ENTITIES = Dialect(
     "openllmetry",
     "traceloop.span.kind",
@@ -20,8 +47,7 @@ ENTITIES = Dialect(
             "arguments": (
                 f"CASE WHEN json_exists({_INPUT}, '$.input_str')"
                 f" THEN coalesce(field({_INPUT}, '$.inputs'), field({_INPUT}, '$.input_str')) END",
-                f"CASE WHEN json_exists({_INPUT}, '$.args') AND json_exists({_INPUT}, '$.kwargs')"
-                f" THEN coalesce(nullif(field({_INPUT}, '$.args'), '[]'), field({_INPUT}, '$.kwargs')) END",
+                python_arguments(_INPUT),
                 "{gen_ai.tool.call.arguments}",
                 _INPUT,
             ),
