@@ -290,6 +290,26 @@ def openlit_leaves_out_the_cache_only_for_anthropic(trace):
     return {"tokens": (160, 20)}
 
 
+def _heard_without_ids(trace, *results):
+    asks = [("a", "track", PARCEL), ("b", "refund", PARCEL)]
+    trace.model(asks=asks)
+    calls = [{"type": "tool_call", "id": id_, "name": name} for id_, name, _ in asks]
+    heard = [message("tool", {"type": "tool_call_response", "response": result}) for result in results]
+    trace.model(ANSWER, more={"gen_ai.input.messages": json.dumps([message("assistant", *calls), *heard])})
+
+
+@shape
+def results_without_ids_answer_the_calls_in_order(trace):
+    _heard_without_ids(trace, "Friday", "Paid")
+    return {"actions": [("tool", "track", "ok"), ("tool", "refund", "ok")], "results": ["Friday", "Paid"]}
+
+
+@shape
+def one_result_without_an_id_may_be_of_either_call(trace):
+    _heard_without_ids(trace, "Paid")
+    return {"results": [None, None], "evidence": "partial"}
+
+
 def monocle(trace, kind, attributes, heard=None, said=None, counts=None, **options):
     events = [("data.input", {"input": heard}), ("data.output", {"response": said})] if heard else []
     attributes = {"monocle_apptrace.version": "0.6.0", "span.type": kind} | attributes

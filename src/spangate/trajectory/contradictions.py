@@ -50,7 +50,7 @@ def find(tree: Tree, calls: Calls, steps: pl.DataFrame) -> pl.DataFrame:
 
 
 def _results_without_a_call(calls: Calls, steps: pl.DataFrame) -> pl.Series:
-    """The call after an unanswered request heard something new, as a user's text or under an id that no call has."""
+    """The call after an unanswered request heard something new: a user's text, or a result that fits no call."""
     waiting = steps.select("run", "trace_id", "acting_agent", "step", "kind", "status", "decision")
     waiting = waiting.filter(pl.col("decision").is_null(), kind="tool", status="requested")
     if waiting.is_empty():
@@ -70,7 +70,8 @@ def _results_without_a_call(calls: Calls, steps: pl.DataFrame) -> pl.Series:
     inputs = calls.models.join(following, on=["trace_id", "span_id"], how="semi")
     last = inputs.select("run", part=pl.col("input").list.last()).unnest("part").filter(kind="response")
     strays = last.drop_nulls("id").join(steps, left_on=["run", "id"], right_on=["run", "call_id"], how="anti")
-    return pl.concat([following.drop_nulls("user_input")["run"], strays["run"]])
+    nameless = last.filter(pl.col("id").is_null(), pl.col("name").is_null())
+    return pl.concat([following.drop_nulls("user_input")["run"], strays["run"], nameless["run"]])
 
 
 def _requests_in_text(steps: pl.DataFrame) -> pl.Series:

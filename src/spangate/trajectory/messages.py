@@ -25,7 +25,7 @@ def parts(calls: pl.DataFrame, column: str) -> pl.DataFrame:
     """One row a part, in order. `calls` are in time order, and `turn` is the call's place in that order."""
     rows = calls.select("run", "turn", column).explode(column).drop_nulls(column)
     rows = _with_blocks_read(rows.unnest(column))
-    return _with_hosted_ids(rows) if column == "output" else rows
+    return _with_hosted_ids(rows) if column == "output" else _with_responses_named(rows)
 
 
 def _with_blocks_read(rows: pl.DataFrame) -> pl.DataFrame:
@@ -37,6 +37,23 @@ def _with_blocks_read(rows: pl.DataFrame) -> pl.DataFrame:
     read = facts.query(select, encoded.select("index", "run", "turn", "role", "text"))
     rest = rows.with_row_index().join(read, on="index", how="anti")
     return pl.concat([rest, read], how="vertical_relaxed").sort("index", maintain_order=True).drop("index")
+
+
+def _with_responses_named(inputs: pl.DataFrame) -> pl.DataFrame:
+    """Responses with neither id nor name answer the calls just before them in order, if there are as many."""
+    is_call, is_response = _KIND.eq_missing("call"), _KIND.eq_missing("response")
+    nameless = is_response & pl.col("id").is_null() & pl.col("name").is_null()
+    if not inputs.select(nameless.any()).item():
+        return inputs
+    rounds = inputs.with_columns(round=(is_call & ~is_call.shift(fill_value=False)).cum_sum())
+    within = ("turn", "round")
+    place = pl.int_range(pl.len()).over(*within, "kind")
+    rounds = rounds.with_columns(place=place, even=(is_call.sum() == is_response.sum()).over(within))
+    asked = rounds.filter(is_call, "even").select(*within, "place", asked_id="id", asked_name="name")
+    named = rounds.join(asked, on=[*within, "place"], how="left", maintain_order="left").with_columns(
+        pl.when(nameless).then(f"asked_{key}").otherwise(key).alias(key) for key in ("id", "name")
+    )
+    return named.select(inputs.columns)
 
 
 def _with_hosted_ids(output: pl.DataFrame) -> pl.DataFrame:

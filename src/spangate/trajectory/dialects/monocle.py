@@ -29,7 +29,9 @@ _MESSAGE = """list_transform(
 )[1]"""
 _ASKED = f"CASE WHEN json_valid({_INPUT}) THEN {_INPUT} ELSE from_python({_INPUT}) END"
 _TEXTS = f"from_json({_ASKED}, '[\"VARCHAR\"]')"
-_USER_TEXT = "first_of(json_extract_string(m, ['$.user', '$.human']))"
+# A request's results have no ids. They are kept, so that one for a call that has no span makes the run partial.
+_HEARD = """CASE WHEN json_exists(m, '$.tool') THEN [part('response', 'tool', NULL, NULL, field(m, '$.tool'))]
+    ELSE said('user', unblocked(first_of(json_extract_string(m, ['$.user', '$.human'])))) END"""
 # CrewAI's tools get ["input: {...}", "config: ..."], and an MCP request a list that holds the arguments.
 _FIRST = f"regexp_replace({_TEXTS}[1], '^input: ', '')"
 
@@ -58,11 +60,7 @@ DIALECT = Dialect(
         "output_tokens": _event("metadata", "completion_tokens", "output_tokens"),
         "total_tokens": _event("metadata", "total_tokens"),
         "wants_tool": f"{_event('metadata', 'finish_type')} = 'tool_call'",
-        # Results in a request have no ids, so only the user's words are read from it.
-        "input": (
-            f"CASE WHEN {_IS_MODEL} THEN nullif(flatten(list_transform({_TEXTS},"
-            f" lambda m: said('user', unblocked({_USER_TEXT})))), []) END"
-        ),
+        "input": (f"CASE WHEN {_IS_MODEL} THEN nullif(flatten(list_transform({_TEXTS}, lambda m: {_HEARD})), []) END"),
         "output": (
             f"CASE WHEN {_IS_MODEL} AND starts_with({_OUTPUT}, '{{') AND json_valid({_OUTPUT})"
             f" THEN list_transform([{_OUTPUT}], lambda m: {_MESSAGE})[1]"
