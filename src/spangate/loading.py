@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Self
@@ -9,7 +10,7 @@ from typing import Self
 import pyarrow as pa
 
 from spangate import clock
-from spangate.errors import MalformedError, SpangateError
+from spangate.errors import MalformedError, SpangateError, UnavailableError
 from spangate.messages import count
 from spangate.otlp import batch
 from spangate.otlp.files import Record
@@ -114,11 +115,14 @@ class Loaded(int):
         return {"outcomes": int(self)} | ({"repeats": self.repeats} if self.repeats else {})
 
 
-def tally_outcomes(store: Store, rows: pa.Table, uncommitted: Iterable[tuple[str, pa.Table]] = ()) -> Loaded:
+def tally_outcomes(store: Store | None, rows: pa.Table, uncommitted: Iterable[tuple[str, pa.Table]] = ()) -> Loaded:
     """Call before `rows` are stored. `uncommitted` is what a server has acknowledged and not yet committed."""
     ids = lookup.distinct(rows["outcome_id"])
-    known = [pending.select(["outcome_id"]) for name, pending in uncommitted if name == "outcomes"]
-    known.append(store.lookup("outcomes", "outcome_id").rows(ids, ["outcome_id"]))
+    known = [rows[:0], *(pending for name, pending in uncommitted if name == "outcomes")]
+    known = [each.select(["outcome_id"]) for each in known]
+    # The count is only a courtesy, so a table that cannot be read must not cost the outcomes.
+    with suppress(UnavailableError, OSError):
+        known += [store.lookup("outcomes", "outcome_id").rows(ids, ["outcome_id"])] if store else []
     stored = lookup.distinct(lookup.having(pa.concat_tables(known), "outcome_id", ids)["outcome_id"])
     return Loaded(rows.num_rows, rows.num_rows - len(ids) + len(stored))
 

@@ -113,7 +113,9 @@ class Service:
         if not reported:
             return loading.Loaded(0)
         rows = outcomes.to_rows(reported, clock.now_us(), self.store.redactor)
-        loaded = loading.tally_outcomes(self.store, rows, self._writer.uncommitted() if self.role.receives else ())
+        # A receiver acknowledges from its own disk, and must not wait for an object store that may be down.
+        asked = self.store if self.store.is_local or not self.role.receives else None
+        loaded = loading.tally_outcomes(asked, rows, self._writer.uncommitted() if self.role.receives else ())
         if self.role.receives:
             self._writer.append({"outcomes": rows})
         else:
