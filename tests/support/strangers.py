@@ -1,6 +1,7 @@
 """Calls as producers without a dialect write them, and spans that only resemble calls. Each is (name, attributes).
 
-The names follow those producers' conventions, or are made up as an application's own would be.
+The names follow those producers' conventions, or are made up as an application's own would be. Where a dialect reads
+a producer, its shape is kept without that dialect's marker.
 """
 
 import json
@@ -15,12 +16,12 @@ TOOLS = {
     "braintrust": ("wipe", {"braintrust.span_attributes": '{"type": "tool"}', "braintrust.input_json": ARGUMENTS}),
     "weave": ("wipe", {"weave.span.kind": "TOOL", "input.value": ARGUMENTS}),
     "opik": ("wipe", {"opik.span.type": "tool", "input": ARGUMENTS, "output": "gone"}),
-    "agentops": ("wipe.tool", {"agentops.span.kind": "tool", "operation.name": "wipe", "tool.name": "wipe"}),
+    "agentops": ("wipe.tool", {"acme.span.kind": "tool", "operation.name": "wipe", "tool.name": "wipe"}),
     "datadog": ("wipe", {"_ml_obs.meta.span.kind": "tool", "_ml_obs.meta.input.value": ARGUMENTS}),
     "sentry": ("execute_tool wipe", {"sentry.op": "gen_ai.execute_tool", "gen_ai.tool.input": ARGUMENTS}),
-    "genkit": ("wipe", {"genkit:type": "action", "genkit:metadata:subtype": "tool", "genkit:input": ARGUMENTS}),
-    "haystack": ("haystack.agent.step.tool", {"haystack.tool.name": "wipe", "haystack.agent.step.tool.input": "{}"}),
-    "livekit": ("function_tool", {"lk.function_tool.name": "wipe", "lk.pii.function_tool.arguments": ARGUMENTS}),
+    "genkit": ("wipe", {"genkit:metadata:subtype": "tool", "genkit:input": ARGUMENTS}),
+    "haystack": ("acme.agent.step.tool", {"acme.tool.name": "wipe", "acme.agent.step.tool.input": "{}"}),
+    "livekit": ("function_tool", {"acme.function_tool.name": "wipe", "acme.pii.function_tool.arguments": ARGUMENTS}),
     "laminar": ("wipe", {"lmnr.span.type": "TOOL", "lmnr.span.input": ARGUMENTS}),
     "pipecat": ("llm_tool_call", {"tool.function_name": "wipe", "tool.call_id": "c", "tool.arguments": ARGUMENTS}),
     "autogen": ("execute wipe", {"tool_name": "wipe", "tool_args": ARGUMENTS}),

@@ -310,6 +310,55 @@ def one_result_without_an_id_may_be_of_either_call(trace):
     return {"results": [None, None], "evidence": "partial"}
 
 
+@shape
+def only_the_raw_request_says_that_a_tool_failed(trace):
+    call = {"id": "c", "function.name": "track", "function.arguments": ASKED}
+    lists = ("tool_calls", "contents")
+    asks = {f"llm.output_messages.0.message.{at}.0.tool_call.{key}": call[key] for at in lists for key in call}
+    block = {"llm.output_messages.0.message.contents.0.message_content.type": "tool_use"}
+    llm(trace, asks | block | says("Let me see."))
+    result = {"type": "tool_result", "tool_use_id": "c", "content": "locked", "is_error": True}
+    heard = {f"llm.input_messages.0.message.{k}": v for k, v in (("tool_call_id", "c"), ("content", "locked"))}
+    raw = {
+        "llm.provider": "anthropic",
+        "input.value": json.dumps({"messages": [{"role": "user", "content": [result]}]}),
+    }
+    llm(trace, heard | raw | says(ANSWER))
+    return {"actions": [("tool", "track", "error")], "final_answer": ANSWER}
+
+
+@shape
+def mlflow_may_have_only_the_events_of_an_autogen_agent(trace):
+    events = [
+        {"type": "TextMessage", "source": "user", "content": "Where is it?"},
+        {"type": "ToolCallRequestEvent", "content": [{"id": "c", "name": "track", "arguments": ASKED}]},
+        {"type": "ToolCallExecutionEvent", "content": [{"call_id": "c", "content": "Friday", "is_error": False}]},
+        {"type": "TextMessage", "source": "desk", "content": ANSWER},
+    ]
+    attributes = {"mlflow.spanType": '"AGENT"', "mlflow.chat.tools": "[]"}
+    trace.attributes |= attributes | {"mlflow.spanOutputs": json.dumps({"messages": events})}
+    return TRACKED | {"final_answer": ANSWER}
+
+
+@shape
+def mlflow_keeps_autogens_messages_as_they_are(trace):
+    def call(heard, content):
+        content = {"mlflow.spanInputs": {"messages": heard}, "mlflow.spanOutputs": {"content": content}}
+        attributes = {"mlflow.spanType": "LLM", "mlflow.message.format": "autogen"} | content
+        trace.span("create", {key: json.dumps(value) for key, value in attributes.items()})
+
+    call([], [{"id": "c", "name": "track", "arguments": ASKED}])
+    call([{"type": "FunctionExecutionResultMessage", "content": [{"call_id": "c", "content": "Friday"}]}], ANSWER)
+    return TRACKED | {"final_answer": ANSWER}
+
+
+@shape
+def a_finish_reason_in_a_reply_that_was_not_read_makes_the_run_partial(trace):
+    llm(trace, {"output.value": json.dumps({"finish_reason": "function_calls", "todo": ["track"]})})
+    llm(trace, says(ANSWER))
+    return {"evidence": "partial"}
+
+
 def monocle(trace, kind, attributes, heard=None, said=None, counts=None, **options):
     events = [("data.input", {"input": heard}), ("data.output", {"response": said})] if heard else []
     attributes = {"monocle_apptrace.version": "0.6.0", "span.type": kind} | attributes

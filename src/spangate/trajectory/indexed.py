@@ -29,6 +29,13 @@ def parts(entries: pl.DataFrame, rows: int) -> pa.Array:
         .filter(pl.col("text").is_not_null() | (pl.col("list") == "tool_calls"))
         .sort("row", "message", "list", "item")
     )
+    is_block, is_call = pl.col("type").eq_missing("tool_use"), pl.col("list") == "tool_calls"
+    if items.select(is_block.any()).item():
+        # A call may be among the contents, and then is usually in `tool_calls` as well.
+        repeated = is_block & (pl.col("list") == "contents") & is_call.any().over("row", "message")
+        items = items.filter(~repeated.fill_null(False)).with_columns(
+            list=pl.when(is_block & pl.col("name").is_not_null()).then(pl.lit("tool_calls")).otherwise("list")
+        )
     kind = (
         pl.when(pl.col("list") == "tool_calls")
         .then(pl.lit("call"))

@@ -13,6 +13,7 @@ _HOSTED = [
 ]
 _IS_DOCUMENT = r"^\s*(\{|\[\s*[\[{\"\]])"
 _IS_OBJECT_DUMP = r"^\s*([\[{<]\s*['<\w.]+[('=.\s]|[\w.]+\(|\w+=|(None|null)$)"
+_FAILED_RESULT = r'"is_error": ?true|"toolResult":.*"status": ?"error"'
 _RESPONSE, _REQUEST = pl.col("raw_response"), pl.col("raw_request")
 
 
@@ -29,7 +30,16 @@ def with_messages(models: pl.DataFrame, columns: Columns) -> pl.DataFrame:
     if len(deaf):
         requests = facts.read(columns, ["raw_request"], deaf).filter(_REQUEST.str.contains(_IS_DOCUMENT))
         models = _fill(models, "input", "request_parts(raw_request)", requests)
-    return models
+    return _with_failed_results(models, columns)
+
+
+def _with_failed_results(models: pl.DataFrame, columns: Columns) -> pl.DataFrame:
+    """Only the raw request to Anthropic or Bedrock says that a tool failed. OpenInference's messages leave it out."""
+    rows = models.filter(pl.col("provider").str.contains("(?i)anthropic|aws|bedrock"))["row"].sort()
+    if rows.is_empty() or (raw := columns.get("input.value", rows.to_numpy())) is None:
+        return models
+    requests = pl.DataFrame({"row": rows, "raw_request": raw}).filter(_REQUEST.str.contains(_FAILED_RESULT))
+    return _fill(models, "input", "request_parts(raw_request)", requests)
 
 
 def _fill(models: pl.DataFrame, column: str, expression: str, rows: pl.DataFrame) -> pl.DataFrame:

@@ -113,6 +113,7 @@ MODEL_FAMILY = r"gpt|claude|gemini|gemma|llama|mi[sx]tral|qwen|deepseek|grok|com
 RAW_TOOL_REQUEST = (
     r'"(tool_calls|toolCalls)"\s*:\s*\[\s*\{|"(function_call|functionCall|toolUse)"\s*:\s*\{\s*"'
     r'|"type"\s*:\s*"(\w*tool_use|tool-call|\w+_call)"'
+    r'|"(finish|stop)_?[rR]eason"\s*:\s*"(tool.?(calls?|use)|function_calls?)"'
 )
 
 

@@ -3,6 +3,27 @@
 from spangate.trajectory.dialects import langchain
 from spangate.trajectory.dialects.dialect import Dialect, combined, roles
 
+# AutoGen's own messages: a model's request and reply, and the events of an agent's run.
+_AUTOGEN_MESSAGE = """CASE
+    WHEN json_exists(m, '$.content[0].call_id') THEN list_transform(listed(m, ['$.content']), lambda c: part(
+        'response', 'tool', field(c, '$.call_id'), field(c, '$.name'), field(c, '$.content'),
+        failed := nullif(field(c, '$.is_error') = 'true', false)
+    ))
+    WHEN json_exists(m, '$.content[0].arguments') THEN list_transform(listed(m, ['$.content']), lambda c: part(
+        'call', 'assistant', field(c, '$.id'), field(c, '$.name'), field(c, '$.arguments')
+    ))
+    WHEN field(m, '$.type') = 'UserMessage' OR field(m, '$.source') = 'user' THEN said('user', field(m, '$.content'))
+    WHEN coalesce(field(m, '$.type') IN ('TextMessage', 'AssistantMessage'), true)
+        THEN said('assistant', field(m, '$.content'))
+END"""
+_AUTOGEN_CALL = "{mlflow.message.format} = 'autogen' AND {mlflow.spanType} = 'LLM'"
+_AUTOGEN_RUN = """{mlflow.chat.tools} IS NOT NULL AND contains({mlflow.spanOutputs}, '"ToolCallRequestEvent"')"""
+
+
+def _autogen(when: str, messages: str) -> str:
+    return f"CASE WHEN {when} THEN nullif(flatten(list_transform({messages}, lambda m: {_AUTOGEN_MESSAGE})), []) END"
+
+
 DIALECT = Dialect(
     "mlflow",
     "mlflow.spanType",
@@ -33,9 +54,16 @@ DIALECT = Dialect(
             "raw_request": "{mlflow.spanInputs}",
             "raw_response": "{mlflow.spanOutputs}",
             "cost_usd": "field({mlflow.llm.cost}, '$.total_cost')",
-            "input": "chat_parts(listed({mlflow.spanInputs}, ['$.messages', '$[0]']), NULL)",
-            "output": "chat_parts(single({mlflow.spanOutputs},"
-            " ['$.choices[0]', '$.generations[0][0]', '$.messages[#-1]']), 'assistant')",
+            "input": (
+                _autogen(_AUTOGEN_CALL, "listed({mlflow.spanInputs}, ['$.messages'])"),
+                "chat_parts(listed({mlflow.spanInputs}, ['$.messages', '$[0]']), NULL)",
+            ),
+            "output": (
+                _autogen(_AUTOGEN_CALL, "single({mlflow.spanOutputs}, ['$'])"),
+                _autogen(_AUTOGEN_RUN, "listed({mlflow.spanOutputs}, ['$.messages'])"),
+                "chat_parts(single({mlflow.spanOutputs},"
+                " ['$.choices[0]', '$.generations[0][0]', '$.messages[#-1]']), 'assistant')",
+            ),
             "tool_definitions": "{mlflow.chat.tools}",
             "tool": "{span:name}",
             "call_id": "{tool_call_id}",
