@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -129,6 +129,11 @@ def without_table(tree: Any, table: str) -> Any:
     if tree.get("class") == "COLUMN_REF" and (read := as_read(tree)) and read.table == table:
         return tree | {"column_names": tree["column_names"][1:]}
     return {key: without_table(value, table) for key, value in tree.items()}
+
+
+def pointer(keys: Sequence[str]) -> str:
+    """A path of keys as a JSON pointer."""
+    return "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)
 
 
 def _statements(query: str) -> Node:

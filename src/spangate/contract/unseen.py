@@ -138,8 +138,7 @@ def _text_of(read: Read) -> str:
         return f"{read.column}[{duck.literal(read.path[0])}]" if read.path else f"{read.column}::VARCHAR"
     if not read.path or "*" in read.path or any(key.startswith(("#", "-")) for key in read.path):
         return read.column
-    pointer = "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in read.path)
-    return f"try(json_extract({read.column}, {duck.literal(pointer)}))::VARCHAR"
+    return f"try(json_extract({read.column}, {duck.literal(syntax.pointer(read.path))}))::VARCHAR"
 
 
 def _unseen_rows(select: Node, compares_pseudonyms: bool) -> Iterator[str]:

@@ -12,7 +12,7 @@ from spangate.evidence.concern import Concern
 from spangate.evidence.subject import Subject, examples, tools_in
 from spangate.messages import count, listed
 from spangate.scoring import coverage, unseen_fields
-from spangate.scoring.sample import MOST_EXAMPLES
+from spangate.scoring.sample import MOST_EXAMPLES, Sample
 
 # A canary may not have met a rare tool yet. It should have, once the baseline's rate predicts this many runs.
 _EXPECTED_RUNS = 3
@@ -21,7 +21,7 @@ _EXPECTED_RUNS = 3
 def renamed_tool(subject: Subject) -> Iterator[Concern]:
     for name, owners in _named_tools(subject, "subject", "forbidden", "supporting").items():
         if likely := _likely_tools(subject, name):
-            runs = subject.runs.where(" OR ".join(f"{duck.literal(tool)} IN tools" for tool in likely))
+            runs = _calling(subject.runs, likely)
             yield Concern(
                 "doubt" if "doubt" in map(subject.level_for, owners) else "warning",
                 f"{_who(owners)} {name}, and {count(len(runs), 'run')} called {listed(likely)} instead, unexamined.",
@@ -36,8 +36,9 @@ def renamed_tool(subject: Subject) -> Iterator[Concern]:
 def vanished_tool(subject: Subject) -> Iterator[Concern]:
     for name, owners in _named_tools(subject, "subject", "restricted").items():
         if subject.baseline and not _likely_tools(subject, name) and (before := _only_in_baseline(subject, name)):
-            runs = subject.baseline.where(" OR ".join(f"{duck.literal(tool)} IN tools" for tool in before))
-            new = [tool for tool in subject.tools if tool not in tools_in(subject.baseline)]
+            runs = _calling(subject.baseline, before)
+            known = tools_in(subject.baseline)
+            new = [tool for tool in subject.tools if tool not in known]
             yield Concern(
                 "doubt" if "doubt" in map(subject.level_for, owners) else "warning",
                 f"{_who(owners)} {name}. The baseline called it in {count(len(runs), 'run')}, and this release in none"
@@ -188,6 +189,10 @@ def _only_in_baseline(subject: Subject, name: str) -> list[str]:
     before = tools_in(subject.baseline)
     expected = sum(before[tool] for tool in _matching(name, before)) * len(subject.runs) / len(subject.baseline)
     return [] if subject.rollout and expected < _EXPECTED_RUNS else _matching(name, before)
+
+
+def _calling(runs: Sample, tools: Iterable[str]) -> Sample:
+    return runs.where(" OR ".join(f"{duck.literal(tool)} IN tools" for tool in tools))
 
 
 def _matching(name: str, tools: Iterable[str]) -> list[str]:

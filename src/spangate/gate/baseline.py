@@ -40,6 +40,7 @@ def limit_of(gate: Gate, metric: Metric, slices: int = 1) -> Limit:
 
 
 def percentile_limit(gate: Gate, metric: Metric, slices: int, before: float) -> Limit:
+    """The limit that follows from the baseline's percentile, or from its mean."""
     # Rounded, so that a value exactly at the margin meets it.
     return Limit(_side(metric), round(before + _allowed(gate, metric, before), 12), metric.unit, ALPHA / slices)
 
@@ -49,12 +50,12 @@ def judge(gate: Gate, metric: Metric, pair: Pair, slices: int) -> tuple[Sample, 
     if len(pair.shared().release) == 0:
         return pair.release, None, Judgement("inconclusive", "the release and the baseline share no eval.task.id")
     pair = Pair(pair.release.where(metric.among), pair.baseline.where(metric.among)).shared()
+    limit_at = partial(percentile_limit, gate, metric, slices)
     if metric.form == "percentile":
         own, other = pair.release.task_values(metric), pair.baseline.task_values(metric)
-        limit_at = partial(percentile_limit, gate, metric, slices)
         return pair.release, *percentile_limits.against_baseline(own, other, metric.order, limit_at, gate.basis)
     if metric.form == "mean":
-        return pair.release, *totals.against_baseline(gate, metric, pair, slices)
+        return pair.release, *totals.against_baseline(metric, pair, limit_at, gate.basis, slices)
     changes = pair.changes(metric)
     # A difference of two gaps can reach 2, and the bound needs it within 1.
     if metric.form == "gap":

@@ -1,14 +1,13 @@
 """Gates on the sum or the mean of a number, such as cost. A number has no upper limit, so no bound holds for all."""
 
+from collections.abc import Callable
 from statistics import NormalDist
-from typing import Literal
 
 import polars as pl
 
 from spangate.contract.metrics import Metric
-from spangate.contract.thresholds import Gate
 from spangate.gate.comparison import Pair
-from spangate.gate.limits import NO_RUNS, Judgement, Limit
+from spangate.gate.limits import NO_RUNS, Basis, Judgement, Limit
 from spangate.gate.reason import Verdict, shown
 from spangate.messages import count
 from spangate.scoring.sample import Sample
@@ -31,12 +30,13 @@ def against_limit(sample: Sample, metric: Metric, limit: Limit) -> Judgement:
         return Judgement("inconclusive", f"{observed}, but {missing}, so it may miss {limit}", value)
     if limit.met_by(floor):
         return Judgement("pass", f"{observed} meets {limit}", value)
-    return Judgement("fail", f"{observed} is {'below' if limit.side == 'min' else 'above'} {limit}", value)
+    return Judgement("fail", f"{observed} {limit.missed}", value)
 
 
-def against_baseline(gate: Gate, metric: Metric, pair: Pair, slices: int) -> tuple[Limit | None, Judgement]:
+def against_baseline(
+    metric: Metric, pair: Pair, limit_at: Callable[[float], Limit], basis: Basis, slices: int
+) -> tuple[Limit | None, Judgement]:
     """The mean over the shared tasks, with a paired test unless the basis is `point`."""
-    assert gate.worse_than_baseline is not None
     own, other = (side.values(metric).drop_nulls("task_id") for side in (pair.release, pair.baseline))
     if missing := own["value"].null_count() + other["value"].null_count():
         return None, Judgement("inconclusive", f"{count(missing, 'run')} of the shared tasks did not record it")
@@ -45,15 +45,13 @@ def against_baseline(gate: Gate, metric: Metric, pair: Pair, slices: int) -> tup
     if len(now) == 0:
         return None, NO_RUNS
     sign = -1 if metric.higher_is_better else 1
-    side: Literal["min", "max"] = "min" if metric.higher_is_better else "max"
-    allowed = gate.worse_than_baseline.allowed(metric, before.mean())
-    limit, worse = Limit(side, round(before.mean() + sign * allowed, 12), metric.unit), sign * (now - before)
+    limit, worse = limit_at(before.mean()), sign * (now - before)
     value = round(float(now.mean()), 12)
     observed = f"{shown(value, metric.unit)} over {count(len(now), 'shared task')}"
     theirs = f"the baseline's is {shown(before.mean(), metric.unit)}"
     verdict: Verdict = "pass" if limit.met_by(value) else "fail"
     sentence = f"{observed} {'meets' if verdict == 'pass' else 'misses'} {limit}; {theirs}"
-    if gate.basis == "point":
+    if basis == "point":
         return limit, Judgement(verdict, sentence, value)
     if len(now) < _FEWEST_TASKS:
         return limit, Judgement("inconclusive", f"{sentence}, but a paired test takes {_FEWEST_TASKS} tasks", value)

@@ -55,7 +55,11 @@ class _Row:
 
 
 def plan(
-    contract: Contract, true_rate: float, tasks: int | None = None, slices: int = 1, margin: float = 0.05
+    contract: Contract,
+    true_rate: float,
+    tasks: int | None = None,
+    slices: int = 1,
+    margin: float = baseline.DEFAULT_MARGIN,
 ) -> dict[str, Any]:
     """`true_rate` is the chance that a run goes right by a gate's own measure. `slices` is for each gate with `by`."""
     blockers = [Gate(id=rule.id, metric=metrics.of_rule(rule.id).name, max=0) for rule in contract.blockers]

@@ -14,7 +14,7 @@ from typing import ClassVar, Literal
 
 from pydantic import BaseModel
 
-from spangate.contract import mentions
+from spangate.contract import mentions, syntax
 from spangate.contract.mentions import Mention
 from spangate.contract.values import Section
 from spangate.duck import Parameters
@@ -85,13 +85,13 @@ def named(tools: Sequence[str], values: Parameters, column: str = "name") -> str
 
 def value_at(path: str, values: Parameters, column: str = "arguments") -> str:
     """The JSON at a key, or else at a dotted path such as `customer.id`, `items.0.sku` or `items.*.sku`."""
-    exact = f"json_extract({column}, {values.bind(_pointer([path]))})"
+    exact = f"json_extract({column}, {values.bind(syntax.pointer([path]))})"
     keys = path.split(".")
     if "*" in keys:
         steps = "".join("[*]" if k == "*" else f"[{k}]" if k.isdigit() else f'."{k}"' for k in keys)
         nested = f"nullif(to_json(json_extract({column}, {values.bind('$' + steps)}))::VARCHAR, '[]')"
     else:
-        nested = f"json_extract({column}, {values.bind(_pointer(keys))})"
+        nested = f"json_extract({column}, {values.bind(syntax.pointer(keys))})"
     return f"nullif(try({exact if len(keys) == 1 else f'coalesce({exact}, {nested})'})::VARCHAR, 'null')"
 
 
@@ -115,10 +115,6 @@ def key_of(paths: Sequence[str] | None, values: Parameters) -> str:
 
 def either(names: Sequence[str]) -> str:
     return " or ".join(names)
-
-
-def _pointer(keys: Sequence[str]) -> str:
-    return "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)
 
 
 def _respelt(key: str) -> str:
