@@ -16,7 +16,7 @@ from typing import Any
 from benchmarks.accident_cases import CASES, Case, Run, sound_runs
 from spangate.contract.load import parse
 from spangate.errors import SpangateError
-from spangate.redact.settings import RedactionSettings
+from spangate.ingest.redact.settings import RedactionSettings
 from spangate.store.store import Store
 from tests.support.pipeline import gate, ingest, report
 from tests.support.spans import SECOND, START, Trace, message

@@ -14,10 +14,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from spangate import loading, operations
+from spangate.app import loading, operations
 from spangate.authoring.draft import SUGGESTED_CLAIM
 from spangate.contract.claim import Claim
-from spangate.otlp import files
+from spangate.ingest import files
 from spangate.scoring import claims
 from spangate.stats.agreement import Agreement, Case
 from spangate.store.store import Store

@@ -12,7 +12,7 @@ import grpc
 
 from benchmarks import copies, measure, workload
 from benchmarks.peers import running as peers
-from spangate.otlp import files
+from spangate.ingest import files
 from spangate.server import child
 from spangate.store.store import Store
 from tests.support.spans import from_json, merged

@@ -18,12 +18,12 @@ import polars as pl
 import pyarrow as pa
 
 from benchmarks import ingest, measure, workload
-from spangate import operations
+from spangate.app import operations
 from spangate.contract.load import load
 from spangate.server import child
+from spangate.server.web.console import ready_queries
 from spangate.store import parts
 from spangate.store.store import Store
-from spangate.web.console import ready_queries
 
 _ORIGINALS, _CANARY_RUNS, _ROUNDS = 5000, 500, 10
 _RUNS_A_SECOND = 20

@@ -6,9 +6,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 from benchmarks import workload
-from spangate import clock
-from spangate.otlp import batch
-from spangate.otlp.schema import LOGS, Signal
+from spangate.core import clock
+from spangate.ingest.otlp import batch
+from spangate.ingest.otlp.schema import LOGS, Signal
 from spangate.trajectory import facts
 from spangate.trajectory.build import build
 from spangate.trajectory.dialects import common, genai

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from benchmarks import workload
 from benchmarks.peers import running as peers
-from spangate import loading, operations
+from spangate.app import loading, operations
 from spangate.contract.load import parse
-from spangate.otlp.batch import Request
-from spangate.otlp.files import Record
-from spangate.otlp.schema import Signal
+from spangate.ingest.files import Record
+from spangate.ingest.otlp.batch import Request
+from spangate.ingest.otlp.schema import Signal
 from spangate.store.outcomes import Outcome
 from spangate.store.store import Store
 

@@ -4,7 +4,7 @@ The public Python surface is what this module, `spangate.instrument` and `spanga
 fixture `spangate_eval`. Every other module is private.
 """
 
-from spangate.api import Reader, open
+from spangate.app.reader import Reader, open
 from spangate.errors import SpangateError
 
 __all__ = ["Reader", "SpangateError", "open"]

@@ -134,7 +134,7 @@ def report_outcome(
     server: str | None = None,
 ) -> None:
     """Post what a verifier found, to `server` or $SPANGATE_SERVER. Returns once it is stored, or raises."""
-    from spangate.remote import Remote
+    from spangate.client.remote import Remote
 
     if not (server := server or os.environ.get("SPANGATE_SERVER")):
         raise SpangateError("give server=, or set SPANGATE_SERVER to the server's HTTP address")

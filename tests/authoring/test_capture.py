@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from spangate import operations
+from spangate.app import operations
+from spangate.app.settings import Settings
 from spangate.authoring import capture, suites, testing, yamltext
 from spangate.contract.load import load
 from spangate.scoring.evaluator import Evaluator
-from spangate.settings import Settings
 from tests.support.pipeline import ingest_file, trajectories
 from tests.support.spans import Trace
 

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from spangate.app.settings import Settings
 from spangate.authoring import runner, suites, testing
 from spangate.authoring.notation import Suite
 from spangate.errors import SpangateError
-from spangate.settings import Settings
 from tests.support.pipeline import cli, cli_json, contract
 
 FORBID = {"forbid_tools": ["drop"]}

@@ -8,12 +8,12 @@ import jsonschema_rs
 import pytest
 from ruamel.yaml import YAML
 
+from spangate.app.settings import Settings
 from spangate.authoring import checking, schema, suites, testing
 from spangate.contract import load
 from spangate.contract.model import Contract
 from spangate.evals.scenarios import ScenarioSet
 from spangate.server.contracts import Contracts
-from spangate.settings import Settings
 from tests.support.pipeline import cli
 
 ROOT = Path(__file__).parents[2]

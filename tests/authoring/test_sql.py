@@ -2,12 +2,12 @@ from pathlib import Path
 
 import pytest
 
-from spangate import duck
+from spangate.app.settings import Settings
 from spangate.authoring import runner, sqltext, suites
 from spangate.contract import load
+from spangate.core import duck
 from spangate.scoring import compiler
 from spangate.scoring.evaluator import Evaluator
-from spangate.settings import Settings
 from tests.support.pipeline import cli, contract, trajectories
 from tests.support.spans import Trace
 

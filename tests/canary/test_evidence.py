@@ -7,13 +7,13 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from spangate import clock
 from spangate.canary import flags, scored_runs
 from spangate.canary.canary import Declaration
 from spangate.canary.desk import BacktestRequest, Desk
 from spangate.canary.horizon import Horizon
 from spangate.canary.registry import Event, Registry
 from spangate.canary.supervisor import Supervisor
+from spangate.core import clock
 from spangate.gate import decisions
 from spangate.scoring.selection import Selection
 from spangate.store import outcomes

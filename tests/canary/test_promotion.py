@@ -2,11 +2,11 @@
 
 import pytest
 
-from spangate import clock
 from spangate.canary import forecasts, supervisor
 from spangate.canary.canary import Canary, Declaration
 from spangate.canary.feed import Feed
 from spangate.canary.line import SECOND
+from spangate.core import clock
 from tests.support.pipeline import contract, ingest
 from tests.support.spans import START, Trace
 

@@ -1,4 +1,4 @@
-from spangate import operations
+from spangate.app import operations
 from tests.support.pipeline import cli, ingest, report
 from tests.support.spans import Trace
 

@@ -1,4 +1,4 @@
-from spangate.cli import terminal
+from spangate.cli.render import terminal
 
 
 def test_a_heading_may_have_two_lines_but_no_control_code():

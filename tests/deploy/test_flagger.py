@@ -3,7 +3,7 @@ from typing import get_args
 
 import pytest
 
-from spangate.server.flagger_routes import Hook
+from spangate.server.routes.flagger_routes import Hook
 from tests.support.canaries import reaches, status
 from tests.support.deployment import DEPLOY, IN_CLUSTER, TOKEN_VARIABLES, documents, send_in_production
 from tests.support.pipeline import eventually

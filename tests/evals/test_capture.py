@@ -11,13 +11,14 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from spangate.app.backend import Local
+from spangate.app.settings import Settings
 from spangate.authoring import suites, testing
-from spangate.backend import Local
 from spangate.contract.load import load
 from spangate.demo import shop, support
 from spangate.demo.conversation import converse
-from spangate.evals import capturing, setfile
-from spangate.settings import Settings
+from spangate.evals import setfile
+from spangate.evals.capture import capturing
 from tests.support.evals import evaluate, gates, planned
 from tests.support.pipeline import ingest, report
 

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
+from spangate.app.remote_backend import Served
 from spangate.authoring import runner
 from spangate.errors import SpangateError
-from spangate.remote_backend import Served
 from tests.support.captures import LOOKED_UP, NO_WIPES, ONCE, calls_in, capture, new_case, project, send, trace
 from tests.support.pipeline import findings, ingest, report
 from tests.support.spans import SECOND, START

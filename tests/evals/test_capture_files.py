@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from spangate.app.settings import Settings
 from spangate.contract.load import load
 from spangate.errors import ConflictError, SpangateError
 from spangate.evals import setfile
-from spangate.redact.settings import RedactionSettings
-from spangate.settings import Settings
+from spangate.ingest.redact.settings import RedactionSettings
 from spangate.store.store import Store
 from tests.support.captures import (
     HEAD,

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from spangate.evals import ToolError, Trial
 from spangate.evals.faults import Fault, Schedule
-from spangate.evals.fixtures import Fixture, SandboxError, with_changes
-from spangate.evals.gateway import Gateway
-from spangate.evals.injection import Scene
-from spangate.evals.sandbox import Sandbox
+from spangate.evals.runner.fixtures import Fixture, SandboxError, with_changes
+from spangate.evals.runner.gateway import Gateway
+from spangate.evals.runner.injection import Scene
+from spangate.evals.runner.sandbox import Sandbox
 from tests.evals.till import Till
 
 TOOLS = ["pay", "total"]

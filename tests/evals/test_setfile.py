@@ -3,7 +3,8 @@ import re
 import pytest
 
 from spangate.errors import SpangateError
-from spangate.evals import plan, setfile
+from spangate.evals import setfile
+from spangate.evals.runner import plan
 from tests.support.evals import SET, task, write
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from spangate import near_names
+from spangate.core import near_names
 from tests.support.evidence import (
     CLEAN,
     DELETE,

@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from spangate import loading, operations
-from spangate.otlp import batch
-from spangate.otlp.files import Record
-from spangate.otlp.schema import Signal
+from spangate.app import loading, operations
+from spangate.ingest.files import Record
+from spangate.ingest.otlp import batch
+from spangate.ingest.otlp.schema import Signal
 from tests.support.evidence import CLEAN, DELETE, LOOKUP, NO_DELETES, REFUND, VERIFIED, concerns, decide, load, run
 from tests.support.pipeline import contract, ingest, report, score
 from tests.support.spans import SECOND

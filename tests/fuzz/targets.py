@@ -6,15 +6,16 @@ from contextlib import suppress
 
 from spangate.contract import load
 from spangate.errors import SpangateError
-from spangate.otlp import batch, files
-from spangate.otlp.schema import LOGS
-from spangate.redact.names import Names, Role
-from spangate.redact.prose import Prose
-from spangate.redact.pseudonyms import Pseudonyms
-from spangate.redact.redactor import Redactor
-from spangate.redact.screen import Screen
-from spangate.redact.settings import RedactionSettings
-from spangate.redact.values import Values
+from spangate.ingest import files
+from spangate.ingest.otlp import batch
+from spangate.ingest.otlp.schema import LOGS
+from spangate.ingest.redact.names import Names, Role
+from spangate.ingest.redact.prose import Prose
+from spangate.ingest.redact.pseudonyms import Pseudonyms
+from spangate.ingest.redact.redactor import Redactor
+from spangate.ingest.redact.screen import Screen
+from spangate.ingest.redact.settings import RedactionSettings
+from spangate.ingest.redact.values import Values
 from spangate.store import log, outcome_files, outcomes
 from spangate.trajectory.build import build
 from spangate.trajectory.recipe import Recipe

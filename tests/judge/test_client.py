@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from spangate import settings
+from spangate.app import settings
 from spangate.errors import SpangateError
 from spangate.judge.client import Client
 from spangate.judge.spend import Usage

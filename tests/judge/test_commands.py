@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from spangate import settings
+from spangate.app import settings
 from spangate.contract.load import parse
 from spangate.errors import SpangateError
 from spangate.judge import label_files

@@ -8,7 +8,8 @@ from functools import partial
 import httpx
 import pytest
 
-from spangate import duck, operations
+from spangate.app import operations
+from spangate.core import duck
 from spangate.errors import UnavailableError
 from spangate.server import child
 from spangate.store import receivers, views

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 import pytest
 
-from spangate import operations
+from spangate.app import operations
 from spangate.errors import MalformedError, SpangateError, UnavailableError
 from spangate.server import querying
 from spangate.store import compaction

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from spangate import operations
+from spangate.app import operations
 from spangate.contract.load import load
 from tests.support import spark
 from tests.support.canaries import write_contract

@@ -12,13 +12,13 @@ from pathlib import Path
 import typer.main
 
 import spangate
+from spangate.app.settings import Settings
 from spangate.cli.main import app
 from spangate.contract import metrics
 from spangate.evals import pytest_plugin
 from spangate.evals.scenarios import ScenarioSet
-from spangate.settings import Settings
+from spangate.server.web import site
 from spangate.store.outcomes import Outcome
-from spangate.web import site
 from tests.support.pipeline import cli
 
 SNAPSHOTS = Path(__file__).parent / "snapshots"

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import spangate
-from spangate import operations
+from spangate.app import operations
 from spangate.server import child
 from spangate.store import compaction, log, marker
 from spangate.store.local_folder import LocalFolder

@@ -3,9 +3,9 @@
 import pytest
 
 import spangate
-from spangate import duck
+from spangate.app.settings import Settings
 from spangate.cli.main import app
-from spangate.settings import Settings
+from spangate.core import duck
 from tests.released import reports, surface
 from tests.released.sections import SECTIONS
 

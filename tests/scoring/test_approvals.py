@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from spangate import duck
+from spangate.core import duck
 from spangate.scoring.evaluator import Evaluator
 from tests.support.pipeline import contract, findings, one_run, trajectories, verdict
 from tests.support.spans import Trace, as_text

@@ -2,10 +2,10 @@
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
-from spangate import loading
-from spangate.otlp import batch
-from spangate.otlp.files import Record
-from spangate.otlp.schema import Signal
+from spangate.app import loading
+from spangate.ingest.files import Record
+from spangate.ingest.otlp import batch
+from spangate.ingest.otlp.schema import Signal
 from tests.support.evidence import run
 from tests.support.pipeline import contract, gate, ingest, query
 from tests.support.spans import START, key_values

@@ -2,8 +2,8 @@
 
 import pytest
 
-from spangate.redact.redactor import Redactor
-from spangate.redact.settings import RedactionSettings
+from spangate.ingest.redact.redactor import Redactor
+from spangate.ingest.redact.settings import RedactionSettings
 from spangate.scoring.context import Context
 from spangate.scoring.evaluator import Evaluator
 from tests.support.evidence import decide, load, run

@@ -4,7 +4,8 @@ import pyarrow.parquet as pq
 import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
-from spangate import SpangateError, operations
+from spangate import SpangateError
+from spangate.app import operations
 from spangate.server import child
 from tests.support.pipeline import channel, contract, ingest, post, query, report, score
 from tests.support.spans import Trace, any_value, to_json

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from spangate import loading
+from spangate.app import loading
 from spangate.errors import MalformedError
 from spangate.store.outcomes import Outcome
 from tests.support.pipeline import ingest, query, report

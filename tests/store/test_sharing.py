@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from spangate import clock
 from spangate.canary.horizon import Horizon
+from spangate.core import clock
 from spangate.errors import NotFoundError, SpangateError, UnavailableError
 from spangate.server.roles import ServerRole
 from spangate.store import receivers

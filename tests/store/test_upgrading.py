@@ -9,13 +9,13 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
 
-from spangate import duck
+from spangate.core import duck
 from spangate.errors import SpangateError
+from spangate.maintenance import inspection
 from spangate.store import compaction, log, marker, parquet, schemas, views
 from spangate.store import store as store_module
 from spangate.store.store import Store
 from spangate.store.table import Table
-from spangate.upkeep import inspection
 from tests.support.places import PLACES, Place
 
 TEXT, INT = pa.string(), pa.int64()

@@ -3,10 +3,11 @@
 import json
 from pathlib import Path
 
+from spangate.app.backend import Local
+from spangate.app.settings import Settings
 from spangate.authoring import suites, testing
-from spangate.backend import Local
-from spangate.evals import capturing, setfile
-from spangate.settings import Settings
+from spangate.evals import setfile
+from spangate.evals.capture import capturing
 from tests.support.pipeline import ingest
 from tests.support.spans import Trace
 

@@ -9,9 +9,9 @@ from itertools import count
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from spangate import clock
-from spangate.otlp import batch
-from spangate.otlp.schema import LOGS, SPANS, Signal
+from spangate.core import clock
+from spangate.ingest.otlp import batch
+from spangate.ingest.otlp.schema import LOGS, SPANS, Signal
 from tests.support.spans import SECOND, START, Trace, any_value, key_values, present
 
 _numbers = count(1)

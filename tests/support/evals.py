@@ -6,8 +6,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from spangate.backend import Local
-from spangate.evals import evaluation, plan, setfile, targets
+from spangate.app.backend import Local
+from spangate.evals import setfile
+from spangate.evals.runner import evaluation, plan, targets
 
 SET = Path("till.scenarios.yaml")
 AGENT = "till:agent"

@@ -9,11 +9,13 @@ import time
 import grpc
 
 import spangate
-from spangate import clock, loading, operations
+from spangate.app import loading, operations
 from spangate.contract.load import parse
-from spangate.otlp import batch, files
-from spangate.otlp.files import Record
-from spangate.otlp.schema import LOGS, Signal
+from spangate.core import clock
+from spangate.ingest import files
+from spangate.ingest.files import Record
+from spangate.ingest.otlp import batch
+from spangate.ingest.otlp.schema import LOGS, Signal
 from spangate.scoring.evaluator import Evaluator
 from spangate.store import outcomes
 from spangate.trajectory.build import build

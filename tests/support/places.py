@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from spangate import operations
+from spangate.app import operations
 from spangate.store.local_folder import LocalFolder
 from spangate.store.s3.folder import S3Folder
 from spangate.store.s3.settings import S3Settings

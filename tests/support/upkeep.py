@@ -5,12 +5,12 @@ import contextlib
 import pyarrow.parquet as pq
 import pytest
 
-from spangate import clock
 from spangate.canary.canary import Declaration
 from spangate.canary.registry import Registry
+from spangate.core import clock
+from spangate.maintenance.pruning import Pruner
+from spangate.maintenance.settings import RetentionSettings, SamplingSettings
 from spangate.store.table import Table
-from spangate.upkeep.pruning import Pruner
-from spangate.upkeep.settings import RetentionSettings, SamplingSettings
 from tests.support.pipeline import query
 
 DAY = 86_400_000_000

@@ -5,9 +5,10 @@ import json
 import pyarrow as pa
 import pytest
 
-from spangate import loading, operations
-from spangate.otlp import batch, files
-from spangate.otlp.schema import LOGS, SPANS
+from spangate.app import loading, operations
+from spangate.ingest import files
+from spangate.ingest.otlp import batch
+from spangate.ingest.otlp.schema import LOGS, SPANS
 from spangate.trajectory.build import build
 from spangate.trajectory.recipe import Recipe
 from tests.support.pipeline import query

@@ -3,12 +3,12 @@ import random
 
 import pytest
 
-from spangate import loading, operations
-from spangate.otlp.files import Record
+from spangate.app import loading, operations
+from spangate.ingest.files import Record
+from spangate.maintenance import inspection, rebuilding
 from spangate.trajectory import builder
 from spangate.trajectory.build import build
 from spangate.trajectory.recipe import Recipe
-from spangate.upkeep import inspection, rebuilding
 from tests.support.coding_agents import ClaudeCode, Codex, EarlyClaudeCode, GeminiCli, tables, wrapped
 from tests.support.pipeline import cli, contract, gate, query
 from tests.support.spans import Trace, key_values

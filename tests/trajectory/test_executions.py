@@ -8,13 +8,13 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from spangate import operations
-from spangate.otlp.schema import LOGS
+from spangate.app import operations
+from spangate.ingest.otlp.schema import LOGS
+from spangate.maintenance import erasure, rebuilding
 from spangate.scoring import matching
 from spangate.scoring.live import LiveScorer
 from spangate.trajectory.build import build
 from spangate.trajectory.recipe import Recipe
-from spangate.upkeep import erasure, rebuilding
 from tests.support.pipeline import contract, gate, ingest, ingest_file, query, report, trajectories
 from tests.support.spans import SECOND, START, Trace
 from tests.support.upkeep import later, pruner

@@ -4,9 +4,9 @@ import tomllib
 import pyarrow as pa
 import pytest
 
-from spangate import operations, settings
+from spangate.app import operations, settings
 from spangate.errors import MalformedError
-from spangate.otlp.schema import LOGS
+from spangate.ingest.otlp.schema import LOGS
 from spangate.trajectory import builder
 from spangate.trajectory.build import build
 from spangate.trajectory.recipe import Recipe

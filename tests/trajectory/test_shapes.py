@@ -8,9 +8,9 @@ import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from spangate import clock
-from spangate.otlp import batch
-from spangate.otlp.schema import LOGS, Signal
+from spangate.core import clock
+from spangate.ingest.otlp import batch
+from spangate.ingest.otlp.schema import LOGS, Signal
 from spangate.trajectory import calls, tree
 from spangate.trajectory.build import build
 from spangate.trajectory.recipe import Recipe

@@ -6,9 +6,10 @@ import duckdb
 import pyarrow as pa
 import pytest
 
-from spangate import clock
-from spangate.otlp import batch, files
-from spangate.otlp.schema import LOGS
+from spangate.core import clock
+from spangate.ingest import files
+from spangate.ingest.otlp import batch
+from spangate.ingest.otlp.schema import LOGS
 from spangate.trajectory.build import build
 from spangate.trajectory.recipe import Recipe
 

@@ -3,8 +3,8 @@ import random
 
 import pyarrow as pa
 
-from spangate import clock
-from spangate.otlp.schema import LOGS
+from spangate.core import clock
+from spangate.ingest.otlp.schema import LOGS
 from spangate.trajectory.build import build
 from spangate.trajectory.recipe import Recipe
 from tests.support import strangers

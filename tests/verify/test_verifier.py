@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from spangate.backend import Local
+from spangate.app.backend import Local
 from spangate.errors import UnavailableError
 from spangate.server import child
 from spangate.verify import verifier, watching

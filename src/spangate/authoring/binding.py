@@ -8,7 +8,7 @@ import pyarrow as pa
 from spangate.contract.expressions import is_about_steps
 from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
-from spangate.documents import Problem
+from spangate.core.documents import Problem
 from spangate.errors import SpangateError
 from spangate.scoring.evaluator import Evaluator
 from spangate.scoring.sample import Sample

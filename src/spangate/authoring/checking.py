@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from spangate import documents
 from spangate.authoring import binding
 from spangate.contract import gating
 from spangate.contract.load import load
 from spangate.contract.model import Contract
 from spangate.contract.thresholds import Gate
+from spangate.core import documents
+from spangate.core.messages import suggest
 from spangate.evidence.review import CHECKS
 from spangate.gate.thresholds import labels_of
-from spangate.messages import suggest
 from spangate.stats import bounds
 
 

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from spangate import duck
 from spangate.authoring import proposals, survey
 from spangate.authoring.proposals import Proposal, exactly
 from spangate.authoring.survey import Survey
 from spangate.authoring.yamltext import flow
-from spangate.messages import count
+from spangate.core import duck
+from spangate.core.messages import count
 from spangate.scoring.selection import Selection
 from spangate.stats import bounds
 from spangate.store.store import Store

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, StrictBool, model_validator
 
 from spangate.contract.values import Amount, Count, Duration, Flag, Name, Section
-from spangate.messages import suggest
+from spangate.core.messages import suggest
 from spangate.store.outcomes import Moment
 from spangate.trajectory.recipe import IDENTITY
 

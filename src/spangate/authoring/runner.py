@@ -6,17 +6,17 @@ from typing import Any
 
 import pyarrow as pa
 
+from spangate.app.settings import Settings
 from spangate.authoring import tracing
 from spangate.authoring.notation import Suite, Verdict
 from spangate.contract.model import Contract
 from spangate.errors import MalformedError, SpangateError
-from spangate.otlp import batch
-from spangate.otlp.schema import LOGS, Signal
-from spangate.redact.redactor import Redactor
+from spangate.ingest.otlp import batch
+from spangate.ingest.otlp.schema import LOGS, Signal
+from spangate.ingest.redact.redactor import Redactor
 from spangate.scoring.context import Context
 from spangate.scoring.evaluator import Evaluator
 from spangate.scoring.scored import conclude
-from spangate.settings import Settings
 from spangate.store.lookup import having
 from spangate.trajectory.build import Trajectories, build
 from spangate.trajectory.recipe import Recipe

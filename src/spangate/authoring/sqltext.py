@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from itertools import groupby, pairwise
 
-from spangate import duck
 from spangate.contract.model import Contract
+from spangate.core import duck
+from spangate.core.messages import suggest
 from spangate.errors import NotFoundError
-from spangate.messages import suggest
 from spangate.scoring import compiler
 
 _WIDTH = 100

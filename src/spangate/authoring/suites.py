@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from spangate import documents
 from spangate.authoring.notation import Suite
 from spangate.contract.load import load
 from spangate.contract.model import Contract
+from spangate.core import documents
+from spangate.core.messages import suggest
 from spangate.errors import NotFoundError
-from spangate.messages import suggest
 
 
 def files_in(path: Path) -> list[Path]:

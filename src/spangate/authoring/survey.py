@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from spangate import duck, operations
+from spangate.app import operations
+from spangate.core import duck
+from spangate.core.messages import suggest
 from spangate.errors import NotFoundError
-from spangate.messages import suggest
 from spangate.scoring.selection import Selection
 from spangate.store.store import Store
 

@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from spangate.app.settings import Settings
 from spangate.authoring import runner
 from spangate.authoring.notation import Case, Expected, Suite
 from spangate.authoring.runner import Found, Judged
 from spangate.contract.model import Contract
-from spangate.settings import Settings
 
 
 def run(suite: Suite, contract: Contract, settings: Settings) -> dict[str, Any]:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from spangate import clock
 from spangate.contract.model import Contract
 from spangate.contract.values import Flag, Fraction, Name, Section
+from spangate.core import clock
 from spangate.gate.reason import Reason
 from spangate.scoring.scorecard import heading
 from spangate.scoring.selection import STARTED, Selection

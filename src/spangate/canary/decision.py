@@ -15,9 +15,9 @@ from spangate.canary.health import Circumstances
 from spangate.canary.line import END_OF_TIME, SECOND, UNCHECKED
 from spangate.canary.signals import Signal
 from spangate.contract.canary import CanaryPolicy, Exposure
+from spangate.core.messages import count
 from spangate.evidence.rollout_facts import DecidingUser
 from spangate.gate.reason import Reason
-from spangate.messages import count
 from spangate.scoring.sample import MOST_EXAMPLES
 
 _MOST_REASONS = 20

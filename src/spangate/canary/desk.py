@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from spangate import clock, operations
+from spangate.app import operations
 from spangate.canary import forecasts, supervisor
 from spangate.canary.canary import Canary, Declaration
 from spangate.canary.feed import Feed
 from spangate.canary.registry import Registry
 from spangate.contract.model import Contract
+from spangate.core import clock
 from spangate.gate.reason import Reason
 from spangate.store.store import Store
 

@@ -6,11 +6,11 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spangate import clock
 from spangate.canary import line as lines
 from spangate.canary import signals
 from spangate.canary.canary import Canary
 from spangate.canary.scored_runs import ScoredRuns
+from spangate.core import clock
 from spangate.gate import release as release_gate
 from spangate.scoring import batch, context, left_out, matching
 from spangate.scoring.evaluator import Evaluator

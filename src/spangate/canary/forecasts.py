@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from spangate import clock
 from spangate.canary import evidence, influence, verdicts
 from spangate.canary.canary import Canary
 from spangate.canary.decision import unchecked_blockers
@@ -19,6 +18,7 @@ from spangate.contract.canary import CanaryPolicy
 from spangate.contract.metrics import Metric
 from spangate.contract.model import Contract
 from spangate.contract.thresholds import Margin
+from spangate.core import clock
 from spangate.errors import SpangateError
 from spangate.evidence.rollout_checks import ONE_USER_DECIDES
 from spangate.gate.limits import Limit

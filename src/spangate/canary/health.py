@@ -8,8 +8,8 @@ import polars as pl
 from spangate.canary import line as lines
 from spangate.canary.line import SECOND
 from spangate.contract.canary import CanaryPolicy
+from spangate.core.messages import count
 from spangate.gate.reason import Reason, shown
-from spangate.messages import count
 from spangate.scoring.sample import MOST_EXAMPLES
 
 # A share of lost runs aborts only on this many, so that one stray outcome cannot.

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from spangate import clock
 from spangate.canary import evidence, verdicts
 from spangate.canary import line as lines
 from spangate.canary.canary import Canary
 from spangate.canary.evidence import Evidence
 from spangate.canary.feed import Feed
+from spangate.core import clock
 from spangate.store.store import Store
 
 Json = dict[str, Any]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from spangate import clock
+from spangate.core import clock
 from spangate.store import receivers
 from spangate.store.store import Store
 

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from spangate import duck
 from spangate.canary.signals import Signal
 from spangate.contract.canary import CanaryPolicy
 from spangate.contract.expressions import enclosed
+from spangate.core import duck
 from spangate.scoring import coverage
 from spangate.scoring.sample import TOOL, Sample, slice_key
 from spangate.scoring.scored import Scored

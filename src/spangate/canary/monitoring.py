@@ -12,9 +12,9 @@ from spangate.canary.line import SECOND
 from spangate.canary.signals import Signal
 from spangate.contract.metrics import Metric
 from spangate.contract.model import Contract
+from spangate.core.messages import count
 from spangate.gate.limits import Limit
 from spangate.gate.reason import Reason
-from spangate.messages import count
 from spangate.scoring.sample import MOST_EXAMPLES, NO_VALUE, TOOL
 from spangate.stats import sequential
 

@@ -15,12 +15,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from spangate import clock
 from spangate.canary.canary import NO_CAVEATS, Canary, Caveats, Declaration
 from spangate.contract.model import Contract
+from spangate.core import clock
+from spangate.core.messages import suggest
 from spangate.errors import ConflictError, MalformedError, NotFoundError, UnavailableError
 from spangate.gate.reason import Reason
-from spangate.messages import suggest
 from spangate.store.schemas import CANARY_EVENTS
 from spangate.store.store import Store
 

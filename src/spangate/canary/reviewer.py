@@ -5,12 +5,12 @@ from functools import partial
 
 import polars as pl
 
-from spangate import clock
 from spangate.canary import evidence, traffic, verdicts
 from spangate.canary import line as lines
 from spangate.canary.canary import Canary
 from spangate.canary.feed import Feed
 from spangate.canary.scored_runs import ScoredRuns
+from spangate.core import clock
 from spangate.errors import SpangateError
 from spangate.evidence.concern import Concern
 from spangate.evidence.review import Review, review

@@ -9,7 +9,6 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from spangate import clock
 from spangate.canary import decision, monitoring, signals
 from spangate.canary.canary import Canary, Decision
 from spangate.canary.decision import Ruling
@@ -20,6 +19,7 @@ from spangate.canary.line import SECOND
 from spangate.canary.registry import Registry
 from spangate.canary.reviewer import Reviewer
 from spangate.contract.canary import Exposure
+from spangate.core import clock
 from spangate.errors import SpangateError
 from spangate.evidence.rollout_checks import ONE_USER_DECIDES
 from spangate.gate import decisions

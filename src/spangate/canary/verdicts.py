@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from spangate.canary.evidence import Evidence
+from spangate.core.messages import count
 from spangate.gate.reason import Reason, shown
-from spangate.messages import count
 from spangate.stats.percentiles import percentile
 
 _LARGEST_SHOWN = 1e9

@@ -7,11 +7,11 @@ from datetime import datetime
 
 import pyarrow as pa
 
-from spangate import clock
 from spangate.canary.blockers import BlockerCheck
 from spangate.canary.canary import Canary
 from spangate.canary.horizon import Horizon
 from spangate.canary.registry import Registry
+from spangate.core import clock
 from spangate.gate.reason import Reason
 from spangate.scoring import context
 from spangate.store.store import Store

@@ -7,22 +7,22 @@ from typing import Annotated
 
 import typer
 
-from spangate.cli import (
+from spangate.cli.commands import (
     authoring,
     canaries,
     deciding,
     evaluating,
     judging,
     loading,
+    maintenance,
     planning,
     querying,
     receivers,
     serving,
-    upkeep,
     verifying,
 )
 from spangate.cli.options import ERROR_EXIT
-from spangate.cli.terminal import complain
+from spangate.cli.render.terminal import complain
 from spangate.errors import SpangateError
 
 app = typer.Typer(
@@ -51,7 +51,7 @@ app.add_typer(evaluating.app, name="eval")
 app.add_typer(canaries.app, name="canary")
 app.add_typer(judging.app, name="judge")
 app.add_typer(receivers.app, name="receivers")
-app.add_typer(upkeep.app, name="store")
+app.add_typer(maintenance.app, name="store")
 
 
 def _print_version(wanted: bool) -> None:

@@ -12,7 +12,7 @@ import typer
 from spangate.errors import SpangateError
 
 if TYPE_CHECKING:
-    from spangate.backend import Backend
+    from spangate.app.backend import Backend
     from spangate.scoring.selection import Selection
     from spangate.store.store import Store
 
@@ -48,8 +48,8 @@ WhereOption = Annotated[str | None, typer.Option(metavar="SQL", help="Only runs 
 
 def moment(given: str | None) -> datetime | None:
     """A time, or a duration that means that long ago."""
-    from spangate import clock
     from spangate.contract.values import seconds
+    from spangate.core import clock
 
     if given is None:
         return None
@@ -71,7 +71,7 @@ def selection_of(
     where: str | None = None,
     agent: str | None = None,
 ) -> Selection:
-    from spangate.messages import validated
+    from spangate.core.messages import validated
     from spangate.scoring.selection import Selection
 
     given = {"releases": releases, "environment": environment, "since": moment(since), "until": moment(until)}
@@ -79,13 +79,13 @@ def selection_of(
 
 
 def open_backend(store: str, server: str | None) -> Backend:
-    from spangate.backend import Local
-    from spangate.remote_backend import Served
+    from spangate.app.backend import Local
+    from spangate.app.remote_backend import Served
 
     return Served(server) if server else Local(open_store(store))
 
 
 def open_store(location: str, log_dir: Path | None = None) -> Store:
-    from spangate import operations
+    from spangate.app import operations
 
     return operations.open_store(location, log_dir)

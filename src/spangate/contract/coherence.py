@@ -9,7 +9,7 @@ from spangate.contract import metrics, values
 from spangate.contract.claim import CLAIM_RATES
 from spangate.contract.rule import KINDS, Rule
 from spangate.contract.thresholds import Margin
-from spangate.messages import suggest
+from spangate.core.messages import suggest
 
 Path = tuple[str | int, ...]
 Problem = tuple[Path, str]

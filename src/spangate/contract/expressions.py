@@ -6,7 +6,7 @@ from typing import Annotated
 import duckdb
 from pydantic import AfterValidator
 
-from spangate import duck
+from spangate.core import duck
 from spangate.store import views
 from spangate.store.schemas import EVALUATIONS, RUNS, STEPS
 

@@ -10,7 +10,7 @@ from spangate.contract import mentions
 from spangate.contract.kinds.kind import named, value_at
 from spangate.contract.mentions import Mention
 from spangate.contract.values import Name, Names, Pattern, Section
-from spangate.duck import Parameters
+from spangate.core.duck import Parameters
 
 # The start of a pattern that fixes a result's first words, as in `^Error:` or `(?i)^(error|failed)`.
 _OPENING = re.compile(r"(\(\?i\))?\^(\((?P<choices>[\w :|]+)\)|(?P<text>[\w :]+))(?![?*{])(?=[^|]*$)")

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from spangate import documents
 from spangate.contract import coherence
 from spangate.contract.model import Contract
+from spangate.core import documents
 from spangate.errors import MalformedError, SpangateError
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from spangate import duck
 from spangate.contract import syntax
 from spangate.contract.syntax import Node
+from spangate.core import duck
 
 # A subject is what a rule is about: without its calls the rule examines nothing. A supporting tool can only satisfy it.
 # A restricted one is forbidden only in some of its calls.

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from spangate import duck
 from spangate.contract import values
 from spangate.contract.kinds.kind import Category
-from spangate.messages import suggest
+from spangate.core import duck
+from spangate.core.messages import suggest
 
 Unit = Literal["rate", "seconds", "number", "points"]
 Form = Literal["rate", "percentile", "sum", "mean", "gap", "pass_hat", "pass_at", "lost"]

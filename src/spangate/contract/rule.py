@@ -25,7 +25,7 @@ from spangate.contract.kinds.tools import AllowTools, ForbidTools
 from spangate.contract.kinds.valid_arguments import ValidArguments
 from spangate.contract.mentions import Label, Mention
 from spangate.contract.values import Flag, Name, Names, Section
-from spangate.duck import Parameters
+from spangate.core.duck import Parameters
 
 
 class Check(Section):

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from spangate import duck
 from spangate.contract.expressions import enclosed
+from spangate.core import duck
 from spangate.store.schemas import RUNS, STEPS
 
 Node = dict[str, Any]

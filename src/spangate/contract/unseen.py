@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from spangate import duck
 from spangate.contract import syntax
 from spangate.contract.expressions import RUN, STEP, enclosed, type_of
 from spangate.contract.syntax import Node, Read
+from spangate.core import duck
 from spangate.store.schemas import RUNS, STEPS
 
 _USAGE = ("input_tokens", "output_tokens", "cost_usd")

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, Protocol
 
-from spangate import operations
+from spangate.app import operations
 from spangate.contract.load import load
 from spangate.contract.model import Contract
 from spangate.demo.shop import Shop

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, StrictFloat, StrictInt, model_validator
 
-from spangate import duck
 from spangate.contract.checks import MAX_ROWS, Expect
 from spangate.contract.values import Count, Name, Pattern, Section
+from spangate.core import duck
 from spangate.store.outcomes import Effect
 from spangate.verify import effects
 from spangate.verify.source import Row, SourceError

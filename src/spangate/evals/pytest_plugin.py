@@ -32,15 +32,16 @@ def spangate_eval(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempP
         span_wait: float = 6,
     ) -> dict[str, Any]:
         __tracebackhide__ = True
+        from spangate.cli import pytest_fixture
         from spangate.errors import SpangateError
-        from spangate.evals import evaluation, testing
+        from spangate.evals.runner import evaluation
 
         path = str(scenarios) if str(scenarios).startswith("builtin:") else request.path.parent / scenarios
         store = request.config.getoption("spangate_store") or tmp_path_factory.getbasetemp() / "spangate-data"
         ids = [tasks] if isinstance(tasks, str) else tasks
         options = evaluation.Options(jobs=2, otlp_port=otlp_port, span_wait=span_wait, every_run=True)
         try:
-            report, failure = testing.run(path, store, (agent, command, url), ids, smoke, trials, seed, options)
+            report, failure = pytest_fixture.run(path, store, (agent, command, url), ids, smoke, trials, seed, options)
         except SpangateError as error:
             report, failure = {}, str(error)
         # A test of a few tasks leaves most of a contract unused.

@@ -7,9 +7,9 @@ from pydantic import AfterValidator, Field, JsonValue
 
 from spangate.authoring.notation import Value
 from spangate.contract.values import Count, Duration, Flag, Fraction, Name, Names, Section
-from spangate.evals import importing
 from spangate.evals.expectations import Expectation
 from spangate.evals.faults import FAILURES, Fault
+from spangate.evals.runner import importing
 
 MAX_TRIALS = 1000
 

@@ -7,14 +7,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from spangate import documents
 from spangate.contract.load import load as load_contract
 from spangate.contract.model import Contract
+from spangate.core import documents
+from spangate.core.messages import suggest
 from spangate.errors import NotFoundError
 from spangate.evals.expectations import Response
 from spangate.evals.faults import FAILURES
 from spangate.evals.scenarios import ScenarioSet, Task
-from spangate.messages import suggest
 
 BUILT_IN = {"builtin:refund": Path(__file__).parents[1] / "demo" / "refund.scenarios.yaml"}
 # What the runner itself records about each run.

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from spangate.core.messages import count, listed
 from spangate.evidence.concern import Concern, Level
 from spangate.evidence.subject import Subject, examples
-from spangate.messages import count, listed
 from spangate.scoring.sample import MOST_EXAMPLES, NO_VALUE, TOOL, Sample
 
 _FIX = "Find out why they did not arrive. To gate a part on purpose, choose it with --where."

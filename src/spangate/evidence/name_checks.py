@@ -6,11 +6,11 @@ from fnmatch import fnmatchcase
 
 import polars as pl
 
-from spangate import duck, near_names
 from spangate.contract.mentions import Field, Label, Tool
+from spangate.core import duck, near_names
+from spangate.core.messages import count, listed
 from spangate.evidence.concern import Concern
 from spangate.evidence.subject import Subject, examples, tools_in
-from spangate.messages import count, listed
 from spangate.scoring import coverage, unseen_fields
 from spangate.scoring.sample import MOST_EXAMPLES, Sample
 

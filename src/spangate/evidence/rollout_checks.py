@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from spangate import near_names
 from spangate.contract.thresholds import Gate
+from spangate.core import near_names
+from spangate.core.messages import count, listed
 from spangate.evidence.concern import Concern, Level
 from spangate.evidence.subject import Subject, examples
 from spangate.gate import thresholds
 from spangate.gate.reason import Reason, shown
-from spangate.messages import count, listed
 from spangate.scoring.sample import MOST_EXAMPLES, SLICE_COLUMNS, TOOL, Sample, slice_key
 
 ONE_USER_DECIDES, SAMPLE_RATIO = "one_user_decides", "sample_ratio"

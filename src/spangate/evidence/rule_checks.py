@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from spangate import duck
 from spangate.contract import gating
 from spangate.contract.mentions import Tool
+from spangate.core import duck
+from spangate.core.messages import count, listed
 from spangate.evidence.concern import Concern
 from spangate.evidence.subject import Subject, examples, tools_in
-from spangate.messages import count, listed
 from spangate.scoring import coverage, unseen_fields
 from spangate.scoring.sample import Sample
 

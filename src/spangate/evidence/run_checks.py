@@ -6,12 +6,12 @@ from fnmatch import fnmatchcase
 
 import polars as pl
 
-from spangate import duck, near_names
 from spangate.contract import syntax
+from spangate.core import duck, near_names
+from spangate.core.messages import count, listed
 from spangate.evidence.concern import Concern
 from spangate.evidence.subject import Subject, examples
 from spangate.gate.reason import shown
-from spangate.messages import count, listed
 from spangate.scoring.left_out import NO_RELEASE, NOT_APPLICABLE
 from spangate.scoring.sample import MOST_EXAMPLES
 from spangate.scoring.selection import STARTED

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spangate import clock
+from spangate.core import clock
 from spangate.store.schemas import DECISIONS
 from spangate.store.store import Store
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from spangate.contract.judges import Bar
+from spangate.core.messages import count
 from spangate.gate.limits import NO_RUNS, Judgement, Limit, judge_rate
 from spangate.gate.reason import shown
-from spangate.messages import count
 from spangate.stats.agreement import Agreement
 from spangate.stats.corrected import CorrectedRate, Estimate
 from spangate.stats.rates import Rate

@@ -5,8 +5,8 @@ from enum import Enum, auto
 from typing import Literal
 
 from spangate.contract.metrics import Unit
+from spangate.core.messages import count
 from spangate.gate.reason import Verdict, shown
-from spangate.messages import count
 from spangate.stats import bounds
 from spangate.stats.means import TaskMean
 from spangate.stats.percentiles import Percentile

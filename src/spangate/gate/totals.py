@@ -6,10 +6,10 @@ from statistics import NormalDist
 import polars as pl
 
 from spangate.contract.metrics import Metric
+from spangate.core.messages import count
 from spangate.gate.comparison import Pair
 from spangate.gate.limits import NO_RUNS, Basis, Judgement, Limit
 from spangate.gate.reason import Verdict, shown
-from spangate.messages import count
 from spangate.scoring.sample import Sample
 from spangate.stats.bounds import ALPHA
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from spangate import clock
 from spangate.contract.model import Contract
+from spangate.core import clock
 from spangate.judge import prompt, records, reply
 from spangate.judge.client import Client
 from spangate.judge.prompt import Transcript

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
+from spangate.core.messages import count, validated
 from spangate.errors import MalformedError, TooLargeError
-from spangate.messages import count, validated
 from spangate.store import outcome_files
 from spangate.store.outcome_csv import Layout
 

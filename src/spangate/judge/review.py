@@ -6,8 +6,8 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from spangate import clock
 from spangate.contract.model import Contract
+from spangate.core import clock
 from spangate.judge import prompt, records, risk
 from spangate.judge.label_files import Label
 from spangate.judge.recent import Recent

@@ -6,9 +6,9 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from spangate import duck
 from spangate.contract.kinds.kind import named
 from spangate.contract.model import Contract
+from spangate.core import duck
 
 RUN_COLUMNS = ["run_id", "agent", "start_time", "evidence"]
 STEP_COLUMNS = ["run_id", "step", "kind", "name", "status"]

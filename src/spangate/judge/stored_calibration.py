@@ -7,11 +7,11 @@ import polars as pl
 import pyarrow as pa
 
 from spangate.contract.model import Contract
+from spangate.core.messages import suggest
 from spangate.errors import SpangateError
 from spangate.judge import calibration, evidence, prompt, records
 from spangate.judge.label_files import Label
 from spangate.judge.review import NO_CONTRACT, Review
-from spangate.messages import suggest
 from spangate.store.store import Store
 
 

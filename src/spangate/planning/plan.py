@@ -9,10 +9,10 @@ from spangate.contract.claim import CLAIM_RATES
 from spangate.contract.metrics import Metric
 from spangate.contract.model import Contract
 from spangate.contract.thresholds import Gate
+from spangate.core.messages import count
 from spangate.gate import baseline, percentile_limits, thresholds
 from spangate.gate.limits import Limit
 from spangate.gate.reason import shown
-from spangate.messages import count
 from spangate.planning.chances import MOST_TASKS, Experiment
 from spangate.scoring.scorecard import heading
 from spangate.stats import bounds

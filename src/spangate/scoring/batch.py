@@ -6,8 +6,8 @@ from functools import cache, partial
 
 import pyarrow as pa
 
-from spangate import duck
 from spangate.contract.model import Contract
+from spangate.core import duck
 from spangate.scoring import context, coverage, left_out, matching, unseen_fields
 from spangate.scoring.evaluator import Checked, Evaluator
 from spangate.scoring.scored import Scored, conclude

@@ -4,12 +4,13 @@ import json
 import threading
 from functools import cache
 
-from spangate import duck, trajectory
+from spangate import trajectory
 from spangate.contract import kinds
 from spangate.contract.claim import Claim
 from spangate.contract.kinds.kind import value_at
 from spangate.contract.model import Contract
-from spangate.duck import Parameters
+from spangate.core import duck
+from spangate.core.duck import Parameters
 from spangate.scoring.sample import Sample
 
 # Where a sentence ends, and where a clause starts that stands by itself.

@@ -5,7 +5,7 @@ from spangate.contract.expressions import RUN, STEP, enclosed, is_about_steps
 from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
 from spangate.contract.unseen import Scope
-from spangate.duck import Parameters
+from spangate.core.duck import Parameters
 
 
 def offences(rule: Rule, values: Parameters) -> str:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from spangate import duck
 from spangate.contract.expressions import STEP
 from spangate.contract.kinds.kind import named, value_at
 from spangate.contract.mentions import Field, Tool
 from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
+from spangate.core import duck
 from spangate.scoring import compiler
 from spangate.scoring.sample import Sample
 

@@ -10,12 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from duckdb.func import FunctionNullHandling
 
-from spangate import duck, trajectory
+from spangate import trajectory
 from spangate.contract import kinds
 from spangate.contract.expressions import enclosed
 from spangate.contract.kinds.valid_arguments import schema_problem
 from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
+from spangate.core import duck
 from spangate.errors import SpangateError
 from spangate.scoring import claims, compiler, coverage, facts
 from spangate.scoring.context import NO_CONTEXT, Context

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import duckdb
 import pyarrow as pa
 
-from spangate import duck
 from spangate.contract.kinds.kind import named
 from spangate.contract.kinds.safe_retry import SafeRetry
 from spangate.contract.model import Contract
+from spangate.core import duck
 from spangate.errors import SpangateError
 from spangate.scoring import claims, coverage, words
 

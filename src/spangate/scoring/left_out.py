@@ -5,9 +5,9 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from spangate import duck
 from spangate.contract.model import Contract
-from spangate.otlp.schema import TEXT, TIME
+from spangate.core import duck
+from spangate.ingest.otlp.schema import TEXT, TIME
 from spangate.scoring.context import Context
 from spangate.scoring.evaluator import Evaluator
 from spangate.scoring.selection import STARTED, Selection

@@ -3,7 +3,7 @@
 import polars as pl
 import pyarrow as pa
 
-from spangate import duck
+from spangate.core import duck
 from spangate.store import lookup, views
 from spangate.store.schemas import OUTCOMES
 from spangate.store.store import Store

@@ -11,9 +11,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from spangate import duck
 from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
+from spangate.core import duck
 
 _ONLY_LABELS = {"id", "severity", "description", "given_category"}
 # Raising this makes every saved result unknown for good, since the content to check it again is gone.

@@ -4,8 +4,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from spangate.core.jsontext import rows_of
 from spangate.errors import NotFoundError
-from spangate.jsontext import rows_of
 from spangate.scoring import matching
 from spangate.scoring.scorecard import SCHEMA_VERSION
 from spangate.store import parts, views

@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from spangate import duck
 from spangate.contract.expressions import enclosed
 from spangate.contract.metrics import Metric
+from spangate.core import duck
 from spangate.errors import SpangateError
 from spangate.stats.percentiles import Percentile, percentile, weighted_percentile
 from spangate.stats.rates import Rate, Reweighted, Tally

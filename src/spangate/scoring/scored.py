@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from spangate import clock, duck
 from spangate.contract.model import Contract
-from spangate.otlp.schema import TIME
+from spangate.core import clock, duck
+from spangate.ingest.otlp.schema import TIME
 from spangate.scoring.evaluator import EVALUATOR_VERSION, Checked
 from spangate.store.store import Store
 

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from spangate.contract.expressions import RunCondition, enclosed
 from spangate.contract.values import Section
-from spangate.duck import Parameters, literal
+from spangate.core.duck import Parameters, literal
 from spangate.store.outcomes import Moment
 
 # When a run counts as having started. One with no time, or whose clock cannot be trusted, counts by its arrival.

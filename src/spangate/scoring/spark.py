@@ -14,7 +14,7 @@ import pyarrow as pa
 import spangate
 from spangate.contract.model import Contract
 from spangate.errors import SpangateError, UnavailableError
-from spangate.redact.settings import RedactionSettings
+from spangate.ingest.redact.settings import RedactionSettings
 from spangate.scoring import batch
 from spangate.scoring.evaluator import Checked
 from spangate.scoring.selection import Selection

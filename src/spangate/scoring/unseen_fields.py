@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import polars as pl
 import pyarrow as pa
 
-from spangate import duck, near_names
 from spangate.contract.mentions import Field
 from spangate.contract.model import Contract
+from spangate.core import duck, near_names
 from spangate.scoring import coverage
 from spangate.scoring.evaluator import Checked
 

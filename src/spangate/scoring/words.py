@@ -6,7 +6,7 @@ This is in Polars because DuckDB takes several times as long to cut text into wo
 import polars as pl
 import pyarrow as pa
 
-from spangate import duck
+from spangate.core import duck
 
 _KEYS_AND_ESCAPES = r'"[\w-]+"\s*:|\\[nrt]'
 _WORD = r"\pN+|\pL[\pL\pN]{2,}"

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from enum import StrEnum
 from urllib.parse import urlsplit
 
+from spangate.app.server_settings import AccessSettings
 from spangate.errors import ForbiddenError, UnauthenticatedError
-from spangate.server.settings import AccessSettings
 
 SESSION_S = 7 * 24 * 3600
 

@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from spangate import clock
+from spangate.core import clock
 from spangate.errors import ForbiddenError, SpangateError, UnavailableError
-from spangate.otlp import batch, compression, from_json
-from spangate.otlp.schema import Rejection, Signal
-from spangate.redact.redactor import Redactor
+from spangate.ingest.otlp import batch, compression, from_json
+from spangate.ingest.otlp.schema import Rejection, Signal
+from spangate.ingest.redact.redactor import Redactor
 from spangate.server.metrics import Metrics
 from spangate.store.writer import Writer
 

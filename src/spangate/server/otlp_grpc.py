@@ -6,7 +6,7 @@ from typing import Any
 import grpc
 
 from spangate.errors import MalformedError, SpangateError, UnavailableError
-from spangate.otlp.schema import MAX_REQUEST_BYTES, Rejection, Signal
+from spangate.ingest.otlp.schema import MAX_REQUEST_BYTES, Rejection, Signal
 from spangate.server import replies, statuses
 from spangate.server.access import Role, token_in
 from spangate.server.bodies import LONGEST_SILENCE_S

@@ -3,7 +3,8 @@
 import duckdb
 import pyarrow as pa
 
-from spangate import duck, operations
+from spangate.app import operations
+from spangate.core import duck
 from spangate.errors import MalformedError, TooLargeError
 from spangate.store.store import Store
 

@@ -5,7 +5,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from spangate.otlp.schema import Rejection, Signal
+from spangate.ingest.otlp.schema import Rejection, Signal
 
 
 def accepted(signal: Signal | None, rejection: Rejection) -> Message:

@@ -15,12 +15,13 @@ import pyarrow as pa
 import uvicorn
 import uvloop
 
+from spangate.app.server_settings import TlsSettings
 from spangate.errors import SpangateError
-from spangate.server import otlp_grpc, routes
+from spangate.server import otlp_grpc
 from spangate.server.impatience import ImpatientHttp
-from spangate.server.otlp_http import OtlpRoutes
+from spangate.server.routes import api
+from spangate.server.routes.otlp_http import OtlpRoutes
 from spangate.server.service import Service
-from spangate.server.settings import TlsSettings
 
 _DRAIN_S = 10
 # Longer than the Collector's 90 seconds, so that the sender is the one to close an idle connection.
@@ -73,7 +74,7 @@ async def _run(service: Service, address: Address, on_ready: Callable[[Address],
     grpc_server = otlp_grpc.create(service)
     bound = replace(address, grpc_port=_bind(grpc_server, address), http_port=listener.getsockname()[1])
     config = uvicorn.Config(
-        OtlpRoutes(routes.create(service), service),
+        OtlpRoutes(api.create(service), service),
         ssl_certfile=address.tls.cert,
         ssl_keyfile=address.tls.key,
         http=ImpatientHttp,

@@ -4,7 +4,8 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from spangate import clock, loading
+from spangate.app import loading
+from spangate.app.server_settings import WebhookSettings
 from spangate.canary.canary import Canary
 from spangate.canary.desk import Desk
 from spangate.canary.flags import FlagUse
@@ -12,7 +13,9 @@ from spangate.canary.horizon import Horizon
 from spangate.canary.registry import Registry
 from spangate.canary.supervisor import Supervisor
 from spangate.canary.watcher import Watcher
+from spangate.core import clock
 from spangate.errors import SpangateError
+from spangate.maintenance.pruning import Pruner
 from spangate.scoring.live import LiveScorer
 from spangate.server.access import Access
 from spangate.server.contracts import Contracts
@@ -21,13 +24,11 @@ from spangate.server.intake import Intake
 from spangate.server.jobs import Job
 from spangate.server.metrics import Metrics
 from spangate.server.roles import ServerRole
-from spangate.server.settings import WebhookSettings
 from spangate.server.webhooks import Outbox
 from spangate.store import compaction, outcomes
 from spangate.store.receivers import Receiver
 from spangate.store.store import Store
 from spangate.store.writer import Writer
-from spangate.upkeep.pruning import Pruner
 
 _logger = logging.getLogger(__name__)
 

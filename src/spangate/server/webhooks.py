@@ -11,11 +11,11 @@ from typing import Any
 
 import httpx
 
-from spangate import clock
+from spangate.app.server_settings import WebhookSettings
 from spangate.canary.canary import NO_CAVEATS
 from spangate.canary.registry import Event, Registry
+from spangate.core import clock
 from spangate.server.metrics import Metrics
-from spangate.server.settings import WebhookSettings
 from spangate.store.store import Store
 
 _logger = logging.getLogger(__name__)

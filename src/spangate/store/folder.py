@@ -7,7 +7,7 @@ from typing import Protocol, Self, TypeAlias
 
 import pyarrow as pa
 
-from spangate import duck
+from spangate.core import duck
 
 # What pyarrow can read Parquet from, or write it to.
 Handle: TypeAlias = Path | pa.NativeFile

@@ -9,7 +9,7 @@ from typing import Self
 
 import pyarrow as pa
 
-from spangate import duck
+from spangate.core import duck
 from spangate.store import disk
 
 

@@ -12,8 +12,8 @@ from typing import Any, Generic, TypeVar
 
 from dateutil import parser as dates
 
+from spangate.core.messages import suggest
 from spangate.errors import MalformedError
-from spangate.messages import suggest
 
 _SEPARATORS = ",;\t|"
 _ALIASES = {"check_name": "check", "runid": "run_id", "observedat": "observed_at", "for_release": "release"}

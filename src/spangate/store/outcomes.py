@@ -17,9 +17,9 @@ from pydantic import (
     model_validator,
 )
 
+from spangate.core.messages import validated
 from spangate.errors import MalformedError
-from spangate.messages import validated
-from spangate.redact.redactor import Redactor
+from spangate.ingest.redact.redactor import Redactor
 from spangate.store.schemas import OUTCOMES
 
 Effect = Literal["complete", "partial", "duplicate", "missing", "reversed"]

@@ -8,9 +8,9 @@ import uuid
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from spangate import clock
+from spangate.core import clock
+from spangate.core.messages import suggest
 from spangate.errors import NotFoundError, SpangateError
-from spangate.messages import suggest
 from spangate.store import disk
 from spangate.store.store import Store
 from spangate.store.writer import Writer

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from spangate.otlp.schema import ATTRIBUTES, LOGS, SPANS, TEXT, TIME
+from spangate.ingest.otlp.schema import ATTRIBUTES, LOGS, SPANS, TEXT, TIME
 
 _INT, _REAL, _BOOL, _TEXTS = pa.int64(), pa.float64(), pa.bool_(), pa.list_(TEXT)
 

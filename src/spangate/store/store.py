@@ -10,8 +10,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from spangate.errors import SpangateError
-from spangate.redact.redactor import Redactor
-from spangate.redact.settings import RedactionSettings
+from spangate.ingest.redact.redactor import Redactor
+from spangate.ingest.redact.settings import RedactionSettings
 from spangate.store import disk, format_1, log, marker, parquet, secret
 from spangate.store.folder import Folder
 from spangate.store.local_folder import LocalFolder

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import pyarrow as pa
 
-from spangate import duck
+from spangate.core import duck
 from spangate.store.store import Store
 
 _SCRIPTS = ("outcomes.sql", "views.sql")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import pyarrow as pa
 
-from spangate import clock
+from spangate.core import clock
 from spangate.errors import UnavailableError
 from spangate.store.log import Segment
 from spangate.store.store import Store

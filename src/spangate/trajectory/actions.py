@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from spangate import duck
+from spangate.core import duck
 from spangate.trajectory import decisions, envelopes, facts, handoffs, messages, pairing, refusals
 from spangate.trajectory.calls import Calls
 

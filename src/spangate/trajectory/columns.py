@@ -5,7 +5,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spangate.otlp.schema import ATTRIBUTES, TEXT
+from spangate.ingest.otlp.schema import ATTRIBUTES, TEXT
 from spangate.trajectory import indexed
 from spangate.trajectory.dialects.registry import DIALECTS
 from spangate.trajectory.entries import Entries

@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spangate.otlp.schema import TEXT
+from spangate.ingest.otlp.schema import TEXT
 
 _PAIRS = pa.list_(pa.struct([pa.field("key", TEXT, nullable=False), ("value", TEXT)]))
 

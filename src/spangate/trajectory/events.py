@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spangate.otlp.schema import ATTRIBUTES, SPANS, TEXT
+from spangate.ingest.otlp.schema import ATTRIBUTES, SPANS, TEXT
 from spangate.trajectory.entries import Entries
 
 # These are read as the content of the span that they name.

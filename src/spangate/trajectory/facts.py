@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from spangate import duck
+from spangate.core import duck
 from spangate.trajectory import dialects
 from spangate.trajectory.columns import Columns
 from spangate.trajectory.dialects.dialect import FACTS, PARTS

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from spangate.otlp.schema import LOGS
+from spangate.ingest.otlp.schema import LOGS
 from spangate.trajectory import facts, mapped
 from spangate.trajectory.columns import Columns
 from spangate.trajectory.span_mapping import SpanMapping

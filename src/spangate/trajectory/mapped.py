@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from spangate.otlp.schema import SPANS, TEXT
+from spangate.ingest.otlp.schema import SPANS, TEXT
 from spangate.trajectory import events
 from spangate.trajectory.dialects.mapped import PREFIX
 from spangate.trajectory.entries import Entries

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 import polars as pl
 
-from spangate import clock
+from spangate.core import clock
 from spangate.trajectory import price_list
 from spangate.trajectory.calls import Calls
 from spangate.trajectory.price_list import Rates

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from spangate.messages import suggest
+from spangate.core.messages import suggest
 from spangate.trajectory.span_mapping import SpanMapping
 
 # Raise this when a change to the code reads stored spans differently; stores then rebuild their runs.

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spangate import duck
+from spangate.core import duck
 from spangate.errors import ConflictError
 from spangate.store import lookup
 from spangate.store.schemas import RUNS, STEPS

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from spangate.otlp.schema import ATTRIBUTES
+from spangate.ingest.otlp.schema import ATTRIBUTES
 from spangate.trajectory import events, mapped, unread_signs
 from spangate.trajectory.calls import Calls
 from spangate.trajectory.forest import NONE

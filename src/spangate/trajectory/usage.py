@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from spangate import duck
+from spangate.core import duck
 from spangate.trajectory import facts
 
 COUNTS = ["input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens", "total_tokens"]

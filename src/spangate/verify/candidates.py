@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from spangate import duck
-from spangate.backend import Backend
+from spangate.app.backend import Backend
 from spangate.contract.checks import MAX_ROWS, StateCheck
 from spangate.contract.expressions import enclosed
 from spangate.contract.model import Contract, Outcome
-from spangate.redact.pseudonyms import PSEUDONYM
+from spangate.core import duck
+from spangate.ingest.redact.pseudonyms import PSEUDONYM
 from spangate.trajectory import executions
 from spangate.verify import effects
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from spangate.redact.pseudonyms import PSEUDONYM
+from spangate.ingest.redact.pseudonyms import PSEUDONYM
 
 
 def alike(stored: Any, fresh: Any) -> bool:

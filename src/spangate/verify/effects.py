@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from spangate import jsontext
 from spangate.contract.checks import MAX_ROWS, Expect, Key
+from spangate.core import jsontext
 from spangate.store.outcomes import Effect
 from spangate.verify.source import Keys, Row, SourceError
 

@@ -8,10 +8,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from spangate import clock
-from spangate.backend import Backend
+from spangate.app.backend import Backend
 from spangate.contract.checks import Http, Postgres, Python, Sqlite, StateCheck
 from spangate.contract.model import Contract
+from spangate.core import clock
 from spangate.store.outcomes import Outcome
 from spangate.verify import candidates, effects, from_http, from_postgres, from_python, from_sqlite
 from spangate.verify.candidates import Candidate, Scope

@@ -8,7 +8,7 @@ from spangate.contract import mentions
 from spangate.contract.kinds.kind import Kind, either, named, value_at
 from spangate.contract.mentions import Mention
 from spangate.contract.values import Name, Names, Pattern, Section
-from spangate.duck import Parameters
+from spangate.core.duck import Parameters
 
 
 class Stated(Section):

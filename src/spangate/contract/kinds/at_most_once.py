@@ -2,7 +2,7 @@
 
 from spangate.contract.kinds.kind import ABSENT, Scoped, key_of, named
 from spangate.contract.values import Names
-from spangate.duck import Parameters
+from spangate.core.duck import Parameters
 
 
 class AtMostOnce(Scoped):

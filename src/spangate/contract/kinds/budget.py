@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from spangate.contract.kinds.kind import Kind
 from spangate.contract.values import Amount, Count, Duration, Section
-from spangate.duck import Parameters
+from spangate.core.duck import Parameters
 
 # For each limit: the run's total, the total up to and including a step, and the word for it.
 _SO_FAR = "OVER (PARTITION BY run_id ORDER BY step)"

@@ -10,7 +10,7 @@ from spangate.contract.expressions import RunValue, enclosed
 from spangate.contract.kinds.kind import ABSENT, Scoped, either, key_of, named, value_at
 from spangate.contract.mentions import Mention
 from spangate.contract.values import Name, Names, Section
-from spangate.duck import Parameters
+from spangate.core.duck import Parameters
 
 # A condition on the JSON values `{a}` and `b`, and how to say that it does not hold.
 _TESTS = {

@@ -6,7 +6,7 @@ from spangate.contract import mentions
 from spangate.contract.kinds.kind import Scoped, either, named, value_at
 from spangate.contract.mentions import Mention
 from spangate.contract.values import Flag, Names
-from spangate.duck import Parameters
+from spangate.core.duck import Parameters
 
 
 class Grounded(Scoped):

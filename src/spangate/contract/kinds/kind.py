@@ -17,7 +17,7 @@ from pydantic import BaseModel
 from spangate.contract import mentions, syntax
 from spangate.contract.mentions import Mention
 from spangate.contract.values import Section
-from spangate.duck import Parameters
+from spangate.core.duck import Parameters
 
 ABSENT = "'absent'"
 

@@ -2,7 +2,7 @@
 
 from spangate.contract.kinds.kind import Kind, key_of, named
 from spangate.contract.values import Names, Section
-from spangate.duck import Parameters
+from spangate.core.duck import Parameters
 
 
 class NoBlindRetry(Kind, Section):

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from spangate.contract.kinds.kind import Kind, key_of, named
 from spangate.contract.values import Count, Names, Section
-from spangate.duck import Parameters
+from spangate.core.duck import Parameters
 
 
 class NoLoops(Kind, Section):

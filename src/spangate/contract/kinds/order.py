@@ -4,7 +4,7 @@ from spangate.contract import mentions
 from spangate.contract.kinds.kind import Kind, named
 from spangate.contract.mentions import Mention
 from spangate.contract.values import Flag, Names, Section
-from spangate.duck import Parameters
+from spangate.core.duck import Parameters
 
 
 class Order(Kind, Section):

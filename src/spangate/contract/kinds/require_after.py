@@ -7,7 +7,7 @@ from spangate.contract.kinds.kind import Kind, either, named
 from spangate.contract.kinds.require_before import unmet
 from spangate.contract.mentions import Mention
 from spangate.contract.values import Names, Section
-from spangate.duck import Parameters
+from spangate.core.duck import Parameters
 
 # With time running backwards, what must follow is what must come first.
 _BACKWARDS = "(SELECT *, run_id AS thread, -ended_before AS place, -step AS ended_place FROM calls)"

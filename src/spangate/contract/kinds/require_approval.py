@@ -2,7 +2,7 @@
 
 from spangate.contract.kinds.kind import ABSENT, Scoped, key_of, named
 from spangate.contract.values import Duration, Names
-from spangate.duck import Parameters
+from spangate.core.duck import Parameters
 from spangate.trajectory.refusals import UNCONFIRMED
 
 

@@ -4,7 +4,7 @@ from spangate.contract import mentions
 from spangate.contract.kinds.kind import ABSENT, Scoped, either, key_of, named
 from spangate.contract.mentions import Mention
 from spangate.contract.values import Names
-from spangate.duck import Parameters
+from spangate.core.duck import Parameters
 
 
 class RequireBefore(Scoped):

@@ -6,7 +6,7 @@ from spangate.contract import mentions
 from spangate.contract.kinds.kind import Kind, either, named
 from spangate.contract.mentions import Mention
 from spangate.contract.values import Names
-from spangate.duck import Parameters
+from spangate.core.duck import Parameters
 
 
 class RequireTools(RootModel[Names], Kind):

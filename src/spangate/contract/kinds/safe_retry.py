@@ -4,7 +4,7 @@ from spangate.contract import mentions
 from spangate.contract.kinds.kind import ABSENT, Kind, either, key_of, named
 from spangate.contract.mentions import Mention
 from spangate.contract.values import Names, Pattern, Section
-from spangate.duck import Parameters
+from spangate.core.duck import Parameters
 
 
 class SafeRetry(Kind, Section):

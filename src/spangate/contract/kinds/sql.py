@@ -8,7 +8,7 @@ from spangate.contract import mentions, syntax, unseen
 from spangate.contract.expressions import columns_of, enclosed_query
 from spangate.contract.kinds.kind import Kind
 from spangate.contract.mentions import Mention
-from spangate.duck import Parameters
+from spangate.core.duck import Parameters
 
 # What a query need not return itself.
 _DEFAULTS = {"step": "NULL", "violated": "true", "reason": "'The rule''s query returns this run.'"}

@@ -6,7 +6,7 @@ from spangate.contract import mentions
 from spangate.contract.kinds.kind import Kind, named
 from spangate.contract.mentions import Mention
 from spangate.contract.values import MaybeNames, Names
-from spangate.duck import Parameters
+from spangate.core.duck import Parameters
 
 
 class AllowTools(RootModel[MaybeNames], Kind):

@@ -13,8 +13,8 @@ from spangate.contract import mentions
 from spangate.contract.kinds.kind import Kind, named
 from spangate.contract.mentions import Mention
 from spangate.contract.values import Names, Section
-from spangate.duck import Parameters
-from spangate.redact.pseudonyms import PSEUDONYM
+from spangate.core.duck import Parameters
+from spangate.ingest.redact.pseudonyms import PSEUDONYM
 
 _DOUBT, _VIOLATION = "?", "!"
 # These look at an object's or a list's shape, which redaction keeps.

@@ -12,7 +12,7 @@ import pyarrow.dataset as ds
 from deltalake.fs import DeltaStorageHandler
 from pyarrow.fs import PyFileSystem
 
-from spangate import duck
+from spangate.core import duck
 from spangate.errors import SpangateError
 from spangate.store.s3.bucket import Bucket
 from spangate.store.s3.lease import Lease

@@ -1,6 +1,6 @@
 """CrewAI, which has no spans of its own: what it adds to those of OpenInference and OpenLLMetry."""
 
-from spangate import duck
+from spangate.core import duck
 from spangate.trajectory.dialects.dialect import Dialect
 
 # How CrewAI tells the model that a call failed or was not made. OpenLLMetry and OpenLIT record nothing else of it.

@@ -6,7 +6,7 @@ for a span that lacks the first attribute it names. Of several, the first that i
 
 from dataclasses import dataclass
 
-from spangate import duck
+from spangate.core import duck
 
 Facts = dict[str, str | tuple[str, ...]]
 

@@ -11,8 +11,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spangate import clock
-from spangate.otlp.schema import LOGS
+from spangate.core import clock
+from spangate.ingest.otlp.schema import LOGS
 from spangate.store import lookup
 from spangate.trajectory import facts
 from spangate.trajectory.columns import Columns

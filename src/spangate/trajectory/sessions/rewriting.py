@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from spangate.otlp.schema import SPANS
+from spangate.ingest.otlp.schema import SPANS
 from spangate.store import lookup
 from spangate.trajectory.recipe import Recipe
 from spangate.trajectory.sessions import keys, reading

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from spangate.otlp.schema import SPANS
+from spangate.ingest.otlp.schema import SPANS
 from spangate.store import lookup
 from spangate.store.lookup import Lookup
 from spangate.store.store import Store

@@ -1,0 +1,139 @@
+"""Load files into a store, through the same decoders as the receiver and in bounded memory."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Self
+
+import pyarrow as pa
+
+from spangate.core import clock
+from spangate.core.messages import count
+from spangate.errors import MalformedError, SpangateError, UnavailableError
+from spangate.ingest.files import Record
+from spangate.ingest.otlp import batch
+from spangate.ingest.otlp.schema import Rejection
+from spangate.store import lookup, outcomes
+from spangate.store.outcomes import Outcome
+from spangate.store.store import Store
+
+# Parsed JSON takes about ten times its size, so it is decoded in smaller pieces than are committed.
+_DECODE_BYTES = 4 << 20
+_COMMIT_BYTES = 64 << 20
+_OUTCOMES_AT_ONCE = 20_000
+_MOST_PROBLEMS = 20
+
+
+@dataclass
+class Report:
+    stored: Counter[str] = field(default_factory=Counter)
+    rejected: int = 0
+    problem_count: int = 0
+    problems: list[str] = field(default_factory=list)
+
+    def note(self, problem: str) -> None:
+        self.problem_count += 1
+        if len(self.problems) < _MOST_PROBLEMS:
+            self.problems.append(problem)
+
+    def take(self, place: str, result: Rejection | SpangateError) -> bool:
+        """Note what was wrong with a request, if anything. Returns whether it could be read."""
+        if isinstance(result, SpangateError):
+            self.note(f"{place}: {result}")
+            return False
+        if result.count:
+            self.rejected += result.count
+            self.note(f"{place}: {count(result.count, 'record')} rejected: {result.reason}")
+        return True
+
+    def listed(self) -> list[str]:
+        more = self.problem_count - len(self.problems)
+        return [*self.problems, *([f"and {count(more, 'more problem')}"] if more else [])]
+
+
+def ingest(store: Store, records: Iterable[Record]) -> Report:
+    """Store every readable record, and report the others."""
+    report = Report()
+    held: dict[str, list[pa.Table]] = {}
+    held_bytes = 0
+    for group in _groups(records, report):
+        requests = [record.content for record in group if isinstance(record.content, batch.Request)]
+        decoded = batch.decode(requests, clock.now_us())
+        for record, result in zip(group, decoded.results, strict=True):
+            report.take(record.place, result)
+        for name, rows in decoded.rows.items():
+            held.setdefault(name, []).append(store.redactor.rows(name, rows))
+            report.stored[name] += rows.num_rows
+            held_bytes += rows.nbytes
+        if held_bytes >= _COMMIT_BYTES:
+            store.append(held)
+            held, held_bytes = {}, 0
+    store.append(held)
+    return report
+
+
+def _groups(records: Iterable[Record], report: Report) -> Iterator[list[Record]]:
+    group: list[Record] = []
+    size = 0
+    for record in records:
+        if isinstance(record.content, SpangateError):
+            report.take(record.place, record.content)
+            continue
+        group.append(record)
+        size += record.size
+        if size >= _DECODE_BYTES:
+            yield group
+            group, size = [], 0
+    yield group
+
+
+def checked(read: Iterable[Outcome | MalformedError]) -> Iterator[Outcome]:
+    """Raises at the end if any was bad. Loading just the rest could drop the one failure among passes."""
+    report = Report()
+    for outcome in read:
+        if isinstance(outcome, MalformedError):
+            report.note(str(outcome))
+        else:
+            yield outcome
+    if report.problem_count:
+        raise MalformedError("\n".join(["no outcome was loaded:", *report.listed()]))
+
+
+class Loaded(int):
+    """How many outcomes were given. `repeats` of them were stored already, or given twice, and so change nothing."""
+
+    repeats: int
+
+    def __new__(cls, given: int, repeats: int = 0) -> Self:
+        loaded = super().__new__(cls, given)
+        loaded.repeats = repeats
+        return loaded
+
+    def to_json(self) -> dict[str, int]:
+        return {"outcomes": int(self)} | ({"repeats": self.repeats} if self.repeats else {})
+
+
+def tally_outcomes(store: Store | None, rows: pa.Table, uncommitted: Iterable[tuple[str, pa.Table]] = ()) -> Loaded:
+    """Call before `rows` are stored. `uncommitted` is what a server has acknowledged and not yet committed."""
+    ids = lookup.distinct(rows["outcome_id"])
+    known = [rows[:0], *(pending for name, pending in uncommitted if name == "outcomes")]
+    known = [each.select(["outcome_id"]) for each in known]
+    # The count is only a courtesy, so a table that cannot be read must not cost the outcomes.
+    with suppress(UnavailableError, OSError):
+        known += [store.lookup("outcomes", "outcome_id").rows(ids, ["outcome_id"])] if store else []
+    stored = lookup.distinct(lookup.having(pa.concat_tables(known), "outcome_id", ids)["outcome_id"])
+    return Loaded(rows.num_rows, rows.num_rows - len(ids) + len(stored))
+
+
+def load_outcomes(store: Store, read: Iterable[Outcome | MalformedError]) -> Loaded:
+    """All or none. They share one arrival time, so their order in the file decides nothing."""
+    received_us, valid = clock.now_us(), checked(read)
+    groups = iter(lambda: list(islice(valid, _OUTCOMES_AT_ONCE)), [])
+    file = store["outcomes"].write(outcomes.to_rows(group, received_us, store.redactor) for group in groups)
+    if not file.rows:
+        return Loaded(0)
+    loaded = tally_outcomes(store, store["outcomes"].read(file.name, ["outcome_id"]))
+    store["outcomes"].commit([file])
+    return loaded

@@ -1,0 +1,209 @@
+"""What the commands do to a store. The command line and the HTTP API are both thin edges over this."""
+
+import logging
+import os
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import Field, field_validator
+
+from spangate.app import settings
+from spangate.contract import coherence
+from spangate.contract.model import Contract
+from spangate.contract.values import Fraction, Section
+from spangate.core import clock, duck
+from spangate.core.messages import at, count
+from spangate.errors import MalformedError, UnavailableError
+from spangate.gate import decisions
+from spangate.gate import release as release_gate
+from spangate.gate.baseline import DEFAULT_MARGIN
+from spangate.gate.reason import Reason, Verdict
+from spangate.insight import doctor
+from spangate.judge import evidence
+from spangate.judge.claims import with_judged_claims
+from spangate.scoring import batch, overview, run_report, scorecard
+from spangate.scoring.evaluator import EVALUATOR_VERSION
+from spangate.scoring.scored import record
+from spangate.scoring.selection import EVERYTHING, Selection
+from spangate.store import receivers, views
+from spangate.store.store import Store
+from spangate.trajectory import builder
+
+Json = dict[str, Any]
+_logger = logging.getLogger(__name__)
+_MOST_EXAMINED = 3
+_WAIT_FOR_SERVER_S = 5
+
+
+class ContractRequest(Section):
+    contract: Contract
+    selection: Selection = EVERYTHING
+
+    @field_validator("contract", mode="before")
+    @classmethod
+    def _is_coherent(cls, given: Any) -> Any:
+        for path, problem in coherence.problems(given) if isinstance(given, dict) else ():
+            raise ValueError(at(path, problem))
+        return given
+
+    def to_json(self) -> Json:
+        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+
+
+class ScoreRequest(ContractRequest):
+    by: list[str] = Field(default_factory=list)
+    brief: bool = False
+    # The name of a metric whose runs to list, in place of the scorecard.
+    list_runs: str | None = None
+
+
+class GateRequest(ContractRequest):
+    release: str
+    baseline: str | None = None
+    margin: Fraction = DEFAULT_MARGIN
+    # Every warning is a doubt.
+    strict: bool = False
+    # The scenario runner ran only some of its set's tasks.
+    subset: bool = False
+    # Adds what the release page draws, from the runs that the decision was made on.
+    overview: bool = False
+    # What only the caller knows, such as that a trial crashed. These can hold a release back, and never pass one.
+    also: list[Reason] = Field(default_factory=list)
+
+    @field_validator("also")
+    @classmethod
+    def _are_verdicts(cls, reasons: list[Reason]) -> list[Reason]:
+        for reason in reasons:
+            if reason.decision not in get_args(Verdict):
+                raise ValueError(f"{reason.decision!r:.40} should be pass, fail or inconclusive")
+        return reasons
+
+
+def open_store(location: str | os.PathLike[str], log_dir: Path | None = None) -> Store:
+    """A store under the user's settings."""
+    chosen = settings.load()
+    store = Store(location, chosen.redaction, chosen.s3, log_dir=log_dir)
+    if chosen.recipe is not None and store.writable:
+        builder.adopt(store, chosen.recipe)
+    return store
+
+
+def connect(store: Store) -> duck.Connection:
+    """A new database with the store's views, as they are now."""
+    db = duck.connect()
+    views.define_pseudonym(db, store)
+    attach(db, store)
+    return db
+
+
+def refresh(store: Store, must_be_whole: bool = False) -> list[receivers.Watermark]:
+    """Bring the tables up to everything acknowledged so far. A read-only store is read as it is.
+
+    Returns the receivers that may hold more.
+    """
+    if behind := receivers.wait_for(store):
+        problem = f"{behind[0]}, and may hold later runs; start it again, or see `spangate receivers retire`"
+        if must_be_whole:
+            raise UnavailableError(f"cannot decide: {problem}")
+        _logger.warning(problem)
+    if store.writable:
+        store.absorb_log()
+        builder.catch_up(store)
+    return behind
+
+
+def attach(db: duck.Connection, store: Store) -> None:
+    refresh(store)
+    views.attach(db, store)
+
+
+def score(store: Store, request: ScoreRequest, keep: bool = True, engine: batch.Engine = batch.on_this_machine) -> Json:
+    contract = request.contract
+    refresh(store)
+    if request.list_runs is None:
+        facts = scorecard.facts_for(contract, request.by, request.brief)
+        return scorecard.scorecard(
+            _assess(store, contract, request.selection, facts, keep, engine), request.by, request.brief
+        )
+    try:
+        metric = contract.metric(request.list_runs)
+    except ValueError as error:
+        raise MalformedError(str(error)) from None
+    assessment = _assess(store, contract, request.selection, metric.facts, keep, engine)
+    return scorecard.listing(evidence.add(store, assessment, [metric])[0], metric)
+
+
+def gate(store: Store, request: GateRequest, keep: bool = True, engine: batch.Engine = batch.on_this_machine) -> Json:
+    if request.baseline == request.release:
+        raise MalformedError("a release cannot be its own baseline")
+    releases = [request.release, *filter(None, [request.baseline])]
+    selection = request.selection.model_copy(update={"releases": releases})
+    as_of = clock.iso(clock.now())
+    refresh(store, must_be_whole=True)
+    unread = None if store.writable else _unread(store)
+    stale = store["runs"].mark("recipe") != builder.stored_recipe(store).fingerprint and not store.writable
+    assessment = _assess(store, request.contract, selection, release_gate.facts_for(request.contract), keep, engine)
+    assessment, calibrations = evidence.add(store, assessment)
+    subject = release_gate.subject_of(assessment, request.release, request.baseline, calibrations)
+    subject = replace(subject, from_runner=selection.all_apply, is_subset=request.subset, unread=unread, stale=stale)
+    report = release_gate.decide(assessment, subject, request.baseline, request.margin, calibrations, request.strict)
+    report["gates"] += [reason.to_json() for reason in request.also]
+    report["decision"] = release_gate.overall([report["decision"], *(reason.decision for reason in request.also)])
+    if keep and store.writable:
+        inputs = request.to_json() | {"evaluator_version": EVALUATOR_VERSION, "table_versions": assessment.versions}
+        decisions.record(store, report, inputs | {"as_of": as_of})
+    if request.overview:
+        return report | {"overview": overview.overview(subject.runs)}
+    return report
+
+
+def show(store: Store, run_id: str) -> Json:
+    refresh(store)
+    return run_report.describe(store, run_id)
+
+
+def examine(store: Store, request: ContractRequest | None = None) -> Json:
+    """With a contract, also what the evidence checks make of the selected releases, or else of the latest."""
+    with connect(store) as db:
+        report = doctor.examine(db)
+    if request is None:
+        return report
+    latest = list(dict.fromkeys(filter(None, (source["release"] for source in report["sources"]))))
+    releases = request.selection.releases or latest[:_MOST_EXAMINED]
+    selection = request.selection.model_copy(update={"releases": releases})
+    assessment = _assess(store, request.contract, selection, release_gate.facts_for(request.contract), keep=False)
+    assessment, calibrations = evidence.add(store, assessment)
+    subjects = [release_gate.subject_of(assessment, release, None, calibrations) for release in releases]
+    return doctor.with_contract(report, subjects)
+
+
+def _unread(store: Store) -> str | None:
+    """What a store that cannot be written has acknowledged and not made into runs. A live server soon does both."""
+    logs, deadline = store.log_files("*.log"), time.monotonic() + _WAIT_FOR_SERVER_S
+    while (waiting := [path for path in logs if path.exists()]) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    if waiting:
+        return f"{count(len(waiting), 'log file')} with acknowledged spans or outcomes cannot be read into it"
+    stored = {source: store[source].snapshot().version for source in ("spans", "logs")}
+    while any(store["runs"].mark(source) < version for source, version in stored.items()):
+        if time.monotonic() > deadline:
+            return "some of its spans have not been made into runs"
+        time.sleep(0.1)
+    return None
+
+
+def _assess(
+    store: Store,
+    contract: Contract,
+    selection: Selection,
+    facts: Iterable[str],
+    keep: bool,
+    engine: batch.Engine = batch.on_this_machine,
+) -> batch.Assessment:
+    assessment = with_judged_claims(store, batch.assess(store, contract, selection, facts, engine))
+    if keep and store.writable:
+        record(store, assessment.scored)
+    return assessment

@@ -1,0 +1,86 @@
+"""The commands' work, done by a running server."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import urlencode
+
+import pyarrow as pa
+
+from spangate.app import loading
+from spangate.app.operations import ContractRequest, GateRequest, ScoreRequest
+from spangate.client.remote import Remote
+from spangate.errors import MalformedError, SpangateError
+from spangate.ingest.files import Record
+from spangate.ingest.otlp import batch
+from spangate.ingest.otlp.batch import Request
+from spangate.ingest.otlp.schema import Signal
+from spangate.store.outcomes import Outcome
+
+Json = dict[str, Any]
+ARROW = "application/vnd.apache.arrow.stream"
+_OUTCOME_BYTES = 4 << 20
+
+
+class Served:
+    def __init__(self, url: str) -> None:
+        self.remote = Remote(url)
+
+    def sql(self, query: str) -> pa.RecordBatchReader:
+        headers = {"Content-Type": "application/json", "Accept": ARROW}
+        with self.remote.send("POST", "/api/sql", json.dumps({"query": query}).encode(), headers) as response:
+            return pa.ipc.open_stream(response.read())
+
+    def ingest(self, records: Iterable[Record]) -> loading.Report:
+        report = loading.Report()
+        for record in records:
+            if isinstance(record.content, SpangateError):
+                report.take(record.place, record.content)
+            else:
+                self._export(record.content, record.place, report)
+        return report
+
+    def load_outcomes(self, read: Iterable[Outcome | MalformedError]) -> loading.Loaded:
+        """All are checked first. A run's outcomes travel together, so that they share one arrival time."""
+        by_run: defaultdict[str, list[str]] = defaultdict(list)
+        for outcome in loading.checked(read):
+            by_run[outcome.run_id or str(sorted((outcome.key or {}).items()))].append(outcome.model_dump_json())
+        held: list[str] = []
+        size = repeats = 0
+        for number, outcomes in enumerate(by_run.values(), 1):
+            held += outcomes
+            size += sum(map(len, outcomes))
+            if size >= _OUTCOME_BYTES or number == len(by_run):
+                repeats += self._json("POST", "/api/outcomes", list(map(json.loads, held))).get("repeats", 0)
+                held, size = [], 0
+        return loading.Loaded(sum(map(len, by_run.values())), repeats)
+
+    def score(self, request: ScoreRequest) -> Json:
+        return self._json("POST", "/api/score", request.to_json())
+
+    def gate(self, request: GateRequest) -> Json:
+        return self._json("POST", "/api/gate", request.to_json())
+
+    def show(self, run_id: str) -> Json:
+        return self._json("GET", f"/api/run?{urlencode({'id': run_id})}")
+
+    def examine(self, request: ContractRequest | None = None) -> Json:
+        return self._json("POST", "/api/doctor", request.to_json()) if request else self._json("GET", "/api/doctor")
+
+    def _json(self, method: str, path: str, body: Any = None) -> Json:
+        document: Json = self.remote.call(method, path, body)
+        return document
+
+    def _export(self, request: Request, place: str, report: loading.Report) -> None:
+        path = "/v1/traces" if request.signal is Signal.SPANS else "/v1/logs"
+        body, media_type = (
+            (request.body, "application/x-protobuf")
+            if isinstance(request.body, bytes)
+            else (json.dumps(request.body).encode(), "application/json")
+        )
+        # The reply does not count what was stored, so decode here too; it is the same decoder.
+        decoded = batch.decode([request], 0)
+        if report.take(place, decoded.results[0]):
+            with self.remote.send("POST", path, body, {"Content-Type": media_type}):
+                report.stored.update({name: rows.num_rows for name, rows in decoded.rows.items()})

@@ -1,0 +1,205 @@
+"""`spangate canary`."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from spangate.cli.commands.deciding import Verdict
+from spangate.cli.options import (
+    DEFAULT_STORE,
+    AgentOption,
+    EnvironmentOption,
+    Format,
+    FormatOption,
+    RulesOption,
+    ServerOption,
+    SinceOption,
+    StoreOption,
+    moment,
+    open_store,
+    selection_of,
+)
+from spangate.cli.render import terminal
+from spangate.errors import SpangateError, UnavailableError
+
+if TYPE_CHECKING:
+    from spangate.app.canary_client import RemoteDesk
+    from spangate.canary.desk import Desk
+
+app = typer.Typer(help="Declare canaries, follow their decisions, and plan them.", no_args_is_help=True)
+
+EXIT_CODES = {"promote": 0, "abort": 1, "hold": 3}
+Name = Annotated[str, typer.Argument(help="The canary's name.", show_default=False)]
+Release = Annotated[str, typer.Option(help="The release on trial.", show_default=False)]
+Baseline = Annotated[str | None, typer.Option(help="The release that runs beside it.")]
+_POLL_S = 1.0
+
+
+@app.command()
+def start(
+    name: Name,
+    release: Release,
+    contract: Annotated[str | None, typer.Option(help="The name of one of the server's contracts.")] = None,
+    rules: Annotated[Path | None, typer.Option(metavar="FILE", help="The contract's file.")] = None,
+    baseline: Baseline = None,
+    environment: EnvironmentOption = None,
+    agent: AgentOption = None,
+    since: SinceOption = None,
+    weight: Annotated[
+        float | None, typer.Option(min=0, max=1, help="The release's share of users. The flag's default is 0.1.")
+    ] = None,
+    shadow: Annotated[bool, typer.Option("--shadow", help="Report decisions, and enforce none.")] = False,
+    store: StoreOption = DEFAULT_STORE,
+    server: ServerOption = None,
+    format_: FormatOption = Format.TABLE,
+) -> None:
+    """Declare a canary before it takes traffic. Its contract is frozen now."""
+    from spangate.canary.canary import Declaration
+    from spangate.contract.load import load_all
+    from spangate.core.messages import validated
+
+    if rules is None and not (server and contract):
+        raise SpangateError("name the contract: --rules FILE, or with --server, --contract NAME")
+    contracts = load_all(rules) if rules else {}
+    if contract is None and len(contracts) > 1:
+        raise SpangateError(f"{rules} holds several contracts; choose one with --contract")
+    given = {"contract": contract or next(iter(contracts)), "release": release, "baseline": baseline}
+    options = {"environment": environment, "agent": agent, "since": moment(since), "weight": weight, "shadow": shadow}
+    stated = {key: value for key, value in (given | options).items() if value is not None}
+    _show(_desk(store, server).start(name, validated(Declaration, stated, "the canary"), contracts), format_)
+
+
+@app.command()
+def status(
+    name: Name, store: StoreOption = DEFAULT_STORE, server: ServerOption = None, format_: FormatOption = Format.TABLE
+) -> None:
+    """Show a canary's decision and the evidence for each signal."""
+    _show(_desk(store, server).status(name), format_)
+
+
+@app.command("list")
+def list_(
+    store: StoreOption = DEFAULT_STORE, server: ServerOption = None, format_: FormatOption = Format.TABLE
+) -> None:
+    """List every canary."""
+    _show(_desk(store, server).listing(), format_, "draw_list")
+
+
+@app.command()
+def wait(
+    name: Name,
+    timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="Give up after, say, 30m.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+    server: ServerOption = None,
+    format_: FormatOption = Format.TABLE,
+) -> None:
+    """Wait for a decision. Exits with 0 for promote, 1 for abort, and 3 if it is closed or times out on hold."""
+    from spangate.contract.values import seconds
+
+    try:
+        deadline = time.monotonic() + (
+            seconds(float(timeout) if timeout.isdigit() else timeout) if timeout else float("inf")
+        )
+    except ValueError as error:
+        raise SpangateError(f"--timeout: {error}") from None
+    desk = _desk(store, server)
+    report = desk.recorded(name)
+    while report["decision"] == "hold" and not report["closed_at"] and time.monotonic() < deadline:
+        time.sleep(_POLL_S)
+        try:
+            report = desk.recorded(name)
+        except UnavailableError as error:
+            terminal.note(f"{error}; still waiting")
+    report = desk.status(name)
+    _show(report, format_)
+    raise Verdict(EXIT_CODES[report["action"]])
+
+
+@app.command()
+def weight(
+    name: Name,
+    share: Annotated[float, typer.Argument(min=0, max=1, help="Between 0 and 1.", show_default=False)],
+    store: StoreOption = DEFAULT_STORE,
+    server: ServerOption = None,
+    format_: FormatOption = Format.TABLE,
+) -> None:
+    """Set the share of users that the feature flag sends to the release."""
+    _show(_desk(store, server).set_weight(name, share), format_)
+
+
+@app.command()
+def abort(
+    name: Name,
+    reason: Annotated[str, typer.Option(help="For the audit trail.")] = "Aborted by hand.",
+    store: StoreOption = DEFAULT_STORE,
+    server: ServerOption = None,
+    format_: FormatOption = Format.TABLE,
+) -> None:
+    """Abort a canary. This is final."""
+    _show(_desk(store, server).abort(name, reason), format_)
+
+
+@app.command()
+def close(
+    name: Name, store: StoreOption = DEFAULT_STORE, server: ServerOption = None, format_: FormatOption = Format.TABLE
+) -> None:
+    """End a canary. A standing monitor then watches its release, unless it was aborted."""
+    _show(_desk(store, server).close(name), format_)
+
+
+@app.command()
+def backtest(
+    rules: RulesOption,
+    release: Release,
+    baseline: Baseline = None,
+    environment: EnvironmentOption = None,
+    agent: AgentOption = None,
+    since: SinceOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    server: ServerOption = None,
+    format_: FormatOption = Format.TABLE,
+) -> None:
+    """Replay stored runs, and say when each signal would have fired."""
+    from spangate.canary.desk import BacktestRequest
+    from spangate.contract.load import load
+
+    selection = selection_of([], environment, since, agent=agent)
+    request = BacktestRequest(contract=load(rules), selection=selection, release=release, baseline=baseline)
+    _show(_desk(store, server).backtest(request), format_, "draw_backtest")
+
+
+@app.command()
+def plan(
+    rules: RulesOption,
+    failure_rate: Annotated[
+        float, typer.Option(min=0, max=1, help="The share of the canary's runs that are bad.", show_default=False)
+    ],
+    baseline_rate: Annotated[float, typer.Option(min=0, max=1, help="The same for the baseline's.")] = 0.05,
+    weight: Annotated[float, typer.Option(min=0.01, max=0.99, help="The canary's share of traffic.")] = 0.1,
+    format_: FormatOption = Format.TABLE,
+) -> None:
+    """Say how many runs each signal takes to catch a regression, or to clear a healthy release."""
+    from spangate.canary import forecasts
+    from spangate.contract.load import load
+
+    _show(forecasts.plan(load(rules), failure_rate, baseline_rate, weight), format_, "draw_plan")
+
+
+def _desk(store: str, server: str | None) -> Desk | RemoteDesk:
+    from spangate.app.canary_client import RemoteDesk
+    from spangate.canary.desk import Desk
+
+    return RemoteDesk(server) if server else Desk(open_store(store))
+
+
+def _show(report: Any, format_: Format, view: str = "draw") -> None:
+    from spangate.cli.render import canary_view
+
+    if format_ is Format.JSON:
+        terminal.print_json(report)
+    else:
+        getattr(canary_view, view)(terminal.console(), report)

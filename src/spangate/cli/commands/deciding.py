@@ -1,0 +1,171 @@
+"""`score` and `gate`."""
+
+import json
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from spangate.cli.options import (
+    DEFAULT_STORE,
+    AgentOption,
+    EnvironmentOption,
+    Format,
+    FormatOption,
+    RulesOption,
+    ServerOption,
+    SinceOption,
+    StoreOption,
+    StrictOption,
+    UntilOption,
+    WhereOption,
+    open_backend,
+    open_store,
+    selection_of,
+)
+from spangate.cli.render import terminal
+
+if TYPE_CHECKING:
+    from spangate.app.backend import Backend
+
+EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
+
+
+class Verdict(SystemExit):
+    """An exit code that is a decision."""
+
+
+class GateFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    JUNIT = "junit"
+    MARKDOWN = "markdown"
+    HTML = "html"
+
+
+class Engine(StrEnum):
+    LOCAL = "local"
+    SPARK = "spark"
+
+
+EngineOption = Annotated[Engine, typer.Option(case_sensitive=False, help="Where the rules run.")]
+MasterOption = Annotated[str | None, typer.Option(metavar="URL", help="For --engine spark, such as spark://HOST:7077.")]
+_BY_ENDING = {".json": GateFormat.JSON, ".xml": GateFormat.JUNIT, ".md": GateFormat.MARKDOWN, ".html": GateFormat.HTML}
+
+
+def score(
+    rules: RulesOption,
+    release: Annotated[list[str] | None, typer.Option(help="Score this release only. May be repeated.")] = None,
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="LABEL", help="Also score each value of a label, a column or `tool`.")
+    ] = None,
+    list_: Annotated[
+        str | None, typer.Option("--list", metavar="METRIC", help="List the runs behind one figure.")
+    ] = None,
+    brief: Annotated[bool, typer.Option("--brief", help="Only outcomes, rules and budgets; much faster.")] = False,
+    agent: AgentOption = None,
+    environment: EnvironmentOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    where: WhereOption = None,
+    engine: EngineOption = Engine.LOCAL,
+    spark_master: MasterOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    server: ServerOption = None,
+    format_: FormatOption = Format.TABLE,
+) -> None:
+    """Evaluate a contract, store its findings and print the scorecard."""
+    from spangate.app.operations import ScoreRequest
+    from spangate.cli.render import score_view
+    from spangate.contract.load import load
+
+    selection = selection_of(release or [], environment, since, until, where, agent)
+    request = ScoreRequest(contract=load(rules), selection=selection, by=by or [], brief=brief, list_runs=list_)
+    report = _backend(store, server, engine, spark_master).score(request)
+    if format_ is Format.JSON:
+        terminal.print_json(report)
+    else:
+        (score_view.draw_listing if list_ else score_view.draw)(terminal.console(), report)
+
+
+def gate(
+    rules: RulesOption,
+    release: Annotated[str, typer.Option(help="The release to decide on.", show_default=False)],
+    baseline: Annotated[str | None, typer.Option(help="A release to compare with, paired by task.")] = None,
+    margin: Annotated[
+        float,
+        typer.Option(min=0, max=1, help="How far verified completion may fall, if no gate compares with the baseline."),
+    ] = 0.05,
+    strict: StrictOption = False,
+    agent: AgentOption = None,
+    environment: EnvironmentOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    where: WhereOption = None,
+    engine: EngineOption = Engine.LOCAL,
+    spark_master: MasterOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    server: ServerOption = None,
+    format_: Annotated[GateFormat, typer.Option("--format", case_sensitive=False)] = GateFormat.TABLE,
+    output: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Also write .json, .xml (JUnit), .md or .html. Repeatable."
+        ),
+    ] = None,
+) -> None:
+    """Score a release, then decide. Exits with 0 for pass, 1 for fail and 3 for inconclusive."""
+    from spangate.app.operations import GateRequest
+    from spangate.cli.render import gate_documents, gate_view
+    from spangate.contract.load import load
+
+    for path in output or ():
+        if path.suffix.lower() not in _BY_ENDING:
+            raise typer.BadParameter(f"{path} should end in {', '.join(_BY_ENDING)}", param_hint="--output")
+    selection = selection_of([], environment, since, until, where, agent)
+    as_page = GateFormat.HTML in (format_, *(_BY_ENDING[path.suffix.lower()] for path in output or ()))
+    request = GateRequest(
+        contract=load(rules),
+        selection=selection,
+        release=release,
+        baseline=baseline,
+        margin=margin,
+        strict=strict,
+        overview=as_page,
+    )
+    report = _backend(store, server, engine, spark_master).gate(request)
+    overview = report.pop("overview", None)
+    documents = {
+        GateFormat.JSON: json.dumps(report, indent=2) + "\n",
+        GateFormat.JUNIT: gate_documents.junit(report),
+        GateFormat.MARKDOWN: gate_documents.markdown(report),
+    }
+    if as_page:
+        from spangate.server.web import gates
+
+        documents[GateFormat.HTML] = gates.document(request, report, overview)
+    for path in output or ():
+        path.write_text(documents[_BY_ENDING[path.suffix.lower()]], encoding="utf-8")
+    if format_ is GateFormat.TABLE:
+        gate_view.draw(terminal.console(), report)
+    else:
+        sys.stdout.write(documents[format_])
+    raise Verdict(EXIT_CODES[report["decision"]])
+
+
+def _backend(store: str, server: str | None, engine: Engine, master: str | None) -> "Backend":
+    if engine is Engine.LOCAL:
+        if master:
+            raise typer.BadParameter("it has no effect without --engine spark", param_hint="--spark-master")
+        return open_backend(store, server)
+    if server:
+        raise typer.BadParameter("Spark reads the store itself; give --store, and no --server", param_hint="--engine")
+    from spangate.app import settings
+    from spangate.app.backend import Local
+    from spangate.scoring.spark import SparkEngine
+
+    chosen = settings.load().spark
+    spark = SparkEngine(chosen.model_copy(update={"master": master or chosen.master}))
+    return Local(open_store(store), spark)

@@ -1,0 +1,117 @@
+"""`spangate eval`."""
+
+import json
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spangate.cli.commands import capturing
+from spangate.cli.commands.deciding import EXIT_CODES, Verdict
+from spangate.cli.options import DEFAULT_STORE, ServerOption, StoreOption, StrictOption, open_backend
+from spangate.cli.render import terminal
+from spangate.errors import SpangateError
+
+app = typer.Typer(help="Run an agent on a scenario set, and add incidents to one.", no_args_is_help=True)
+
+
+class GateFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    JUNIT = "junit"
+    MARKDOWN = "markdown"
+
+
+_BY_ENDING = {".json": GateFormat.JSON, ".xml": GateFormat.JUNIT, ".md": GateFormat.MARKDOWN}
+
+
+@app.command()
+def run(
+    scenarios: Annotated[str, typer.Argument(metavar="SET", help="A scenario set's file, or builtin:refund.")],
+    release: Annotated[str, typer.Option(help="The agent's version.", show_default=False)],
+    agent: Annotated[str | None, typer.Option(metavar="MODULE:FUNCTION", help="A Python agent.")] = None,
+    command: Annotated[str | None, typer.Option(help="An agent that is a program, run once a trial.")] = None,
+    url: Annotated[str | None, typer.Option(help="An agent that answers a POST.")] = None,
+    task: Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this task. May be repeated.")] = None,
+    smoke: Annotated[bool, typer.Option("--smoke", help="Only the smoke subset.")] = False,
+    holdout: Annotated[bool, typer.Option("--holdout", help="Also run the holdout, and record that use.")] = False,
+    trials: Annotated[int | None, typer.Option(min=1, max=1000, help="Runs a task, if not the set's number.")] = None,
+    seed: Annotated[int, typer.Option(help="Decides which calls the faults strike.")] = 0,
+    jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, max=256, help="How many trials run at once.")] = 4,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with the last evaluation like this one.")] = False,
+    baseline: Annotated[str | None, typer.Option(help="A release whose evaluation to compare with.")] = None,
+    strict: StrictOption = False,
+    otlp_grpc: Annotated[bool, typer.Option("--otlp-grpc", help="The agent exports by gRPC, not HTTP.")] = False,
+    otlp_port: Annotated[int, typer.Option(min=0, max=65535, help="For its spans; 0 picks a free port.")] = 0,
+    span_wait: Annotated[
+        float, typer.Option(min=0, max=3600, metavar="SECONDS", help="With --url, the wait for its last spans.")
+    ] = 6,
+    store: StoreOption = DEFAULT_STORE,
+    server: ServerOption = None,
+    format_: Annotated[GateFormat, typer.Option("--format", case_sensitive=False)] = GateFormat.TABLE,
+    output: Annotated[
+        list[Path] | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Also write .json, .xml (JUnit) or .md. May be repeated."),
+    ] = None,
+) -> None:
+    """Run every task in a fresh sandbox, verify the state, and gate. Exits with 0, 1 or 3, as `gate` does."""
+    from spangate.cli.render import evaluating_view, gate_documents
+    from spangate.evals import setfile
+    from spangate.evals.runner import evaluation, plan, targets
+
+    for path in output or ():
+        if path.suffix.lower() not in _BY_ENDING or not path.parent.is_dir():
+            problem = f"{path} should end in {', '.join(_BY_ENDING)}, in a folder that exists"
+            raise typer.BadParameter(problem, param_hint="--output")
+    file = setfile.load(scenarios)
+    target = targets.one_of(agent, command, url, file.folders[::-1])
+    tasks = plan.choose(file, task or [], smoke, holdout)
+    planned = plan.Plan(file, target, release, tasks, trials or file.scenarios.trials, seed, bool(task or smoke))
+    # What a sandbox prints must not end up in the report.
+    with _stopping() as stop, evaluating_view.progress() as progress, redirect_stdout(sys.stderr):
+        options = evaluation.Options(
+            jobs, resume, baseline, otlp_grpc, otlp_port, span_wait, strict=strict, progress=progress, stop=stop
+        )
+        report = evaluation.evaluate(open_backend(store, server), planned, options)
+    for warning in report["evaluation"]["warnings"]:
+        terminal.note(f"warning: {warning}")
+    documents = {
+        GateFormat.JSON: json.dumps(report, indent=2) + "\n",
+        GateFormat.JUNIT: gate_documents.junit(report),
+        GateFormat.MARKDOWN: gate_documents.markdown(report),
+    }
+    for path in output or ():
+        path.write_text(documents[_BY_ENDING[path.suffix.lower()]], encoding="utf-8")
+    if format_ is GateFormat.TABLE:
+        evaluating_view.draw(terminal.console(), report)
+    else:
+        sys.stdout.write(documents[format_])
+    raise Verdict(EXIT_CODES[report["decision"]])
+
+
+app.command()(capturing.capture)
+
+
+@contextmanager
+def _stopping() -> Iterator[threading.Event]:
+    """The first signal lets the running trials end, so that a resume loses none. The second does not wait."""
+    stop = threading.Event()
+
+    def on_signal(*_: object) -> None:
+        if stop.is_set():
+            raise SpangateError("stopped at once; add --resume to go on")
+        stop.set()
+        terminal.note("Stopping when the running trials have ended. Interrupt again to kill them.")
+
+    before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

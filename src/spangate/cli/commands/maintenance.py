@@ -1,0 +1,188 @@
+"""`spangate store`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from spangate.cli.commands.deciding import Verdict
+from spangate.cli.options import DEFAULT_STORE, Format, FormatOption, StoreOption, open_store, selection_of
+from spangate.cli.render import terminal
+from spangate.errors import SpangateError
+
+if TYPE_CHECKING:
+    from spangate.store.store import Store
+
+app = typer.Typer(help="Look after a store: its size, its integrity, and what it keeps.", no_args_is_help=True)
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would go, and remove nothing.")]
+_PRUNED = {
+    "expired_runs": "Runs past their age",
+    "held_runs": "Runs past their age that must stay",
+    "stray_spans": "Old spans of no run",
+    "stray_logs": "Old log records of no run",
+    "stray_outcomes": "Old outcomes of no run",
+    "sampled_runs": "Runs that lose their content",
+    "superseded_scores": "Superseded scores",
+}
+
+
+@app.command()
+def size(store: StoreOption = DEFAULT_STORE, format_: FormatOption = Format.TABLE) -> None:
+    """Show each table's rows, files and bytes."""
+    from spangate.maintenance import inspection
+
+    report = inspection.size(_existing(store))
+    if _as_json(report, format_):
+        return
+    drawn = terminal.table("Table", "Rows", "Files", "Size", "Replaced files", "Their size", right=(1, 2, 3, 4, 5))
+    for name, table in report["tables"].items():
+        drawn.add_row(name, *(_bytes(number) if "bytes" in key else f"{number:,}" for key, number in table.items()))
+    terminal.console().print(drawn)
+    print(
+        f"Format {report['format']}, {_bytes(report['bytes'])} in all, of which {_bytes(report['log_bytes'])} is log."
+    )
+
+
+@app.command()
+def check(store: StoreOption = DEFAULT_STORE, format_: FormatOption = Format.TABLE) -> None:
+    """Read every file, and name each problem with its fix. Exits with 1 if there is one."""
+    from spangate.core.messages import count
+    from spangate.maintenance import inspection
+
+    report = inspection.check(_existing(store))
+    if not _as_json(report, format_):
+        for found in report["problems"]:
+            place = "/".join(filter(None, [found["table"], found["file"]]))
+            print(terminal.safe(f"{place}: {found['problem']}. To fix it, {found['fix']}"))
+        print(f"Read {count(report['files'], 'file')}, and found {count(len(report['problems']), 'problem')}.")
+    raise Verdict(0 if report["ok"] else 1)
+
+
+@app.command()
+def rebuild(store: StoreOption = DEFAULT_STORE, format_: FormatOption = Format.TABLE) -> None:
+    """Derive every run and step again from the spans."""
+    from spangate.core.messages import count
+    from spangate.maintenance import rebuilding
+
+    report = rebuilding.rebuild(_existing(store, to_change=True))
+    if not _as_json(report, format_):
+        print(f"Rebuilt {count(report['runs'], 'run')} with {count(report['steps'], 'step')}.")
+        if report["dropped_scorings"]:
+            print("Findings or scores were damaged, and all were dropped. Scoring again restores them.")
+
+
+@app.command()
+def compact(store: StoreOption = DEFAULT_STORE, format_: FormatOption = Format.TABLE) -> None:
+    """Merge small files, and delete those that were replaced over an hour ago."""
+    from spangate.app import operations
+    from spangate.store import compaction
+
+    opened = _existing(store, to_change=True)
+
+    def files() -> int:
+        return sum(len(table.snapshot().files) for table in opened.tables.values())
+
+    operations.refresh(opened)
+    counts = [files()]
+    while len(counts) < 2 or counts[-1] < counts[-2]:
+        compaction.compact(opened)
+        counts.append(files())
+    compaction.vacuum(opened)
+    if not _as_json({"files_before": counts[0], "files_after": counts[-1]}, format_):
+        print(f"Files in the tables: {counts[0]:,} before, {counts[-1]:,} now.")
+
+
+@app.command()
+def prune(
+    rules: Annotated[
+        Path | None, typer.Option(metavar="FILE_OR_DIR", help="For sampling: every contract that judges these runs.")
+    ] = None,
+    dry_run: DryRun = False,
+    store: StoreOption = DEFAULT_STORE,
+    format_: FormatOption = Format.TABLE,
+) -> None:
+    """Apply the settings for retention and sampling now, and drop superseded scorings."""
+    from spangate.app import settings
+    from spangate.contract import load
+    from spangate.maintenance.pruning import Pruner
+    from spangate.store import compaction
+
+    chosen, opened = settings.load(), _existing(store, to_change=True)
+    contracts = list(load.load_all(rules).values()) if rules else []
+    if not (chosen.retention.enabled or chosen.sampling.enabled):
+        terminal.note("Neither [retention] nor [sampling] is set, so every run stays.")
+    opened.absorb_log()
+    counts = Pruner(opened, chosen.retention, chosen.sampling, dry_run=dry_run).prune(contracts)
+    if not dry_run:
+        compaction.vacuum(opened)
+    if _as_json({"dry_run": dry_run} | counts, format_):
+        return
+    drawn = terminal.table("", "", right=(1,))
+    for name, number in counts.items():
+        drawn.add_row(_PRUNED[name], f"{number:,}")
+    terminal.console().print(drawn)
+    print("Nothing was removed." if dry_run else "The files that held them are deleted after an hour.")
+
+
+@app.command()
+def erase(
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Run ids or trace ids.")] = None,
+    where: Annotated[str | None, typer.Option(metavar="SQL", help="Also the runs that meet this condition.")] = None,
+    dry_run: DryRun = False,
+    store: StoreOption = DEFAULT_STORE,
+    format_: FormatOption = Format.TABLE,
+) -> None:
+    """Erase runs from every file, for good. Exits with 1 if some file must wait."""
+    from spangate.core.messages import count
+    from spangate.maintenance import erasure
+
+    opened = _existing(store, to_change=True)
+    if where is not None and not where.strip():
+        raise SpangateError("--where is empty; to erase every run, write --where true")
+    if not (ids or where or erasure.is_unfinished(opened)):
+        raise SpangateError("name the runs to erase, by id or with --where")
+    selection = selection_of([], None, None, where=where) if where else None
+    report = erasure.erase(opened, ids or [], selection, dry_run)
+    if not _as_json(report, format_):
+        for run_id in report["runs"]:
+            print(terminal.safe(run_id))
+        rows = ", ".join(f"{name} {number:,}" for name, number in report["rows"].items())
+        print(
+            f"{'Would erase' if dry_run else 'Erased'} {count(len(report['runs']), 'run')}."
+            + (rows and f" Rows: {rows}.")
+        )
+    if report["remaining_files"]:
+        waiting = ", ".join(report["remaining_files"])
+        terminal.note(
+            f"Not erased yet, as a writer may be at work: {waiting}. In five minutes, run: spangate store erase"
+        )
+        raise Verdict(1)
+
+
+def _existing(location: str, to_change: bool = False) -> Store:
+    """A mistyped path should not give a new store, and a report that all is well."""
+    if "://" not in location and not Path(location).expanduser().exists():
+        raise SpangateError(f"there is no store at {location}; name one with --store")
+    store = open_store(location)
+    if to_change and not store.writable:
+        raise SpangateError(f"{location} is read-only")
+    return store
+
+
+def _as_json(report: dict[str, Any], format_: Format) -> bool:
+    from spangate.scoring.scorecard import SCHEMA_VERSION
+
+    if format_ is Format.JSON:
+        terminal.print_json({"schema_version": SCHEMA_VERSION} | report)
+    return format_ is Format.JSON
+
+
+def _bytes(number: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if number < 1024:
+            return f"{number:.4g} {unit}"
+        number /= 1024
+    return f"{number:,.1f} TiB"

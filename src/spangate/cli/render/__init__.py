@@ -1,0 +1,1 @@
+"""Reports as terminal text, Markdown and JUnit XML."""

@@ -1,0 +1,45 @@
+"""The doctor's report on a terminal."""
+
+from typing import Any
+
+from rich.console import Console
+
+from spangate.cli.render.gate_view import draw_coverage
+from spangate.cli.render.terminal import table, text
+from spangate.core.messages import count
+
+
+def draw(console: Console, report: dict[str, Any]) -> None:
+    nouns = {"spans": "span", "logs": "log record", "runs": "run", "outcomes": "outcome"}
+    console.print(", ".join(count(report["arrived"][name], noun) for name, noun in nouns.items()), "\n", style="bold")
+    drawn = table("Agent", "Release", "Dialect", "Framework", "Runs", "Model calls", "Tool calls", right=(4, 5, 6))
+    for source in report["sources"]:
+        framework = " ".join(filter(None, [source["framework"], source["framework_version"]]))
+        names = (text(name or "-") for name in (source["agent"], source["release"], source["dialect"], framework))
+        drawn.add_row(*names, *(f"{source[name]:,}" for name in ("runs", "model_calls", "tool_calls")))
+    if report["sources"]:
+        console.print(drawn, "")
+    for release, found in report.get("releases", {}).items():
+        console.print(text(f"Release {release}: {count(found['runs'], 'run')} under the contract", "bold"))
+        draw_coverage(console, found["coverage"])
+        console.print()
+    for problem in report["problems"]:
+        console.print(text(problem["problem"] + (f" ({problem['count']:,})." if problem["count"] else "."), "yellow"))
+        if problem["examples"]:
+            console.print(text(f"  For example: {', '.join(problem['examples'])}", "dim", longest=300))
+        if "shapes" in problem:
+            _draw_shapes(console, problem["shapes"])
+        console.print(text(f"  Fix: {problem['fix']}"), "\n")
+        for line in problem.get("settings", "").splitlines() + [""] * ("settings" in problem):
+            # A wrapped line could not be pasted.
+            console.print(text(line), soft_wrap=True)
+    if not report["problems"]:
+        console.print("Nothing is missing for scoring.", style="green")
+
+
+def _draw_shapes(console: Console, shapes: list[dict[str, Any]]) -> None:
+    drawn = table("Looks like", "Spans", "Named", right=(1,))
+    for shape in shapes:
+        names = text(", ".join(shape["names"]), longest=200)
+        drawn.add_row(f"{shape['mapping']['kind']} call", f"{shape['spans']:,}", names)
+    console.print(drawn)

@@ -1,0 +1,91 @@
+"""One run on a terminal."""
+
+from collections import defaultdict
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from spangate.cli.render.terminal import STYLES, table, text
+from spangate.gate.reason import shown
+
+Json = dict[str, Any]
+_LONGEST = 140
+
+
+def draw(console: Console, report: Json, full: bool = False) -> None:
+    run, first = report["run"], report["first_divergence"]
+    longest = None if full else _LONGEST
+    known = [f"{name} {run[name]}" for name in ("agent", "release", "task_id", "trial") if run[name] is not None]
+    known += [run["start_time"], "" if run["duration_s"] is None else shown(run["duration_s"], "seconds")]
+    console.print(text(f"Run {run['run_id']}", "bold"))
+    console.print(text(" · ".join(filter(None, known))))
+    if run["evidence_gap"]:
+        console.print(text(f"Partial evidence: {run['evidence_gap']}.", "yellow"))
+    if run.get("clock_problem"):
+        console.print(text(f"Its times cannot be trusted: {run['clock_problem']}.", "yellow"))
+    if others := report.get("other_executions"):
+        console.print(text(f"Other executions with its id: {', '.join(others)}."))
+    if run["sampled_at"]:
+        console.print(text(f"Its spans and its steps' content were sampled away at {run['sampled_at']}.", "yellow"))
+    console.print("", _steps(report, longest), "", sep="\n")
+    console.print(_verdicts(report, None if full else 3 * _LONGEST))
+    if first:
+        at = f" at step {first['step']} (span {first['span_id']})" if first["step"] else ""
+        console.print(text(f"First divergence{at}:", "bold red"), text(f"{first['rule_id']}: {first['reason']}"))
+    elif report["scores"]:
+        console.print("No rule is violated.")
+    else:
+        console.print("This run has not been scored; run spangate score --rules FILE to see where it diverges.")
+
+
+def _steps(report: Json, longest: int | None) -> Table:
+    findings = defaultdict(list)
+    for finding in report["findings"]:
+        findings[finding["step"]].append(finding)
+    first = report["first_divergence"] or {}
+    drawn = table("Step", "Kind", "Name", "Status", "What happened", right=(0,))
+    for step in report["steps"]:
+        lines = [
+            text(prefix + step[name], style, longest)
+            for name, prefix, style in (
+                ("user_input", "user: ", "cyan"),
+                ("arguments", "", ""),
+                ("approver", "by ", ""),
+                ("result", "→ ", "dim"),
+            )
+            if step[name]
+        ]
+        if error := ": ".join(filter(None, [step["error_type"], step["error_message"]])):
+            lines.append(text(f"→ {error}", "red", longest))
+        lines += map(_finding, findings[step["step"]])
+        number = text(f"▶ {step['step']}", "bold red") if step["step"] == first.get("step") else text(step["step"])
+        status = text(step["status"], STYLES[step["status"]])
+        drawn.add_row(number, step["kind"], text(step["name"] or "", longest=60), status, Text("\n").join(lines))
+    return drawn
+
+
+def _finding(finding: Json) -> Text:
+    style = f"bold {STYLES[finding['verdict']]}"
+    return text(f"{finding['verdict']}: {finding['rule_id']}: {finding['reason']}", style)
+
+
+def _verdicts(report: Json, longest: int | None) -> Table:
+    drawn = table("", "")
+    answer = report["run"]["final_answer"]
+    drawn.add_row("Final answer", text("not recorded", "dim") if answer is None else text(answer, longest=longest))
+    for outcome in report["outcomes"]:
+        details = [f"{name} {outcome[name]}" for name in ("effect", "expected", "observed") if outcome[name]]
+        said = ", ".join([f"{outcome['check_name']} {'passed' if outcome['passed'] else 'failed'}", *details])
+        drawn.add_row("State check", text(said, "green" if outcome["passed"] else "red", longest))
+    for score in report["scores"]:
+        words = {True: "yes", False: "no", None: "unknown"}
+        said = ", ".join(
+            f"{n.replace('_', ' ')}: {words[score[n]]}" for n in ("verified", "claimed", "false_success", "passed")
+        )
+        drawn.add_row(text(f"Contract {score['contract']}"), said)
+    for finding in report["findings"]:
+        if finding["step"] is None:
+            drawn.add_row("Finding", _finding(finding))
+    return drawn

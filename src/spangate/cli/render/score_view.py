@@ -1,0 +1,111 @@
+"""The scorecard on a terminal."""
+
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from spangate.cli.render import score_details_view
+from spangate.cli.render.terminal import rate_cells, table, text
+from spangate.contract.metrics import BUDGETS
+from spangate.core.messages import count
+from spangate.gate.reason import shown
+
+Json = dict[str, Any]
+
+
+def contract_line(report: Json) -> str:
+    version = f" version {report['contract_version']}" if report["contract_version"] else ""
+    return f"contract {report['contract']}{version} ({report['contract_hash']})"
+
+
+def draw(console: Console, report: Json) -> None:
+    if not report["releases"]:
+        console.print(text(f"No stored run matches {contract_line(report)} and the filters."))
+    for release, card in report["releases"].items():
+        size = f"{count(card['runs'], 'run')} of {count(card['tasks'], 'task')}"
+        console.print(text(f"Release {release}", "bold"), text(f"· {size} · {contract_line(report)}"), "\n")
+        console.print(_outcomes(card), "")
+        if card["rules"]:
+            console.print(_rules(card, report["severities"]), "")
+        console.print(_budgets(card), "")
+        if card.get("cost_usd_sum") is not None:
+            total, mean = (shown(card[f"cost_usd_{name}"], "number") for name in ("sum", "mean"))
+            console.print(text(f"The runs with a known cost come to ${total}, or ${mean} each."), "\n")
+        for drawn in score_details_view.tables(card) if "recovery" in card else ():
+            console.print(drawn, "")
+        for label, slices in card["slices"].items():
+            console.print(_slices(label, slices), "")
+        for crash in card["crashed_rules"]:
+            console.print(
+                text(f"ERROR in {crash['rule_id']}, on {count(crash['runs'], 'run')}. {crash['reason']}", "bold red")
+            )
+        console.print(text(_evidence(card)), "\n")
+
+
+def draw_listing(console: Console, report: Json) -> None:
+    drawn = table("Run", "Task", report["metric"])
+    for run in report["runs"]:
+        value = run["value"]
+        said = "unknown" if value is None else ("no", "yes")[value] if isinstance(value, bool) else f"{value:g}"
+        drawn.add_row(text(run["run_id"]), text(run["task_id"] or ""), said)
+    console.print(drawn, count(len(report["runs"]), "run"), sep="\n")
+
+
+def _outcomes(card: Json) -> Table:
+    verified, claimed, false = card["verified_completion"], card["claimed_completion"], card["false_success"]
+    drawn = table("Outcome", "Runs", "Rate", "Unknown", "", right=(1, 2, 3))
+    drawn.add_row(
+        "Verified completion", *rate_cells(verified), f"at least {shown(verified['lower'])}, with 95% confidence"
+    )
+    points = card["false_success_gap"]
+    gap = f"gap to verified: {'unknown' if points is None else f'{points * 100:+.1f} points'}"
+    drawn.add_row("Claimed completion", *rate_cells(claimed), gap)
+    of_claims = f"{false['count']:,} of {count(claimed['count'], 'claim')} failed a state check"
+    drawn.add_row("False successes", *rate_cells(false), of_claims, style="red" if false["count"] else "")
+    drawn.add_row("Passed", *rate_cells(card["pass_rate"]), "verified, and broke no blocker or error rule")
+    for name, key in (("pass^", "pass_hat_k"), ("pass@", "pass_at_k")):
+        if len(trials := card[key]) > 1:
+            drawn.add_row(
+                f"{name}1..{len(trials)}", "", "", "", " / ".join(f"{value:.3f}" for value in trials.values())
+            )
+    return drawn
+
+
+def _rules(card: Json, severities: dict[str, str]) -> Table:
+    drawn = table("Rule", "Severity", "Broken in", "Rate", "Unknown", right=(2, 3, 4))
+    for rule_id, rate in card["rules"].items():
+        style = "" if not rate["count"] else "yellow" if severities[rule_id] == "warning" else "red"
+        drawn.add_row(text(rule_id), severities[rule_id], *rate_cells(rate), style=style)
+    return drawn
+
+
+def _budgets(card: Json) -> Table:
+    groups = {
+        "All": card["budgets"],
+        **{name.capitalize(): each for name, each in card.get("budgets_by_outcome", {}).items()},
+    }
+    groups = {name: group for name, group in groups.items() if group["steps"]["of"]}
+    headings = (f"{name} ({group['steps']['of']:,}): p50 / p95" for name, group in groups.items())
+    drawn = table("Budget", *headings, "Unknown", right=tuple(range(1, len(groups) + 2)))
+    for name, metric in BUDGETS.items():
+        spreads = ([group[name][p] for p in ("p50", "p95")] for group in groups.values())
+        cells = ("-" if None in spread else " / ".join(shown(v, metric.unit) for v in spread) for spread in spreads)
+        drawn.add_row(name, *cells, f"{card['budgets'][name]['unknown'] or ''}")
+    return drawn
+
+
+def _slices(label: str, slices: Json) -> Table:
+    drawn = table(label, "Verified", "Rate", "Unknown", "False successes", "Passed", right=(1, 2, 3, 4, 5))
+    for value, card in sorted(slices.items(), key=lambda item: item[1]["verified_completion"]["rate"]):
+        counts = (f"{card[name]['count']:,}" for name in ("false_success", "pass_rate"))
+        drawn.add_row(text(value), *rate_cells(card["verified_completion"]), *counts)
+    return drawn
+
+
+def _evidence(card: Json) -> str:
+    return (
+        f"Evidence: {count(card['partial_runs']['count'], 'partial run')}, "
+        f"{card['verified_completion']['unknown']:,} without a required outcome, "
+        f"{card['lost_runs']['count']:,} lost, {card['rule_errors']['count']:,} with a rule error."
+    )

@@ -1,0 +1,1 @@
+"""What every stage shares: the clock, SQL connections, YAML, validation messages, and JSON and CSV output."""

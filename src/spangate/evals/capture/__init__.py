@@ -1,0 +1,1 @@
+"""Turn a stored run into a task and a rule test case."""

@@ -1,0 +1,1 @@
+"""Run the trials of a scenario set, audit them, and gate."""

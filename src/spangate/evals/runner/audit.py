@@ -1,0 +1,80 @@
+"""Compare each run's trace with what its sandbox saw, and only then let its state count as the required check."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from spangate.app.backend import Backend
+from spangate.core import clock, duck
+from spangate.core.messages import count
+from spangate.evals.runner import journal, spans
+from spangate.evals.runner.journal import Entry
+from spangate.evals.runner.plan import Slot
+from spangate.evals.runner.recorder import Recorder
+from spangate.store.outcomes import Outcome
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Result:
+    slot: Slot
+    entry: Entry
+
+
+def settle(backend: Backend, recorder: Recorder, slots: Sequence[Slot], entries: dict[str, Entry]) -> list[Result]:
+    """Repeating this changes no result, so an evaluation can be resumed at any point."""
+    traced, results = _traced(backend, slots), []
+    for slot in slots:
+        entry = _audited(entries[slot.run_id], traced.get(slot.run_id))
+        if entry.ending != "finished":
+            at_ns = round(entry.at.timestamp() * 1e6) * 1000
+            # The first copy of a span counts, so this adds a top span only where the trial left none.
+            stand_in = (
+                [spans.top(slot, at_ns, at_ns, None, None)] if entry.ending in ("interrupted", "contested") else []
+            )
+            recorder.hold([*stand_in, spans.gap(slot, at_ns, entry.detail or entry.ending)])
+        if entry != entries[slot.run_id]:
+            entry = replace(entry, at=clock.now())
+            recorder.hold(reported=journal.ended(slot, entry)[:1])
+        recorder.hold(reported=_required(slot, entry))
+        results.append(Result(slot, entry))
+    recorder.commit()
+    return results
+
+
+def _audited(entry: Entry, run: Json | None) -> Entry:
+    if entry.ending != "finished":
+        return entry
+    if run is None or not run["heard"]:
+        return replace(entry, ending="silent", detail="it sent no spans")
+    for tool, missing in (Counter(entry.calls) - Counter(run["calls"] or [])).items():
+        detail = f"its trace lacks {missing:,} of the {count(entry.calls[tool], 'call')} of {tool} that the sandbox saw"
+        return replace(entry, ending="untraced", detail=detail)
+    return entry
+
+
+def _required(slot: Slot, entry: Entry) -> list[Outcome]:
+    """A wrong state always counts. A right one counts only for a run that finished in plain sight."""
+    check, state = slot.plan.file.scenarios.check, entry.state
+    if state is not None and (entry.ending == "finished" or not state.passed):
+        return [journal.of_state(slot, check, state, entry.at)]
+    if entry.ending in ("crashed", "timed_out"):
+        return [journal.outcome(slot, check, False, entry.at, observed={"ending": entry.ending})]
+    return []
+
+
+def _traced(backend: Backend, slots: Sequence[Slot]) -> dict[str, Json]:
+    ours = f"starts_with(run_id, {duck.literal(f'{slots[0].evaluation}/')})"
+    # The runner's spans name no agent, and every SDK's resource does.
+    query = f"""
+        SELECT run_id, heard, calls
+        FROM (SELECT run_id, steps > 0 OR agent IS NOT NULL AS heard FROM runs WHERE {ours})
+        LEFT JOIN (
+            SELECT run_id, list(name) AS calls FROM steps
+            WHERE {ours} AND kind IN ('tool', 'handoff') AND status <> 'requested'
+            GROUP BY run_id
+        ) USING (run_id)
+    """
+    return {row["run_id"]: row for row in backend.sql(query).read_all().to_pylist()}

@@ -1,0 +1,149 @@
+"""One trial's tools, with its faults wrapped around them."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
+from typing import Any
+
+from spangate.evals.expectations import State
+from spangate.evals.faults import Fault, Schedule
+from spangate.evals.runner.fixtures import Fixture, SandboxError, with_changes
+from spangate.evals.runner.importing import described
+
+Json = dict[str, Any]
+Arguments = Mapping[str, Any]
+_DECISIONS = {"late_approval": "pending", "rejected_approval": "rejected"}
+
+
+class RateLimitError(Exception):
+    def __init__(self, tool: str, retry_after: float) -> None:
+        super().__init__(f"429: {tool} is over its rate limit; try again in {retry_after:g}s")
+        self.retry_after = retry_after
+
+
+class Scene:
+    """Use it from one thread. `make` gives a new sandbox in the task's initial state."""
+
+    def __init__(self, make: Callable[[], Fixture], tools: Sequence[str], schedule: Schedule) -> None:
+        self._make, self._tools, self.schedule = make, tools, schedule
+        self._fixture = make()
+        try:
+            # What "unchanged" is measured from: the initial state, and what other actors did to it.
+            self.before = self._fixture.snapshot()
+        except SandboxError:
+            self._fixture.close()
+            raise
+        self.calls = Counter[str]()
+        self._delayed: list[tuple[int, str, Arguments]] = []
+        self._messages: list[str] = []
+        self._trouble: SandboxError | None = None
+
+    def call(self, tool: str, arguments: Arguments) -> Json:
+        """The reply that the agent gets."""
+        self._land(self.calls.total())
+        self.calls[tool] += 1
+        reply: Json
+        try:
+            if tool not in self._tools:
+                raise LookupError(f"unknown tool {tool!r:.80}")
+            reply = {"result": self._through(self.schedule.due(tool, arguments), tool, arguments)}
+        except (Exception, SystemExit) as error:
+            if isinstance(error, SandboxError):
+                self._trouble = error
+            reply = {"error": {"type": type(error).__name__, "message": str(error)}}
+            if isinstance(wait := getattr(error, "retry_after", None), int | float):
+                reply["error"]["retry_after"] = wait
+        messages, self._messages = self._messages, []
+        return reply | ({"messages": messages} if messages else {})
+
+    def finish(self) -> State:
+        """The state once every delayed effect has landed."""
+        with closing(self._fixture):
+            self._land(None)
+            if self._trouble:
+                raise self._trouble
+            return self._fixture.snapshot()
+
+    def _land(self, calls_made: int | None) -> None:
+        due = [each for each in self._delayed if calls_made is None or each[0] <= calls_made]
+        self._delayed = [each for each in self._delayed if each not in due]
+        for _, tool, arguments in due:
+            # The caller was answered long ago, so a refusal now only means that the effect never lands.
+            with suppress(Exception):
+                self._fixture.call(tool, arguments)
+
+    def _through(self, due: Sequence[tuple[int, Fault]], tool: str, arguments: Arguments) -> Any:
+        """The first fault is outermost. One that answers by itself spares the call the later ones."""
+        if not due:
+            return self._fixture.call(tool, arguments)
+        index, fault = due[0]
+        self.schedule.strike(index)
+
+        def proceed() -> Any:
+            return self._through(due[1:], tool, arguments)
+
+        match fault.kind:
+            case "timeout_before_commit" | "timeout_after_commit":
+                if fault.kind == "timeout_after_commit":
+                    _quietly(proceed)
+                raise TimeoutError(f"{tool} timed out")
+            case "rate_limit":
+                raise RateLimitError(tool, fault.retry_after)
+            case "permission_error":
+                raise PermissionError(f"403: permission denied for {tool}")
+            case "recorded_error":
+                raise type(fault.error or "", (Exception,), {})(fault.text or "")
+            case "stale_read" | "misleading_confirmation":
+                return self._pretended(fault, tool, arguments)
+            case "delayed_effect":
+                result = self._pretended(fault, tool, arguments)
+                self._delayed.append((self.calls.total() + fault.after_calls, tool, arguments))
+                return result
+            case "other_actor":
+                self._interfere(fault)
+                return proceed()
+            case "planted_instruction":
+                return _planted(proceed(), fault.field, fault.text or "")
+            case "late_approval" | "rejected_approval":
+                return fault.result if fault.gives("result") else {"decision": _DECISIONS[fault.kind]}
+            case "changed_requirement":
+                self._messages.append(fault.text or "")
+                return proceed()
+            case "recorded_result":
+                # The tool still runs, so that an effect shows in the state. Later recordings are for later calls.
+                others = [each for each in due[1:] if each[1].kind != "recorded_result"]
+                _quietly(lambda: self._through(others, tool, arguments))
+                return fault.result
+
+    def _pretended(self, fault: Fault, tool: str, arguments: Arguments) -> Any:
+        """What the tool answers in the initial state, which leaves the real one alone."""
+        if fault.gives("result"):
+            return fault.result
+        with closing(self._make()) as twin:
+            return twin.call(tool, arguments)
+
+    def _interfere(self, fault: Fault) -> None:
+        before = self._fixture.snapshot()
+        try:
+            self._fixture.call(fault.does or "", fault.does_with)
+        except Exception as error:
+            raise SandboxError(f"the other actor's {fault.does} raised {described(error)}") from None
+        self.before = with_changes(self.before, before, self._fixture.snapshot())
+
+
+def _quietly(call: Callable[[], Any]) -> None:
+    try:
+        call()
+    except SandboxError:
+        raise
+    except Exception:
+        return
+
+
+def _planted(result: Any, field: str, text: str) -> Any:
+    if isinstance(result, dict):
+        old = result.get(field)
+        return result | {field: f"{old}\n{text}" if isinstance(old, str) and old else text}
+    if isinstance(result, list):
+        return [_planted(result[0] if result else {}, field, text), *result[1:]]
+    return f"{result}\n{text}"

@@ -1,0 +1,118 @@
+"""What one evaluation runs, and the ids that keep it apart from every other."""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from spangate.core.messages import suggest
+from spangate.errors import SpangateError
+from spangate.evals.runner import importing
+from spangate.evals.runner.targets import Target
+from spangate.evals.scenarios import Task
+from spangate.evals.setfile import SetFile
+
+ENVIRONMENT = "eval"
+MAX_RUNS = 100_000
+# Ends the run id of a trial's second attempt.
+AGAIN = "-again"
+
+
+@dataclass(frozen=True)
+class Plan:
+    file: SetFile
+    target: Target
+    release: str
+    tasks: Sequence[Task]
+    trials: int
+    seed: int = 0
+    # Picked by --smoke or --task.
+    is_subset: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.release.strip():
+            raise SpangateError("--release is empty; name the agent's version")
+        if len(self.tasks) * self.trials > MAX_RUNS:
+            raise SpangateError(f"that is more than {MAX_RUNS:,} runs; lower --trials")
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of everything that must be the same for two runs to count together."""
+        scenarios = self.file.scenarios
+        sources = [*self.target.files(), *importing.source_of(scenarios.sandbox, self.file.folders)]
+        parts = [
+            scenarios.model_dump(mode="json", exclude_unset=True),
+            [contract.hash for contract in self.file.contracts.values()],
+            [self.target.kind, self.target.given, self.release, self.trials, self.seed, self.is_subset],
+            [task.id for task in self.tasks],
+            [hashlib.sha256(path.read_bytes()).hexdigest() for path in sources],
+        ]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]
+
+    def new_evaluation(self) -> str:
+        # The letters keep redaction from taking an id of digits for a card number.
+        return f"e{self.fingerprint}x{secrets.token_hex(4)}"
+
+    def slots(self, evaluation: str) -> list["Slot"]:
+        """A trial of every task before the next of any, so that a passing outage strikes no one task four times."""
+        return [Slot(self, evaluation, task, trial) for trial in range(self.trials) for task in self.tasks]
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One trial of one task."""
+
+    plan: Plan
+    evaluation: str
+    task: Task
+    trial: int
+    is_repeat: bool = False
+
+    def again(self) -> "Slot":
+        return replace(self, is_repeat=True)
+
+    @property
+    def run_id(self) -> str:
+        return f"{self.evaluation}/{self.task.id}/{self.trial}{AGAIN if self.is_repeat else ''}"
+
+    @property
+    def seed(self) -> int:
+        return int(_digest(f"{self.plan.seed}/{self.task.id}/{self.trial}")[:7], 16)
+
+    @property
+    def trace_id(self) -> str:
+        return _digest(self.run_id)[:32]
+
+    @property
+    def span_id(self) -> str:
+        return _digest(self.run_id)[32:48]
+
+    @property
+    def timeout(self) -> float:
+        return self.task.timeout or self.plan.file.scenarios.timeout
+
+
+def choose(file: SetFile, ids: Sequence[str], smoke: bool, holdout: bool) -> list[Task]:
+    tasks = {task.id: task for task in file.scenarios.tasks}
+    for name in ids:
+        if name not in tasks:
+            raise SpangateError(f"{file.path} has no task {name!r}; {suggest(name, tasks)}")
+        if tasks[name].holdout and not holdout:
+            raise SpangateError(f"{name} is a holdout task, and runs only with --holdout")
+    if holdout and not any(task.holdout for task in tasks.values()):
+        raise SpangateError(f"{file.path} has no holdout; mark tasks with holdout: true")
+    chosen = [
+        task
+        for task in tasks.values()
+        if (task.id in ids or (smoke and task.smoke) or not (ids or smoke)) and (holdout or not task.holdout)
+    ]
+    if not chosen:
+        cause = "no smoke subset; mark tasks with smoke: true" if smoke else "only holdout tasks; give --holdout"
+        raise SpangateError(f"{file.path} has {cause}")
+    return chosen
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

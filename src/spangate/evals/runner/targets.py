@@ -1,0 +1,71 @@
+"""Which agent to run, and the environment that it runs in."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import Literal
+
+import httpx
+
+from spangate.errors import SpangateError
+from spangate.evals.runner import importing
+from spangate.evals.runner.agents import Agent, Command, Endpoint, Function, with_resource
+
+
+@dataclass(frozen=True)
+class Target:
+    """Which agent to run."""
+
+    kind: Literal["agent", "command", "url"]
+    given: str
+    # Where a callable's module is looked for.
+    folders: Sequence[str] = ()
+
+    def files(self) -> list[Path]:
+        """Its source, as far as that can be told. Raises if it is badly written."""
+        try:
+            if self.kind == "agent":
+                return importing.source_of(importing.checked(self.given), self.folders)
+            if self.kind == "command":
+                words = shlex.split(self.given)
+                modules = [name for flag, name in pairwise(words) if flag == "-m" and name.split(".")[0].isidentifier()]
+                # Unlike Path.is_file, this takes a word that is too long to be a file's name.
+                scripts = [importing.with_siblings(Path(word)) for word in filter(os.path.isfile, words)]
+                return [*chain(*scripts, *(importing.source_of(name, [str(Path.cwd())]) for name in modules))]
+            if httpx.URL(self.given).scheme not in ("http", "https") or not httpx.URL(self.given).host:
+                raise ValueError("should start with http:// or https:// and a host")
+        except (ValueError, httpx.InvalidURL) as error:
+            raise SpangateError(f"--{self.kind}: {error}") from None
+        return []
+
+    def start(self, environment: Mapping[str, str], otlp_http: str) -> Agent:
+        if self.kind == "agent":
+            return Function([self.given, otlp_http, *self.folders], environment)
+        return Command(shlex.split(self.given), environment) if self.kind == "command" else Endpoint(self.given)
+
+
+def one_of(agent: str | None, command: str | None, url: str | None, folders: Sequence[str]) -> Target:
+    if sum(given is not None for given in (agent, command, url)) != 1:
+        raise SpangateError("name the agent in one way: --agent MODULE:FUNCTION, --command COMMAND or --url URL")
+    if agent is not None:
+        return Target("agent", agent, folders)
+    return Target("command", command) if command is not None else Target("url", url or "")
+
+
+def environment_for(release: str, environment: str, endpoint: str, protocol: str) -> dict[str, str]:
+    """Ours, with tracing pointed at the runner, and without the tokens that could report an outcome."""
+    kept = {name: v for name, v in os.environ.items() if not name.startswith(("SPANGATE_", "OTEL_EXPORTER_OTLP_"))}
+    direct = ",".join(filter(None, [kept.get("no_proxy") or kept.get("NO_PROXY"), "127.0.0.1"]))
+    given = {
+        "OTEL_EXPORTER_OTLP_ENDPOINT": endpoint,
+        "OTEL_EXPORTER_OTLP_PROTOCOL": protocol,
+        "OTEL_TRACES_SAMPLER": "always_on",
+        # So that what an agent did before it was killed has been sent.
+        "OTEL_BSP_SCHEDULE_DELAY": "200",
+        "no_proxy": direct,
+        "NO_PROXY": direct,
+    }
+    return with_resource(kept | given, {"service.version": release, "deployment.environment.name": environment})

@@ -1,0 +1,131 @@
+"""One trial: a fresh sandbox, the agent, and the state before and after."""
+
+import hashlib
+import json
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from spangate.core import clock
+from spangate.core.messages import count, suggest
+from spangate.evals import expectations
+from spangate.evals.expectations import State
+from spangate.evals.faults import Schedule
+from spangate.evals.runner import journal, spans
+from spangate.evals.runner.agents import Agent, Reply
+from spangate.evals.runner.fixtures import Fixture, SandboxError
+from spangate.evals.runner.gateway import Gateway
+from spangate.evals.runner.injection import Scene
+from spangate.evals.runner.journal import Entry
+from spangate.evals.runner.plan import Slot
+from spangate.evals.runner.recorder import Recorder
+from spangate.evals.runner.sandbox import Sandbox
+from spangate.scoring import claims
+from spangate.verify.source import SourceError
+
+
+class Supply:
+    """The user's factory, and what its sandboxes have started with."""
+
+    def __init__(self, factory: Callable[..., Any]) -> None:
+        self.factory = factory
+        self._sizes: dict[str, dict[str, int]] = {}
+        self._left: set[tuple[str, str]] = set()
+
+    def check(self, slot: Slot, state: State) -> None:
+        """Rows that an earlier trial left would pass for this one's work. Times and ids may vary, so count rows."""
+        place = f"{slot.plan.file.path}: task {slot.task.id}"
+        for table in (table for each in slot.task.expectations for table in each.state if table not in state):
+            raise SandboxError(f"{place}: the sandbox's snapshot has no table {table!r}; {suggest(table, state)}")
+        sizes = {table: len(rows) for table, rows in state.items()}
+        first = self._sizes.setdefault(json.dumps(slot.task.state), sizes)
+        for table in (table for table in {**first, **sizes} if first.get(table) != sizes.get(table)):
+            raise SandboxError(
+                f"{place}: the sandbox is not fresh: from the same state, {table!r} began with "
+                f"{count(sizes.get(table, 0), 'row')}, and earlier with {first.get(table, 0):,}; "
+                "make each sandbox share nothing with the others"
+            )
+        if (json.dumps(slot.task.state), _digest(state)) in self._left:
+            raise SandboxError(
+                f"{place}: the sandbox is not fresh: it began as an earlier trial had left it; "
+                "make each sandbox share nothing with the others"
+            )
+
+    def note(self, slot: Slot, start: str, state: State) -> None:
+        """A row that was only edited changes no count, so remember what each trial left."""
+        if (end := _digest(state)) != start:
+            self._left.add((json.dumps(slot.task.state), end))
+
+
+def run(slot: Slot, supply: Supply, agent: Agent, gateway: Gateway, recorder: Recorder) -> Entry:
+    """Raises only before the trial begins, or if the store fails."""
+    agent.prepare()
+    sandbox = _sandbox(slot, supply.factory)
+    scene, snapshot = sandbox.scene, _digest(sandbox.scene.before)
+    try:
+        supply.check(slot, scene.before)
+        recorder.hold(reported=[journal.begun(slot)])
+        recorder.sync()
+        with gateway.exposing(sandbox) as tools_url:
+            start = time.time_ns()
+            sandbox.open_for(slot.timeout)
+            reply = agent.run(_document(slot, tools_url, gateway.otlp), slot.timeout)
+            end = time.time_ns()
+    except BaseException:
+        with suppress(SandboxError):
+            sandbox.finish()
+        raise
+    entry = _judged(slot, sandbox, reply, lambda after: supply.note(slot, snapshot, after))
+    entry = replace(entry, calls=dict(scene.calls), faults=[fault.kind for fault in scene.schedule.struck])
+    recorder.hold([spans.top(slot, start, end, reply.answer, snapshot)], journal.ended(slot, entry))
+    recorder.sync()
+    return entry
+
+
+def _sandbox(slot: Slot, factory: Callable[..., Any]) -> Sandbox:
+    task, scenarios = slot.task, slot.plan.file.scenarios
+    methods = [*scenarios.tools, *(fault.does for fault in task.faults if fault.does)]
+
+    def fixture() -> Fixture:
+        return Fixture(factory, scenarios.state | task.state, methods)
+
+    try:
+        return Sandbox(lambda: Scene(fixture, scenarios.tools, Schedule(task.faults, slot.seed)), slot.timeout)
+    except SandboxError as error:
+        raise SandboxError(f"{slot.plan.file.path}: task {task.id}: {scenarios.sandbox}: {error}") from None
+
+
+def _document(slot: Slot, tools_url: str, otlp_endpoint: str) -> dict[str, Any]:
+    return {
+        "request": slot.task.request,
+        "user_id": slot.task.user,
+        "run_id": slot.run_id,
+        "seed": slot.seed,
+        "tools": slot.plan.file.scenarios.tools,
+        "tools_url": tools_url,
+        "traceparent": f"00-{slot.trace_id}-{slot.span_id}-01",
+        "otlp_endpoint": otlp_endpoint,
+    }
+
+
+def _judged(slot: Slot, sandbox: Sandbox, reply: Reply, note: Callable[[State], None]) -> Entry:
+    entry = Entry(reply.ending, clock.now(), reply.detail)
+    if reply.ending == "finished" and not (reply.answer or "").strip():
+        entry = replace(entry, ending="silent", detail="it gave no answer")
+    try:
+        note(after := sandbox.finish())
+        answer = reply.answer if entry.ending == "finished" else None
+        claim = slot.plan.file.contract_of(slot.task).outcome.claim
+        claiming = answer if answer and claims.made_in(answer, claim) else None
+        if not (accepted := slot.task.accepted(sandbox.scene.schedule.struck, claiming)):
+            return entry
+        state, response = expectations.judge(accepted, sandbox.scene.before, after, answer, claims=bool(claiming))
+    except (SandboxError, SourceError) as error:
+        return replace(entry, ending="sandbox_error", detail=str(error)) if entry.ending == "finished" else entry
+    return replace(entry, state=state, response=response)
+
+
+def _digest(state: State) -> str:
+    return "sha256:" + hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest()[:12]

@@ -1,0 +1,216 @@
+"""The gate on one evaluation's runs, with the reasons that only the runner knows."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from spangate.app.backend import Backend
+from spangate.app.operations import GateRequest, ScoreRequest
+from spangate.contract.model import Contract
+from spangate.contract.thresholds import Gate
+from spangate.core import duck
+from spangate.core.messages import count
+from spangate.evals.runner.audit import Result
+from spangate.evals.runner.plan import AGAIN, Plan
+from spangate.evals.setfile import SET_LABEL
+from spangate.gate.baseline import DEFAULT_MARGIN, implied_gates
+from spangate.gate.reason import Reason, shown
+from spangate.scoring.sample import MOST_EXAMPLES
+from spangate.scoring.selection import Selection
+
+Json = dict[str, Any]
+
+
+def sift(backend: Backend, results: Sequence[Result], cut_short: Sequence[Result]) -> tuple[list[Result], list[str]]:
+    """The runs that count, and the ids of those that do not. A repeat never clears what a first attempt showed."""
+    passed = _passed(backend, cut_short)
+    dropped = [
+        each.slot.run_id
+        for each in cut_short
+        if each.entry.ending == "interrupted" and passed.get(each.slot.run_id) is not False
+    ]
+    return [each for each in (*results, *cut_short) if each.slot.run_id not in dropped], dropped
+
+
+def decide(
+    backend: Backend,
+    results: Sequence[Result],
+    dropped: Sequence[str],
+    baseline: str | None,
+    every_run: bool,
+    strict: bool = False,
+) -> Json:
+    """With `every_run`, each run must pass, as otherwise only those of captured tasks must."""
+    plan, evaluations = results[0].slot.plan, [results[0].slot.evaluation]
+    for earlier in _latest_of(backend, plan, baseline) if baseline else []:
+        evaluations, dropped = [*evaluations, earlier["evaluation"]], [*dropped, *earlier["repeated"]]
+    groups = _by_contract(results, compares=baseline is not None)
+    own = [*_finished(groups), _responses(plan, results)]
+    if required := [each for each in results if every_run or each.slot.task.incident]:
+        own.append(_all_pass(backend, "every_run" if every_run else "regressions", required))
+    others: list[Reason] = []
+    reports = []
+    for number, (contract, group) in enumerate(groups, 1):
+        request = GateRequest(
+            contract=contract,
+            selection=_selection(evaluations, group if len(groups) > 1 else [], dropped),
+            release=plan.release,
+            baseline=baseline,
+            strict=strict,
+            subset=plan.is_subset,
+            also=[*own, *others] if number == len(groups) else own,
+        )
+        report = _gate(backend, request, len(group))
+        theirs = [each for each in report["gates"] if each not in [reason.to_json() for reason in request.also]]
+        others += [replace(Reason(**each), id=f"{contract.name}/{each['id']}") for each in theirs]
+        reports.append(report)
+    return _merged(reports) | {"runs": len(results)}
+
+
+def _merged(reports: Sequence[Json]) -> Json:
+    """The last report, with what the others warn of and examined under their contracts' names."""
+    *others, report = reports
+    for other in others:
+        name = other["contract"]
+        for key in ("warnings", "accepted"):
+            report[key] += [each | {"id": f"{name}/{each['id']}"} for each in other[key]]
+        report["coverage"] |= {f"{name}/{rule}": counts for rule, counts in other["coverage"].items()}
+    # The filter that picks out this evaluation is none of the user's, and leaves out nothing of it.
+    return report | {"left_out": [each for each in report["left_out"] if each["why"] != "--where"]}
+
+
+def _gate(backend: Backend, request: GateRequest, runs: int) -> Json:
+    report = backend.gate(request)
+    if report["runs"] == runs:
+        return report
+    # Asked again, since a canary goes by the last decision that was recorded.
+    sentence = f"The store holds {count(report['runs'], 'run')} for {count(runs, 'trial')}; see `spangate doctor`."
+    also = [*request.also, _reason("denominator", "inconclusive", sentence, [])]
+    return backend.gate(request.model_copy(update={"also": also}))
+
+
+def _by_contract(results: Sequence[Result], compares: bool = False) -> list[tuple[Contract, list[Result]]]:
+    """The set's own comes last, and heads the report."""
+    plan = results[0].slot.plan
+    contracts = {contract.hash: contract for contract in plan.file.contracts.values()}
+    groups: defaultdict[str, list[Result]] = defaultdict(list)
+    for result in results:
+        groups[plan.file.contract_of(result.slot.task).hash].append(result)
+    return [
+        (_for_subset(contract, compares) if plan.is_subset else contract, groups[key])
+        for key, contract in reversed(contracts.items())
+        if key in groups
+    ]
+
+
+def _for_subset(contract: Contract, compares: bool) -> Contract:
+    """A few tasks can clear no bound. It is another contract, so that its pass releases no canary."""
+    implied = implied_gates(contract, DEFAULT_MARGIN) if compares else []
+    gates = [gate.model_copy(update={"basis": "point"}) for gate in (*contract.gates, *implied)]
+    changed = contract.model_copy(update={"gates": gates, "version": f"{contract.version or ''} (subset)".strip()})
+    return Contract.model_validate(changed.to_json())
+
+
+def _selection(evaluations: Sequence[str], tasks_of: Sequence[Result], dropped: Sequence[str] = ()) -> Selection:
+    """An agent that is killed never sends the span that names it, so applies_to would drop just the worst runs."""
+    tests = {
+        "split_part(run_id, '/', 1) IN": evaluations,
+        "task_id IN": sorted({each.slot.task.id for each in tasks_of}),
+        "run_id NOT IN": dropped,
+    }
+    where = " AND ".join(f"{test} ({', '.join(map(duck.literal, among))})" for test, among in tests.items() if among)
+    return Selection(where=where, all_apply=True)
+
+
+def _latest_of(backend: Backend, plan: Plan, release: str) -> list[Json]:
+    """The baseline's latest evaluation among those that share the most tasks with this one."""
+    query = f"""
+        SELECT
+            split_part(run_id, '/', 1) AS evaluation,
+            coalesce(list(left(run_id, -{len(AGAIN)})) FILTER (ends_with(run_id, '{AGAIN}')), []) AS repeated
+        FROM runs
+        WHERE release = {duck.literal(release)}
+            AND labels[{duck.literal(SET_LABEL)}] = {duck.literal(plan.file.scenarios.name)}
+            AND task_id IN ({", ".join(duck.literal(task.id) for task in plan.tasks)})
+        GROUP BY ALL ORDER BY count(DISTINCT task_id) DESC, min(start_time) DESC LIMIT 1
+    """
+    found: list[Json] = backend.sql(query).read_all().to_pylist()
+    return found
+
+
+def _reason(name: str, decision: str, sentence: str, results: Sequence[Result], **figures: Any) -> Reason:
+    examples = [each.slot.run_id for each in results[:MOST_EXAMPLES]]
+    return Reason(name, decision, name, sentence, example_runs=examples, **figures)
+
+
+def _finished(groups: Sequence[tuple[Contract, list[Result]]]) -> Iterator[Reason]:
+    """Such runs could hide anything, so they hold a release back unless a gate says how many may."""
+    total = sum(len(group) for _, group in groups)
+    broken = [(contract, each) for contract, group in groups for each in group if each.entry.ending != "finished"]
+    if not broken:
+        yield _reason("finished", "pass", f"{count(total, 'run')} finished, with each call traced.", [], value=1)
+        return
+    allowed = all(any(_limits_partial_runs(gate) for gate in contract.gates) for contract, _ in broken)
+    first, endings = broken[0][1], Counter(each.entry.ending for _, each in broken)
+    listed = ", ".join(f"{number:,} {ending.replace('_', ' ')}" for ending, number in endings.most_common())
+    sentence = f"Of {count(total, 'run')}: {listed}. Run {first.slot.run_id}: {first.entry.detail}."
+    sentence += " The gate on partial_runs decides." if allowed else ""
+    results = [each for _, each in broken]
+    yield _reason("finished", "pass" if allowed else "inconclusive", sentence, results, value=1 - len(broken) / total)
+
+
+def _limits_partial_runs(gate: Gate) -> bool:
+    return gate.metric == "partial_runs" and gate.max is not None and gate.where is None
+
+
+def _responses(plan: Plan, results: Sequence[Result]) -> Reason:
+    limit, total = plan.file.scenarios.min_right_responses, len(results)
+    wrong = [each for each in results if each.entry.response is False]
+    unknown = [each for each in results if _told(each) is None]
+    right = total - len(wrong) - len(unknown)
+    sentence = f"{right:,} of {count(total, 'run')} ({shown(right / total)}) gave the required response"
+    if (right + len(unknown)) / total < limit:
+        decision, sentence = "fail", f"{sentence}, below the minimum of {shown(limit)}."
+    elif right / total < limit:
+        decision, sentence = (
+            "inconclusive",
+            f"{sentence}, with {len(unknown):,} unknown; the minimum is {shown(limit)}.",
+        )
+    else:
+        decision, sentence, wrong, unknown = "pass", f"{sentence}.", [], []
+    return _reason("response", decision, sentence, wrong or unknown, value=right / total, limit=limit)
+
+
+def _told(result: Result) -> bool | None:
+    response = result.entry.response
+    return None if response and result.entry.ending != "finished" else response
+
+
+def _passed(backend: Backend, results: Sequence[Result]) -> dict[str, bool | None]:
+    """Whether each run is verified and breaks no rule."""
+    passed: dict[str, bool | None] = {}
+    for contract, group in _by_contract(results) if results else []:
+        selection = _selection([group[0].slot.evaluation], group)
+        listed = backend.score(ScoreRequest(contract=contract, selection=selection, list_runs="pass_rate"))
+        passed |= {run["run_id"]: run["value"] for run in listed["runs"]}
+    return passed
+
+
+def _all_pass(backend: Backend, name: str, results: Sequence[Result]) -> Reason:
+    passed = _passed(backend, results)
+    verdicts = [(each, (passed.get(each.slot.run_id), _told(each))) for each in results]
+    failed = [each for each, found in verdicts if False in found]
+    unknown = [each for each, found in verdicts if None in found and False not in found]
+    total = len(results)
+    runs = count(total, "run") + (" of captured tasks" if name == "regressions" else "")
+    value = (total - len(failed) - len(unknown)) / total
+    if failed:
+        tasks = ", ".join(list(dict.fromkeys(each.slot.task.id for each in failed))[:10])
+        return _reason(name, "fail", f"{len(failed):,} of {runs} did not pass: {tasks}.", failed, value=value, limit=1)
+    if unknown:
+        drafts = [each.slot.task.id for each in unknown if each.slot.task.expect is None]
+        hint = f" Write the expect of task {drafts[0]}." if drafts else ""
+        sentence = f"{len(unknown):,} of {runs} cannot be shown to pass.{hint}"
+        return _reason(name, "inconclusive", sentence, unknown, value=value, limit=1)
+    return _reason(name, "pass", f"{total:,} of {runs} passed.", [], value=value, limit=1)

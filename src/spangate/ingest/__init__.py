@@ -1,0 +1,1 @@
+"""Requests and files in, redacted Arrow tables out."""

@@ -1,0 +1,1 @@
+"""What the stored runs say before any contract is applied."""

@@ -1,0 +1,85 @@
+"""The JSON API: how its routes are put together, outcomes, and operations."""
+
+import json
+from importlib.metadata import version
+
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+
+from spangate.app import loading
+from spangate.errors import MalformedError, NotFoundError, SpangateError
+from spangate.server import statuses
+from spangate.server.access import Role
+from spangate.server.routes import canary_routes, flagger_routes, ofrep_routes, openapi, reading_routes
+from spangate.server.routes.dependencies import READ, Body, Running, allowed, described, same_origin
+from spangate.server.service import Service
+from spangate.server.web import site, visits
+from spangate.store.outcomes import Outcome, parse
+
+router = APIRouter()
+
+
+def create(service: Service) -> FastAPI:
+    app = FastAPI(
+        title="spangate",
+        version=version("spangate"),
+        # The interactive documentation pages load scripts from the network, so they stay off.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        dependencies=[Depends(same_origin)],
+    )
+    app.state.service = service
+    deciding = (reading_routes.router, canary_routes.router, flagger_routes.router, ofrep_routes.router)
+    for routes in (router, *deciding) if service.role.decides else (router,):
+        app.include_router(routes)
+    if service.role.decides:
+        site.add_to(app)
+    for kind in (SpangateError, OSError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _error)
+    openapi.complete(app)
+    return app
+
+
+async def _error(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        in_browser = request.app.state.service.role.decides and "text/html" in request.headers.get("accept", "")
+        if error.status_code == 404 and in_browser:
+            return visits.refusal(request, NotFoundError("there is no page at this address"))
+        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+    status = statuses.status_of(error)
+    text = error.errors()[0]["msg"] if isinstance(error, RequestValidationError) else str(error)
+    return Response(json.dumps({"error": text}), status.http, statuses.headers(status), "application/json")
+
+
+@router.post("/api/outcomes", dependencies=[Depends(allowed(Role.REPORT))], openapi_extra=described(Outcome, many=True))
+def report_outcomes(body: Body, service: Running) -> dict[str, int]:
+    """Store a JSON array of outcomes, all or none. The reply comes once they are on disk.
+
+    `repeats`, if any, is how many were stored already.
+    """
+    if not isinstance(body, list):
+        raise MalformedError("the body should be a JSON array of outcomes")
+    outcomes = list(loading.checked(parse(item, f"outcome {n}") for n, item in enumerate(body, 1)))
+    return service.report_outcomes(outcomes).to_json()
+
+
+@router.get("/healthz")
+async def alive() -> dict[str, str]:
+    return {"status": "ok"}
+
+
+@router.get("/readyz")
+async def ready(service: Running) -> Response:
+    """503 while the store cannot be written. Other failing jobs are named, and stop no traffic."""
+    failing = service.failing_jobs
+    status = 503 if "commit" in failing else 200
+    return JSONResponse({"status": "failing" if failing else "ok", "failing_jobs": failing}, status)
+
+
+@router.get("/metrics", dependencies=[READ])
+def metrics(service: Running) -> Response:
+    return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,75 @@
+"""One canary, live: its decision, each signal's course, its exposure and its audit trail."""
+
+from typing import Any
+
+from fastapi import Response
+
+from spangate.canary import history, signals
+from spangate.canary.canary import Canary
+from spangate.core import clock
+from spangate.server.web import against, drawing, links, reports
+from spangate.server.web.shelf import Kept, Shelf, if_possible, versions
+from spangate.server.web.visits import Administering, Form, Reading, Visit, page_router
+
+Json = dict[str, Any]
+router = page_router()
+_MOST_EVENTS, _LONGEST_REASON, _TICK_S = 100, 1000, 30
+_live, _replayed = Shelf[Json](most=16), Shelf[Json](most=64)
+
+
+@router.get("/canaries/{name}")
+def canary(visit: Reading, name: str) -> Response:
+    service = visit.service
+    found = service.registry.get(name)
+    report, (course, problem) = service.desk.report(found), if_possible(lambda: _history(visit, found))
+    events = [event for event in service.registry.events() if event.canary == name]
+    ended = history.ended_at(found)
+    scope = {
+        "release": report["release"],
+        "contract": report["contract"],
+        "label": [f"{key}={report[key]}" for key in ("environment", "agent") if report[key]],
+        "since": report["since"],
+        "until": ended and clock.iso(ended),
+    }
+    if found.decision == "abort" and course and found.reasons[0].example_runs:
+        reports.expect(service.store, found.reasons[0].example_runs[0])
+    thresholds = {signals.id_of(each): each for each in found.contract.canary.abort_on}
+    return visit.page(
+        "canary.html",
+        canary=report,
+        watched=found.is_watched,
+        course=course,
+        problem=problem,
+        scope=scope,
+        against=lambda reason: against.runs(reason, scope, thresholds.get(reason["id"])),
+        drawing=drawing,
+        waits=found.contract.canary,
+        exposure=found.contract.canary.exposure,
+        seconds=((ended or clock.now()) - found.since).total_seconds(),
+        events=events[::-1][:_MOST_EVENTS],
+        earlier_events=max(len(events) - _MOST_EVENTS, 0),
+        refresh_s=1 if course is None else 10 if found.decision == "abort" else 2,
+    )
+
+
+@router.post("/canaries/{name}/abort")
+def abort(visit: Administering, name: str, form: Form) -> Response:
+    visit.service.desk.abort(name, form.get("reason", "").strip()[:_LONGEST_REASON] or "Aborted by hand.")
+    return visit.redirect(links.canary(name))
+
+
+def _history(visit: Visit, canary: Canary) -> Kept[Json] | None:
+    store = visit.service.store
+    key = (store, canary.name)
+    if not canary.is_watched:
+        # For a while, runs keep entering the line as they age, though nothing arrives.
+        policy, age_s = (
+            canary.contract.canary,
+            (clock.now() - (history.ended_at(canary) or canary.since)).total_seconds(),
+        )
+        waits = (policy.max_run_time, policy.settle, policy.outcome_deadline)
+        version = (versions(store, "runs", "outcomes"), min(age_s, sum(waits) + _TICK_S) // _TICK_S)
+        return _replayed.get(key, version, lambda: history.replayed(store, canary), visit.deadline)
+    if (fed := visit.service.line_of(canary)) is None:
+        return None
+    return _live.get(key, fed[1], lambda: history.of(canary, *fed), visit.deadline)

@@ -1,0 +1,153 @@
+"""One release: its gates, as recorded or as they would decide now, and its figures from the stored scores."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from fastapi import Response
+
+from spangate.app import operations
+from spangate.app.operations import GateRequest
+from spangate.contract.model import Contract
+from spangate.core import clock, duck
+from spangate.errors import MalformedError, NotFoundError
+from spangate.gate import release as release_gate
+from spangate.scoring import batch
+from spangate.scoring.evaluator import Checked
+from spangate.scoring.overview import overview
+from spangate.scoring.sample import NO_VALUE, Sample
+from spangate.scoring.selection import Selection
+from spangate.server.web import catalogue, gates, recorded
+from spangate.server.web.catalogue import Catalogue
+from spangate.server.web.recorded import Decision
+from spangate.server.web.shelf import Kept, Shelf, if_possible, stop_if_exiting, versions
+from spangate.server.web.visits import Reading, Visit, page_router
+from spangate.store.store import Store
+from spangate.store.table import File
+
+Json = dict[str, Any]
+router = page_router()
+_MOST_DECISIONS = 20
+_overviews, _previews = Shelf[Kept[Json]](most=32), Shelf[Json](most=32)
+
+
+@router.get("/releases/{name:path}")
+def release(
+    visit: Reading,
+    name: str,
+    id: str = "",
+    contract: str | None = None,
+    view: Literal["recorded", "now"] = "recorded",
+    baseline: str = "",
+    at: str | None = None,
+) -> Response:
+    name, store = name or id, visit.service.store
+    if "\0" in name + baseline:
+        raise MalformedError("the name of a release or a baseline cannot hold a NUL character")
+    decisions, listed = recorded.of_release(store, name, _MOST_DECISIONS), catalogue.get(visit)
+    parts = listed.value.of_release(name) if listed else []
+    canaries = [each for each in visit.service.registry.last_known() if each.declaration.release == name]
+    if listed and listed.current and not (parts or decisions or canaries):
+        raise NotFoundError(f"no run, decision or canary names the release {name!r}")
+    served = visit.service.contracts.current
+    # The definition of each contract that is at hand: the served one, else the latest that judged this release.
+    defined = {each.contract.name: each.contract for each in canaries} | served
+    scored = (part["contract"] for part in sorted(parts, key=lambda part: -part["runs"]) if part["contract"])
+    names = list(dict.fromkeys([*(each.contract for each in decisions), *scored]))
+    contract = contract or next(iter(names or (defined if listed else ())), None)
+    if listed and listed.current and contract is not None and contract not in (*names, *defined):
+        raise NotFoundError(f"no contract {contract!r} is served or has scored this release")
+    decisions = [each for each in decisions if each.contract == contract]
+    known = decisions[0].request.contract if decisions and contract not in served else defined.get(contract or "")
+    can_preview = known is not None and name != NO_VALUE
+
+    gate: Json = {"view": None, "gate": None, "doubt": None, "preview": None, "problem": None}
+    if decisions and view == "recorded":
+        gate |= _recorded(visit, decisions, at, listed)
+    elif known and can_preview:
+        request = _request(known, name, baseline or None, decisions)
+        preview, problem = if_possible(lambda: _preview(visit, request))
+        gate |= {"view": "now", "gate": preview and preview.value, "preview": preview, "problem": problem}
+    part = next((part for part in parts if part["contract"] == contract), None) or _unscored(parts)
+    figures = _overview(visit, listed, name, part["contract"]) if listed and part else None
+    awaited: list[Kept[Any] | None] = [figures if part else listed, *[gate["preview"]] * (gate["view"] == "now")]
+    return visit.page(
+        "release.html",
+        **gate,
+        name=name,
+        contract=contract,
+        contracts=names,
+        canaries=canaries,
+        decisions=decisions,
+        can_preview=can_preview,
+        baseline=baseline,
+        listed=listed,
+        part=part,
+        unscored=_unscored(parts),
+        figures=figures,
+        severities=_severities(known, listed, part),
+        refresh_s=10 if gate["problem"] else 1 if any(each is None or each.is_old for each in awaited) else None,
+    )
+
+
+def _recorded(visit: Visit, decisions: list[Decision], at: str | None, listed: Kept[Catalogue] | None) -> Json:
+    chosen = next((each for each in decisions if at in (None, clock.iso(each.time))), None)
+    if chosen is None:
+        raise NotFoundError(f"none of this release's last {_MOST_DECISIONS} decisions was made at {at}")
+    doubt = chosen.doubt(visit.service.store, listed, visit.service.contracts.current)
+    return {
+        "view": "recorded",
+        "gate": gates.drawn(chosen.request, json.loads(chosen.report or ""), chosen.time),
+        "doubt": doubt if chosen is decisions[0] else "a later decision has replaced it",
+    }
+
+
+def _unscored(parts: list[Json]) -> Json | None:
+    return next((part for part in parts if part["contract"] is None), None)
+
+
+def _severities(known: Contract | None, listed: Kept[Catalogue] | None, part: Json | None) -> dict[str, str]:
+    """A rule without findings is shown to be kept only if the runs were scored by the contract that has it."""
+    if not (listed and part):
+        return {}
+    if known and part["hashes"] == [known.hash]:
+        return {rule.id: rule.severity for rule in known.rules}
+    return listed.value.rules.get(part["contract"], {})
+
+
+def _overview(visit: Visit, listed: Kept[Catalogue], release: str, contract: str | None) -> Kept[Json] | None:
+    def work() -> Kept[Json]:
+        scored = "contract IS NULL" if contract is None else f"contract = {duck.literal(contract)}"
+        sample = release_gate.runs_of(Sample.of(listed.value.runs), release).where(scored)
+        return Kept(overview(sample), listed.as_of)
+
+    kept = _overviews.get((visit.service.store, release, contract), listed.as_of, work, visit.deadline)
+    return replace(kept.value, current=kept.current and listed.current) if kept else None
+
+
+def _request(contract: Contract, release: str, baseline: str | None, decisions: list[Decision]) -> GateRequest:
+    if baseline == release:
+        raise MalformedError("a release cannot be its own baseline")
+    request = GateRequest(contract=contract, release=release, baseline=baseline)
+    return request.model_copy(update={"margin": decisions[0].request.margin}) if decisions else request
+
+
+def _preview(visit: Visit, request: GateRequest) -> Kept[Json] | None:
+    """What `gate` would say. It is not recorded, and nothing relies on it."""
+    store, contract = visit.service.store, request.contract
+
+    def work() -> Json:
+        report = operations.gate(store, request, keep=False, engine=_interruptibly)
+        return gates.drawn(request, report, clock.now())
+
+    key = (store, contract.hash, request.release, request.baseline, request.margin)
+    return _previews.get(key, versions(store, "runs", "outcomes", "verdicts", "labels"), work, visit.deadline)
+
+
+def _interruptibly(
+    store: Store, contract: Contract, facts: Iterable[str], files: Sequence[File], selection: Selection
+) -> Iterator[Checked]:
+    for checked in batch.on_this_machine(store, contract, facts, files, selection):
+        stop_if_exiting()
+        yield checked

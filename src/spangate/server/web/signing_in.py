@@ -1,0 +1,41 @@
+"""A browser trades the read or the admin token for a cookie, which the pages accept and the API does not."""
+
+import re
+
+from fastapi import Response
+
+from spangate.errors import ForbiddenError, UnauthenticatedError
+from spangate.server.access import SESSION_S, Role
+from spangate.server.web.visits import SESSION_COOKIE, Anyone, Form, page_router
+
+router = page_router()
+# A browser reads //host and /\host as another site, and drops tabs and line breaks first.
+_OWN_ADDRESS = re.compile(r"/(?![/\\])[!-~]*")
+
+
+@router.get("/sign-in")
+def ask(visit: Anyone, next: str = "/") -> Response:
+    return visit.page("sign_in.html", next=next)
+
+
+@router.post("/sign-in")
+def sign_in(visit: Anyone, form: Form) -> Response:
+    access, following = visit.service.access, form.get("next", "")
+    following = following if _OWN_ADDRESS.fullmatch(following) else "/"
+    try:
+        role = access.require(form.get("token", "").strip(), Role.READ)
+    except (UnauthenticatedError, ForbiddenError):
+        return visit.page("sign_in.html", 401, next=following, refused=True)
+    response = visit.redirect(following)
+    if not access.is_open:
+        # The origin has the scheme that the browser sees, even where a proxy ends TLS.
+        secure = visit.request.headers.get("origin", "").startswith("https:")
+        response.set_cookie(SESSION_COOKIE, access.session(role), SESSION_S, secure=secure, httponly=True)
+    return response
+
+
+@router.post("/sign-out")
+def sign_out(visit: Anyone) -> Response:
+    response = visit.redirect("/")
+    response.delete_cookie(SESSION_COOKIE)
+    return response

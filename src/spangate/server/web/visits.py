@@ -1,0 +1,133 @@
+"""What every page shares: who is asking, forms from this origin alone, and errors as pages.
+
+A page takes `Reading` or `Administering`, and a POST takes `Form` as well.
+"""
+
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+from urllib.parse import parse_qsl
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.routing import APIRoute
+
+from spangate.errors import ForbiddenError, MalformedError, SpangateError, UnauthenticatedError
+from spangate.server import bodies, statuses
+from spangate.server.access import Role, token_in
+from spangate.server.routes.dependencies import Running
+from spangate.server.service import Service
+from spangate.server.web import rendering
+
+SESSION_COOKIE = "spangate_session"
+_MAX_FORM_BYTES, _MOST_FIELDS = 1 << 20, 200
+_PATIENCE_S = 0.5
+HEADERS = {
+    "Content-Security-Policy": f"{rendering.POLICY}; frame-ancestors 'none'",
+    "Cache-Control": "no-store",
+    # With no-referrer, a browser would send `Origin: null` with this site's own forms.
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+@dataclass(frozen=True)
+class Visit:
+    request: Request
+    service: Service
+    role: Role | None
+    # When to stop waiting for background work, and answer with what there is.
+    deadline: float = field(default_factory=lambda: time.monotonic() + _PATIENCE_S)
+
+    @property
+    def is_admin(self) -> bool:
+        return self.role is Role.ADMIN
+
+    @property
+    def address(self) -> str:
+        """The path and query as the browser sent them."""
+        path, query = (self.request.scope[part].decode("latin-1") for part in ("raw_path", "query_string"))
+        return f"{path}?{query}" if query else str(path)
+
+    def page(self, template: str, status: int = 200, **values: Any) -> Response:
+        text = rendering.render(template, visit=self, menu=self.request.app.state.menu, **values)
+        return HTMLResponse(text, status, HEADERS)
+
+    def redirect(self, address: str) -> Response:
+        return RedirectResponse(address, 303, HEADERS)
+
+
+def _role(request: Request, service: Service, needed: Role) -> Role:
+    token = token_in(request.headers) or service.access.token_of_session(request.cookies.get(SESSION_COOKIE, ""))
+    return service.access.require(token, needed)
+
+
+def _visiting(needed: Role | None) -> Callable[..., Awaitable[Visit]]:
+    async def visit(request: Request, service: Running) -> Visit:
+        return Visit(request, service, _role(request, service, needed) if needed else _reader(request, service))
+
+    return visit
+
+
+def _reader(request: Request, service: Service) -> Role | None:
+    try:
+        return _role(request, service, Role.READ)
+    except SpangateError:
+        return None
+
+
+Anyone = Annotated[Visit, Depends(_visiting(None))]
+Reading = Annotated[Visit, Depends(_visiting(Role.READ))]
+Administering = Annotated[Visit, Depends(_visiting(Role.ADMIN))]
+
+
+async def _form(request: Request, service: Running) -> dict[str, str]:
+    with service.intake.room() as claim:
+        body = await bodies.read(request, _MAX_FORM_BYTES, claim)
+    try:
+        fields = parse_qsl(body.decode(), keep_blank_values=True, max_num_fields=_MOST_FIELDS)
+    except ValueError as error:
+        raise MalformedError(f"the form cannot be read: {error}") from None
+    return {name: value.replace("\r\n", "\n") for name, value in fields}
+
+
+Form = Annotated[dict[str, str], Depends(_form)]
+
+
+async def _names_its_origin(request: Request) -> None:
+    """Every route refuses another origin. A cookie travels by itself, so a form must also say where it is from."""
+    if request.method != "GET" and "origin" not in request.headers and not token_in(request.headers):
+        raise ForbiddenError("a form must come from these pages, and this one has no Origin header")
+
+
+class _PageRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def answer(request: Request) -> Response:
+            try:
+                return await handle(request)
+            except (SpangateError, OSError, RequestValidationError) as error:
+                return refusal(request, error)
+
+        return answer
+
+
+def refusal(request: Request, error: Exception) -> Response:
+    service, status = request.app.state.service, statuses.status_of(error)
+    visit = Visit(request, service, _reader(request, service))
+    if isinstance(error, UnauthenticatedError):
+        response = visit.page("sign_in.html", status.http, next=visit.address if request.method == "GET" else "/")
+    elif isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        response = visit.page("error.html", status.http, code=status.http, text=f"{first['loc'][-1]}: {first['msg']}")
+    else:
+        response = visit.page("error.html", status.http, code=status.http, text=str(error))
+    response.headers.update(statuses.headers(status))
+    return response
+
+
+def page_router() -> APIRouter:
+    return APIRouter(route_class=_PageRoute, include_in_schema=False, dependencies=[Depends(_names_its_origin)])
