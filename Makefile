@@ -16,6 +16,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # On Linux, in namespaces of its own: the peers get nothing but loopback, and the fault harness a small disk to fill.
 bench: install peers

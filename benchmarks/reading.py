@@ -11,8 +11,8 @@ from spangate.ingest.otlp import batch
 from spangate.ingest.otlp.schema import LOGS, Signal
 from spangate.trajectory import facts
 from spangate.trajectory.build import build
+from spangate.trajectory.build_config import BuildConfig
 from spangate.trajectory.dialects import common, genai
-from spangate.trajectory.recipe import Recipe
 
 _ROUNDS = 9
 
@@ -28,7 +28,7 @@ def run(_: Path, scale: float) -> Iterator[tuple[str, str]]:
             with patch.object(facts, "DIALECTS", dialects):
                 for _round in range(_ROUNDS):
                     started = time.process_time()
-                    build(spans, LOGS.empty_table(), Recipe())
+                    build(spans, LOGS.empty_table(), BuildConfig())
                     seconds.append(time.process_time() - started)
             yield f"{len(spans):,} spans, {name}", f"{min(seconds) * 1000:.0f} ms of CPU"
     facts._expressions.cache_clear()

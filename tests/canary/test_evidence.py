@@ -7,12 +7,12 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
+from spangate.app.canary_service import BacktestRequest, CanaryService
 from spangate.canary import flags, scored_runs
 from spangate.canary.canary import Declaration
-from spangate.canary.desk import BacktestRequest, Desk
-from spangate.canary.horizon import Horizon
 from spangate.canary.registry import Event, Registry
 from spangate.canary.supervisor import Supervisor
+from spangate.canary.watermarks import ReceiverWatermarks
 from spangate.core import clock
 from spangate.gate import decisions
 from spangate.scoring.selection import Selection
@@ -49,7 +49,7 @@ class Server:
         self.registry, self.writer = Registry(store), Writer(store)
         declaration = Declaration(**{"contract": "test", "release": "v2", "since": SINCE} | declared)
         self.registry.declare("c", declaration, {"test": loaded})
-        self.supervisor = Supervisor(store, self.registry, lambda traces: None, Horizon(store), self.writer)
+        self.supervisor = Supervisor(store, self.registry, lambda traces: None, ReceiverWatermarks(store), self.writer)
 
     def read(self):
         self.writer.commit()
@@ -81,16 +81,19 @@ def test_warnings_are_recorded_with_the_decision_and_reach_a_backtest(store):
     send(store, 40)
     loaded = contract_of(VERIFIED | {"by": "tenant"})
     assert decided(store, loaded) == ("promote", [], ["signal_labels:tenant"])
-    recorded = Desk(store).recorded("c")
+    recorded = CanaryService(store).recorded("c")
     assert [each["id"] for each in recorded["warnings"]] == ["signal_labels:tenant"]
-    assert Desk(store).abort("c", "Why not.")["warnings"] == recorded["warnings"]
-    assert Desk(store).backtest(BacktestRequest(contract=loaded, release="v2"))["warnings"] == recorded["warnings"]
+    assert CanaryService(store).abort("c", "Why not.")["warnings"] == recorded["warnings"]
+    assert (
+        CanaryService(store).backtest(BacktestRequest(contract=loaded, release="v2"))["warnings"]
+        == recorded["warnings"]
+    )
 
 
 def test_a_mistyped_label_is_a_doubt_that_a_contract_can_accept(store):
     send(store, 40, attributes=lambda n: {"eval.cohort": "a"})
     signal = VERIFIED | {"by": "cohrt"}
-    backtest = Desk(store).backtest(BacktestRequest(contract=contract_of(signal), release="v2"))
+    backtest = CanaryService(store).backtest(BacktestRequest(contract=contract_of(signal), release="v2"))
     assert backtest["decision"] == "hold"
     assert "Did you mean 'cohort'?" in backtest["signals"][-1]["reason"]
     found = Server(store, contract_of(signal, accept=[{"id": "signal_labels", "because": "Soon."}])).read().decide()

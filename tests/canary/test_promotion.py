@@ -4,8 +4,8 @@ import pytest
 
 from spangate.canary import forecasts, supervisor
 from spangate.canary.canary import Canary, Declaration
-from spangate.canary.feed import Feed
 from spangate.canary.line import SECOND
+from spangate.canary.tracker import ObservationTracker
 from spangate.core import clock
 from tests.support.pipeline import contract, ingest
 from tests.support.spans import START, Trace
@@ -24,7 +24,7 @@ def canary_of(abort_on, rules=(), baseline=None, **policy):
 
 def ruled(store, *arguments, **keys):
     """Five minutes from now, when everything that was sent has settled."""
-    feed = Feed(store, canary := canary_of(*arguments, **keys))
+    feed = ObservationTracker(store, canary := canary_of(*arguments, **keys))
     feed.fill()
     later = clock.now_us() + 300 * SECOND
     with pytest.MonkeyPatch.context() as patch:

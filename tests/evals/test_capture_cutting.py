@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from spangate.app.remote_backend import Served
+from spangate.app.remote_backend import RemoteBackend
 from spangate.authoring import runner
 from spangate.errors import SpangateError
 from tests.support.captures import LOOKED_UP, NO_WIPES, ONCE, calls_in, capture, new_case, project, send, trace
@@ -100,7 +100,7 @@ def test_a_rule_that_looks_back_keeps_the_turn_it_needs(shared_server):
         for n, calls in enumerate([["pay B"], ["lookup A", "pay A"], ["lookup A", "pay A"], ["pay A"]])
     ]
     send(store, *turns)
-    captured = capture(store, "turn-2", backend=Served(server.http))
+    captured = capture(store, "turn-2", backend=RemoteBackend(server.http))
     assert [calls_in(turn) for turn in (*new_case().earlier, new_case())] == [["pay A"], ["pay A"]]
     assert "would not break once" in captured["caveats"][-1]
 

@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from spangate.contract.load import load
 from spangate.errors import SpangateError
+from spangate.evidence.reason import Reason
 from spangate.gate import decisions
-from spangate.gate.reason import Reason
 from tests.support import pipeline
 from tests.support.evals import AGENT, CONTRACT, SET, against, evaluate, gates, planned, task, write
 from tests.support.spans import Trace

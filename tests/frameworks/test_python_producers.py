@@ -12,7 +12,7 @@ from spangate.ingest import files
 from spangate.ingest.otlp import batch
 from spangate.ingest.otlp.schema import LOGS
 from spangate.trajectory.build import build
-from spangate.trajectory.recipe import Recipe
+from spangate.trajectory.build_config import BuildConfig
 from tests.frameworks.python_producers.record import VARIANTS, recording
 from tests.frameworks.python_producers.refunds import ANSWER, CALLS
 
@@ -26,7 +26,7 @@ PARTIAL |= {("litellm", f"{variant}+hidden") for variant in ("v2+async", "spans"
 def built(name):
     with recording(name).open("rb") as file:
         rows = batch.decode([record.content for record in files.records(file)], clock.now_us()).rows
-    return build(rows["spans"], rows.get("logs", LOGS.empty_table()), Recipe())
+    return build(rows["spans"], rows.get("logs", LOGS.empty_table()), BuildConfig())
 
 
 def read(name, variant):

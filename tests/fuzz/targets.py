@@ -18,7 +18,7 @@ from spangate.ingest.redact.settings import RedactionSettings
 from spangate.ingest.redact.values import Values
 from spangate.store import log, outcome_files, outcomes
 from spangate.trajectory.build import build
-from spangate.trajectory.recipe import Recipe
+from spangate.trajectory.build_config import BuildConfig
 
 _REDACTOR = Redactor(RedactionSettings(), b"key")
 _NAMES, _SCREEN, _PSEUDONYMS = Names([], []), Screen(RedactionSettings()), Pseudonyms(b"key")
@@ -35,7 +35,7 @@ def traces(data):
 
 def trajectories(data):
     if "spans" in (rows := traces(data)):
-        build(rows["spans"], rows.get("logs", LOGS.empty_table()), Recipe())
+        build(rows["spans"], rows.get("logs", LOGS.empty_table()), BuildConfig())
 
 
 def outcome_file(data):

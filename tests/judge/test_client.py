@@ -10,7 +10,7 @@ from spangate.app import settings
 from spangate.errors import SpangateError
 from spangate.judge.client import Client
 from spangate.judge.spend import Usage
-from spangate.trajectory.recipe import Price
+from spangate.trajectory.build_config import Price
 from tests.support.judges import completion
 
 MESSAGES = [{"role": "user", "content": "é" * 500}]

@@ -4,7 +4,7 @@ from spangate.errors import SpangateError
 from spangate.judge import asking
 from spangate.maintenance import erasure
 from spangate.scoring.selection import Selection
-from spangate.trajectory.recipe import Price
+from spangate.trajectory.build_config import Price
 from tests.support.judges import by_politeness, calibrate, chat, completion, verdict, with_judge
 from tests.support.pipeline import ingest, query, report
 from tests.support.spans import Trace, merged

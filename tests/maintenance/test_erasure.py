@@ -7,7 +7,7 @@ import pytest
 
 from spangate.canary.registry import Registry
 from spangate.errors import SpangateError
-from spangate.gate.reason import Reason
+from spangate.evidence.reason import Reason
 from spangate.ingest.otlp.schema import LOGS
 from spangate.maintenance import erasure, inspection, rebuilding
 from spangate.scoring.selection import Selection

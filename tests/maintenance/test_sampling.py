@@ -4,14 +4,14 @@ from itertools import count
 import pytest
 
 from spangate.app import operations
-from spangate.canary.feed import Feed
 from spangate.canary.registry import Registry
+from spangate.canary.tracker import ObservationTracker
 from spangate.errors import SpangateError
 from spangate.maintenance import inspection, rebuilding
 from spangate.store import compaction
 from spangate.store.store import Store
 from spangate.trajectory import builder
-from spangate.trajectory.recipe import Recipe
+from spangate.trajectory.build_config import BuildConfig
 from tests.support.pipeline import contract, gate, ingest, query, report, score
 from tests.support.spans import SECOND, START, Trace, merged
 from tests.support.upkeep import column, crashes_at, declare, files_with, later, pruner
@@ -78,7 +78,7 @@ def test_risky_runs_keep_their_content_and_every_figure_stays(store):
     canary = declare(other, CONTRACT)
 
     def figures():
-        feed = Feed(store, canary)
+        feed = ObservationTracker(store, canary)
         feed.fill()
         decided = gate(store, CONTRACT)
         # A warning's message may count what is in the runs' content.
@@ -141,7 +141,7 @@ def test_new_and_changed_rules_and_facts_are_unknown(store):
 def test_another_version_of_saved_results_trusts_no_earlier_verdict(store, monkeypatch):
     load(store, plain("r"))
     sample(store)
-    monkeypatch.setattr("spangate.scoring.memory._VERSION", 999)
+    monkeypatch.setattr("spangate.scoring.sampled_results._VERSION", 999)
     assert verdicts(store) == {("r", rule["id"]): "unknown" for rule in RULES}
 
 
@@ -191,12 +191,12 @@ def test_a_change_of_recipe_keeps_sampled_runs(store):
     load(store, first, second)
     before = score(store, CONTRACT)
     assert sample(store) == 1
-    builder.adopt(store, Recipe(prices={"other": {"input": 1, "output": 1}}))
+    builder.adopt(store, BuildConfig(prices={"other": {"input": 1, "output": 1}}))
     assert score(store, CONTRACT) == before
-    builder.adopt(store, Recipe(group_by="conversation"))
+    builder.adopt(store, BuildConfig(group_by="conversation"))
     assert dict(query(store, "SELECT run_id, evidence FROM runs")) == {first.trace_id.hex(): "complete", "c": "partial"}
     with pytest.raises(SpangateError, match="run_id cannot change"):
-        builder.adopt(store, Recipe(attributes={"run_id": "job"}))
+        builder.adopt(store, BuildConfig(attributes={"run_id": "job"}))
 
 
 def test_a_conversation_goes_whole_and_is_then_unknown_as_context(store):

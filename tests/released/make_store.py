@@ -15,12 +15,12 @@ from contextlib import chdir
 from pathlib import Path
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from spangate.otlp import batch
 from spangate.otlp.files import Record
 from spangate.otlp.schema import Signal
 
 import spangate
 from spangate import clock, loading
-from spangate.otlp import batch
 from spangate.server import child
 from spangate.store import outcomes
 from spangate.store.store import Store

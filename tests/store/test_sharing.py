@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from spangate.canary.horizon import Horizon
+from spangate.canary.watermarks import ReceiverWatermarks
 from spangate.core import clock
 from spangate.errors import NotFoundError, SpangateError, UnavailableError
 from spangate.server.roles import ServerRole
@@ -62,7 +62,7 @@ def test_a_fence_passes_own_commits_and_merges_but_no_other_change(rivals, chang
 
 def test_a_receiver_that_cannot_commit_holds_the_gates_clock(store, tmp_path, monkeypatch):
     own = Store(store.path, log_dir=tmp_path / "log")
-    receiver, writer, horizon = Receiver(own), Writer(own), Horizon(store, receives=False)
+    receiver, writer, watermarks = Receiver(own), Writer(own), ReceiverWatermarks(store, receives=False)
     receiver.commit(writer)
     before = clock.now_us()
 
@@ -76,17 +76,17 @@ def test_a_receiver_that_cannot_commit_holds_the_gates_clock(store, tmp_path, mo
             with pytest.raises(UnavailableError):
                 receiver.commit(writer)
     assert len(list(own.log_folder.glob("*.log"))) == 2
-    horizon.look()
-    assert horizon.view.listening_since <= before > horizon.view.until
+    watermarks.look()
+    assert watermarks.view.listening_since <= before > watermarks.view.until
 
     receiver.commit(writer)
-    horizon.look()
-    recovered = horizon.view
+    watermarks.look()
+    recovered = watermarks.view
     assert recovered.listening_since > before < recovered.until
     assert sum(file.rows for file in store["spans"].snapshot().files.values()) == 5
     receiver.leave(writer)
-    horizon.look()
-    assert (receivers.listed(store), horizon.view.until) == ([], recovered.until)
+    watermarks.look()
+    assert (receivers.listed(store), watermarks.view.until) == ([], recovered.until)
 
 
 def test_a_log_folder_has_one_name_one_server_and_one_store(store, tmp_path):

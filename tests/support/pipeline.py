@@ -19,7 +19,7 @@ from spangate.ingest.otlp.schema import LOGS, Signal
 from spangate.scoring.evaluator import Evaluator
 from spangate.store import outcomes
 from spangate.trajectory.build import build
-from spangate.trajectory.recipe import Recipe
+from spangate.trajectory.build_config import BuildConfig
 from tests.support import in_process
 
 EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
@@ -31,12 +31,12 @@ def decode(*requests):
     return batch.decode(wrapped, clock.now_us()).rows["spans"]
 
 
-def trajectories(*requests, **recipe):
-    return build(decode(*requests), LOGS.empty_table(), Recipe(**recipe))
+def trajectories(*requests, **config):
+    return build(decode(*requests), LOGS.empty_table(), BuildConfig(**config))
 
 
-def one_run(*requests, **recipe):
-    built = trajectories(*requests, **recipe)
+def one_run(*requests, **config):
+    built = trajectories(*requests, **config)
     (run,) = built.runs.to_pylist(maps_as_pydicts="strict")
     return run, built.steps.to_pylist()
 

@@ -10,7 +10,7 @@ from spangate.ingest import files
 from spangate.ingest.otlp import batch
 from spangate.ingest.otlp.schema import LOGS, SPANS
 from spangate.trajectory.build import build
-from spangate.trajectory.recipe import Recipe
+from spangate.trajectory.build_config import BuildConfig
 from tests.support.pipeline import query
 
 # No id ties its five traces together.
@@ -25,7 +25,7 @@ def records(*paths):
 
 def read(*paths):
     rows = batch.decode([record.content for record in records(*paths)], 1).rows
-    built = build(rows["spans"], rows.get("logs", LOGS.empty_table()), Recipe())
+    built = build(rows["spans"], rows.get("logs", LOGS.empty_table()), BuildConfig())
     return built.runs.to_pylist(), built.steps.to_pylist()
 
 

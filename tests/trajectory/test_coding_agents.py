@@ -8,7 +8,7 @@ from spangate.ingest.files import Record
 from spangate.maintenance import inspection, rebuilding
 from spangate.trajectory import builder
 from spangate.trajectory.build import build
-from spangate.trajectory.recipe import Recipe
+from spangate.trajectory.build_config import BuildConfig
 from tests.support.coding_agents import ClaudeCode, Codex, EarlyClaudeCode, GeminiCli, tables, wrapped
 from tests.support.pipeline import cli, contract, gate, query
 from tests.support.spans import Trace, key_values
@@ -29,9 +29,9 @@ def two_prompts(session):
     return session.prompt("Thanks").model("Welcome.").done()
 
 
-def runs_of(requests, **recipe):
+def runs_of(requests, **config):
     """By conversation, its runs in time order, each with its steps as `rows`."""
-    built, found = build(*tables(requests), Recipe(**recipe)), {}
+    built, found = build(*tables(requests), BuildConfig(**config)), {}
     steps = built.steps.to_pylist()
     for run in built.runs.sort_by("start_time").to_pylist(maps_as_pydicts="strict"):
         run["rows"] = [step for step in steps if step["run_id"] == run["run_id"]]
@@ -207,7 +207,7 @@ def test_order_batches_and_repeats_change_nothing(store):
     shuffled = rng.sample(requests, len(requests)) + rng.sample(requests, 40)
     for start in range(0, len(shuffled), 160):
         send(store, shuffled[start : start + 160])
-    whole = build(*tables(requests), Recipe())
+    whole = build(*tables(requests), BuildConfig())
     shown = "run_id, conversation_id, evidence, model_calls, tool_calls, final_answer, trace_ids"
     expected = sorted(each(whole.runs.to_pylist(), *shown.split(", ")))
     assert query(store, f"SELECT {shown} FROM runs ORDER BY 1") == expected

@@ -14,7 +14,7 @@ from spangate.maintenance import erasure, rebuilding
 from spangate.scoring import matching
 from spangate.scoring.live import LiveScorer
 from spangate.trajectory.build import build
-from spangate.trajectory.recipe import Recipe
+from spangate.trajectory.build_config import BuildConfig
 from tests.support.pipeline import contract, gate, ingest, ingest_file, query, report, trajectories
 from tests.support.spans import SECOND, START, Trace
 from tests.support.upkeep import later, pruner
@@ -54,8 +54,8 @@ def linked(first, at, steps, **options):
     ]
 
 
-def built(traces, **recipe):
-    runs = trajectories(*(each.request() for each in traces), **recipe).runs.to_pylist()
+def built(traces, **config):
+    runs = trajectories(*(each.request() for each in traces), **config).runs.to_pylist()
     return sorted(runs, key=lambda run: run["start_time"])
 
 
@@ -92,8 +92,8 @@ def test_a_conversation_is_one_run_even_if_its_turns_are_alike():
 def test_real_frameworks_resume_as_one_run(store, tracer):
     ingest_file(store, Path(__file__).parents[1] / "frameworks" / "recordings" / f"{tracer}.otlp.jsonl.gz")
     spans = pa.concat_tables(map(store["spans"].read, store["spans"].snapshot().files))
-    recipe = Recipe(attributes={"run_id": ["gen_ai.conversation.id", "session.id"]})
-    runs = build(spans, LOGS.empty_table(), recipe).runs.to_pylist()
+    config = BuildConfig(attributes={"run_id": ["gen_ai.conversation.id", "session.id"]})
+    runs = build(spans, LOGS.empty_table(), config).runs.to_pylist()
     assert {(run["run_id"] == run["given_run_id"], run["evidence"]) for run in runs} == {(True, "complete")}
     assert sum(len(run["trace_ids"]) == 2 for run in runs) > len(runs) / 2
 

@@ -9,7 +9,7 @@ from spangate.errors import MalformedError
 from spangate.ingest.otlp.schema import LOGS
 from spangate.trajectory import builder
 from spangate.trajectory.build import build
-from spangate.trajectory.recipe import Recipe
+from spangate.trajectory.build_config import BuildConfig
 from tests.support import strangers
 from tests.support.pipeline import cli, contract, decode, gate, ingest, one_run, query
 from tests.support.spans import Trace
@@ -17,7 +17,7 @@ from tests.trajectory.test_unread import CALLS, log
 
 
 def recipe_of(text):
-    return settings.Settings.model_validate(tomllib.loads(text)).recipe
+    return settings.Settings.model_validate(tomllib.loads(text)).config
 
 
 def unread(store):
@@ -56,7 +56,7 @@ def test_a_blocker_on_a_hidden_tool_does_not_pass_and_then_fails(store):
 
 
 def test_every_part_is_read_and_the_first_entry_counts():
-    recipe = recipe_of("""
+    config = recipe_of("""
         [runs]
         spans = [
             { kind = "none", where = { dry = true } },
@@ -73,7 +73,7 @@ def test_every_part_is_read_and_the_first_entry_counts():
     trace.tool("rehearse", more={"dry": True})
     trace.span("ask", {"m": "m-1", "out": "Done.", "n": '{"out": 4}'})
     trace.span("main", {"who": "janitor"}, at=(0, 5), parent=b"", span_id=trace.root_id)
-    run, steps = one_run(trace.request(), spans=recipe.spans)
+    run, steps = one_run(trace.request(), spans=config.spans)
     assert (run["evidence"], run["final_answer"], run["output_tokens"]) == ("complete", "Done.", 7)
     assert [(s["name"], s["status"], s["result"] or s["error_message"]) for s in steps] == [
         ("m-1", "ok", None),
@@ -86,7 +86,7 @@ def test_every_part_is_read_and_the_first_entry_counts():
 
 
 def test_log_records_can_be_calls():
-    recipe = recipe_of("""
+    config = recipe_of("""
         [runs]
         spans = [
             { kind = "tool", source = "log", name = "used", tool = "tool_name", arguments = "body$.args" },
@@ -96,7 +96,7 @@ def test_log_records_can_be_calls():
     trace = Trace("r")
     used = log(trace, "used", {"tool_name": "wipe"}, trace.root_id, '{"args": {"id": 7}}')
     logs = pa.Table.from_pylist([used, used, log(trace, "planned", {"tool_name": "mail"})], LOGS)
-    built = build(decode(trace.finished()), logs, recipe)
+    built = build(decode(trace.finished()), logs, config)
     assert built.runs["evidence_gap"].to_pylist() == [None]
     assert [(step["name"], json.loads(step["arguments"])) for step in built.steps.to_pylist()] == [("wipe", {"id": 7})]
 
@@ -104,9 +104,13 @@ def test_log_records_can_be_calls():
 def test_only_a_change_rebuilds_the_runs():
     entry = '[[runs.spans]]\nkind = "tool"\nwhere = {{ {} }}'
     first, reordered, other = (recipe_of(entry.format(w)) for w in ("a = 1, b = 2", "b = 2, a = 1", "a = 1"))
-    assert first.fingerprint == reordered.fingerprint == Recipe.model_validate_json(first.model_dump_json()).fingerprint
-    assert len({first.fingerprint, other.fingerprint, Recipe().fingerprint}) == 3
-    assert recipe_of("[runs]\nspans = []").fingerprint == Recipe().fingerprint
+    assert (
+        first.fingerprint
+        == reordered.fingerprint
+        == BuildConfig.model_validate_json(first.model_dump_json()).fingerprint
+    )
+    assert len({first.fingerprint, other.fingerprint, BuildConfig().fingerprint}) == 3
+    assert recipe_of("[runs]\nspans = []").fingerprint == BuildConfig().fingerprint
 
 
 @pytest.mark.parametrize(

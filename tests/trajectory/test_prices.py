@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import genai_prices
 import pytest
 
-from spangate.trajectory.recipe import Price
+from spangate.trajectory.build_config import Price
 from tests.support.pipeline import trajectories
 from tests.support.spans import SECOND, START, Trace
 
@@ -20,8 +20,8 @@ def call(name, model, provider, tokens, read=0, written=0, start=START, **more):
     return trace.finished()
 
 
-def costs(*requests, **recipe):
-    runs = trajectories(*requests, **recipe).runs
+def costs(*requests, **config):
+    runs = trajectories(*requests, **config).runs
     return dict(zip(runs["run_id"].to_pylist(), runs["cost_usd"].to_pylist(), strict=True))
 
 

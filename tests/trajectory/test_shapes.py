@@ -13,7 +13,7 @@ from spangate.ingest.otlp import batch
 from spangate.ingest.otlp.schema import LOGS, Signal
 from spangate.trajectory import calls, tree
 from spangate.trajectory.build import build
-from spangate.trajectory.recipe import Recipe
+from spangate.trajectory.build_config import BuildConfig
 from tests.support.pipeline import decode, trajectories
 from tests.support.spans import SECOND, START, Trace, any_value, key_values, message
 
@@ -505,7 +505,7 @@ def hosted_calls_are_read_from_a_raw_response(trace):
 @shape
 def a_hand_off_without_a_span_shows_in_who_speaks_next(trace):
     trace.model(asks=[("a", "transfer_to_claims_desk", {}), ("b", "transfer_to_sales", {})], at=(0, 1))
-    claims = agent(trace, "Claims Desk", at=(2, 5))
+    claims = agent(trace, "Claims CanaryService", at=(2, 5))
     trace.model(ANSWER, reads=[("b", "Multiple handoffs detected, ignoring this one.")], parent=claims, at=(3, 4))
     return {"actions": [("handoff", "transfer_to_claims_desk", "ok"), ("handoff", "transfer_to_sales", "requested")]}
 
@@ -714,7 +714,7 @@ def test_neither_the_order_of_spans_nor_other_runs_change_a_reading(seed, made):
     rng = random.Random(seed)
     spans = decode(*rng.sample(requests, 8))
     shuffled = spans.take(rng.sample(range(spans.num_rows), spans.num_rows))
-    some = build(shuffled, LOGS.empty_table(), Recipe())
+    some = build(shuffled, LOGS.empty_table(), BuildConfig())
     chosen = set(some.runs["run_id"].to_pylist())
     assert some.steps.to_pylist() == [step for step in built.steps.to_pylist() if step["run_id"] in chosen]
 
@@ -739,7 +739,7 @@ def test_log_records_find_their_model_call():
     ]
     request = ExportLogsServiceRequest(resource_logs=[{"scope_logs": [{"log_records": records}]}])
     logs = batch.decode([batch.Request(Signal.LOGS, request.SerializeToString())], clock.now_us()).rows["logs"]
-    built = build(decode(*(trace.finished() for trace in (details, only, timed))), logs, Recipe())
+    built = build(decode(*(trace.finished() for trace in (details, only, timed))), logs, BuildConfig())
     assert built.steps["result"].to_pylist() == ["A", "B", None, "C"]
 
 
@@ -747,7 +747,7 @@ def test_langsmiths_cache_counts_are_read():
     details = str({"cache_read": 70, "ephemeral_5m_input_tokens": 15, "ephemeral_1hr_input_tokens": 5})
     trace = Trace()
     trace.model(tokens=(100, 1), more={"langsmith.span.kind": "llm", "gen_ai.usage.input_token_details": details})
-    models = calls.find(tree.grow(decode(trace.finished()), LOGS.empty_table(), Recipe())).models
+    models = calls.find(tree.build_span_tree(decode(trace.finished()), LOGS.empty_table(), BuildConfig())).models
     assert models.select("input_tokens", "cached_tokens", "cache_write_tokens").rows() == [(100, 70, 20)]
 
 

@@ -11,7 +11,7 @@ from spangate.ingest import files
 from spangate.ingest.otlp import batch
 from spangate.ingest.otlp.schema import LOGS
 from spangate.trajectory.build import build
-from spangate.trajectory.recipe import Recipe
+from spangate.trajectory.build_config import BuildConfig
 
 
 def decoded(path):
@@ -27,7 +27,7 @@ def test_every_recorded_trace_is_read_right(recorded):
     rows = {name: decoded(folder / f"{name}.otlp.jsonl.gz") for name in cases}
     spans = pa.concat_tables(each["spans"] for each in rows.values())
     logs = pa.concat_tables(each.get("logs", LOGS.empty_table()) for each in rows.values())
-    built = build(spans, logs, Recipe())
+    built = build(spans, logs, BuildConfig())
     found = {}
     with duckdb.connect() as db:
         db.register("every_run", built.runs)

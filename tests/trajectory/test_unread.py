@@ -6,7 +6,7 @@ import pyarrow as pa
 from spangate.core import clock
 from spangate.ingest.otlp.schema import LOGS
 from spangate.trajectory.build import build
-from spangate.trajectory.recipe import Recipe
+from spangate.trajectory.build_config import BuildConfig
 from tests.support import strangers
 from tests.support.pipeline import decode, trajectories
 from tests.support.spans import START, Trace
@@ -125,7 +125,7 @@ def test_log_records_and_span_events_are_counted_once():
         log(traces["ordinary"], None, {"user": "ana"}, body="The tool is ready"),
         log(alone, "acme.tool_result", wipe),
     ]
-    runs = build(decode(*(t.finished() for t in traces.values())), pa.Table.from_pylist(logs, LOGS), Recipe()).runs
+    runs = build(decode(*(t.finished() for t in traces.values())), pa.Table.from_pylist(logs, LOGS), BuildConfig()).runs
     expected = dict.fromkeys([*traces, alone.trace_id.hex()], 1) | {"about a step": 0, "ordinary": 0}
     assert dict(zip(runs["run_id"].to_pylist(), runs["unread_spans"].to_pylist(), strict=True)) == expected
     assert set(runs["release"].to_pylist()) == {"v1"}
@@ -165,7 +165,7 @@ def test_the_count_depends_on_neither_order_nor_other_runs():
         requests.append(trace.finished())
 
     def counted(spans):
-        return build(spans, LOGS.empty_table(), Recipe()).runs.select(["run_id", "unread_shapes"]).to_pylist()
+        return build(spans, LOGS.empty_table(), BuildConfig()).runs.select(["run_id", "unread_shapes"]).to_pylist()
 
     whole, some = counted(decode(*requests)), decode(*requests[:5])
     again = counted(some.take(chance.choices(range(len(some)), k=9) + chance.sample(range(len(some)), len(some))))

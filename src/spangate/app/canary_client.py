@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
+from spangate.app.canary_service import BacktestRequest
 from spangate.canary.canary import Declaration
-from spangate.canary.desk import BacktestRequest
 from spangate.client.remote import Remote
 from spangate.contract.model import Contract
 from spangate.errors import ConflictError
@@ -13,7 +13,7 @@ from spangate.errors import ConflictError
 Json = dict[str, Any]
 
 
-class RemoteDesk:
+class CanaryClient:
     def __init__(self, url: str) -> None:
         self._remote = Remote(url)
 

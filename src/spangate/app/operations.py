@@ -17,10 +17,10 @@ from spangate.contract.values import Fraction, Section
 from spangate.core import clock, duck
 from spangate.core.messages import at, count
 from spangate.errors import MalformedError, UnavailableError
+from spangate.evidence.reason import Reason, Verdict
 from spangate.gate import decisions
 from spangate.gate import release as release_gate
 from spangate.gate.baseline import DEFAULT_MARGIN
-from spangate.gate.reason import Reason, Verdict
 from spangate.insight import doctor
 from spangate.judge import evidence
 from spangate.judge.claims import with_judged_claims
@@ -86,8 +86,8 @@ def open_store(location: str | os.PathLike[str], log_dir: Path | None = None) ->
     """A store under the user's settings."""
     chosen = settings.load()
     store = Store(location, chosen.redaction, chosen.s3, log_dir=log_dir)
-    if chosen.recipe is not None and store.writable:
-        builder.adopt(store, chosen.recipe)
+    if chosen.config is not None and store.writable:
+        builder.adopt(store, chosen.config)
     return store
 
 
@@ -144,7 +144,7 @@ def gate(store: Store, request: GateRequest, keep: bool = True, engine: batch.En
     as_of = clock.iso(clock.now())
     refresh(store, must_be_whole=True)
     unread = None if store.writable else _unread(store)
-    stale = store["runs"].mark("recipe") != builder.stored_recipe(store).fingerprint and not store.writable
+    stale = store["runs"].mark("recipe") != builder.stored_config(store).fingerprint and not store.writable
     assessment = _assess(store, request.contract, selection, release_gate.facts_for(request.contract), keep, engine)
     assessment, calibrations = evidence.add(store, assessment)
     subject = release_gate.subject_of(assessment, request.release, request.baseline, calibrations)

@@ -23,7 +23,7 @@ ARROW = "application/vnd.apache.arrow.stream"
 _OUTCOME_BYTES = 4 << 20
 
 
-class Served:
+class RemoteBackend:
     def __init__(self, url: str) -> None:
         self.remote = Remote(url)
 

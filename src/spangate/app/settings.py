@@ -16,7 +16,7 @@ from spangate.judge.settings import JudgeSettings
 from spangate.maintenance.settings import RetentionSettings, SamplingSettings
 from spangate.scoring.spark_settings import SparkSettings
 from spangate.store.s3.settings import S3Settings
-from spangate.trajectory.recipe import Price, Recipe, RunSettings
+from spangate.trajectory.build_config import BuildConfig, Price, RunSettings
 
 DEFAULT_FILE = Path("spangate.toml")
 _PREFIX = "SPANGATE_"
@@ -38,11 +38,11 @@ class Settings(BaseModel):
     prices: dict[str, Price] = Field(default_factory=dict)
 
     @property
-    def recipe(self) -> Recipe | None:
+    def config(self) -> BuildConfig | None:
         """None when nothing was said about runs or prices, and the store's own recipe should stand."""
         if not self.model_fields_set & {"runs", "prices"}:
             return None
-        return Recipe(**self.runs.model_dump(), prices=self.prices)
+        return BuildConfig(**self.runs.model_dump(), prices=self.prices)
 
 
 def load(environment: Mapping[str, str] = os.environ) -> Settings:

@@ -12,7 +12,7 @@ from spangate.core.documents import Problem
 from spangate.errors import SpangateError
 from spangate.scoring.evaluator import Evaluator
 from spangate.scoring.sample import Sample
-from spangate.scoring.scored import conclude
+from spangate.scoring.scored import join_outcomes
 from spangate.store.schemas import OUTCOMES, RUNS, STEPS
 
 # Any other error depends on a run's values, and the blank run below is no real one.
@@ -33,7 +33,7 @@ def problems(contract: Contract) -> Iterator[Problem]:
             Evaluator(everywhere, rules=[], wanted=contract.metric(name).facts).check(blank, STEPS.empty_table())
         except SpangateError as error:
             yield from _unbound(("metrics", name), str(error))
-    sample = Sample.of(conclude(contract, [checked], OUTCOMES.empty_table()).runs.slice(0, 0))
+    sample = Sample.of(join_outcomes(contract, [checked], OUTCOMES.empty_table()).runs.slice(0, 0))
     for path, thresholds in ((("gates",), contract.gates), (("canary", "abort_on"), contract.canary.abort_on)):
         for index, threshold in enumerate(thresholds):
             try:

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, StrictBo
 from spangate.contract.values import Amount, Count, Duration, Flag, Name, Section
 from spangate.core.messages import suggest
 from spangate.store.outcomes import Moment
-from spangate.trajectory.recipe import IDENTITY
+from spangate.trajectory.build_config import IDENTITY
 
 Verdict = Literal["holds", "violated", "unknown", "skipped"]
 Score = Literal["verified", "claimed", "false_success", "passed"]

@@ -16,10 +16,10 @@ from spangate.ingest.otlp.schema import LOGS, Signal
 from spangate.ingest.redact.redactor import Redactor
 from spangate.scoring.context import Context
 from spangate.scoring.evaluator import Evaluator
-from spangate.scoring.scored import conclude
+from spangate.scoring.scored import join_outcomes
 from spangate.store.lookup import having
 from spangate.trajectory.build import Trajectories, build
-from spangate.trajectory.recipe import Recipe
+from spangate.trajectory.build_config import BuildConfig
 
 # Fixed, so that a test's output is the same each time. These pseudonyms hide nothing that the file does not show.
 _KEY = b"rule tests"
@@ -54,7 +54,7 @@ def judge(suite: Suite, contract: Contract, settings: Settings) -> list[Judged |
         for run_id, case in zip(ids, suite.cases, strict=True)
         for check, passed in case.outcomes.items()
     ]
-    scored = conclude(contract, [checked], pa.Table.from_pylist(outcomes, _OUTCOMES))
+    scored = join_outcomes(contract, [checked], pa.Table.from_pylist(outcomes, _OUTCOMES))
     findings: defaultdict[str, dict[str, Found]] = defaultdict(dict)
     for row in scored.findings.to_pylist():
         findings[row["run_id"]][row["rule_id"]] = Found(row["verdict"], row["step"], row["reason"], row["crashed"])
@@ -74,5 +74,5 @@ def _trajectories(suite: Suite, redactor: Redactor, settings: Settings) -> Traje
             cause = result if isinstance(result, SpangateError) else result.reason
             raise MalformedError(f"the case {case.name!r} cannot be made a trace: {cause}")
     mapped = {name: given for name, given in settings.runs.attributes.items() if name != "run_id"}
-    recipe = Recipe(attributes=mapped, prices=settings.prices)
-    return build(redactor.rows("spans", decoded.rows["spans"]), LOGS.empty_table(), recipe)
+    config = BuildConfig(attributes=mapped, prices=settings.prices)
+    return build(redactor.rows("spans", decoded.rows["spans"]), LOGS.empty_table(), config)

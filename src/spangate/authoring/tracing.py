@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from spangate.authoring.notation import Step, Turn
-from spangate.trajectory.recipe import IDENTITY
+from spangate.trajectory.build_config import IDENTITY
 
 Json = dict[str, Any]
 

@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 
 from spangate.canary.canary import Canary
-from spangate.gate.reason import Reason
+from spangate.evidence.reason import Reason
 from spangate.gate.release import cite
 from spangate.scoring.context import NO_CONTEXT, Context
 from spangate.scoring.evaluator import Evaluator

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from spangate.contract.model import Contract
 from spangate.contract.values import Flag, Fraction, Name, Section
 from spangate.core import clock
-from spangate.gate.reason import Reason
+from spangate.evidence.reason import Reason
 from spangate.scoring.scorecard import heading
 from spangate.scoring.selection import STARTED, Selection
 from spangate.store.outcomes import Moment

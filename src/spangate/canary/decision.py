@@ -16,8 +16,8 @@ from spangate.canary.line import END_OF_TIME, SECOND, UNCHECKED
 from spangate.canary.signals import Signal
 from spangate.contract.canary import CanaryPolicy, Exposure
 from spangate.core.messages import count
+from spangate.evidence.reason import Reason
 from spangate.evidence.rollout_facts import DecidingUser
-from spangate.gate.reason import Reason
 from spangate.scoring.sample import MOST_EXAMPLES
 
 _MOST_REASONS = 20
@@ -70,7 +70,7 @@ def decide(line: pl.DataFrame, signals: Sequence[Signal], policy: CanaryPolicy, 
 def _by_signals(
     own: pl.DataFrame, found: list[Evidence], policy: CanaryPolicy, state: Circumstances, signals_abort: bool
 ) -> Ruling:
-    counted = len(lines.entered(own, policy, state.known_until, outcomes=True, findings=True))
+    counted = len(lines.settled_prefix(own, policy, state.known_until, outcomes=True, findings=True))
     crossed = sorted(((each.runs["start"][n - 1], i, n) for i, each in enumerate(found) if (n := each.crossed_after)))
     troubles = list(health.troubles(own, policy, state))
     aborts = [verdicts.describe(found[i], "abort", up_to=n) for _, i, n in crossed[:_MOST_REASONS] if signals_abort]

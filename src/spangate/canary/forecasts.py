@@ -10,19 +10,19 @@ from spangate.canary import evidence, influence, verdicts
 from spangate.canary.canary import Canary
 from spangate.canary.decision import unchecked_blockers
 from spangate.canary.evidence import Evidence
-from spangate.canary.feed import Feed
 from spangate.canary.line import END_OF_TIME
 from spangate.canary.reviewer import Reviewer
 from spangate.canary.signals import Signal, of_canary
+from spangate.canary.tracker import ObservationTracker
 from spangate.contract.canary import CanaryPolicy
 from spangate.contract.metrics import Metric
 from spangate.contract.model import Contract
 from spangate.contract.thresholds import Margin
 from spangate.core import clock
 from spangate.errors import SpangateError
+from spangate.evidence.reason import Reason
 from spangate.evidence.rollout_checks import ONE_USER_DECIDES
 from spangate.gate.limits import Limit
-from spangate.gate.reason import Reason
 from spangate.gate.release import doubts_of
 from spangate.scoring.scorecard import heading
 from spangate.stats.percentiles import percentile
@@ -35,7 +35,7 @@ MOST_PLANNED_RUNS = 20_000
 
 def backtest(store: Store, canary: Canary) -> Json:
     """When each signal would have fired, with every outcome as it is known now. Nothing is stored."""
-    feed = Feed(store, canary)
+    feed = ObservationTracker(store, canary)
     feed.fill()
     policy, own = canary.contract.canary, feed.line.filter("is_canary")
     promote_at = -math.log(policy.false_promote_rate)

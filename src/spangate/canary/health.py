@@ -9,7 +9,7 @@ from spangate.canary import line as lines
 from spangate.canary.line import SECOND
 from spangate.contract.canary import CanaryPolicy
 from spangate.core.messages import count
-from spangate.gate.reason import Reason, shown
+from spangate.evidence.reason import Reason, shown
 from spangate.scoring.sample import MOST_EXAMPLES
 
 # A share of lost runs aborts only on this many, so that one stray outcome cannot.
@@ -48,7 +48,7 @@ def troubles(own: pl.DataFrame, policy: CanaryPolicy, state: Circumstances) -> I
         decision = "abort" if aborts and name in health.abort_on else "hold"
         return Reason(name, decision, name, sentence, value, limit=limit, example_runs=runs[:MOST_EXAMPLES])
 
-    old = lines.entered(own, policy, state.known_until, outcomes=False, findings=False)
+    old = lines.settled_prefix(own, policy, state.known_until, outcomes=False, findings=False)
     partial = [*old.filter("partial")["run_id"], *state.unclaimed]
     total = len(old) + len(state.unclaimed) + len(state.lost)
     if total and (share := (len(partial) + len(state.lost)) / total) > health.max_trace_loss:
@@ -60,7 +60,7 @@ def troubles(own: pl.DataFrame, policy: CanaryPolicy, state: Circumstances) -> I
         examples = [*partial[:MOST_EXAMPLES], *state.lost]
         yield trouble("trace_loss", sentence, share, health.max_trace_loss, examples, aborts)
 
-    due = lines.entered(own, policy, state.known_until, outcomes=True, findings=False)
+    due = lines.settled_prefix(own, policy, state.known_until, outcomes=True, findings=False)
     missing = due.filter("awaits_outcome")["run_id"]
     if len(due) and (share := len(missing) / len(due)) > health.max_missing_outcomes:
         sentence = f"{len(missing):,} of {count(len(due), 'run')} had no outcome by the deadline, "

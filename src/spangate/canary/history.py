@@ -11,7 +11,7 @@ from spangate.canary import evidence, verdicts
 from spangate.canary import line as lines
 from spangate.canary.canary import Canary
 from spangate.canary.evidence import Evidence
-from spangate.canary.feed import Feed
+from spangate.canary.tracker import ObservationTracker
 from spangate.core import clock
 from spangate.store.store import Store
 
@@ -23,13 +23,13 @@ _AFTERMATH = timedelta(hours=1)
 
 def replayed(store: Store, canary: Canary) -> Json:
     """For a canary that is over, from its stored runs and their outcomes as known now."""
-    feed = Feed(store, canary)
+    feed = ObservationTracker(store, canary)
     feed.selection = feed.selection.model_copy(update={"until": (ended_at(canary) or clock.now()) + _AFTERMATH})
     feed.fill()
     return of(canary, feed, clock.now_us())
 
 
-def of(canary: Canary, feed: Feed, known_until: int) -> Json:
+def of(canary: Canary, feed: ObservationTracker, known_until: int) -> Json:
     policy, whole, end = canary.contract.canary, feed.line, ended_at(canary)
     line = whole.filter(pl.col("start") < clock.microseconds(end)) if end else whole
     own = line.filter("is_canary")
@@ -43,7 +43,7 @@ def of(canary: Canary, feed: Feed, known_until: int) -> Json:
     broken = dict(own["broken_blocker"].drop_nulls().value_counts().rows())
     return {
         "runs": len(own),
-        "counted_runs": len(lines.entered(own, policy, known_until, outcomes=True, findings=True)),
+        "counted_runs": len(lines.settled_prefix(own, policy, known_until, outcomes=True, findings=True)),
         "runs_after_end": len(whole.filter("is_canary")) - len(own),
         "blockers": {rule.id: broken.get(rule.id, 0) for rule in canary.contract.blockers},
         "signals": [_signal(each, -math.log(policy.false_promote_rate)) for each in shown],

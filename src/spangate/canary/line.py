@@ -75,7 +75,7 @@ def updated(line: pl.DataFrame, gone: pl.Series, observed: pl.DataFrame | None) 
     return kept if observed is None else pl.concat([kept, observed]).sort("start", "run_id")
 
 
-def entered(line: pl.DataFrame, policy: CanaryPolicy, now: int, outcomes: bool, findings: bool) -> pl.DataFrame:
+def settled_prefix(line: pl.DataFrame, policy: CanaryPolicy, now: int, outcomes: bool, findings: bool) -> pl.DataFrame:
     """The front of the line: runs too old to be overtaken, up to the first whose verdict is still awaited.
 
     Failures tend to be reported sooner than successes, so counting in order of arrival would abort good releases.

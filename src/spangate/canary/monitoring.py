@@ -13,8 +13,8 @@ from spangate.canary.signals import Signal
 from spangate.contract.metrics import Metric
 from spangate.contract.model import Contract
 from spangate.core.messages import count
+from spangate.evidence.reason import Reason
 from spangate.gate.limits import Limit
-from spangate.gate.reason import Reason
 from spangate.scoring.sample import MOST_EXAMPLES, NO_VALUE, TOOL
 from spangate.stats import sequential
 
@@ -51,7 +51,7 @@ def resolved(reason: Reason) -> Reason:
 def _tools(line: pl.DataFrame, contract: Contract, now: int, alpha: float) -> Iterator[Evidence]:
     """Of the runs that call a tool, the share whose last call of it failed."""
     signal = Signal(TOOL_FAILURES, Metric(TOOL_FAILURES, ""), Limit("max", contract.monitor.max_tool_failures))
-    runs = observations.evenly_sampled(lines.entered(line, contract.canary, now, outcomes=False, findings=False))
+    runs = observations.evenly_sampled(lines.settled_prefix(line, contract.canary, now, outcomes=False, findings=False))
     for place, (tool, part) in enumerate(evidence.slices(runs, TOOL)):
         if tool != NO_VALUE:
             failed = part.with_columns(value=pl.col("failed_tools").list.contains(tool).cast(pl.Float64))

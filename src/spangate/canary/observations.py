@@ -15,7 +15,9 @@ _THINNING_SEED, _ROUNDING_SEED = 1, 2
 def of_signal(line: pl.DataFrame, number: int, signal: Signal, policy: CanaryPolicy, now: int) -> pl.DataFrame:
     """The runs that signal `number` counts so far, in start order, each with its `value`."""
     runs = line if signal.margin else line.filter("is_canary")
-    entered = len(lines.entered(runs, policy, now, signal.metric.needs_outcomes, signal.metric.reads_findings))
+    settled_prefix = len(
+        lines.settled_prefix(runs, policy, now, signal.metric.needs_outcomes, signal.metric.reads_findings)
+    )
     strata = [pl.col(f"by {label}").list.first() for label in signal.strata]
     runs = runs.select(
         *("run_id", "start", "is_canary", "user", "conversation", "probability", f"counts {number}"),
@@ -24,7 +26,7 @@ def of_signal(line: pl.DataFrame, number: int, signal: Signal, policy: CanaryPol
         # A limit of zero is about every run.
         unit=pl.lit(None, pl.String) if signal.allows_none else "unit",
         value=f"value {number}",
-        waits=pl.int_range(pl.len()) >= entered,
+        waits=pl.int_range(pl.len()) >= settled_prefix,
     ).filter(f"counts {number}")
     runs = runs if signal.allows_none else evenly_sampled(runs)
     return _with_open_units(runs, policy, now) if _has_units(runs) else runs.filter(~pl.col("waits"))

@@ -20,7 +20,7 @@ from spangate.contract.model import Contract
 from spangate.core import clock
 from spangate.core.messages import suggest
 from spangate.errors import ConflictError, MalformedError, NotFoundError, UnavailableError
-from spangate.gate.reason import Reason
+from spangate.evidence.reason import Reason
 from spangate.store.schemas import CANARY_EVENTS
 from spangate.store.store import Store
 

@@ -8,8 +8,8 @@ import polars as pl
 from spangate.canary import evidence, traffic, verdicts
 from spangate.canary import line as lines
 from spangate.canary.canary import Canary
-from spangate.canary.feed import Feed
 from spangate.canary.scored_runs import ScoredRuns
+from spangate.canary.tracker import ObservationTracker
 from spangate.core import clock
 from spangate.errors import SpangateError
 from spangate.evidence.concern import Concern
@@ -26,7 +26,7 @@ _MOST_BUSY = 0.05
 class Reviewer:
     """For one feed, and one thread."""
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, feed: ObservationTracker) -> None:
         self.feed = feed
         self._found = Review()
         self._reviewed: tuple[object, ...] = ()
@@ -37,8 +37,8 @@ class Reviewer:
         """Unless it is `urgent`, the answer may be from a few seconds ago."""
         started, policy = time.monotonic(), canary.contract.canary
         line, scored = self.feed.line, self.feed.scored
-        old = lines.entered(line, policy, now, outcomes=False, findings=False)
-        settled = lines.entered(line.filter("is_canary"), policy, now, outcomes=True, findings=False)["run_id"]
+        old = lines.settled_prefix(line, policy, now, outcomes=False, findings=False)
+        settled = lines.settled_prefix(line.filter("is_canary"), policy, now, outcomes=True, findings=False)["run_id"]
         current = (scored, self.feed.left_out, len(old), len(settled), canary.weights)
         if user != self._user or (current != self._reviewed and (urgent or started >= self._next_turn)):
             # Once it is promoted, the flag sends it every user.

@@ -12,18 +12,18 @@ import pyarrow.compute as pc
 from spangate.canary import decision, monitoring, signals
 from spangate.canary.canary import Canary, Decision
 from spangate.canary.decision import Ruling
-from spangate.canary.feed import Feed
 from spangate.canary.health import Circumstances
-from spangate.canary.horizon import Horizon
 from spangate.canary.line import SECOND
 from spangate.canary.registry import Registry
 from spangate.canary.reviewer import Reviewer
+from spangate.canary.tracker import ObservationTracker
+from spangate.canary.watermarks import ReceiverWatermarks
 from spangate.contract.canary import Exposure
 from spangate.core import clock
 from spangate.errors import SpangateError
+from spangate.evidence.reason import Reason
 from spangate.evidence.rollout_checks import ONE_USER_DECIDES
 from spangate.gate import decisions
-from spangate.gate.reason import Reason
 from spangate.gate.release import doubts_of
 from spangate.scoring.live import Changes
 from spangate.store.store import Store
@@ -47,18 +47,18 @@ class Supervisor:
         store: Store,
         registry: Registry,
         on_suspects: Callable[[list[str]], None],
-        horizon: Horizon,
+        watermarks: ReceiverWatermarks,
         writer: Writer,
     ) -> None:
         self._writer = writer
         self._fed_versions: tuple[int, ...] = ()
-        self._horizon = horizon
+        self._watermarks = watermarks
         self._unconfirmed: dict[str, tuple[Decision, int]] = {}
         self._store, self._registry, self._on_suspects = store, registry, on_suspects
         self._started = clock.now_us()
         self._changes = Changes(store, False)
         self._era = _era(store)
-        self._feeds: dict[tuple[str, bool], Feed] = {}
+        self._feeds: dict[tuple[str, bool], ObservationTracker] = {}
         self._fed_until: dict[str, int] = {}
         self._rulings: dict[str, Ruling] = {}
         self._reviewers: dict[str, Reviewer] = {}
@@ -70,7 +70,7 @@ class Supervisor:
     def report(self, canary: Canary) -> dict[str, Any]:
         return report(canary, self.ruling(canary) if canary.is_watched else None)
 
-    def line_of(self, canary: Canary) -> tuple[Feed, int] | None:
+    def line_of(self, canary: Canary) -> tuple[ObservationTracker, int] | None:
         """A watched canary's feed and the time that it is fed up to, once its runs have been read."""
         until, feed = self._fed_until.get(canary.name), self._feeds.get((canary.name, False))
         return (feed, until) if feed and until else None
@@ -104,7 +104,7 @@ class Supervisor:
         for key, feed in list(feeds.items()):
             attempt(key, feed.take_outcomes, self._changes.new_outcomes)
         for key in wanted.keys() - self._feeds.keys():
-            feeds[key] = Feed(self._store, wanted[key], _monitored_since(wanted[key]))
+            feeds[key] = ObservationTracker(self._store, wanted[key], _monitored_since(wanted[key]))
             attempt(key, feeds[key].fill)
         for (name, _), feed in feeds.items():
             self._fed_until[name] = until
@@ -134,7 +134,7 @@ class Supervisor:
             self._alert(canary, monitoring.alerts(feed.line, feed.signals, canary.contract, until, canary.alerts))
         elif canary.closed_at is None:
             listening_since = max(
-                self._started, clock.microseconds(canary.declared_at), self._horizon.view.listening_since
+                self._started, clock.microseconds(canary.declared_at), self._watermarks.view.listening_since
             )
             if feed:
                 if canary.name not in self._reviewers or self._reviewers[canary.name].feed is not feed:
@@ -151,7 +151,7 @@ class Supervisor:
 
     def _confirmed(self, canary: Canary, ruling: Ruling, until: int, versions: tuple[int, ...]) -> Ruling:
         """Hold a promotion, or an abort for want of evidence, while unread data could change it."""
-        view, now = self._horizon.view, clock.now_us()
+        view, now = self._watermarks.view, clock.now_us()
         promotes = ruling.decision == "promote" and canary.decision == "hold"
         times_out = ruling.decision == "abort" and ruling.reasons[0].id == "max_exposure"
         if not (promotes or times_out):
@@ -184,7 +184,12 @@ class Supervisor:
 
 
 def rule_on(
-    store: Store, canary: Canary, feed: Feed, listening_since: int, scored_until: int, reviewer: Reviewer | None = None
+    store: Store,
+    canary: Canary,
+    feed: ObservationTracker,
+    listening_since: int,
+    scored_until: int,
+    reviewer: Reviewer | None = None,
 ) -> Ruling:
     policy = canary.contract.canary
     if canary.decision == "promote":

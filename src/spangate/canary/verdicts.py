@@ -6,7 +6,7 @@ import numpy as np
 
 from spangate.canary.evidence import Evidence
 from spangate.core.messages import count
-from spangate.gate.reason import Reason, shown
+from spangate.evidence.reason import Reason, shown
 from spangate.stats.percentiles import percentile
 
 _LARGEST_SHOWN = 1e9

@@ -9,14 +9,14 @@ import pyarrow as pa
 
 from spangate.canary.blockers import BlockerCheck
 from spangate.canary.canary import Canary
-from spangate.canary.horizon import Horizon
 from spangate.canary.registry import Registry
+from spangate.canary.watermarks import ReceiverWatermarks
 from spangate.core import clock
-from spangate.gate.reason import Reason
+from spangate.evidence.reason import Reason
 from spangate.scoring import context
 from spangate.store.store import Store
 from spangate.store.writer import Writer
-from spangate.trajectory import builder, glance
+from spangate.trajectory import builder, tool_prefilter
 from spangate.trajectory.build import Trajectories
 
 _TRACES_AT_ONCE, _MOST_BATCHES = 5_000, 64
@@ -26,8 +26,8 @@ _AT_ONCE = clock.moment(0)
 class Watcher:
     """`watch` belongs to one thread. Only it aborts on a blocker, as only it sees every span."""
 
-    def __init__(self, store: Store, writer: Writer, canaries: Registry, horizon: Horizon) -> None:
-        self._horizon = horizon
+    def __init__(self, store: Store, writer: Writer, canaries: Registry, watermarks: ReceiverWatermarks) -> None:
+        self._watermarks = watermarks
         self._store, self._writer, self._canaries = store, writer, canaries
         self._started = clock.now()
         self._guard = threading.Lock()
@@ -45,7 +45,7 @@ class Watcher:
         """Look at the traces that are newly suspect, or whose wait is over."""
         self._screen()
         # Silence counts only as far as every receiver has committed, and from when all were listening.
-        view = self._horizon.view
+        view = self._watermarks.view
         now = clock.moment(view.limit(clock.now_us()))
         self._started = max(self._started, clock.moment(view.listening_since))
         with self._guard:
@@ -76,7 +76,7 @@ class Watcher:
         if not self._fresh:
             return
         spans = pa.concat_tables([self._fresh.popleft() for _ in range(len(self._fresh))])
-        calls = glance.tool_spans(spans, builder.stored_recipe(self._store).spans)
+        calls = tool_prefilter.tool_spans(spans, builder.stored_config(self._store).spans)
         barred = [tool for tool in calls["tool"].unique() if any(check.bars(tool) for check in self._checks.values())]
         traces = spans["trace_id"].unique().to_pylist()
         suspect = [trace for trace in traces if trace in self._due]

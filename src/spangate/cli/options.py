@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timedelta
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-
-from spangate.errors import SpangateError
 
 if TYPE_CHECKING:
     from spangate.app.backend import Backend
@@ -46,23 +43,6 @@ UntilOption = Annotated[str | None, typer.Option(metavar="TIME", help="Only runs
 WhereOption = Annotated[str | None, typer.Option(metavar="SQL", help="Only runs that meet this condition.")]
 
 
-def moment(given: str | None) -> datetime | None:
-    """A time, or a duration that means that long ago."""
-    from spangate.contract.values import seconds
-    from spangate.core import clock
-
-    if given is None:
-        return None
-    try:
-        return (
-            clock.now() - timedelta(seconds=seconds(given)) if given[-1:] in "smhd" else datetime.fromisoformat(given)
-        )
-    except (ValueError, OverflowError):
-        raise SpangateError(
-            f"{given!r} is not a time; write it like 2025-01-31T14:05:00Z, or 2h for two hours ago"
-        ) from None
-
-
 def selection_of(
     releases: list[str],
     environment: str | None,
@@ -72,7 +52,7 @@ def selection_of(
     agent: str | None = None,
 ) -> Selection:
     from spangate.core.messages import validated
-    from spangate.scoring.selection import Selection
+    from spangate.scoring.selection import Selection, moment
 
     given = {"releases": releases, "environment": environment, "since": moment(since), "until": moment(until)}
     return validated(Selection, given | {"where": where, "agent": agent}, "the filters")
@@ -80,9 +60,9 @@ def selection_of(
 
 def open_backend(store: str, server: str | None) -> Backend:
     from spangate.app.backend import Local
-    from spangate.app.remote_backend import Served
+    from spangate.app.remote_backend import RemoteBackend
 
-    return Served(server) if server else Local(open_store(store))
+    return RemoteBackend(server) if server else Local(open_store(store))
 
 
 def open_store(location: str, log_dir: Path | None = None) -> Store:

@@ -6,9 +6,9 @@ from spangate.contract.thresholds import Gate
 from spangate.core import near_names
 from spangate.core.messages import count, listed
 from spangate.evidence.concern import Concern, Level
+from spangate.evidence.reason import Reason, shown
 from spangate.evidence.subject import Subject, examples
 from spangate.gate import thresholds
-from spangate.gate.reason import Reason, shown
 from spangate.scoring.sample import MOST_EXAMPLES, SLICE_COLUMNS, TOOL, Sample, slice_key
 
 ONE_USER_DECIDES, SAMPLE_RATIO = "one_user_decides", "sample_ratio"

@@ -10,8 +10,8 @@ from spangate.contract import syntax
 from spangate.core import duck, near_names
 from spangate.core.messages import count, listed
 from spangate.evidence.concern import Concern
+from spangate.evidence.reason import shown
 from spangate.evidence.subject import Subject, examples
-from spangate.gate.reason import shown
 from spangate.scoring.left_out import NO_RELEASE, NOT_APPLICABLE
 from spangate.scoring.sample import MOST_EXAMPLES
 from spangate.scoring.selection import STARTED

@@ -6,8 +6,8 @@ from typing import Literal
 
 from spangate.contract.judges import Bar
 from spangate.core.messages import count
+from spangate.evidence.reason import shown
 from spangate.gate.limits import NO_RUNS, Judgement, Limit, judge_rate
-from spangate.gate.reason import shown
 from spangate.stats.agreement import Agreement
 from spangate.stats.corrected import CorrectedRate, Estimate
 from spangate.stats.rates import Rate

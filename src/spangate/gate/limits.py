@@ -6,7 +6,7 @@ from typing import Literal
 
 from spangate.contract.metrics import Unit
 from spangate.core.messages import count
-from spangate.gate.reason import Verdict, shown
+from spangate.evidence.reason import Verdict, shown
 from spangate.stats import bounds
 from spangate.stats.means import TaskMean
 from spangate.stats.percentiles import Percentile

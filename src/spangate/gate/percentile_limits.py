@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from spangate.evidence.reason import shown
 from spangate.gate import limits
 from spangate.gate.limits import NO_RUNS, Basis, Judgement, Limit, Standing, judge_percentile, standing_of
-from spangate.gate.reason import shown
 from spangate.stats import bounds
 from spangate.stats.means import TaskMean
 from spangate.stats.task_values import TaskValues, resampled

@@ -12,6 +12,7 @@ from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
 from spangate.contract.thresholds import Gate
 from spangate.core.messages import count, suggest
+from spangate.evidence.reason import Reason, Verdict
 from spangate.evidence.review import Review, review
 from spangate.evidence.run_checks import left_out_runs
 from spangate.evidence.subject import Subject
@@ -20,7 +21,6 @@ from spangate.gate.baseline import DEFAULT_MARGIN, implied_gates
 from spangate.gate.comparison import Pair
 from spangate.gate.judged import Calibration
 from spangate.gate.limits import Limit, judge_rate
-from spangate.gate.reason import Reason, Verdict
 from spangate.scoring import coverage, diagnosis
 from spangate.scoring.batch import Assessment
 from spangate.scoring.sample import MOST_EXAMPLES, Sample

@@ -9,12 +9,12 @@ from spangate.contract import metrics, unseen
 from spangate.contract.expressions import RUN, enclosed
 from spangate.contract.metrics import Metric
 from spangate.contract.thresholds import Gate, Threshold
+from spangate.evidence.reason import Reason
 from spangate.gate import baseline as baseline_gates
 from spangate.gate import comparison, percentile_limits, totals
 from spangate.gate.comparison import Pair
 from spangate.gate.judged import Calibration, judge_verdicts
 from spangate.gate.limits import Judgement, Limit, judge_mean, judge_rate
-from spangate.gate.reason import Reason
 from spangate.scoring.sample import NO_VALUE, TOOL, Sample
 from spangate.stats.bounds import ALPHA
 

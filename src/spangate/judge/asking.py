@@ -14,7 +14,7 @@ from spangate.judge import prompt, records, reply
 from spangate.judge.client import Client
 from spangate.judge.prompt import Transcript
 from spangate.store.store import Store
-from spangate.trajectory.recipe import Price
+from spangate.trajectory.build_config import Price
 
 # Verdicts are stored this many at a time, which is the most that a crash can waste.
 BATCH = 100

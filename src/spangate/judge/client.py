@@ -13,7 +13,7 @@ from spangate.errors import SpangateError
 from spangate.judge.prompt import REPLY_SCHEMA
 from spangate.judge.settings import JudgeSettings
 from spangate.judge.spend import Amount, Budget, Usage
-from spangate.trajectory.recipe import Price
+from spangate.trajectory.build_config import Price
 
 FIRST_PAUSE_S = 1.0
 _LONGEST_PAUSE_S = 30.0

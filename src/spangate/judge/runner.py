@@ -18,8 +18,8 @@ from spangate.scoring.batch import Assessment
 from spangate.scoring.sample import Sample
 from spangate.scoring.selection import Selection
 from spangate.store.store import Store
+from spangate.trajectory.build_config import Price
 from spangate.trajectory.prices import price_of
-from spangate.trajectory.recipe import Price
 
 
 def run(

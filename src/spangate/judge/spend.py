@@ -4,7 +4,7 @@ import math
 import threading
 from typing import NamedTuple
 
-from spangate.trajectory.recipe import Price
+from spangate.trajectory.build_config import Price
 
 
 class Usage(NamedTuple):

@@ -13,7 +13,7 @@ import pyarrow as pa
 from spangate.contract.model import Contract
 from spangate.core import clock
 from spangate.errors import ConflictError, NotFoundError, UnavailableError
-from spangate.maintenance import quotes, removal, rewriting
+from spangate.maintenance import removal, rewriting, scrub_decisions
 from spangate.maintenance.inspection import UNREADABLE
 from spangate.maintenance.removal import Targets
 from spangate.scoring import context
@@ -126,22 +126,25 @@ def _selected(store: Store, where: Selection) -> Iterator[str]:
 def _unquote(store: Store, targets: Targets) -> Counter[str]:
     changed: Counter[str] = Counter()
     names = {*targets.run_ids, *targets.trace_ids}
-    for table in quotes.QUOTING:
+    for table in scrub_decisions.QUOTING:
         counts = {file: _rows_about(store, table, file, targets) for file in store[table].snapshot().files}
         changed[table] = sum(counts.values())
         rewriting.rewrite(
             store[table],
             [file for file, rows in counts.items() if rows],
-            partial(quotes.scrub, table, names),
+            partial(scrub_decisions.scrub, table, names),
             marks={"erased": clock.now_us()},
         )
     return +changed
 
 
 def _rows_about(store: Store, table: str, file: str, targets: Targets) -> int:
-    if table in quotes.QUOTING:
+    if table in scrub_decisions.QUOTING:
         names = {*targets.run_ids, *targets.trace_ids}
-        pairs = ((rows.to_pylist(), quotes.scrub(table, names, rows).to_pylist()) for rows in store[table].stream(file))
+        pairs = (
+            (rows.to_pylist(), scrub_decisions.scrub(table, names, rows).to_pylist())
+            for rows in store[table].stream(file)
+        )
         return sum(old != new for before, after in pairs for old, new in zip(before, after, strict=True))
     # A table that names no run, as `gaps`, may still name their conversation.
     columns = targets.columns(table)

@@ -80,7 +80,7 @@ def targets_of(store: Store, runs: pa.Table) -> Targets:
     shared = lookup.having(runs, "run_id", staying["given_run_id"])["run_id"]
     outcomes = duck.fetch(db, query)[0]
     traces = traces_of(runs)
-    logged = sessions.log_ids(sessions.logs_of(store, traces, builder.stored_recipe(store)))
+    logged = sessions.log_ids(sessions.logs_of(store, traces, builder.stored_config(store)))
     return Targets(runs["run_id"].to_pylist(), traces.to_pylist(), outcomes.to_pylist(), shared.to_pylist(), logged)
 
 

@@ -13,7 +13,7 @@ from spangate.errors import SpangateError
 from spangate.maintenance.settings import SamplingSettings
 from spangate.scoring import context, matching, scorecard
 from spangate.scoring.evaluator import Evaluator
-from spangate.scoring.scored import conclude
+from spangate.scoring.scored import join_outcomes
 from spangate.store import lookup
 from spangate.store.store import Store
 
@@ -49,7 +49,7 @@ class Risk:
                 continue
             checked = evaluator.check(selected, steps)
             db = duck.scratch()
-            db.register("scored", conclude(evaluator.contract, [checked], outcomes).runs)
+            db.register("scored", join_outcomes(evaluator.contract, [checked], outcomes).runs)
             verified = "verified" if evaluator.contract.outcome.required_anywhere else "true"
             query = f"""
                 SELECT run_id FROM scored
@@ -58,7 +58,7 @@ class Risk:
             passed = set(duck.fetch(db, query)[0].to_pylist())
             clean |= passed
             doubtful |= set(selected["run_id"].to_pylist()) - passed
-            entries.append(evaluator.memory.entries(selected, checked.runs).cast(_NO_ENTRIES.schema))
+            entries.append(evaluator.sampled_results.entries(selected, checked.runs).cast(_NO_ENTRIES.schema))
         return lookup.distinct(sorted(clean - doubtful)), pa.concat_tables(entries)
 
     def _plain(self, runs: pa.Table, steps: pa.Table, outcomes: pa.Table) -> pa.ChunkedArray:

@@ -10,9 +10,9 @@ from spangate.contract.metrics import Metric
 from spangate.contract.model import Contract
 from spangate.contract.thresholds import Gate
 from spangate.core.messages import count
+from spangate.evidence.reason import shown
 from spangate.gate import baseline, percentile_limits, thresholds
 from spangate.gate.limits import Limit
-from spangate.gate.reason import shown
 from spangate.planning.chances import MOST_TASKS, Experiment
 from spangate.scoring.scorecard import heading
 from spangate.stats import bounds

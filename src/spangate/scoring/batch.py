@@ -10,7 +10,7 @@ from spangate.contract.model import Contract
 from spangate.core import duck
 from spangate.scoring import context, coverage, left_out, matching, unseen_fields
 from spangate.scoring.evaluator import Checked, Evaluator
-from spangate.scoring.scored import Scored, conclude
+from spangate.scoring.scored import Scored, join_outcomes
 from spangate.scoring.selection import EVERYTHING, Selection
 from spangate.store import lookup
 from spangate.store.schemas import RUNS, STEPS
@@ -83,7 +83,7 @@ def assess(
         params={"required": contract.outcome.required_anywhere, "since": selection.since, "until": selection.until},
     ).to_arrow_table()
     releases = db.sql("SELECT DISTINCT release FROM runs WHERE release IS NOT NULL ORDER BY 1").fetchall()
-    scored = conclude(contract, [checked], outcomes)
+    scored = join_outcomes(contract, [checked], outcomes)
     return Assessment(scored, lost, [name for (name,) in releases], versions, left, selection.releases)
 
 

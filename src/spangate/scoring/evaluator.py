@@ -20,7 +20,7 @@ from spangate.core import duck
 from spangate.errors import SpangateError
 from spangate.scoring import claims, compiler, coverage, facts
 from spangate.scoring.context import NO_CONTEXT, Context
-from spangate.scoring.memory import Memory
+from spangate.scoring.sampled_results import SampledResults
 from spangate.scoring.selection import EVERYTHING, Selection
 from spangate.store.lookup import among, having
 
@@ -58,7 +58,7 @@ class Evaluator:
         self._conversations = context.conversations
         self._rules = contract.rules if rules is None else rules
         self._wanted = sorted(set(wanted))
-        self.memory = Memory(contract, self._rules)
+        self.sampled_results = SampledResults(contract, self._rules)
         self._db = duck.sandbox()
         self._db.execute(duck.load(trajectory.__name__, "json.sql"))
         self._db.execute(duck.load(kinds.__name__, "macros.sql"))
@@ -127,9 +127,11 @@ class Evaluator:
                 self._execute(
                     f"INSERT INTO skips SELECT {values.bind(rule.id)}, run_id FROM ({scope}) WHERE NOT applies", values
                 )
-        self.memory.recall_verdicts(self._db, related)
+        self.sampled_results.recall_verdicts(self._db, related)
         findings = duck.fetch(self._db, duck.load(__package__, "findings.sql"))
-        return Checked(self.memory.recall_facts(runs, facts.of_runs(self._db, self.contract, self._wanted)), findings)
+        return Checked(
+            self.sampled_results.recall_facts(runs, facts.of_runs(self._db, self.contract, self._wanted)), findings
+        )
 
     def as_judged(self, runs: pa.Table, steps: pa.Table) -> pa.Table:
         """The steps as rules see them: a result that `failed_when` matches is an error."""

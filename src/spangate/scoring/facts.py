@@ -10,7 +10,7 @@ from spangate.contract.kinds.safe_retry import SafeRetry
 from spangate.contract.model import Contract
 from spangate.core import duck
 from spangate.errors import SpangateError
-from spangate.scoring import claims, coverage, words
+from spangate.scoring import claims, coverage, data_flow
 
 
 def of_runs(db: duck.Connection, contract: Contract, wanted: Iterable[str]) -> pa.Table:
@@ -22,7 +22,7 @@ def of_runs(db: duck.Connection, contract: Contract, wanted: Iterable[str]) -> p
         try:
             with duck.deadline(db, 120):
                 if group == "flow":
-                    words.trace(db)
+                    data_flow.trace(db)
                 db.execute(query, values.used_by(query))
         except duckdb.Error as error:
             raise SpangateError(f"{group} cannot be computed: {duck.first_line(error)}") from None

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from spangate.contract.model import Contract
 from spangate.scoring import batch, context, matching
 from spangate.scoring.evaluator import EVALUATOR_VERSION, Evaluator
-from spangate.scoring.scored import conclude, record
+from spangate.scoring.scored import join_outcomes, record
 from spangate.store import lookup, parts
 from spangate.store.schemas import OUTCOMES
 from spangate.store.store import Store
@@ -99,7 +99,7 @@ class LiveScorer:
             runs = self._evaluator.select(runs)
             if runs.num_rows:
                 checked = self._evaluator.check(runs, steps)
-                record(self._store, conclude(self.contract, [checked], matching.outcomes_of(self._store, runs)))
+                record(self._store, join_outcomes(self.contract, [checked], matching.outcomes_of(self._store, runs)))
                 scored_runs += runs.num_rows
         if scored_runs:
             versions = (self._changes.runs_version, self._changes.outcomes_version)

@@ -20,7 +20,7 @@ class Scored:
     findings: pa.Table
 
 
-def conclude(contract: Contract, checked: Sequence[Checked], outcomes: pa.Table) -> Scored:
+def join_outcomes(contract: Contract, checked: Sequence[Checked], outcomes: pa.Table) -> Scored:
     """`outcomes` has the one that counts for each run and check."""
     findings = pa.concat_tables(part.findings for part in checked)
     db = duck.scratch()

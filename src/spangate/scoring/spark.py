@@ -11,7 +11,6 @@ from typing import Any
 
 import pyarrow as pa
 
-import spangate
 from spangate.contract.model import Contract
 from spangate.errors import SpangateError, UnavailableError
 from spangate.ingest.redact.settings import RedactionSettings
@@ -91,7 +90,7 @@ class _Task:
 @cache
 def _code_hash() -> str:
     """Of the source, because two builds with one version number can judge a run differently."""
-    files = sorted(path for path in Path(spangate.__file__).parent.rglob("*") if path.suffix in (".py", ".sql"))
+    files = sorted(path for path in Path(__file__).parents[1].rglob("*") if path.suffix in (".py", ".sql"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
 

@@ -18,7 +18,7 @@ import uvloop
 from spangate.app.server_settings import TlsSettings
 from spangate.errors import SpangateError
 from spangate.server import otlp_grpc
-from spangate.server.impatience import ImpatientHttp
+from spangate.server.header_limits import ImpatientHttp
 from spangate.server.routes import api
 from spangate.server.routes.otlp_http import OtlpRoutes
 from spangate.server.service import Service

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from spangate.app import loading
+from spangate.app.canary_service import CanaryService
 from spangate.app.server_settings import WebhookSettings
 from spangate.canary.canary import Canary
-from spangate.canary.desk import Desk
 from spangate.canary.flags import FlagUse
-from spangate.canary.horizon import Horizon
 from spangate.canary.registry import Registry
 from spangate.canary.supervisor import Supervisor
 from spangate.canary.watcher import Watcher
+from spangate.canary.watermarks import ReceiverWatermarks
 from spangate.core import clock
 from spangate.errors import SpangateError
 from spangate.maintenance.pruning import Pruner
@@ -33,7 +33,7 @@ from spangate.store.writer import Writer
 _logger = logging.getLogger(__name__)
 
 
-class _LiveDesk(Desk):
+class _LiveCanaryService(CanaryService):
     """Answers from what the supervisor last found, so that asking costs nothing."""
 
     def __init__(self, store: Store, registry: Registry, supervisor: Supervisor) -> None:
@@ -64,11 +64,11 @@ class Service:
         self.flag_use = FlagUse(self.registry)
         self._writer = Writer(store)
         self._commit()
-        self._horizon = Horizon(store, self._receiver.name if self._receiver else None, role.receives)
-        self._horizon.look()
-        self._watcher = Watcher(store, self._writer, self.registry, self._horizon)
-        self._supervisor = Supervisor(store, self.registry, self._watcher.recheck, self._horizon, self._writer)
-        self.desk: Desk = _LiveDesk(store, self.registry, self._supervisor)
+        self._watermarks = ReceiverWatermarks(store, self._receiver.name if self._receiver else None, role.receives)
+        self._watermarks.look()
+        self._watcher = Watcher(store, self._writer, self.registry, self._watermarks)
+        self._supervisor = Supervisor(store, self.registry, self._watcher.recheck, self._watermarks, self._writer)
+        self.canary_service: CanaryService = _LiveCanaryService(store, self.registry, self._supervisor)
         self.line_of = self._supervisor.line_of
         self._scorers: dict[str, LiveScorer] = {}
         self._scored_until = clock.now_us()
@@ -87,7 +87,7 @@ class Service:
         schedule: list[tuple[str, Callable[[], object], float]] = [
             ("reload", contracts.reload, 1.0),
             ("commit", self._commit, 1.0),
-            ("receivers", self._horizon.look, 0.5),
+            ("receivers", self._watermarks.look, 0.5),
             ("score", self._score, 1.0),
             ("watch", self._watcher.watch, 0.1),
             ("save", self.registry.save, 1.0),
@@ -143,7 +143,7 @@ class Service:
             self._writer.commit()
 
     def _score(self) -> None:
-        until = self._horizon.view.limit(self._writer.committed_until)
+        until = self._watermarks.view.limit(self._writer.committed_until)
         try:
             self._supervisor.feed(until)
         finally:

@@ -10,7 +10,7 @@ from spangate.trajectory import (
     calls,
     clocks,
     contradictions,
-    echoes,
+    duplicate_calls,
     evaluations,
     executions,
     identity,
@@ -21,7 +21,7 @@ from spangate.trajectory import (
     tree,
     unread,
 )
-from spangate.trajectory.recipe import Recipe
+from spangate.trajectory.build_config import BuildConfig
 from spangate.trajectory.sessions import rewriting
 
 
@@ -34,22 +34,22 @@ class Trajectories:
 NOTHING = Trajectories(RUNS.empty_table(), STEPS.empty_table())
 
 
-def build(spans: pa.Table, logs: pa.Table, recipe: Recipe, sampled: pa.Table | None = None) -> Trajectories:
+def build(spans: pa.Table, logs: pa.Table, config: BuildConfig, sampled: pa.Table | None = None) -> Trajectories:
     """`spans` and `logs` must hold every known record of each of its run ids, and `sampled` their sampled runs."""
-    rewritten = rewriting.rewrite(spans, logs, recipe)
+    rewritten = rewriting.rewrite(spans, logs, config)
     spans, logs = rewritten.spans, rewritten.logs
-    spans, logged = unread.in_events(mapped.apply(spans, logs, recipe.spans), logs, recipe)
+    spans, logged = unread.in_events(mapped.apply(spans, logs, config.spans), logs, config)
     if spans.num_rows == 0:
         return NOTHING
-    grown = tree.grow(spans, logs, recipe, logged)
+    grown = tree.build_span_tree(spans, logs, config, logged)
     if grown.nodes["run"].is_null().all():
         return NOTHING
-    grown = executions.split(grown, recipe, sampled)
+    grown = executions.split(grown, config, sampled)
     grown = clocks.check(grown.with_columns(identity.nearby()))
-    grown, found, links = echoes.fold(grown, calls.find(grown))
-    found = prices.apply(found, recipe.prices)
+    grown, found, links = duplicate_calls.fold(grown, calls.find(grown))
+    found = prices.apply(found, config.prices)
     ordered = steps.order(contradictions.with_raw_requests(grown, found))
-    summary = runs.summarize(grown, found, ordered, recipe, logged).join(links, on="run", how="left").sort("run")
+    summary = runs.summarize(grown, found, ordered, config, logged).join(links, on="run", how="left").sort("run")
     summary = evaluations.add_to(summary, grown, logs)
     step_rows = ordered.rows.with_columns(summary["run_id"].gather(summary["run"].search_sorted(ordered.rows["run"])))
     return Trajectories(rewritten.annotate(_to_arrow(summary, RUNS)), _to_arrow(step_rows, STEPS))

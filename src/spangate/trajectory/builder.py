@@ -8,13 +8,13 @@ import pyarrow.compute as pc
 from spangate.store import lookup, parts
 from spangate.store.store import Store
 from spangate.store.table import File
-from spangate.trajectory import echoes, sampled
+from spangate.trajectory import duplicate_calls, sampled
 from spangate.trajectory.build import NOTHING, Trajectories
-from spangate.trajectory.recipe import Recipe
+from spangate.trajectory.build_config import BuildConfig
 from spangate.trajectory.sessions import stored as sessions
 from spangate.trajectory.sessions.stored import Uncommitted
 
-_RECIPE_FILE = "recipe.json"
+_CONFIG_FILE = "recipe.json"
 # Each with its column of trace ids. Sampled runs go first, so that spans which came after them find them.
 _SOURCES = {"sampled": "trace_ids", "spans": "trace_id", "logs": "trace_id"}
 # How much new data one pass takes on, which bounds its memory.
@@ -22,44 +22,44 @@ _PASS_ROWS = 20_000
 _PASS_BYTES = 8 << 20
 
 
-def stored_recipe(store: Store) -> Recipe:
-    return Recipe.model_validate_json(store.note(_RECIPE_FILE) or "{}")
+def stored_config(store: Store) -> BuildConfig:
+    return BuildConfig.model_validate_json(store.note(_CONFIG_FILE) or "{}")
 
 
-def adopt(store: Store, recipe: Recipe) -> None:
+def adopt(store: Store, config: BuildConfig) -> None:
     """From now on build the store's runs this way. The next `catch_up` rebuilds those that it has."""
-    if recipe != stored_recipe(store):
+    if config != stored_config(store):
         with store.lock("derive"):
-            sampled.check_change(store, stored_recipe(store), recipe)
-            store.write_note(_RECIPE_FILE, recipe.model_dump_json().encode())
+            sampled.check_change(store, stored_config(store), config)
+            store.write_note(_CONFIG_FILE, config.model_dump_json().encode())
 
 
 def catch_up(store: Store) -> None:
     """Rebuild every run that has new spans. Any process may call this; they take turns."""
-    if not _behind(store, stored_recipe(store)):
+    if not _behind(store, stored_config(store)):
         return
     with store.lock("derive"):
-        recipe = stored_recipe(store)
-        if store["runs"].mark("recipe") != recipe.fingerprint:
-            marks = {"recipe": recipe.fingerprint} | dict.fromkeys(_SOURCES, 0)
+        config = stored_config(store)
+        if store["runs"].mark("recipe") != config.fingerprint:
+            marks = {"recipe": config.fingerprint} | dict.fromkeys(_SOURCES, 0)
             parts.commit(store, [], store["runs"].snapshot().files, marks=marks)
         for source in _SOURCES:
             for version, files in _passes(store, source):
                 new = [traces for file in files for traces in _traces_in(store, source, file.name)]
                 traces = pa.chunked_array(new, pa.string())
-                built, replaced = _rebuild(store, traces, recipe)
+                built, replaced = _rebuild(store, traces, config)
                 _commit(store, built, replaced, {source: version})
 
 
 def preview(store: Store, traces: lookup.Keys, uncommitted: Uncommitted) -> Trajectories:
     """The runs of `traces` as they are with the spans that are acknowledged but not yet in the tables."""
-    return _rebuild(store, traces, stored_recipe(store), uncommitted)[0]
+    return _rebuild(store, traces, stored_config(store), uncommitted)[0]
 
 
-def _behind(store: Store, recipe: Recipe) -> bool:
+def _behind(store: Store, config: BuildConfig) -> bool:
     runs = store["runs"]
     stale = any(runs.mark(source) < store[source].snapshot().version for source in _SOURCES)
-    return stale or (runs.snapshot().version > 0 and runs.mark("recipe") != recipe.fingerprint)
+    return stale or (runs.snapshot().version > 0 and runs.mark("recipe") != config.fingerprint)
 
 
 def _passes(store: Store, source: str) -> Iterator[tuple[int, list[File]]]:
@@ -82,7 +82,7 @@ def _traces_in(store: Store, source: str, file: str) -> Iterator[pa.Array]:
 
 
 def _rebuild(
-    store: Store, traces: lookup.Keys, recipe: Recipe, uncommitted: Uncommitted = ()
+    store: Store, traces: lookup.Keys, config: BuildConfig, uncommitted: Uncommitted = ()
 ) -> tuple[Trajectories, dict[str, pa.Table]]:
     """Build the runs of `traces`, and find the stored runs that they replace, by part.
 
@@ -99,11 +99,11 @@ def _rebuild(
         if len(wanted) == built_from:
             return built, replaced
         wanted, spans, logs = sessions.gather(store, wanted, uncommitted)
-        built, built_from = sampled.build_beside(store, wanted, spans, logs, recipe), len(wanted)
+        built, built_from = sampled.build_beside(store, wanted, spans, logs, config), len(wanted)
 
 
 def _stored_runs(store: Store, traces: pa.Array, given_ids: lookup.Keys, built: pa.Table) -> dict[str, pa.Table]:
-    linked = echoes.counterparts(lookup.keys_of(built["links"])[0].to_pylist())
+    linked = duplicate_calls.counterparts(lookup.keys_of(built["links"])[0].to_pylist())
     found: dict[str, pa.Table] = {}
     wanted = {"trace_ids": traces, "run_id": built["run_id"], "given_run_id": given_ids, "links": linked}
     for column, keys in wanted.items():

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from spangate.trajectory import event_spans, facts, placeholders, raw, tool_loops, twins, usage
-from spangate.trajectory.forest import NONE
+from spangate.trajectory.ancestors import NONE
 from spangate.trajectory.tree import ACTIVE_ROLES, Tree, positions
 
 _SHARED = ["failed", "error_type", "error_message", "cost_usd"]
@@ -47,7 +47,7 @@ class Calls:
 
 def find(tree: Tree) -> Calls:
     role = pl.col("role")
-    above = tree.forest.nearest_above(tree.mask(role.is_in(ACTIVE_ROLES)))
+    above = tree.ancestors.nearest_above(tree.mask(role.is_in(ACTIVE_ROLES)))
     agents, aside = _agent_names(tree), _aside(tree)
     resumes, resumed = _resumes(tree)
 
@@ -77,8 +77,8 @@ def find(tree: Tree) -> Calls:
     actions = _unwrap(_with_client_names(event_spans.fold(actions, _TOOL, tree.columns)), _TOOL, _same_action)
     actions = _without_twins(actions, _TOOL, twins.of_tools(actions))
 
-    outermost = pl.Series(tree.forest.outermost(tree.mask(role.is_not_null())))
-    framework = pl.Series(tree.forest.outermost(tree.mask(role == "agent"))) | outermost
+    outermost = pl.Series(tree.ancestors.outermost(tree.mask(role.is_not_null())))
+    framework = pl.Series(tree.ancestors.outermost(tree.mask(role == "agent"))) | outermost
     tops = read(
         [*usage.COUNTS, "cost_usd", "model", "provider", "input", "output", "tool_definitions"],
         tree.rows(framework & role.is_in(["agent", "chain"])),
@@ -98,17 +98,17 @@ def _within_totals(tops: pl.DataFrame, tree: Tree) -> pl.DataFrame:
     """A chain that reports tokens, as a crew does, is `above` its agents: its total includes theirs."""
     reports = np.zeros(len(tree.nodes), bool)
     reports[tops.drop_nulls("input_tokens")["row"].to_numpy()] = True
-    around = positions(tree.forest.nearest_above(reports)[tops["row"].to_numpy()])
+    around = positions(tree.ancestors.nearest_above(reports)[tops["row"].to_numpy()])
     return tops.with_columns(above=pl.coalesce(around, "above"))
 
 
 def _aside(tree: Tree) -> np.ndarray:
     """Which spans work for a tool, a guardrail or the like, so that what they say is neither heard nor answered."""
     role = pl.col("role")
-    in_tool = tree.forest.nearest(tree.mask(role == "tool")) != NONE
+    in_tool = tree.ancestors.nearest(tree.mask(role == "tool")) != NONE
     if tree.nodes["supports"].is_null().all():
         return np.asarray(in_tool)
-    inside = tree.forest.nearest(tree.mask(pl.col("supports").is_not_null())) != NONE
+    inside = tree.ancestors.nearest(tree.mask(pl.col("supports").is_not_null())) != NONE
     tree, supporting = tree.with_columns(pl.Series("supporting", inside)), pl.col("supporting")
     # A guard or a query engine may be the outermost span, around the only model call that there is.
     has_other_voice = ((role == "agent") | ((role == "model") & ~supporting)).any().over("run")
@@ -124,7 +124,9 @@ def _failed_support(tree: Tree) -> np.ndarray:
     asked = np.union1d(rows, tree.rows(pl.col("role") == "tool"))
     failed[asked] = facts.read(tree.columns, ["failed"], asked)["failed"].fill_null(False).to_numpy()
     is_tool = tree.mask(pl.col("role") == "tool")
-    return np.flatnonzero(tree.forest.innermost(failed & ~is_tool) & (tree.forest.nearest(failed & is_tool) == NONE))
+    return np.flatnonzero(
+        tree.ancestors.innermost(failed & ~is_tool) & (tree.ancestors.nearest(failed & is_tool) == NONE)
+    )
 
 
 def _with_client_names(actions: pl.DataFrame) -> pl.DataFrame:
@@ -176,9 +178,9 @@ def _resumes(tree: Tree) -> tuple[pl.DataFrame, pl.DataFrame]:
     resumes = found.hstack(tree.nodes[found["row"]].select("run", "start"))
     is_resume = np.zeros(len(tree.nodes) + 1, bool)
     is_resume[resumes["row"].to_numpy()] = True
-    node = positions(tree.forest.nearest(is_resume[tree.forest.parent]))
+    node = positions(tree.ancestors.nearest(is_resume[tree.ancestors.parent]))
     spans = tree.nodes.select(
-        pl.col("name", "start").gather(node), resumed_in=positions(tree.forest.nearest_above(is_resume[:-1]))
+        pl.col("name", "start").gather(node), resumed_in=positions(tree.ancestors.nearest_above(is_resume[:-1]))
     )
     first_node = pl.col("name").sort_by("start", "name").first().over("resumed_in")
     return resumes, spans.select("resumed_in", in_paused_node=pl.col("name") == first_node)
@@ -224,6 +226,6 @@ def _agent_names(tree: Tree) -> pl.Series:
     named = facts.read(tree.columns, ["agent"], rows).drop_nulls()
     is_named = np.zeros(len(tree.nodes), bool)
     is_named[named["row"].to_numpy()] = True
-    nearest = tree.forest.nearest(is_named)
+    nearest = tree.ancestors.nearest(is_named)
     at = np.where(nearest == NONE, NONE, np.searchsorted(named["row"], nearest))
     return named["agent"].gather(positions(at))

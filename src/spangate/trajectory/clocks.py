@@ -56,7 +56,7 @@ def _strays(tree: Tree) -> pl.Series:
     """Which spans lie far outside the span above them, or are under one that does."""
     # The clock of a gateway or a database in the same trace says nothing about the agent's.
     judged = (pl.col("nearby") | _ROLE.is_not_null()) & pl.col("run").is_not_null()
-    above = positions(tree.forest.nearest_above(tree.mask(judged)))
+    above = positions(tree.ancestors.nearest_above(tree.mask(judged)))
 
     def parents(name: str) -> pl.Expr:
         return pl.col(name).gather(above)
@@ -72,4 +72,4 @@ def _strays(tree: Tree) -> pl.Series:
     outside = (parents("start") - _START > _EARLY) | (_START - parents("end") > _LATE) & (~resumed | pl.col("fast"))
     comparable = judged & (pl.col("run") == parents("run")) & (pl.col("impossible") == parents("impossible"))
     stray = tree.mask(comparable & outside)
-    return pl.Series("stray", tree.forest.nearest(stray) >= 0 if stray.any() else stray)
+    return pl.Series("stray", tree.ancestors.nearest(stray) >= 0 if stray.any() else stray)

@@ -13,7 +13,7 @@ import polars as pl
 import pyarrow as pa
 
 from spangate.trajectory import segments
-from spangate.trajectory.recipe import Recipe
+from spangate.trajectory.build_config import BuildConfig
 from spangate.trajectory.segments import MODEL, Segment
 from spangate.trajectory.tree import Tree
 
@@ -84,7 +84,7 @@ class _Execution:
         return next(reversed(self.members))
 
 
-def split(tree: Tree, recipe: Recipe, records: pa.Table | None = None) -> Tree:
+def split(tree: Tree, config: BuildConfig, records: pa.Table | None = None) -> Tree:
     """Give each execution its own `run` and `run_id`, and keep the id as `given_run_id`. `records` are sampled runs."""
     stored = segments.of_records(records) if records else []
     tree = tree.with_columns(pl.col("run_id").alias("given_run_id"))
@@ -96,7 +96,7 @@ def split(tree: Tree, recipe: Recipe, records: pa.Table | None = None) -> Tree:
         return tree.with_columns(*(pl.lit(None, type_).alias(name) for name, type_ in _ADDED.items()))
     recorded = {(segment.given_id, trace) for segment in stored for trace in segment.trace_ids}
     by_id: defaultdict[str, list[Segment]] = defaultdict(list)
-    for segment in [*stored, *segments.of_traces(tree, recipe, pl.col("run_id").is_in(list(shared)))]:
+    for segment in [*stored, *segments.of_traces(tree, config, pl.col("run_id").is_in(list(shared)))]:
         if segment.stored_id or (segment.given_id, segment.trace_ids[0]) not in recorded:
             by_id[segment.given_id].append(segment)
     rows = [row for given_id in shared for row in _rows(given_id, _executions(by_id[given_id]))]
@@ -107,7 +107,7 @@ def split(tree: Tree, recipe: Recipe, records: pa.Table | None = None) -> Tree:
         .with_columns(run_id=pl.coalesce("execution", "run_id"))
         .with_columns(run=pl.col("run_id").rank("dense").cast(pl.Int64))
     )
-    return Tree(tree.columns, tree.forest, nodes)
+    return Tree(tree.columns, tree.ancestors, nodes)
 
 
 def name(given_id: str, trace_id: str) -> str:

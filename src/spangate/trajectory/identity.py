@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from spangate.trajectory.forest import NONE
-from spangate.trajectory.recipe import IDENTITY, Recipe
+from spangate.trajectory.ancestors import NONE
+from spangate.trajectory.build_config import IDENTITY, BuildConfig
 from spangate.trajectory.tree import ACTIVE_ROLES, Tree, given, positions
 
 WORKING_ROLES = ["model", "tool", "agent"]
@@ -12,12 +12,12 @@ _FROM_DIALECTS = ("conversation_id", "user_id")
 _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
 
-def identify(tree: Tree, recipe: Recipe) -> pl.DataFrame:
+def identify(tree: Tree, config: BuildConfig) -> pl.DataFrame:
     """One row a run. `releases` gives the release of each of its traces, where they differ."""
     options: dict[str, list[str]] = {column: [] for column in IDENTITY if column != "run_id"}
     values: list[pl.Expr | pl.Series] = []
     for column, names in options.items():
-        for place, found in of_own_agent(tree, recipe, column):
+        for place, found in of_own_agent(tree, config, column):
             names.append(f"{place}:{len(values)}")
             values.append(_own_service(place, found).alias(names[-1]))
         if column in _FROM_DIALECTS:
@@ -62,7 +62,7 @@ def identify(tree: Tree, recipe: Recipe) -> pl.DataFrame:
     )
     runs = runs.join(releases, on="run", how="left")
     for column, prefix in (("labels", "eval.label."), ("keys", "eval.key.")):
-        runs = runs.join(_prefixed(tree, recipe, prefix, column), on="run", how="left")
+        runs = runs.join(_prefixed(tree, config, prefix, column), on="run", how="left")
     return runs.with_columns(
         pl.col("trial", "declared_steps").cast(pl.Float64, strict=False).cast(pl.Int64, strict=False),
         pl.col("queue_time_s").cast(pl.Float64, strict=False),
@@ -72,13 +72,13 @@ def identify(tree: Tree, recipe: Recipe) -> pl.DataFrame:
     )
 
 
-def of_own_agent(tree: Tree, recipe: Recipe, column: str) -> list[tuple[str, pl.Series]]:
+def of_own_agent(tree: Tree, config: BuildConfig, column: str) -> list[tuple[str, pl.Series]]:
     """As `given`, less a sub-agent's name and version.
 
     A framework may put a span with no name around its agents. The first of them then names the run, and its
     version counts after the resource's.
     """
-    names = recipe.names_of(column)
+    names = config.names_of(column)
     if column not in ("agent", "release"):
         return given(tree, names)
     delegated, wrapped = _delegated(tree)
@@ -101,19 +101,19 @@ def _delegated(tree: Tree) -> tuple[pl.Series, pl.Series]:
     """Which spans are in a sub-agent, and which are under an outermost agent span with no name and no calls."""
     is_agent = tree.mask(pl.col("role") == "agent")
     callers = is_agent | tree.mask(pl.col("role") == "tool")
-    inner = is_agent & (tree.forest.nearest_above(callers) != NONE)
+    inner = is_agent & (tree.ancestors.nearest_above(callers) != NONE)
     if not inner.any():
         return pl.Series(inner), pl.Series(inner)
     found = tree.columns.attributes.get("gen_ai.agent.name")
     name = pl.repeat(None, len(inner), dtype=pl.String, eager=True) if found is None else pl.Series(found)
-    top = positions(tree.forest.nearest(tree.forest.outermost(callers)))
+    top = positions(tree.ancestors.nearest(tree.ancestors.outermost(callers)))
     outer_name = name.gather(top)
     # Two tracers may each give the one agent a span.
     inner &= ~(name == outer_name).fill_null(False).to_numpy()
-    working = tree.forest.nearest_above(callers)[tree.mask(pl.col("role").is_in(["model", "tool"]))]
+    working = tree.ancestors.nearest_above(callers)[tree.mask(pl.col("role").is_in(["model", "tool"]))]
     only_wraps = is_agent & ~np.isin(np.arange(len(inner)), working)
     wrapped = outer_name.is_null() & pl.Series(only_wraps).gather(top).fill_null(False)
-    return pl.Series(tree.forest.nearest(inner) != NONE), wrapped
+    return pl.Series(tree.ancestors.nearest(inner) != NONE), wrapped
 
 
 def _origin(tree: Tree) -> pl.Expr:
@@ -135,16 +135,16 @@ def nearby() -> pl.Expr:
     return active.any().over("run", "service").alias("nearby")
 
 
-def _prefixed(tree: Tree, recipe: Recipe, prefix: str, column: str) -> pl.DataFrame:
+def _prefixed(tree: Tree, config: BuildConfig, prefix: str, column: str) -> pl.DataFrame:
     pieces = [pl.DataFrame(schema={"row": pl.Int64, "key": pl.String, "value": pl.String, "place": pl.Int32})]
     for place, entries in enumerate((tree.columns.attributes, tree.columns.resource)):
         if (found := entries.under(prefix)) is not None:
             pieces.append(found.with_columns(place=pl.lit(place, pl.Int32)))
-    for mapped in (name for name in recipe.attributes if name.startswith(f"{column}.")):
+    for mapped in (name for name in config.attributes if name.startswith(f"{column}.")):
         key, place_of = pl.lit(mapped.partition(".")[2]), {"span": 0, "resource": 1}
         pieces += [
             tree.nodes.select("row", key=key, value=values, place=pl.lit(place_of[where], pl.Int32))
-            for where, values in given(tree, recipe.names_of(mapped))
+            for where, values in given(tree, config.names_of(mapped))
         ]
     rows = pl.concat(pieces).drop_nulls("value").join(tree.nodes.select("row", "run", "rank"), on="row")
     first = rows.sort("place", "rank", "value").unique(["run", "key"], keep="first").sort("key")

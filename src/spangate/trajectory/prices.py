@@ -8,9 +8,9 @@ import polars as pl
 
 from spangate.core import clock
 from spangate.trajectory import price_list
+from spangate.trajectory.build_config import Price
 from spangate.trajectory.calls import Calls
 from spangate.trajectory.price_list import Rates
-from spangate.trajectory.recipe import Price
 
 # Published prices change on a date, or at an hour or half hour of the day.
 _PERIOD_NS = 1800 * 10**9

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 
 from spangate.trajectory import clocks, contradictions, definitions, identity, unread
+from spangate.trajectory.build_config import BuildConfig
 from spangate.trajectory.calls import Calls
-from spangate.trajectory.recipe import Recipe
 from spangate.trajectory.steps import Steps
 from spangate.trajectory.tree import STEP_ROLES, Tree
 
@@ -14,9 +14,9 @@ _FRAMEWORK = {"framework": "scope_name", "framework_version": "scope_version"}
 _ROLE, _KIND, _STATUS = pl.col("role"), pl.col("kind"), pl.col("status")
 
 
-def summarize(tree: Tree, calls: Calls, steps: Steps, recipe: Recipe, logged: pl.DataFrame) -> pl.DataFrame:
+def summarize(tree: Tree, calls: Calls, steps: Steps, config: BuildConfig, logged: pl.DataFrame) -> pl.DataFrame:
     tree = tree.with_columns(identity.nearby())
-    runs = identity.identify(tree, recipe)
+    runs = identity.identify(tree, config)
     reported = (
         calls.tops.filter(pl.col("above") < 0)
         .group_by("run")
@@ -51,7 +51,7 @@ def summarize(tree: Tree, calls: Calls, steps: Steps, recipe: Recipe, logged: pl
 def _extent(tree: Tree) -> pl.DataFrame:
     """A run lasts as long as the framework's spans. Without any, it is the span around its calls."""
     around = np.zeros(len(tree.nodes) + 1, bool)
-    around[tree.forest.parent[tree.mask(_ROLE.is_in(STEP_ROLES))]] = True
+    around[tree.ancestors.parent[tree.mask(_ROLE.is_in(STEP_ROLES))]] = True
     framed = _ROLE.is_in(["agent", "chain"]).any().over("run", "trace_id")
     own = _ROLE.is_not_null() | (~framed & (pl.col("around") | pl.col("declared").is_not_null()))
     # A run of which nothing was read is all the spans of the services that seem to have made calls.

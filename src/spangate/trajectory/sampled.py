@@ -16,7 +16,7 @@ from spangate.store import lookup
 from spangate.store.schemas import RUNS, STEPS
 from spangate.store.store import Store
 from spangate.trajectory.build import Trajectories, build
-from spangate.trajectory.recipe import Recipe
+from spangate.trajectory.build_config import BuildConfig
 
 # What makes a span or a log record the same as another, as in the views.
 IDENTIFYING = {
@@ -35,7 +35,7 @@ def fingerprints(source: str, rows: pa.Table) -> pa.Table:
     return duck.fetch(db, f"SELECT trace_id, ('0x' || left({digest}, 15))::BIGINT AS fingerprint FROM given")
 
 
-def check_change(store: Store, old: Recipe, new: Recipe) -> None:
+def check_change(store: Store, old: BuildConfig, new: BuildConfig) -> None:
     """Other attributes could join a sampled trace to a run, which would then look whole without it."""
     columns = ["run_id", *(["conversation_id"] if new.group_by == "conversation" else [])]
     changed = [column for column in columns if old.names_of(column) != new.names_of(column)]
@@ -46,14 +46,14 @@ def check_change(store: Store, old: Recipe, new: Recipe) -> None:
         )
 
 
-def build_beside(store: Store, traces: pa.Array, spans: pa.Table, logs: pa.Table, recipe: Recipe) -> Trajectories:
+def build_beside(store: Store, traces: pa.Array, spans: pa.Table, logs: pa.Table, config: BuildConfig) -> Trajectories:
     """As `build`, with the sampled runs of `traces`. Read the spans first: a record is there before they go."""
     records = store.lookup("sampled", "trace_ids").rows(traces)
     if records.num_rows:
         records = _compared(records, spans, logs)
         records = records.filter(pc.invert(records["whole"]))
-    built = _with_records(records, spans, logs, recipe) if records.num_rows else build(spans, logs, recipe)
-    if recipe.group_by != "conversation":
+    built = _with_records(records, spans, logs, config) if records.num_rows else build(spans, logs, config)
+    if config.group_by != "conversation":
         return built
     # Before traces were grouped by conversation, each could be sampled by itself.
     columns = ["run_id", "conversation_id", "trace_ids"]
@@ -87,11 +87,11 @@ def _compared(records: pa.Table, spans: pa.Table, logs: pa.Table) -> pa.Table:
     return records.append_column("whole", compared["whole"]).append_column("late", compared["late"])
 
 
-def _with_records(records: pa.Table, spans: pa.Table, logs: pa.Table, recipe: Recipe) -> Trajectories:
+def _with_records(records: pa.Table, spans: pa.Table, logs: pa.Table, config: BuildConfig) -> Trajectories:
     traces, owners = lookup.keys_of(records["trace_ids"])
     given = pc.coalesce(records["given_run_id"], records["run_id"])
     records = records.set_column(records.schema.get_field_index("given_run_id"), "given_run_id", given)
-    built = build(_named(spans, traces, given.take(owners), recipe), logs, recipe, records)
+    built = build(_named(spans, traces, given.take(owners), config), logs, config, records)
     rebuilt = lookup.among(built.runs, "run_id", records["run_id"])
     now = {row["run_id"]: row for row in built.runs.filter(rebuilt).to_pylist()}
     late = records["late"].to_numpy(zero_copy_only=False)
@@ -112,12 +112,12 @@ def _with_records(records: pa.Table, spans: pa.Table, logs: pa.Table, recipe: Re
     return Trajectories(pa.concat_tables(runs), pa.concat_tables(steps))
 
 
-def _named(spans: pa.Table, traces: pa.Array, run_ids: pa.ChunkedArray, recipe: Recipe) -> pa.Table:
+def _named(spans: pa.Table, traces: pa.Array, run_ids: pa.ChunkedArray, config: BuildConfig) -> pa.Table:
     """The span that named the run is gone, so the resource of its other spans names it."""
     theirs = lookup.among(spans, "trace_id", traces)
     if not theirs.any():
         return spans
-    some, name = spans.filter(theirs), recipe.names_of("run_id")[0]
+    some, name = spans.filter(theirs), config.names_of("run_id")[0]
     owners = run_ids.take(pc.index_in(some["trace_id"], value_set=traces)).to_pylist()
     resources = [
         dict(given or ()) | {name: owner} for given, owner in zip(some["resource"].to_pylist(), owners, strict=True)

@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 
 from spangate.trajectory import clocks, facts, identity
-from spangate.trajectory.recipe import Recipe
+from spangate.trajectory.build_config import BuildConfig
 from spangate.trajectory.tree import STEP_ROLES, Tree
 
 MODEL = "a model call"
@@ -55,10 +55,10 @@ class Segment:
         return self.service, self.agent, self.framed
 
 
-def of_traces(tree: Tree, recipe: Recipe, chosen: pl.Expr) -> list[Segment]:
+def of_traces(tree: Tree, config: BuildConfig, chosen: pl.Expr) -> list[Segment]:
     """The segments of the `chosen` spans, which must include all of each."""
     spans = tree.nodes.with_columns(
-        **_attributes(tree, recipe),
+        **_attributes(tree, config),
         start=pl.when(~clocks.IMPOSSIBLE).then("start"),
         end=pl.when(~clocks.IMPOSSIBLE).then("end"),
         order="start",
@@ -121,9 +121,9 @@ def of_records(records: pa.Table) -> list[Segment]:
     ]
 
 
-def _attributes(tree: Tree, recipe: Recipe) -> dict[str, pl.Expr | pl.Series]:
+def _attributes(tree: Tree, config: BuildConfig) -> dict[str, pl.Expr | pl.Series]:
     def read(column: str, *places: str) -> pl.Expr:
-        found = (values for place, values in identity.of_own_agent(tree, recipe, column) if place in places)
+        found = (values for place, values in identity.of_own_agent(tree, config, column) if place in places)
         return pl.coalesce(*found, pl.lit(None, pl.String))
 
     links = pl.Series(tree.columns.spans["links"]).list.eval(pl.element().struct.field("trace_id"))

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from spangate.trajectory import facts
-from spangate.trajectory.forest import NONE
+from spangate.trajectory.ancestors import NONE
 from spangate.trajectory.tree import Tree, positions
 from spangate.trajectory.usage import COUNTS
 
@@ -24,7 +24,7 @@ def _without_running_totals(models: pl.DataFrame, tree: Tree) -> pl.DataFrame:
         return models
     # A model call that a tool makes is not one of the loop's, nor is another tracer's span of the same call.
     is_loop = pl.col("row").is_in(marked.implode())
-    loop = positions(tree.forest.nearest(tree.mask(is_loop | (role == "tool")))[models["row"].to_numpy()])
+    loop = positions(tree.ancestors.nearest(tree.mask(is_loop | (role == "tool")))[models["row"].to_numpy()])
     belongs = loop.is_in(marked.implode()) & (tree.nodes["scope_name"].gather(loop) == models["scope_name"])
     calls = models.with_columns(loop=pl.when(belongs).then(loop)).drop_nulls("loop").sort("start", "row")
 

@@ -7,9 +7,9 @@ import polars as pl
 import pyarrow as pa
 
 from spangate.trajectory import facts, roles, unread_signs
+from spangate.trajectory.ancestors import NONE, AncestorIndex
+from spangate.trajectory.build_config import BuildConfig
 from spangate.trajectory.columns import Columns
-from spangate.trajectory.forest import NONE, Forest
-from spangate.trajectory.recipe import Recipe
 
 STEP_ROLES = ["model", "tool", "approval", "handoff"]
 ACTIVE_ROLES = [*STEP_ROLES, "agent"]
@@ -23,7 +23,7 @@ class Tree:
     """`nodes` has a row for each row of `columns`. Its `run` is a number, and NULL outside any run."""
 
     columns: Columns
-    forest: Forest
+    ancestors: AncestorIndex
     nodes: pl.DataFrame
 
     def mask(self, condition: pl.Expr) -> np.ndarray:
@@ -33,7 +33,7 @@ class Tree:
         return np.flatnonzero(self.mask(condition & pl.col("run").is_not_null()))
 
     def with_columns(self, *columns: pl.Expr | pl.Series) -> "Tree":
-        return Tree(self.columns, self.forest, self.nodes.with_columns(*columns))
+        return Tree(self.columns, self.ancestors, self.nodes.with_columns(*columns))
 
 
 def positions(rows: np.ndarray) -> pl.Series:
@@ -41,7 +41,7 @@ def positions(rows: np.ndarray) -> pl.Series:
     return pl.Series(pa.array(rows, mask=rows == NONE))
 
 
-def grow(spans: pa.Table, logs: pa.Table, recipe: Recipe, logged: pl.DataFrame | None = None) -> Tree:
+def build_span_tree(spans: pa.Table, logs: pa.Table, config: BuildConfig, logged: pl.DataFrame | None = None) -> Tree:
     """`logged` has the signs of the log records and span events that look like a call."""
     spans = _first_copies(spans)
     columns = Columns(spans, logs)
@@ -52,14 +52,14 @@ def grow(spans: pa.Table, logs: pa.Table, recipe: Recipe, logged: pl.DataFrame |
         how="left",
         maintain_order="left",
     )
-    forest = Forest(parents["row"].fill_null(NONE).to_numpy())
-    tree = Tree(columns, forest, roles.settle(nodes, forest).with_columns(depth=forest.depth))
+    ancestors = AncestorIndex(parents["row"].fill_null(NONE).to_numpy())
+    tree = Tree(columns, ancestors, roles.settle(nodes, ancestors).with_columns(depth=ancestors.depth))
     tree = tree.with_columns(_role(tree), _orphaned(tree), (pl.col("role") == "tool").alias("was_tool"))
     # The order in which a run's spans are asked who the run is.
     rank = pl.when(pl.col("role") == "agent").then(0).when(pl.col("role").is_not_null()).then(1).otherwise(2)
     order = tree.nodes.select(pl.arg_sort_by(rank, "depth", "start", "span_id", "trace_id", nulls_last=True))
     tree = tree.with_columns(order.to_series().arg_sort().alias("rank"))
-    return _assign_runs(tree, recipe)
+    return _assign_runs(tree, config)
 
 
 def _first_copies(spans: pa.Table) -> pa.Table:
@@ -106,7 +106,7 @@ def _nodes(spans: pa.Table, columns: Columns) -> pl.DataFrame:
 
 def _role(tree: Tree) -> pl.Series:
     """A pause for a person is raised as an exception, and every span that it passes through records it."""
-    paused = pl.Series(tree.forest.innermost(tree.mask(pl.col("paused"))))
+    paused = pl.Series(tree.ancestors.innermost(tree.mask(pl.col("paused"))))
     is_step = paused & (pl.col("role").ne_missing("agent") | pl.col("parent_span_id").is_not_null())
     is_step |= pl.col("decision").is_not_null() & pl.col("role").fill_null("chain").eq("chain")
     return tree.nodes.select(role=pl.when(is_step).then(pl.lit("approval")).otherwise("role")).to_series()
@@ -115,9 +115,9 @@ def _role(tree: Tree) -> pl.Series:
 def _orphaned(tree: Tree) -> pl.Series:
     """Which spans lack an ancestor from their own process. A parent in another process is not missed."""
     remote = tree.mask(pl.col("remote_parent"))
-    top = tree.forest.parent == NONE
-    broken = top & tree.mask(pl.col("parent_span_id").is_not_null()) & ~remote | tree.forest.in_cycle
-    return pl.Series("orphaned", broken[tree.forest.nearest(top | remote)])
+    top = tree.ancestors.parent == NONE
+    broken = top & tree.mask(pl.col("parent_span_id").is_not_null()) & ~remote | tree.ancestors.in_cycle
+    return pl.Series("orphaned", broken[tree.ancestors.nearest(top | remote)])
 
 
 def given(tree: Tree, names: tuple[str, ...]) -> list[tuple[str, pl.Series]]:
@@ -127,18 +127,18 @@ def given(tree: Tree, names: tuple[str, ...]) -> list[tuple[str, pl.Series]]:
     return [(place, pl.Series(values).replace("", None)) for place, values in found if values is not None]
 
 
-def _assign_runs(tree: Tree, recipe: Recipe) -> Tree:
+def _assign_runs(tree: Tree, config: BuildConfig) -> Tree:
     """A span is in the run that its outermost ancestor declares, else in the first run of its trace."""
-    ids = given(tree, recipe.names_of("run_id"))
+    ids = given(tree, config.names_of("run_id"))
     nothing = pl.lit(None, pl.String)
     tree = tree.with_columns(
         pl.coalesce(*(values for place, values in ids if place == "span"), nothing).alias("declared")
     )
-    owner = tree.forest.nearest(tree.forest.outermost(tree.mask(pl.col("declared").is_not_null())))
+    owner = tree.ancestors.nearest(tree.ancestors.outermost(tree.mask(pl.col("declared").is_not_null())))
     options: list[pl.Expr | pl.Series] = [pl.col("declared"), *(values for place, values in ids if place == "resource")]
     named = pl.any_horizontal(pl.col(f"id{i}").is_not_null() for i in range(len(options)))
-    if recipe.group_by == "conversation":
-        options += [values for _, values in given(tree, recipe.names_of("conversation_id"))]
+    if config.group_by == "conversation":
+        options += [values for _, values in given(tree, config.names_of("conversation_id"))]
         options.append(pl.col("conversation_id"))
     active = pl.col("role").is_in(ACTIVE_ROLES) | pl.col("declared").is_not_null() | pl.col("suspect")
     traces = (
@@ -156,4 +156,4 @@ def _assign_runs(tree: Tree, recipe: Recipe) -> Tree:
         .with_columns(run_id=pl.coalesce(pl.col("declared").gather(positions(owner)), "run_id"))
         .with_columns(run=pl.col("run_id").rank("dense").cast(pl.Int64))
     )
-    return Tree(tree.columns, tree.forest, nodes)
+    return Tree(tree.columns, tree.ancestors, nodes)

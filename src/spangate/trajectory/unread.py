@@ -6,9 +6,9 @@ import pyarrow as pa
 
 from spangate.ingest.otlp.schema import ATTRIBUTES
 from spangate.trajectory import events, mapped, unread_signs
+from spangate.trajectory.ancestors import NONE
+from spangate.trajectory.build_config import BuildConfig
 from spangate.trajectory.calls import Calls
-from spangate.trajectory.forest import NONE
-from spangate.trajectory.recipe import Recipe
 from spangate.trajectory.tree import Tree, positions
 from spangate.trajectory.unread_signs import CERTAIN, CLEAR
 
@@ -16,7 +16,7 @@ _LOOKS_LIKE, _SIGN = pl.col("looks_like"), pl.col("sign")
 _FOUND = pl.Schema({"run": pl.Int64, "shape": pl.String})
 
 
-def in_events(spans: pa.Table, logs: pa.Table, recipe: Recipe) -> tuple[pa.Table, pl.DataFrame]:
+def in_events(spans: pa.Table, logs: pa.Table, config: BuildConfig) -> tuple[pa.Table, pl.DataFrame]:
     """The spans, and the signs of the log records and span events that look like a call, with their ids.
 
     A trace that has such records and no span is given empty spans in their place, so that it can be a run.
@@ -27,7 +27,7 @@ def in_events(spans: pa.Table, logs: pa.Table, recipe: Recipe) -> tuple[pa.Table
     records = pl.DataFrame(gathered.table.select(["name", "trace_id", "span_id"]))
     records = records.with_columns(row=pl.int_range(pl.len()), known=False)
     unmapped = pl.repeat(True, len(records), eager=True)
-    for mapping in recipe.spans:
+    for mapping in config.spans:
         if mapping.source == "log":
             unmapped &= ~mapped.chosen(gathered.table, gathered.attributes, mapping)
     found = unread_signs.find(gathered.attributes, records.filter(unmapped), "log")
@@ -63,7 +63,7 @@ def _models(tree: Tree, calls: Calls, doubted: pl.DataFrame) -> pl.DataFrame:
     read, rows = tree.mask(pl.col("role") == "model"), spans["row"].to_numpy()
     # Some tracers put a tool's span, and so all that the tool does, under the model call that asked for it.
     above = tree.nodes["role"].gather(
-        positions(tree.forest.nearest_above(read | tree.mask(pl.col("role") == "tool"))[rows])
+        positions(tree.ancestors.nearest_above(read | tree.mask(pl.col("role") == "tool"))[rows])
     )
     related = _has_below(tree, read)[rows] | (above == "model").fill_null(False).to_numpy()
     beside = _overlaps(spans, calls.models, ["run"])
@@ -72,7 +72,7 @@ def _models(tree: Tree, calls: Calls, doubted: pl.DataFrame) -> pl.DataFrame:
     keep = np.ones(len(spans), bool)
     for sign in spans["sign"].unique():
         as_sure, surer = (_among(tree, spans.filter(condition)) for condition in (sign <= _SIGN, sign < _SIGN))
-        outdone = _has_below(tree, as_sure) | (tree.forest.nearest_above(surer) != NONE)
+        outdone = _has_below(tree, as_sure) | (tree.ancestors.nearest_above(surer) != NONE)
         keep &= ~(outdone[spans["row"].to_numpy()] & (spans["sign"] == sign).to_numpy())
     return spans.filter(keep)
 
@@ -83,7 +83,7 @@ def _tools(tree: Tree, steps: pl.DataFrame, doubted: pl.DataFrame) -> pl.DataFra
     if spans.is_empty():
         return spans
     read = tree.mask(pl.col("role").is_in(["tool", "approval", "handoff"]))
-    related = _has_below(tree, read) | (tree.forest.nearest_above(read) != NONE)
+    related = _has_below(tree, read) | (tree.ancestors.nearest_above(read) != NONE)
     spans = spans.with_columns(related=related[spans["row"].to_numpy()])
     ran = steps.filter(pl.col("kind") != "model", source="span").select("run", "call_id", "start", "end", tool="name")
     named = _with_known_tool(spans, ran)
@@ -107,7 +107,7 @@ def _outermost_tools(tree: Tree, spans: pl.DataFrame) -> pl.DataFrame:
     wraps = pl.Series(_has_below(tree, names_a_tool | sure)[rows])
     spans = spans.filter(~(wraps & pl.col("seen_tool").is_null() & (_SIGN < CERTAIN)))
     outer = tree.nodes.select(
-        pl.col("seen_tool", "sign").gather(positions(tree.forest.nearest_above(_among(tree, spans))))
+        pl.col("seen_tool", "sign").gather(positions(tree.ancestors.nearest_above(_among(tree, spans))))
     )
     outer = outer[spans["row"]]
     phase = pl.col("seen_tool").is_null() | (pl.col("seen_tool") == outer["seen_tool"]).fill_null(False)
@@ -164,7 +164,7 @@ def _among(tree: Tree, spans: pl.DataFrame) -> np.ndarray:
 
 def _has_below(tree: Tree, mask: np.ndarray) -> np.ndarray:
     """Which spans have a descendant in `mask`."""
-    up = np.append(tree.forest.parent, NONE)
+    up = np.append(tree.ancestors.parent, NONE)
     found = np.zeros(len(up), bool)
     found[up[:-1][mask]] = True
     while (up != NONE).any():

@@ -18,7 +18,7 @@ from spangate.ingest.importers import cells
 from spangate.ingest.otlp import batch, json_arrays
 from spangate.ingest.otlp.schema import LOGS
 from spangate.trajectory.build import build
-from spangate.trajectory.recipe import Recipe
+from spangate.trajectory.build_config import BuildConfig
 from tests.support.pipeline import cli, cli_json
 
 SAMPLES = Path(__file__).parents[2] / "frameworks" / "recordings" / "exports"
@@ -104,7 +104,7 @@ def built():
         spans, _ = read(*(WHOLE | PARTIAL)[name])
         assert len(set(spans["trace_id"].to_pylist())) == 1, name
         tables.append(spans.set_column(0, "trace_id", pa.array([trace_id] * spans.num_rows)))
-    result = build(pa.concat_tables(tables), LOGS.empty_table(), Recipe())
+    result = build(pa.concat_tables(tables), LOGS.empty_table(), BuildConfig())
     runs, steps = result.runs.to_pylist(maps_as_pydicts="strict"), result.steps.to_pylist()
     assert len(runs) == len(cases)
     return {cases[run["run_id"]]: (run, [step for step in steps if step["run_id"] == run["run_id"]]) for run in runs}

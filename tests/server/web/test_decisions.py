@@ -6,7 +6,7 @@ import time
 import pytest
 
 from spangate.app import operations
-from spangate.gate.reason import Reason
+from spangate.evidence.reason import Reason
 from spangate.scoring.selection import Selection
 from spangate.server import child
 from spangate.store.store import Store

@@ -19,7 +19,6 @@ from spangate.cli.options import (
     ServerOption,
     SinceOption,
     StoreOption,
-    moment,
     open_store,
     selection_of,
 )
@@ -27,8 +26,8 @@ from spangate.cli.render import terminal
 from spangate.errors import SpangateError, UnavailableError
 
 if TYPE_CHECKING:
-    from spangate.app.canary_client import RemoteDesk
-    from spangate.canary.desk import Desk
+    from spangate.app.canary_client import CanaryClient
+    from spangate.app.canary_service import CanaryService
 
 app = typer.Typer(help="Declare canaries, follow their decisions, and plan them.", no_args_is_help=True)
 
@@ -61,6 +60,7 @@ def start(
     from spangate.canary.canary import Declaration
     from spangate.contract.load import load_all
     from spangate.core.messages import validated
+    from spangate.scoring.selection import moment
 
     if rules is None and not (server and contract):
         raise SpangateError("name the contract: --rules FILE, or with --server, --contract NAME")
@@ -106,15 +106,15 @@ def wait(
         )
     except ValueError as error:
         raise SpangateError(f"--timeout: {error}") from None
-    desk = _desk(store, server)
-    report = desk.recorded(name)
+    canary_service = _desk(store, server)
+    report = canary_service.recorded(name)
     while report["decision"] == "hold" and not report["closed_at"] and time.monotonic() < deadline:
         time.sleep(_POLL_S)
         try:
-            report = desk.recorded(name)
+            report = canary_service.recorded(name)
         except UnavailableError as error:
             terminal.note(f"{error}; still waiting")
-    report = desk.status(name)
+    report = canary_service.status(name)
     _show(report, format_)
     raise Verdict(EXIT_CODES[report["action"]])
 
@@ -164,7 +164,7 @@ def backtest(
     format_: FormatOption = Format.TABLE,
 ) -> None:
     """Replay stored runs, and say when each signal would have fired."""
-    from spangate.canary.desk import BacktestRequest
+    from spangate.app.canary_service import BacktestRequest
     from spangate.contract.load import load
 
     selection = selection_of([], environment, since, agent=agent)
@@ -189,11 +189,11 @@ def plan(
     _show(forecasts.plan(load(rules), failure_rate, baseline_rate, weight), format_, "draw_plan")
 
 
-def _desk(store: str, server: str | None) -> Desk | RemoteDesk:
-    from spangate.app.canary_client import RemoteDesk
-    from spangate.canary.desk import Desk
+def _desk(store: str, server: str | None) -> CanaryService | CanaryClient:
+    from spangate.app.canary_client import CanaryClient
+    from spangate.app.canary_service import CanaryService
 
-    return RemoteDesk(server) if server else Desk(open_store(store))
+    return CanaryClient(server) if server else CanaryService(open_store(store))
 
 
 def _show(report: Any, format_: Format, view: str = "draw") -> None:

@@ -49,7 +49,7 @@ def plan(
 
 def _draw(report: dict[str, Any]) -> None:
     from spangate.cli.render.score_view import contract_line
-    from spangate.gate.reason import shown
+    from spangate.evidence.reason import shown
 
     console = terminal.console()
     console.print(terminal.text(f"A release at a true {shown(report['true_rate'])} · {contract_line(report)}", "bold"))

@@ -8,7 +8,7 @@ from spangate.cli.render.gate_view import draw_reasons, draw_warnings
 from spangate.cli.render.score_view import contract_line
 from spangate.cli.render.terminal import table, text, word
 from spangate.core.messages import count
-from spangate.gate.reason import shown
+from spangate.evidence.reason import shown
 
 Json = dict[str, Any]
 

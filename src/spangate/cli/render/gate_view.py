@@ -10,7 +10,7 @@ from spangate.cli.render.score_view import contract_line
 from spangate.cli.render.terminal import rate_cells, table, text, word
 from spangate.contract.metrics import BUDGETS
 from spangate.core.messages import count
-from spangate.gate.reason import shown
+from spangate.evidence.reason import shown
 
 COVERAGE = {"runs": "Runs examined", "calls": "Calls examined", "violated": "Broken by", "unknown": "Unknown"}
 _SIDES = ("release", "baseline")

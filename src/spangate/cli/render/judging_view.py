@@ -6,7 +6,7 @@ from rich.console import Console
 
 from spangate.cli.render.terminal import rate_cells, table, text
 from spangate.core.messages import count
-from spangate.gate.reason import shown
+from spangate.evidence.reason import shown
 
 _MOST_DISAGREEMENTS = 20
 _WORDS = {True: "pass", False: "fail"}

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from spangate.cli.render.terminal import STYLES, table, text
-from spangate.gate.reason import shown
+from spangate.evidence.reason import shown
 
 Json = dict[str, Any]
 _LONGEST = 140

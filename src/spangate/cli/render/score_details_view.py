@@ -7,7 +7,7 @@ from rich.table import Table
 
 from spangate.cli.render.terminal import rate_cells, table, text
 from spangate.contract.metrics import EFFICIENCY
-from spangate.gate.reason import shown
+from spangate.evidence.reason import shown
 
 Json = dict[str, Any]
 _MOST_ROWS = 5

@@ -9,7 +9,7 @@ from spangate.cli.render import score_details_view
 from spangate.cli.render.terminal import rate_cells, table, text
 from spangate.contract.metrics import BUDGETS
 from spangate.core.messages import count
-from spangate.gate.reason import shown
+from spangate.evidence.reason import shown
 
 Json = dict[str, Any]
 

@@ -59,7 +59,7 @@ def table(*headings: str, right: tuple[int, ...] = ()) -> Table:
 
 def rate_cells(rate: dict[str, Any]) -> list[str]:
     """A rate's count with its denominator, its share, and its unknown runs."""
-    from spangate.gate.reason import shown
+    from spangate.evidence.reason import shown
 
     share = shown(rate["rate"]) if rate["of"] else ""
     return [f"{rate['count']:,} of {rate['of']:,}", share, f"{rate['unknown']:,}" if rate["unknown"] else ""]

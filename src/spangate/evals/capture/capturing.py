@@ -20,9 +20,9 @@ from spangate.core import documents
 from spangate.core.messages import validated
 from spangate.errors import ConflictError, MalformedError, SpangateError, TooLargeError
 from spangate.evals import setfile
-from spangate.evals.capture import cutting, incident, replay, splicing
-from spangate.evals.capture.cutting import Cut
+from spangate.evals.capture import incident, minimize, replay, yaml_edit
 from spangate.evals.capture.incident import Incident
+from spangate.evals.capture.minimize import Cut
 from spangate.evals.runner.plan import ENVIRONMENT
 from spangate.evals.scenarios import Task
 from spangate.evals.setfile import SetFile
@@ -172,7 +172,7 @@ def _with_case(
         old, contract = suites.read(path)
         if contract != found.contract:
             raise ConflictError(f"{path} tests another contract than {found.contract_path}; rename it")
-    cut = cutting.cut(task.id, found, old.defaults if old else Setting(), settings)
+    cut = minimize.cut(task.id, found, old.defaults if old else Setting(), settings)
     item, cases = notation.written(cut.case), old.cases if old else []
     if namesake := next((case for case in cases if case.name == task.id), None):
         if task_is_new and namesake != cut.case:
@@ -180,7 +180,7 @@ def _with_case(
         return cut, None
     comments = [f"{task.incident}", *([cut.reason] if cut.reason else [])]
     if source is None:
-        lines = [*map(splicing.comment, comments), *notation.item_lines(item)]
+        lines = [*map(yaml_edit.comment, comments), *notation.item_lines(item)]
         text = "".join(["cases:\n", *(f"  {line}\n" for line in lines)]).encode()
     else:
         text = _spliced(path, source, "cases", item, comments, {})
@@ -198,7 +198,7 @@ def _with_case(
 
 def _spliced(path: Path, source: bytes, key: str, item: Json, comments: list[str], changes: dict[str, int]) -> bytes:
     try:
-        return splicing.with_item(source.decode(), key, item, comments, changes).encode()
+        return yaml_edit.with_item(source.decode(), key, item, comments, changes).encode()
     except UnicodeDecodeError:
         raise MalformedError(f"cannot add to {path}: save it as UTF-8") from None
     except MalformedError as error:

@@ -14,8 +14,8 @@ from spangate.core.messages import count
 from spangate.evals.runner.audit import Result
 from spangate.evals.runner.plan import AGAIN, Plan
 from spangate.evals.setfile import SET_LABEL
+from spangate.evidence.reason import Reason, shown
 from spangate.gate.baseline import DEFAULT_MARGIN, implied_gates
-from spangate.gate.reason import Reason, shown
 from spangate.scoring.sample import MOST_EXAMPLES
 from spangate.scoring.selection import Selection
 

@@ -16,7 +16,7 @@ from spangate.server.access import Role
 from spangate.server.routes import canary_routes, flagger_routes, ofrep_routes, openapi, reading_routes
 from spangate.server.routes.dependencies import READ, Body, Running, allowed, described, same_origin
 from spangate.server.service import Service
-from spangate.server.web import site, visits
+from spangate.server.web import page_request, site
 from spangate.store.outcomes import Outcome, parse
 
 router = APIRouter()
@@ -48,7 +48,7 @@ async def _error(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         in_browser = request.app.state.service.role.decides and "text/html" in request.headers.get("accept", "")
         if error.status_code == 404 and in_browser:
-            return visits.refusal(request, NotFoundError("there is no page at this address"))
+            return page_request.refusal(request, NotFoundError("there is no page at this address"))
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
     status = statuses.status_of(error)
     text = error.errors()[0]["msg"] if isinstance(error, RequestValidationError) else str(error)

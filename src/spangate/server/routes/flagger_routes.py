@@ -51,7 +51,7 @@ def answer_hook(hook: Hook, request: Request, body: Body, service: Running) -> J
     canary = _canary(hook, payload, token, service)
     if hook == "post-rollout":
         canary = service.registry.close(canary.name)
-    report = service.desk.report(canary)
+    report = service.canary_service.report(canary)
     # Flagger asks `rollback` before `pre-rollout`, so a retry would meet the abort of the attempt before it.
     is_past_attempt = canary.closed_at is not None and "canary" not in payload.metadata
     goes_on = {

@@ -8,20 +8,20 @@ from spangate.canary import history, signals
 from spangate.canary.canary import Canary
 from spangate.core import clock
 from spangate.server.web import against, drawing, links, reports
-from spangate.server.web.shelf import Kept, Shelf, if_possible, versions
-from spangate.server.web.visits import Administering, Form, Reading, Visit, page_router
+from spangate.server.web.background_cache import BackgroundCache, Cached, if_possible, versions
+from spangate.server.web.page_request import Administering, Form, PageRequest, Reading, page_router
 
 Json = dict[str, Any]
 router = page_router()
 _MOST_EVENTS, _LONGEST_REASON, _TICK_S = 100, 1000, 30
-_live, _replayed = Shelf[Json](most=16), Shelf[Json](most=64)
+_live, _replayed = BackgroundCache[Json](most=16), BackgroundCache[Json](most=64)
 
 
 @router.get("/canaries/{name}")
 def canary(visit: Reading, name: str) -> Response:
     service = visit.service
     found = service.registry.get(name)
-    report, (course, problem) = service.desk.report(found), if_possible(lambda: _history(visit, found))
+    report, (course, problem) = service.canary_service.report(found), if_possible(lambda: _history(visit, found))
     events = [event for event in service.registry.events() if event.canary == name]
     ended = history.ended_at(found)
     scope = {
@@ -54,11 +54,11 @@ def canary(visit: Reading, name: str) -> Response:
 
 @router.post("/canaries/{name}/abort")
 def abort(visit: Administering, name: str, form: Form) -> Response:
-    visit.service.desk.abort(name, form.get("reason", "").strip()[:_LONGEST_REASON] or "Aborted by hand.")
+    visit.service.canary_service.abort(name, form.get("reason", "").strip()[:_LONGEST_REASON] or "Aborted by hand.")
     return visit.redirect(links.canary(name))
 
 
-def _history(visit: Visit, canary: Canary) -> Kept[Json] | None:
+def _history(visit: PageRequest, canary: Canary) -> Cached[Json] | None:
     store = visit.service.store
     key = (store, canary.name)
     if not canary.is_watched:

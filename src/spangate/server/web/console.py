@@ -13,7 +13,7 @@ from spangate.core import csvtext, duck
 from spangate.core.jsontext import values_of
 from spangate.errors import SpangateError, TooLargeError, UnavailableError
 from spangate.server import querying, statuses
-from spangate.server.web.visits import HEADERS, Form, Reading, Visit, page_router
+from spangate.server.web.page_request import HEADERS, Form, PageRequest, Reading, page_router
 from spangate.store import views
 from spangate.store.store import Store
 
@@ -76,7 +76,7 @@ def _download(rows: pa.Table) -> Response:
     return Response(text.getvalue(), headers=headers, media_type="text/csv")
 
 
-def _page(visit: Visit, query: str, status: int = 200, **outcome: Any) -> Response:
+def _page(visit: PageRequest, query: str, status: int = 200, **outcome: Any) -> Response:
     limits = {"seconds": MAX_SECONDS, "shown": MOST_SHOWN, "downloaded": MOST_DOWNLOADED}
     schema = _schema(visit.service.store)
     return visit.page(

@@ -6,7 +6,7 @@ from typing import Any
 
 from spangate.contract.metrics import Unit
 from spangate.core import clock
-from spangate.gate.reason import shown
+from spangate.evidence.reason import shown
 
 Json = dict[str, Any]
 HEIGHT = 120

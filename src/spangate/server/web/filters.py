@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, model_validator
 
-from spangate.cli.options import moment
 from spangate.contract.metrics import BUDGETS
 from spangate.core.duck import Parameters
 from spangate.core.messages import suggest
 from spangate.errors import MalformedError
 from spangate.scoring.sample import NO_VALUE, TOOL, slice_key
+from spangate.scoring.selection import moment
 
 # Each with its name in the form, and its condition.
 OUTCOMES = {

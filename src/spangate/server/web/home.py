@@ -6,16 +6,16 @@ from fastapi import Response
 from prometheus_client.metrics import MetricWrapperBase
 
 from spangate.server.service import Service
-from spangate.server.web import catalogue, recorded
-from spangate.server.web.catalogue import Catalogue
+from spangate.server.web import recorded, run_index
+from spangate.server.web.background_cache import BackgroundCache, Cached, if_possible, versions
+from spangate.server.web.page_request import Reading, page_router
 from spangate.server.web.recorded import Decision
-from spangate.server.web.shelf import Kept, Shelf, if_possible, versions
-from spangate.server.web.visits import Reading, page_router
+from spangate.server.web.run_index import RunIndex
 
 Json = dict[str, Any]
 router = page_router()
 _MOST_RELEASES, _MOST_CANARIES = 50, 12
-_decisions = Shelf[list[Decision]](most=1)
+_decisions = BackgroundCache[list[Decision]](most=1)
 
 
 @router.get("/")
@@ -24,14 +24,14 @@ def home(visit: Reading) -> Response:
     decided = _decisions.get(
         store, versions(store, "decisions"), lambda: recorded.latest(store, _MOST_RELEASES), visit.deadline
     )
-    listed, problem = if_possible(lambda: catalogue.get(visit))
+    listed, problem = if_possible(lambda: run_index.get(visit))
     canaries = sorted(service.registry.all(), key=lambda each: each.decided_at or each.declared_at, reverse=True)
     open_ones = [each for each in canaries if each.is_watched or each.alerts]
     recent = {each.name for each in (*open_ones, *canaries[:_MOST_CANARIES])}
     releases = _releases(service, listed, decided)
     return visit.page(
         "home.html",
-        canaries=[service.desk.report(each) for each in canaries if each.name in recent],
+        canaries=[service.canary_service.report(each) for each in canaries if each.name in recent],
         older_canaries=[each for each in canaries if each.name not in recent][: 10 * _MOST_CANARIES],
         releases=releases[:_MOST_RELEASES],
         more_releases=len(releases) > _MOST_RELEASES,
@@ -43,7 +43,7 @@ def home(visit: Reading) -> Response:
     )
 
 
-def _releases(service: Service, listed: Kept[Catalogue] | None, decided: Kept[list[Decision]] | None) -> list[Json]:
+def _releases(service: Service, listed: Cached[RunIndex] | None, decided: Cached[list[Decision]] | None) -> list[Json]:
     rows = {
         (part["release"], part["contract"]): {"figures": part, "decision": None, "time": part["started_at"]}
         for part in (listed.value.releases if listed else ())
@@ -57,7 +57,7 @@ def _releases(service: Service, listed: Kept[Catalogue] | None, decided: Kept[li
     return sorted(named, key=lambda row: row["time"], reverse=True)
 
 
-def _ingest(service: Service, listed: Kept[Catalogue] | None) -> Json:
+def _ingest(service: Service, listed: Cached[RunIndex] | None) -> Json:
     metrics, parts = service.metrics, listed.value.releases if listed else []
     stored = {
         name: sum(file.rows for file in service.store[name].snapshot().files.values())

@@ -13,9 +13,9 @@ import pyarrow as pa
 from spangate.app.operations import GateRequest
 from spangate.contract.model import Contract
 from spangate.scoring.evaluator import EVALUATOR_VERSION
-from spangate.server.web.catalogue import Catalogue
+from spangate.server.web.background_cache import Cached, versions
 from spangate.server.web.formats import moment
-from spangate.server.web.shelf import Kept, versions
+from spangate.server.web.run_index import RunIndex
 from spangate.store.schemas import DECISIONS
 from spangate.store.store import Store
 
@@ -43,7 +43,7 @@ class Decision:
         """Whether it was made on only some of the release's runs."""
         return bool(json.loads(self.inputs).get("selection"))
 
-    def doubt(self, store: Store, listed: Kept[Catalogue] | None, served: dict[str, Contract]) -> str | None:
+    def doubt(self, store: Store, listed: Cached[RunIndex] | None, served: dict[str, Contract]) -> str | None:
         """Why the gate might decide otherwise now."""
         if self.contract in served and served[self.contract].hash != self.contract_hash:
             return "the server has another version of the contract"
@@ -59,7 +59,7 @@ class Decision:
         news = listed and self._news(listed.value, read["runs"], moment(given.get("as_of", self.time)))
         return news or (None if listed and listed.current else "the store has changed since")
 
-    def _news(self, listed: Catalogue, revision: int, as_of: datetime) -> str | None:
+    def _news(self, listed: RunIndex, revision: int, as_of: datetime) -> str | None:
         for name in filter(None, (self.release, self.baseline)):
             if not (parts := listed.of_release(name)):
                 return f"the store has no runs of {name}"

@@ -18,18 +18,18 @@ from spangate.scoring.evaluator import Checked
 from spangate.scoring.overview import overview
 from spangate.scoring.sample import NO_VALUE, Sample
 from spangate.scoring.selection import Selection
-from spangate.server.web import catalogue, gates, recorded
-from spangate.server.web.catalogue import Catalogue
+from spangate.server.web import gates, recorded, run_index
+from spangate.server.web.background_cache import BackgroundCache, Cached, if_possible, stop_if_exiting, versions
+from spangate.server.web.page_request import PageRequest, Reading, page_router
 from spangate.server.web.recorded import Decision
-from spangate.server.web.shelf import Kept, Shelf, if_possible, stop_if_exiting, versions
-from spangate.server.web.visits import Reading, Visit, page_router
+from spangate.server.web.run_index import RunIndex
 from spangate.store.store import Store
 from spangate.store.table import File
 
 Json = dict[str, Any]
 router = page_router()
 _MOST_DECISIONS = 20
-_overviews, _previews = Shelf[Kept[Json]](most=32), Shelf[Json](most=32)
+_overviews, _previews = BackgroundCache[Cached[Json]](most=32), BackgroundCache[Json](most=32)
 
 
 @router.get("/releases/{name:path}")
@@ -45,7 +45,7 @@ def release(
     name, store = name or id, visit.service.store
     if "\0" in name + baseline:
         raise MalformedError("the name of a release or a baseline cannot hold a NUL character")
-    decisions, listed = recorded.of_release(store, name, _MOST_DECISIONS), catalogue.get(visit)
+    decisions, listed = recorded.of_release(store, name, _MOST_DECISIONS), run_index.get(visit)
     parts = listed.value.of_release(name) if listed else []
     canaries = [each for each in visit.service.registry.last_known() if each.declaration.release == name]
     if listed and listed.current and not (parts or decisions or canaries):
@@ -71,7 +71,7 @@ def release(
         gate |= {"view": "now", "gate": preview and preview.value, "preview": preview, "problem": problem}
     part = next((part for part in parts if part["contract"] == contract), None) or _unscored(parts)
     figures = _overview(visit, listed, name, part["contract"]) if listed and part else None
-    awaited: list[Kept[Any] | None] = [figures if part else listed, *[gate["preview"]] * (gate["view"] == "now")]
+    awaited: list[Cached[Any] | None] = [figures if part else listed, *[gate["preview"]] * (gate["view"] == "now")]
     return visit.page(
         "release.html",
         **gate,
@@ -91,7 +91,7 @@ def release(
     )
 
 
-def _recorded(visit: Visit, decisions: list[Decision], at: str | None, listed: Kept[Catalogue] | None) -> Json:
+def _recorded(visit: PageRequest, decisions: list[Decision], at: str | None, listed: Cached[RunIndex] | None) -> Json:
     chosen = next((each for each in decisions if at in (None, clock.iso(each.time))), None)
     if chosen is None:
         raise NotFoundError(f"none of this release's last {_MOST_DECISIONS} decisions was made at {at}")
@@ -107,7 +107,7 @@ def _unscored(parts: list[Json]) -> Json | None:
     return next((part for part in parts if part["contract"] is None), None)
 
 
-def _severities(known: Contract | None, listed: Kept[Catalogue] | None, part: Json | None) -> dict[str, str]:
+def _severities(known: Contract | None, listed: Cached[RunIndex] | None, part: Json | None) -> dict[str, str]:
     """A rule without findings is shown to be kept only if the runs were scored by the contract that has it."""
     if not (listed and part):
         return {}
@@ -116,11 +116,11 @@ def _severities(known: Contract | None, listed: Kept[Catalogue] | None, part: Js
     return listed.value.rules.get(part["contract"], {})
 
 
-def _overview(visit: Visit, listed: Kept[Catalogue], release: str, contract: str | None) -> Kept[Json] | None:
-    def work() -> Kept[Json]:
+def _overview(visit: PageRequest, listed: Cached[RunIndex], release: str, contract: str | None) -> Cached[Json] | None:
+    def work() -> Cached[Json]:
         scored = "contract IS NULL" if contract is None else f"contract = {duck.literal(contract)}"
         sample = release_gate.runs_of(Sample.of(listed.value.runs), release).where(scored)
-        return Kept(overview(sample), listed.as_of)
+        return Cached(overview(sample), listed.as_of)
 
     kept = _overviews.get((visit.service.store, release, contract), listed.as_of, work, visit.deadline)
     return replace(kept.value, current=kept.current and listed.current) if kept else None
@@ -133,7 +133,7 @@ def _request(contract: Contract, release: str, baseline: str | None, decisions: 
     return request.model_copy(update={"margin": decisions[0].request.margin}) if decisions else request
 
 
-def _preview(visit: Visit, request: GateRequest) -> Kept[Json] | None:
+def _preview(visit: PageRequest, request: GateRequest) -> Cached[Json] | None:
     """What `gate` would say. It is not recorded, and nothing relies on it."""
     store, contract = visit.service.store, request.contract
 

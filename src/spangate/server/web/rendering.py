@@ -13,7 +13,7 @@ import jinja2
 from markupsafe import Markup
 
 from spangate.core.messages import count
-from spangate.gate.reason import shown
+from spangate.evidence.reason import shown
 from spangate.server.web import formats, links
 
 # Control characters but tab and newline, and those that reorder the text around them.

@@ -8,22 +8,22 @@ from spangate.core import duck
 from spangate.core.jsontext import rows_of
 from spangate.errors import NotFoundError
 from spangate.scoring import run_report
-from spangate.server.web.shelf import Kept, Shelf, if_possible, versions
+from spangate.server.web.background_cache import BackgroundCache, Cached, if_possible, versions
 from spangate.store import views
 from spangate.store.store import Store
 from spangate.trajectory import builder
 from spangate.trajectory.sessions import stored as sessions
 
 Json = dict[str, Any]
-_reports, _spans = Shelf[Json](most=32), Shelf[list[Json]](most=4)
+_reports, _spans = BackgroundCache[Json](most=32), BackgroundCache[list[Json]](most=4)
 
 
-def get(store: Store, run_id: str, deadline: float) -> Kept[Json] | None:
+def get(store: Store, run_id: str, deadline: float) -> Cached[Json] | None:
     version = versions(store, "runs", "scores", "outcomes", "verdicts")
     return _reports.get((store, run_id), version, lambda: _describe(store, run_id), deadline)
 
 
-def spans(store: Store, run: Json, deadline: float) -> Kept[list[Json]] | None:
+def spans(store: Store, run: Json, deadline: float) -> Cached[list[Json]] | None:
     traces, version = tuple(run["trace_ids"]), (versions(store, "spans"), run["last_received_at"])
     return _spans.get((store, traces), version, lambda: _read_spans(store, traces), deadline)
 
@@ -46,6 +46,6 @@ def _describe(store: Store, run_id: str) -> Json:
 
 
 def _read_spans(store: Store, traces: tuple[str, ...]) -> list[Json]:
-    logged = sessions.logs_as_spans(store, traces, builder.stored_recipe(store))
+    logged = sessions.logs_as_spans(store, traces, builder.stored_config(store))
     with views.over(store, {"spans": pa.concat_tables([store.lookup("spans", "trace_id").rows(traces), logged])}) as db:
         return list(rows_of(duck.fetch(db, "FROM spans ORDER BY start_unix_nano, end_unix_nano DESC, span_id")))

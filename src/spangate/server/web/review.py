@@ -13,15 +13,15 @@ from spangate.judge import review
 from spangate.judge.label_files import Label
 from spangate.judge.review import NO_CONTRACT, Review
 from spangate.server.web import links, reports
-from spangate.server.web.shelf import Kept, Shelf, versions
-from spangate.server.web.visits import Administering, Form, Reading, Visit, page_router
+from spangate.server.web.background_cache import BackgroundCache, Cached, versions
+from spangate.server.web.page_request import Administering, Form, PageRequest, Reading, page_router
 
 Json = dict[str, Any]
 router = page_router()
 _MOST_STEPS = 500
 _ANSWERS = {"pass": True, "fail": False, "none": None}
 _review_of = lru_cache(maxsize=1)(Review)
-_queues = Shelf[Json](most=8)
+_queues = BackgroundCache[Json](most=8)
 
 
 @router.get("/review")
@@ -67,7 +67,7 @@ def label(visit: Administering, form: Form) -> Response:
     )
 
 
-def _queue(visit: Visit, rules: Contract) -> Kept[Json] | None:
+def _queue(visit: PageRequest, rules: Contract) -> Cached[Json] | None:
     store = visit.service.store
     version = versions(store, "runs", "outcomes", "verdicts", "labels")
     kept = _queues.get((store, rules.hash), version, lambda: _review_of(store).queue(rules), visit.deadline)
@@ -81,7 +81,7 @@ def _queue(visit: Visit, rules: Contract) -> Kept[Json] | None:
     return replace(kept, value=kept.value | left)
 
 
-def _contract(visit: Visit, name: str) -> Contract:
+def _contract(visit: PageRequest, name: str) -> Contract:
     served = visit.service.contracts.current
     if name and name not in served:
         raise NotFoundError(f"the server has no contract {name!r}; {suggest(name, served)}")

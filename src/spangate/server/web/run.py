@@ -6,11 +6,11 @@ from fastapi import Query, Response
 
 from spangate.canary.canary import Canary
 from spangate.core import duck
-from spangate.server.web import catalogue, reports, timeline
-from spangate.server.web.catalogue import Catalogue
+from spangate.server.web import reports, run_index, timeline
 from spangate.server.web.formats import moment
 from spangate.server.web.links import STEPS_A_PAGE
-from spangate.server.web.visits import Reading, Visit, page_router
+from spangate.server.web.page_request import PageRequest, Reading, page_router
+from spangate.server.web.run_index import RunIndex
 
 Json = dict[str, Any]
 router = page_router()
@@ -98,16 +98,16 @@ def _paged(items: list[Json], page: int) -> Json:
     return {"items": items[(page - 1) * STEPS_A_PAGE : page * STEPS_A_PAGE], "page": page, "pages": pages}
 
 
-def _spans_view(visit: Visit, report: Json, wanted: str | None, page: int | None) -> Json:
+def _spans_view(visit: PageRequest, report: Json, wanted: str | None, page: int | None) -> Json:
     kept = reports.spans(visit.service.store, report["run"], visit.deadline)
     spans = kept.value if kept else []
     place = next((place for place, each in enumerate(spans) if each["span_id"] == wanted), 0)
     return _paged(spans, page or place // STEPS_A_PAGE + 1) | {"waiting": not kept, "wanted": wanted}
 
 
-def _comparison_view(visit: Visit, report: Json, other: str | None) -> Json:
+def _comparison_view(visit: PageRequest, report: Json, other: str | None) -> Json:
     if not other:
-        listed = catalogue.get(visit)
+        listed = run_index.get(visit)
         other = _passing_run(listed.value, report) if listed else None
         if not other:
             return {"waiting": not listed, "other": None}
@@ -117,7 +117,7 @@ def _comparison_view(visit: Visit, report: Json, other: str | None) -> Json:
     return {"waiting": False, "other": theirs} | timeline.aligned(report["steps"], theirs["steps"])
 
 
-def _passing_run(listed: Catalogue, report: Json) -> str | None:
+def _passing_run(listed: RunIndex, report: Json) -> str | None:
     """The latest of the same task that passed a contract which scored this run, from its own release if possible."""
     own, values = report["run"], duck.Parameters()
     condition = f"passed AND task_id = {values.bind(own['task_id'])} AND run_id <> {values.bind(own['run_id'])}"

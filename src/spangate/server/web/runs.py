@@ -6,10 +6,10 @@ from fastapi import Query, Response
 
 from spangate.core import duck
 from spangate.scoring.overview import STATE
-from spangate.server.web import catalogue
-from spangate.server.web.catalogue import Catalogue
+from spangate.server.web import run_index
 from spangate.server.web.filters import OUTCOMES, Filters
-from spangate.server.web.visits import Reading, page_router
+from spangate.server.web.page_request import Reading, page_router
+from spangate.server.web.run_index import RunIndex
 
 router = page_router()
 PAGE_SIZE = 50
@@ -21,7 +21,7 @@ _SHOWN = f"""
 @router.get("/runs")
 def runs(visit: Reading, filters: Annotated[Filters, Query()]) -> Response:
     values = duck.Parameters()
-    condition, kept = filters.condition(values), catalogue.get(visit)
+    condition, kept = filters.condition(values), run_index.get(visit)
     total, rows = _page(kept.value, condition, values, filters.page) if kept else (0, [])
     several = kept and not filters.contract and len({part["contract"] for part in kept.value.releases} - {None}) > 1
     return visit.page(
@@ -38,7 +38,7 @@ def runs(visit: Reading, filters: Annotated[Filters, Query()]) -> Response:
     )
 
 
-def _page(listed: Catalogue, condition: str, values: duck.Parameters, page: int) -> tuple[int, list[dict[str, Any]]]:
+def _page(listed: RunIndex, condition: str, values: duck.Parameters, page: int) -> tuple[int, list[dict[str, Any]]]:
     """The catalogue knows its order, so a page needs no sorting."""
     places = listed.places(condition, values)
     shown = listed.at(places[(page - 1) * PAGE_SIZE : page * PAGE_SIZE], _SHOWN)

@@ -6,7 +6,7 @@ from fastapi import Response
 
 from spangate.errors import ForbiddenError, UnauthenticatedError
 from spangate.server.access import SESSION_S, Role
-from spangate.server.web.visits import SESSION_COOKIE, Anyone, Form, page_router
+from spangate.server.web.page_request import SESSION_COOKIE, Anyone, Form, page_router
 
 router = page_router()
 # A browser reads //host and /\host as another site, and drops tabs and line breaks first.

@@ -15,9 +15,9 @@ from spangate.core import clock
 from spangate.ingest.otlp.schema import LOGS
 from spangate.store import lookup
 from spangate.trajectory import facts
+from spangate.trajectory.build_config import BuildConfig
 from spangate.trajectory.columns import Columns
 from spangate.trajectory.dialects import claude, codex, gemini_cli
-from spangate.trajectory.recipe import Recipe
 from spangate.trajectory.sessions import keys, merging, prompts
 from spangate.trajectory.sessions.prompts import Prompt
 from spangate.trajectory.sessions.records import Json, Reader, Record, Sent
@@ -68,7 +68,7 @@ class Reading:
             place = (place[0], self.parents[place])
 
 
-def read(spans: pa.Table, logs: pa.Table, recipe: Recipe) -> Reading | None:
+def read(spans: pa.Table, logs: pa.Table, config: BuildConfig) -> Reading | None:
     """None if no coding agent sent any of the rows."""
     found_spans, found_logs = keys.find_spans(spans), keys.find_logs(logs)
     if found_spans.is_empty() and found_logs.is_empty():
@@ -76,7 +76,7 @@ def read(spans: pa.Table, logs: pa.Table, recipe: Recipe) -> Reading | None:
     reading = Reading(log_rows=found_logs["row"].to_list())
     pairs = ((spans, found_spans), (logs, found_logs))
     traces = [lookup.distinct(table["trace_id"].take(found["row"].to_numpy())) for table, found in pairs]
-    found_spans = _survey(reading, spans, found_spans, pa.chunked_array(traces), recipe)
+    found_spans = _survey(reading, spans, found_spans, pa.chunked_array(traces), config)
     everything = [*_sent_spans(reading, spans, found_spans), *_sent_logs(logs, found_logs)]
     for _, _, sent in everything:
         start = sent.row["parent_span_id"] if sent.form == "span" else sent.row["span_id"]
@@ -91,7 +91,7 @@ def read(spans: pa.Table, logs: pa.Table, recipe: Recipe) -> Reading | None:
 
 
 def _survey(
-    reading: Reading, spans: pa.Table, found: pl.DataFrame, traces: lookup.Keys, recipe: Recipe
+    reading: Reading, spans: pa.Table, found: pl.DataFrame, traces: lookup.Keys, config: BuildConfig
 ) -> pl.DataFrame:
     """Note the tree and the hosts of the agents' traces. Returns `found` with the rest of Codex's spans added."""
     numbers = np.flatnonzero(lookup.among(spans, "trace_id", traces))
@@ -99,7 +99,7 @@ def _survey(
         return found
     near = spans.take(numbers)
     columns = Columns(near, LOGS.empty_table())
-    ids = (columns.attributes.get(name) for name in recipe.names_of("run_id"))
+    ids = (columns.attributes.get(name) for name in config.names_of("run_id"))
     declares = pl.any_horizontal(False, *(pl.Series(values).is_not_null() for values in ids if values is not None))
     shown = ["trace_id", "span_id", "parent_span_id", "name", "scope_name", "start_unix_nano"]
     rows = (

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from spangate.ingest.otlp.schema import SPANS
 from spangate.store import lookup
-from spangate.trajectory.recipe import Recipe
+from spangate.trajectory.build_config import BuildConfig
 from spangate.trajectory.sessions import keys, reading
 from spangate.trajectory.sessions.prompts import Prompt, is_awaited
 from spangate.trajectory.sessions.reading import Place, Reading, Session
@@ -58,8 +58,8 @@ class Rewritten:
         return runs
 
 
-def rewrite(spans: pa.Table, logs: pa.Table, recipe: Recipe) -> Rewritten:
-    found = reading.read(spans, logs, recipe)
+def rewrite(spans: pa.Table, logs: pa.Table, config: BuildConfig) -> Rewritten:
+    found = reading.read(spans, logs, config)
     if found is None:
         return Rewritten(spans, logs)
     prompts = [(session, prompt) for session in found.sessions for prompt in session.prompts]

@@ -17,7 +17,7 @@ from spangate.store import lookup
 from spangate.store.lookup import Lookup
 from spangate.store.store import Store
 from spangate.store.table import Table
-from spangate.trajectory.recipe import Recipe
+from spangate.trajectory.build_config import BuildConfig
 from spangate.trajectory.sessions import keys, reading
 
 Uncommitted = Sequence[tuple[str, pa.Table]]
@@ -121,23 +121,23 @@ def depends_on_session(runs: pa.Table) -> np.ndarray:
     )
 
 
-def logs_of(store: Store, traces: lookup.Keys, recipe: Recipe) -> pa.Table:
+def logs_of(store: Store, traces: lookup.Keys, config: BuildConfig) -> pa.Table:
     """The log records with no trace id that the runs of these traces were built from, without repeats."""
     traces = lookup.distinct(traces)
     if len(sessions := _of_traces(traces)) == 0:
         return store["logs"].schema.empty_table()
     _, spans, logs = gather(store, sessions)
-    found, wanted = reading.read(spans, logs, recipe), set(traces.to_pylist())
+    found, wanted = reading.read(spans, logs, config), set(traces.to_pylist())
     prompts = (p for s in (found.sessions if found else ()) for p in s.prompts if s.trace_of(p) in wanted)
     rows = {sent.number for prompt in prompts for sent in prompt.sent if sent.trace_id is None}
     return logs.take(pa.array(sorted(rows), pa.int64()))
 
 
-def logs_as_spans(store: Store, traces: lookup.Keys, recipe: Recipe) -> pa.Table:
+def logs_as_spans(store: Store, traces: lookup.Keys, config: BuildConfig) -> pa.Table:
     """A run's log records as rows of `spans`, each under the id that its step cites, to be shown beside its spans."""
     if len(_of_traces(lookup.distinct(traces))) == 0:
         return SPANS.empty_table()
-    logs = pa.concat_tables([logs_of(store, traces, recipe), store.lookup("logs", "trace_id").rows(traces)])
+    logs = pa.concat_tables([logs_of(store, traces, config), store.lookup("logs", "trace_id").rows(traces)])
     found = keys.find_logs(logs)
     rows = logs.take(found["row"].to_numpy()).to_pylist()
     for row, (agent, name) in zip(rows, found.select("agent", "name").iter_rows(), strict=True):

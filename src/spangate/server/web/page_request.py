@@ -34,7 +34,7 @@ HEADERS = {
 
 
 @dataclass(frozen=True)
-class Visit:
+class PageRequest:
     request: Request
     service: Service
     role: Role | None
@@ -64,9 +64,9 @@ def _role(request: Request, service: Service, needed: Role) -> Role:
     return service.access.require(token, needed)
 
 
-def _visiting(needed: Role | None) -> Callable[..., Awaitable[Visit]]:
-    async def visit(request: Request, service: Running) -> Visit:
-        return Visit(request, service, _role(request, service, needed) if needed else _reader(request, service))
+def _visiting(needed: Role | None) -> Callable[..., Awaitable[PageRequest]]:
+    async def visit(request: Request, service: Running) -> PageRequest:
+        return PageRequest(request, service, _role(request, service, needed) if needed else _reader(request, service))
 
     return visit
 
@@ -78,9 +78,9 @@ def _reader(request: Request, service: Service) -> Role | None:
         return None
 
 
-Anyone = Annotated[Visit, Depends(_visiting(None))]
-Reading = Annotated[Visit, Depends(_visiting(Role.READ))]
-Administering = Annotated[Visit, Depends(_visiting(Role.ADMIN))]
+Anyone = Annotated[PageRequest, Depends(_visiting(None))]
+Reading = Annotated[PageRequest, Depends(_visiting(Role.READ))]
+Administering = Annotated[PageRequest, Depends(_visiting(Role.ADMIN))]
 
 
 async def _form(request: Request, service: Running) -> dict[str, str]:
@@ -117,7 +117,7 @@ class _PageRoute(APIRoute):
 
 def refusal(request: Request, error: Exception) -> Response:
     service, status = request.app.state.service, statuses.status_of(error)
-    visit = Visit(request, service, _reader(request, service))
+    visit = PageRequest(request, service, _reader(request, service))
     if isinstance(error, UnauthenticatedError):
         response = visit.page("sign_in.html", status.http, next=visit.address if request.method == "GET" else "/")
     elif isinstance(error, RequestValidationError):

@@ -22,7 +22,7 @@ _MOST_QUEUED = 16
 
 
 @dataclass(frozen=True)
-class Kept(Generic[T]):
+class Cached(Generic[T]):
     value: T
     as_of: datetime
     # Whether nothing that it was made from has changed since.
@@ -36,7 +36,7 @@ class Kept(Generic[T]):
 
 @dataclass
 class _Place(Generic[T]):
-    result: Kept[T] | Exception | None = None
+    result: Cached[T] | Exception | None = None
     version: Hashable = None
     took_s: float = 0
     rests_until: float = 0
@@ -47,7 +47,7 @@ def versions(store: Store, *tables: str) -> tuple[int, ...]:
     return tuple(store[name].snapshot().version for name in tables)
 
 
-class Shelf(Generic[T]):
+class BackgroundCache(Generic[T]):
     """For one kind of work, of which one piece runs at a time. What nobody asks for is forgotten."""
 
     def __init__(self, most: int) -> None:
@@ -56,12 +56,12 @@ class Shelf(Generic[T]):
         self._queued = 0
         self._sweeper: threading.Timer | None = None
 
-    def get(self, key: Hashable, version: Hashable, work: Callable[[], T], deadline: float) -> Kept[T] | None:
+    def get(self, key: Hashable, version: Hashable, work: Callable[[], T], deadline: float) -> Cached[T] | None:
         """The newest result by the deadline, or None if there is none yet. Raises what the work raised."""
         with self._guard:
             place = self._places[key] = self._places.get(key) or _Place()
             self._sweep_later()
-            outdated = not isinstance(place.result, Kept) or place.version != version
+            outdated = not isinstance(place.result, Cached) or place.version != version
             if outdated and place.working is None and time.monotonic() >= place.rests_until:
                 self._start(place, version, work)
             working = place.working if outdated else None
@@ -85,10 +85,10 @@ class Shelf(Generic[T]):
     def _work(self, place: _Place[T], version: Hashable, work: Callable[[], T]) -> None:
         with self._turn:
             as_of, started = clock.now(), time.monotonic()
-            result: Kept[T] | Exception
+            result: Cached[T] | Exception
             try:
                 stop_if_exiting()
-                result = Kept(work(), as_of)
+                result = Cached(work(), as_of)
             except duckdb.Error as error:
                 result = UnavailableError(f"cannot read the store: {duck.first_line(error)}")
             except Exception as error:
@@ -113,7 +113,7 @@ class Shelf(Generic[T]):
                 self._sweep_later()
 
 
-def if_possible(get: Callable[[], Kept[T] | None]) -> tuple[Kept[T] | None, str | None]:
+def if_possible(get: Callable[[], Cached[T] | None]) -> tuple[Cached[T] | None, str | None]:
     """The result, or else why there is none. For figures whose failure must not hide a decision."""
     try:
         return get(), None

@@ -5,7 +5,7 @@ import numpy as np
 NONE = -1
 
 
-class Forest:
+class AncestorIndex:
     """`parent[i]` is the position of span i's parent, or NONE. Spans in or under a cycle become roots."""
 
     def __init__(self, parent: np.ndarray) -> None:

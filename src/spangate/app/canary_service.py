@@ -7,11 +7,11 @@ from typing import Any
 from spangate.app import operations
 from spangate.canary import forecasts, supervisor
 from spangate.canary.canary import Canary, Declaration
-from spangate.canary.feed import Feed
 from spangate.canary.registry import Registry
+from spangate.canary.tracker import ObservationTracker
 from spangate.contract.model import Contract
 from spangate.core import clock
-from spangate.gate.reason import Reason
+from spangate.evidence.reason import Reason
 from spangate.store.store import Store
 
 Json = dict[str, Any]
@@ -22,7 +22,7 @@ class BacktestRequest(operations.ContractRequest):
     baseline: str | None = None
 
 
-class Desk:
+class CanaryService:
     def __init__(self, store: Store, registry: Registry | None = None) -> None:
         self._store, self.registry = store, registry or Registry(store)
 
@@ -32,7 +32,7 @@ class Desk:
             return supervisor.report(canary, None)
         until = clock.now_us()
         until = min([until, *(each.committed_until for each in operations.refresh(self._store))])
-        feed = Feed(self._store, canary)
+        feed = ObservationTracker(self._store, canary)
         feed.fill()
         ruling = supervisor.rule_on(self._store, canary, feed, clock.microseconds(canary.declared_at), until)
         return supervisor.report(self.registry.get(canary.name), ruling)

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from spangate.core import duck
 from spangate.scoring.sample import NO_VALUE
-from spangate.server.web.shelf import Kept, Shelf, versions
-from spangate.server.web.visits import Visit
+from spangate.server.web.background_cache import BackgroundCache, Cached, versions
+from spangate.server.web.page_request import PageRequest
 from spangate.store import views
 from spangate.store.store import Store
 
@@ -47,7 +47,7 @@ _RULES = "SELECT contract, rule_id, arg_max(severity, scored_at) FROM stored_fin
 
 
 @dataclass(frozen=True)
-class Catalogue:
+class RunIndex:
     runs: pa.Table
     # Its rows' places, the newest run's first.
     order: np.ndarray
@@ -77,19 +77,19 @@ class Catalogue:
         return [each for each in self.releases if each["release"] == release]
 
 
-_shelf = Shelf[Catalogue](most=1)
+_cache = BackgroundCache[RunIndex](most=1)
 
 
-def get(visit: Visit) -> Kept[Catalogue] | None:
+def get(visit: PageRequest) -> Cached[RunIndex] | None:
     store = visit.service.store
-    return _shelf.get(store, versions(store, "runs", "scores", "outcomes"), lambda: read(store), visit.deadline)
+    return _cache.get(store, versions(store, "runs", "scores", "outcomes"), lambda: read(store), visit.deadline)
 
 
-def read(store: Store) -> Catalogue:
+def read(store: Store) -> RunIndex:
     with duck.connect() as db:
         views.attach(db, store)
         db.execute(_REPORTED)
-        runs = db.sql(duck.load(__package__, "catalogue.sql"), params={"no_value": NO_VALUE}).to_arrow_table(1 << 16)
+        runs = db.sql(duck.load(__package__, "run_index.sql"), params={"no_value": NO_VALUE}).to_arrow_table(1 << 16)
         db.register("listed", runs)
         rules: dict[str, dict[str, str]] = {}
         for contract, rule, severity in db.sql(_RULES).fetchall():
@@ -98,7 +98,7 @@ def read(store: Store) -> Catalogue:
         releases = duck.fetch(db, _RELEASES).to_pylist()
     keys = pl.DataFrame(runs.select(["start_time", "run_id", "contract"]))
     order = keys.select(pl.arg_sort_by(keys.columns, descending=[True, False, False])).to_series().to_numpy()
-    return Catalogue(runs.append_column("place", [np.arange(len(runs))]), order, releases, rules, partial, stray_at)
+    return RunIndex(runs.append_column("place", [np.arange(len(runs))]), order, releases, rules, partial, stray_at)
 
 
 def _select(runs: pa.Table, columns: str, condition: str = "true", values: duck.Parameters | None = None) -> pa.Table:

@@ -20,7 +20,7 @@ _ONLY_LABELS = {"id", "severity", "description", "given_category"}
 _VERSION = 1
 
 
-class Memory:
+class SampledResults:
     def __init__(self, contract: Contract, rules: Sequence[Rule]) -> None:
         self._contract, self._rules = contract, rules
         self._common = [_VERSION, contract.to_json().get("failed_when")]
@@ -40,7 +40,7 @@ class Memory:
         if related["sampled_at"].null_count < related.num_rows and self._rules:
             known = [{"rule_id": r.id, "digest": self._of_rule(r), "has_when": bool(r.when)} for r in self._rules]
             db.register("rule_digests", pa.Table.from_pylist(known))
-            db.execute(duck.load(__package__, "memory.sql"))
+            db.execute(duck.load(__package__, "sampled_results.sql"))
 
     def recall_facts(self, given: pa.Table, checked: pa.Table) -> pa.Table:
         if checked["remembered"].null_count == checked.num_rows:

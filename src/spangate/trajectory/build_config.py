@@ -75,7 +75,7 @@ class RunSettings(BaseModel):
         return {column: [names] if isinstance(names, str) else names for column, names in sorted(attributes.items())}
 
 
-class Recipe(RunSettings):
+class BuildConfig(RunSettings):
     """A store keeps its recipe, so that every process that builds its runs builds them alike."""
 
     prices: dict[str, Price] = Field(default_factory=dict)

@@ -22,7 +22,7 @@ class View:
         return time if self.until is None else min(time, self.until)
 
 
-class Horizon:
+class ReceiverWatermarks:
     """`look` belongs to one thread. While it fails, the view stands still."""
 
     def __init__(self, store: Store, own_name: str | None = None, receives: bool = True) -> None:

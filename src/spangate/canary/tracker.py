@@ -14,7 +14,7 @@ from spangate.core import clock
 from spangate.gate import release as release_gate
 from spangate.scoring import batch, context, left_out, matching
 from spangate.scoring.evaluator import Evaluator
-from spangate.scoring.scored import Scored, conclude
+from spangate.scoring.scored import Scored, join_outcomes
 from spangate.store.schemas import OUTCOMES, RUNS, STEPS
 from spangate.store.store import Store
 from spangate.trajectory import executions
@@ -22,7 +22,7 @@ from spangate.trajectory import executions
 _ROOTLESS = ["run_id", "origin", "last_received_at"]
 
 
-class Feed:
+class ObservationTracker:
     """One thread feeds it. Others may read `line`, `scored`, `left_out`, `lost` and `unclaimed`, which never change."""
 
     def __init__(self, store: Store, canary: Canary, since: datetime | None = None) -> None:
@@ -152,7 +152,7 @@ class Feed:
 
     def _score(self, runs: pa.Table, steps: pa.Table) -> Scored:
         checked = self._evaluator.check(runs, steps)
-        return conclude(self.canary.contract, [checked], matching.outcomes_of(self._store, runs))
+        return join_outcomes(self.canary.contract, [checked], matching.outcomes_of(self._store, runs))
 
     def _observe(self, scored: Scored) -> pl.DataFrame:
         since = clock.microseconds(self.canary.since)
