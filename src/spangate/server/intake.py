@@ -48,6 +48,8 @@ class Intake:
         self._closed = False
         # Why this server takes no OTLP, if it takes none.
         self.refusal: str | None = None
+        # Why senders should retry later, or None. Called on the event loop for each request, so it must not block.
+        self.backpressure: Callable[[], str | None] = lambda: None
         metrics.waiting.set_function(lambda: self._waiting_bytes)
         self._thread = threading.Thread(target=self._work, name="intake", daemon=True)
         self._thread.start()
@@ -75,6 +77,8 @@ class Intake:
             raise ForbiddenError(self.refusal)
         if self._closed:
             raise UnavailableError("the receiver is shutting down")
+        if reason := self.backpressure():
+            raise UnavailableError(reason)
         self._queue.put(export)
         return await asyncio.wrap_future(export.answer)
 

@@ -1,7 +1,7 @@
 """Durable appends for a server: sync to the log now, commit to the tables in bulk."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import pyarrow as pa
 
@@ -25,6 +25,8 @@ class Writer:
         self._segments: list[Segment] = []
         # Everything acknowledged before this time is in the tables.
         self.committed_until = clock.now_us()
+        # Called on the appending thread with the rows of each append, once they are synced. It must not block.
+        self.on_append: Callable[[Mapping[str, pa.Table]], None] = lambda tables: None
 
     @property
     def uncommitted_bytes(self) -> int:
@@ -50,6 +52,7 @@ class Writer:
                     self._open.remove()
                 self._open = None
                 raise UnavailableError(f"cannot write to the store: {error.strerror}") from error
+        self.on_append(tables)
 
     def commit(self) -> None:
         """Move the log's rows into the tables. What fails stays in the log for the next call."""
