@@ -505,7 +505,7 @@ def hosted_calls_are_read_from_a_raw_response(trace):
 @shape
 def a_hand_off_without_a_span_shows_in_who_speaks_next(trace):
     trace.model(asks=[("a", "transfer_to_claims_desk", {}), ("b", "transfer_to_sales", {})], at=(0, 1))
-    claims = agent(trace, "Claims CanaryService", at=(2, 5))
+    claims = agent(trace, "Claims Desk", at=(2, 5))
     trace.model(ANSWER, reads=[("b", "Multiple handoffs detected, ignoring this one.")], parent=claims, at=(3, 4))
     return {"actions": [("handoff", "transfer_to_claims_desk", "ok"), ("handoff", "transfer_to_sales", "requested")]}
 
