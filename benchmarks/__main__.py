@@ -18,8 +18,9 @@ from benchmarks import (
 from benchmarks.faults import harness
 
 BENCHMARKS = {
+    "conversations": ingest.run_conversations,
     "ingest": ingest.run,
-    "recorded": ingest.run_recorded,
+    "captures": ingest.run_captures,
     "reading": reading.run,
     "scoring": scoring.run,
     "growth": growth.run,

@@ -1,4 +1,4 @@
-"""Runs per CPU-second of `score` over a store: reading, five rules, findings written, scorecard made."""
+"""Runs per CPU-second from OTLP requests to the verdicts of five rules, beside pydantic-evals with the same rules."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,6 @@ from spangate.contract.load import parse
 from spangate.ingest.files import Record
 from spangate.ingest.otlp.batch import Request
 from spangate.ingest.otlp.schema import Signal
-from spangate.store.outcomes import Outcome
 from spangate.store.store import Store
 
 
@@ -23,17 +22,18 @@ def filled(folder: Path, requests: Iterable[bytes]) -> Store:
 
 
 def run(folder: Path, scale: float) -> Iterator[tuple[str, str]]:
-    runs = int(100_000 * scale)
-    store, contract = filled(folder / "store", workload.requests(runs, 512)), parse(workload.CONTRACT)
-    outcomes = (Outcome(run_id=f"run-{n}", check="goal_state", passed=n % 50 > 0) for n in range(runs))
-    loading.load_outcomes(store, outcomes)
-    others = {}
-    for name, their_runs in (("pydantic-evals", 10_000), ("invariant", 1000)) if peers.available() else ():
-        others[name] = peers.runs_per_cpu_second(name, their_runs)
-        yield name, f"{others[name]:,.0f} runs/CPU-s"
-    cpu = time.process_time()
+    runs = int(20_000 * scale)
+    requests, contract = list(workload.requests(runs, 512)), parse(workload.CONTRACT)
+    started = time.process_time()
+    store = filled(folder / "store", requests)
+    built = time.process_time()
     card = operations.score(store, operations.ScoreRequest(contract=contract, brief=True))["releases"]["v1"]
-    rate = runs / (time.process_time() - cpu)
-    assert card["rules"]["first"]["count"] == card["rules"]["grounded"]["count"] == runs // 100
-    ratios = (f"{rate / other:.0f}x {name}" for name, other in others.items())
-    yield f"{runs:,} stored runs, five rules", "; ".join([f"{rate:,.0f} runs/CPU-s", *ratios])
+    scored = time.process_time()
+    broken = {rule: rate["count"] for rule, rate in card["rules"].items() if rate["count"]}
+    assert broken == dict.fromkeys(["first", "grounded"], runs // 100)
+    yield "spangate, from requests to stored findings", f"{runs / (scored - started):,.0f} runs/CPU-s"
+    yield "spangate, another contract on the stored runs", f"{runs / (scored - built):,.0f} runs/CPU-s"
+    if peers.available():
+        cpu_s, theirs = peers.score_with_pydantic_evals(requests)
+        assert theirs == broken
+        yield "pydantic-evals, from requests to verdicts", f"{runs / cpu_s:,.0f} runs/CPU-s"

@@ -27,7 +27,7 @@ _WORDS = ["".join(_letters.choices(string.ascii_lowercase, k=_letters.randint(2,
 _SENTENCES = [" ".join(_letters.choices(_WORDS, [1 / rank for rank in range(1, 2001)], k=11)) for _ in range(20_000)]
 
 
-def _attributes(values: dict[str, object]) -> list[dict[str, object]]:
+def attributes(values: dict[str, object]) -> list[dict[str, object]]:
     return [{"key": k, "value": {"int_value" if isinstance(v, int) else "string_value": v}} for k, v in values.items()]
 
 
@@ -43,7 +43,7 @@ def run_spans(number: int, start_ns: int, last_tool: str = "notify") -> Iterator
     def text(sentences: int) -> str:
         return ". ".join(chance.choices(_SENTENCES, k=sentences))
 
-    def span(name: str, slot: int, attributes: dict[str, object], slots: int = 1) -> Span:
+    def span(name: str, slot: int, own: dict[str, object], slots: int = 1) -> Span:
         is_root = slots > 1
         return Span(
             trace_id=trace_id,
@@ -52,7 +52,7 @@ def run_spans(number: int, start_ns: int, last_tool: str = "notify") -> Iterator
             name=name,
             start_time_unix_nano=start_ns + slot * 10**6 + chance.randrange(1000),
             end_time_unix_nano=start_ns + (slot + slots) * 10**6 - chance.randrange(1000),
-            attributes=_attributes({"gen_ai.operation.name": name.split()[0]} | attributes),
+            attributes=attributes({"gen_ai.operation.name": name.split()[0]} | own),
         )
 
     def chat(slot: int, heard: str, **said: object) -> Span:
@@ -79,7 +79,7 @@ def run_spans(number: int, start_ns: int, last_tool: str = "notify") -> Iterator
 
 
 def request_of(spans: list[Span], release: str = "v1") -> bytes:
-    resource = {"attributes": _attributes({"service.name": "support-agent", "service.version": release})}
+    resource = {"attributes": attributes({"service.name": "support-agent", "service.version": release})}
     request = ExportTraceServiceRequest(resource_spans=[{"resource": resource, "scope_spans": [{"spans": spans}]}])
     return request.SerializeToString()
 
@@ -89,3 +89,8 @@ def requests(runs: int, spans_per_request: int) -> Iterator[bytes]:
     spans = (span for number in range(runs) for span in run_spans(number, now + number * 10**6))
     while some := list(islice(spans, spans_per_request)):
         yield request_of(some)
+
+
+def spans_in(request: bytes) -> int:
+    groups = ExportTraceServiceRequest.FromString(request).resource_spans
+    return sum(len(scoped.spans) for group in groups for scoped in group.scope_spans)

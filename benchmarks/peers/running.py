@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import signal
 import socket
 import sqlite3
@@ -39,8 +40,8 @@ def available() -> bool:
     return _ENVIRONMENTS.is_dir() and [name for _, name in socket.if_nameindex()] == ["lo"]
 
 
-def ingest(name: str, folder: Path, runs: int) -> measure.Ingest:
-    spans, headers = runs * workload.SPANS_PER_RUN, {"content-type": "application/x-protobuf"}
+def ingest(name: str, folder: Path, requests: list[bytes]) -> measure.Ingest:
+    spans, headers = sum(map(workload.spans_in, requests)), {"content-type": "application/x-protobuf"}
     folder.mkdir()
     with (
         _running(name, folder) as pid,
@@ -48,7 +49,7 @@ def ingest(name: str, folder: Path, runs: int) -> measure.Ingest:
     ):
         _wait(lambda: client.get("/health" if name == "mlflow" else "/healthz").is_success)
         (database,) = folder.rglob(f"{name}.db")
-        requests, empty = list(workload.requests(runs, 512)), _size(database)
+        empty = _size(database)
         with measure.usage(pid) as used:
             for request in requests:
                 reply = client.post("/v1/traces", content=request, headers=headers | {"x-mlflow-experiment-id": "0"})
@@ -57,20 +58,11 @@ def ingest(name: str, folder: Path, runs: int) -> measure.Ingest:
         return measure.Ingest(spans, used, _size(database) - empty)
 
 
-def runs_per_cpu_second(name: str, runs: int) -> float:
-    given = json.dumps([list(map(_plain, workload.run_spans(number, time.time_ns()))) for number in range(runs)])
-    command = [_ENVIRONMENTS / name / "bin/python", _HERE / f"with_{name.replace('-', '_')}.py"]
-    return runs / float(subprocess.check_output(command, input=given, text=True))
-
-
-def _plain(span: workload.Span) -> dict[str, object]:
-    ids = {"trace": span.trace_id, "id": span.span_id, "parent": span.parent_span_id}
-    return {key: int.from_bytes(id_) for key, id_ in ids.items()} | {
-        "name": span.name,
-        "start": span.start_time_unix_nano,
-        "end": span.end_time_unix_nano,
-        "attributes": {pair.key: pair.value.string_value or pair.value.int_value for pair in span.attributes},
-    }
+def score_with_pydantic_evals(requests: list[bytes]) -> tuple[float, dict[str, int]]:
+    """The CPU time from these requests to verdicts, and how many runs break each rule."""
+    command = [_ENVIRONMENTS / "pydantic-evals/bin/python", _HERE / "with_pydantic_evals.py"]
+    cpu_s, broken = json.loads(subprocess.check_output(command, input=pickle.dumps(requests)))
+    return cpu_s, broken
 
 
 @contextmanager
