@@ -1,6 +1,10 @@
 """Prometheus metrics. Frequent events are counted here and not logged."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+from contextlib import AbstractContextManager
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+_STAGE_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
 
 
 class Metrics:
@@ -19,6 +23,18 @@ class Metrics:
         self.contracts_valid = self._gauge("contracts_valid", "0 while the contract files have errors")
         self.waiting = self._gauge("waiting_bytes", "Request bodies that are not yet answered")
         self.uncommitted = self._gauge("uncommitted_bytes", "Acknowledged data that is only in the log")
+        self._stages = Histogram(
+            "stage_seconds",
+            "Time that one batch spent in a stage",
+            ["stage"],
+            namespace="spangate",
+            registry=self.registry,
+            buckets=_STAGE_BUCKETS,
+        )
+
+    def stage(self, name: str) -> AbstractContextManager[object]:
+        """Times a `with` block as one batch in this stage."""
+        return self._stages.labels(name).time()
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(name, meaning, labels, namespace="spangate", registry=self.registry)
