@@ -1,4 +1,4 @@
-"""Simulated canaries, put to the product's own decision code as lines."""
+"""Simulated canaries, put to the product's own decision code."""
 
 import json
 from collections.abc import Iterable
@@ -9,8 +9,9 @@ import polars as pl
 
 from spangate.canary import decision, evidence, signals, traffic
 from spangate.canary.health import Circumstances
-from spangate.canary.line import END_OF_TIME, SECOND
+from spangate.canary.observations import END_OF_TIME
 from spangate.contract.load import parse
+from spangate.core.clock import SECOND
 
 
 @dataclass
@@ -26,34 +27,38 @@ class Setting:
         contract = parse(json.dumps({"contract": "c", "outcome": {"require": "state"}, "canary": canary}))
         self.policy, self.signals = contract.canary, signals.of_canary(contract)
 
-    def decide(self, line: pl.DataFrame, now: int = END_OF_TIME) -> decision.Ruling:
-        """An abort looks at every prefix of the line, so one call at the end is a check after every run."""
-        return decision.decide(line, self.signals, self.policy, Circumstances(now))
+    def decide(self, observations: pl.DataFrame, now: int = END_OF_TIME) -> decision.Ruling:
+        """An abort looks at every prefix of the observations, so one call at the end is a check after every run."""
+        return decision.decide(observations, self.signals, self.policy, Circumstances(now))
 
-    def runs_to_abort(self, line: pl.DataFrame) -> float:
+    def runs_to_abort(self, observations: pl.DataFrame) -> float:
         """How many of the canary's runs it took, or infinity."""
-        found = evidence.gather(line, self.signals, self.policy, END_OF_TIME, self.policy.false_abort_rate)
+        found = evidence.gather(observations, self.signals, self.policy, END_OF_TIME, self.policy.false_abort_rate)
         last = min((each.runs["start"][n - 1] for each in found if (n := each.crossed_after)), default=None)
-        return np.inf if last is None else int(line.filter("is_canary", pl.col("start") <= last).height)
+        return np.inf if last is None else int(observations.filter("is_canary", pl.col("start") <= last).height)
 
-    def ever_promotes(self, line: pl.DataFrame) -> bool:
+    def ever_promotes(self, observations: pl.DataFrame) -> bool:
         """Decides at the moment most favourable to promotion: when the first signal's evidence for it peaks."""
-        found = next(evidence.gather(line, self.signals, self.policy, END_OF_TIME, self.policy.false_abort_rate))
+        found = next(
+            evidence.gather(observations, self.signals, self.policy, END_OF_TIME, self.policy.false_abort_rate)
+        )
         peak = found.runs["start"][int(found.after[found.within.argmax()]) - 1]
-        return self.decide(line.filter(pl.col("start") <= peak)).decision == "promote"
+        return self.decide(observations.filter(pl.col("start") <= peak)).decision == "promote"
 
-    def first_decision(self, line: pl.DataFrame, looks: Iterable[int]) -> str:
-        """For a line whose observations change as runs come. `looks` are seconds."""
-        rulings = (self.decide(line.filter(pl.col("start") <= now * SECOND), now * SECOND) for now in looks)
+    def first_decision(self, observations: pl.DataFrame, looks: Iterable[int]) -> str:
+        """For observations that change as runs come. `looks` are seconds."""
+        rulings = (self.decide(observations.filter(pl.col("start") <= now * SECOND), now * SECOND) for now in looks)
         return next((each.decision for each in rulings if each.decision != "hold"), "hold")
 
 
-def line_of(*values: np.ndarray, is_canary=True, unit=None, tenant=None, user=None, probability=1) -> pl.DataFrame:
+def observations_of(
+    *values: np.ndarray, is_canary=True, unit=None, tenant=None, user=None, probability=1
+) -> pl.DataFrame:
     """One run a second, with a value for each signal. NaN is an outcome that has not come."""
     size = len(values[0])
     columns = [pl.Series(each, dtype=pl.Float64).fill_nan(None) for each in values]
     start = pl.int_range(size, dtype=pl.Int64) * SECOND
-    line = pl.select(
+    observations = pl.select(
         *(column.alias(f"value {n}") for n, column in enumerate(columns)),
         *(pl.lit(True).alias(f"counts {n}") for n in range(len(values))),
         *(pl.lit(False).alias(name) for name in ("partial", "revocable", "crashed")),
@@ -68,7 +73,9 @@ def line_of(*values: np.ndarray, is_canary=True, unit=None, tenant=None, user=No
         broken_blocker=pl.lit(None, pl.String),
     )
     return (
-        line if tenant is None else line.with_columns(pl.concat_list(pl.lit(tenant).cast(pl.String)).alias("by tenant"))
+        observations
+        if tenant is None
+        else observations.with_columns(pl.concat_list(pl.lit(tenant).cast(pl.String)).alias("by tenant"))
     )
 
 
@@ -92,12 +99,12 @@ SEVERAL = Setting(
 
 def several_at_their_limits(chance: np.random.Generator, size: int = 5000) -> bool:
     draws = chance.random((3, size))
-    line = line_of(draws[0] < 0.05, draws[1] < 0.9, draws[2], tenant=chance.integers(0, 20, size))
-    return SEVERAL.decide(line).decision == "abort"
+    observations = observations_of(draws[0] < 0.05, draws[1] < 0.9, draws[2], tenant=chance.integers(0, 20, size))
+    return SEVERAL.decide(observations).decision == "abort"
 
 
 def one_at_its_limit(chance: np.random.Generator, size: int = 5000) -> bool:
-    return ONE.decide(line_of(chance.random(size) < 0.05)).decision == "abort"
+    return ONE.decide(observations_of(chance.random(size) < 0.05)).decision == "abort"
 
 
 def _ramp(chance: np.random.Generator, size: int, worse_by: float, outage: bool = True) -> pl.DataFrame:
@@ -105,7 +112,7 @@ def _ramp(chance: np.random.Generator, size: int, worse_by: float, outage: bool 
     time = np.linspace(0, 1, size)
     is_canary = chance.random(size) < 0.05 + 0.45 * time
     rate = np.where(outage & (time > 0.7) & (time < 0.8), 0.6, 0.05) + worse_by * is_canary
-    return line_of(chance.random(size) < rate, is_canary=is_canary)
+    return observations_of(chance.random(size) < rate, is_canary=is_canary)
 
 
 def ramp_and_outage(chance: np.random.Generator, size: int = 10_000) -> bool:
@@ -122,7 +129,7 @@ def failures_reported_sooner(chance: np.random.Generator, size: int = 3000) -> b
     known_at = np.arange(size) + chance.exponential(np.where(failed, 10, 300))
     for now in (*range(150, 1000, 100), *range(1000, size + 3000, 1000)):
         seen = np.where(known_at <= now, failed, np.nan)[:now]
-        if ONE.decide(line_of(seen), now * SECOND).decision == "abort":
+        if ONE.decide(observations_of(seen), now * SECOND).decision == "abort":
             return True
     return False
 
@@ -131,11 +138,11 @@ def users_with_similar_runs(chance: np.random.Generator, size: int = 5000) -> bo
     """At the limit overall. Of 500 users a few have most of the runs, and most never fail while some always do."""
     user_rates, activity = chance.beta(0.05, 0.95, 500), chance.pareto(1.5, 500) + 1
     users = chance.choice(500, size, p=activity / activity.sum())
-    return BY_USER.decide(line_of(chance.random(size) < user_rates[users], unit=users)).decision == "abort"
+    return BY_USER.decide(observations_of(chance.random(size) < user_rates[users], unit=users)).decision == "abort"
 
 
 def promoted_just_past_the_limit(chance: np.random.Generator, size: int = 5000) -> bool:
-    return ONE.ever_promotes(line_of(chance.random(size) < 0.0505))
+    return ONE.ever_promotes(observations_of(chance.random(size) < 0.0505))
 
 
 def promoted_just_past_the_margin(chance: np.random.Generator, size: int = 10_000) -> bool:
@@ -147,7 +154,7 @@ def _conversations(chance: np.random.Generator, size: int, rate: float, failing:
     conversation, turn = np.divmod(np.arange(size // 4 * 4), 4)
     goes_wrong = chance.random(size // 4) < rate * 4 / len(failing)
     order = np.argsort(4 * conversation + 90 * turn, kind="stable")
-    return line_of((goes_wrong[conversation] & np.isin(turn, failing))[order], unit=conversation[order])
+    return observations_of((goes_wrong[conversation] & np.isin(turn, failing))[order], unit=conversation[order])
 
 
 def _looks(size: int) -> list[int]:
@@ -167,7 +174,7 @@ def _mixed_tenants(chance: np.random.Generator, size: int, hard_share: float, wo
     is_canary = chance.random(size) < 0.5
     hard = chance.random(size) < np.where(is_canary, hard_share, 0.5)
     failed = chance.random(size) < np.where(hard, 0.3, 0.03) + worse_by * is_canary
-    return line_of(failed, is_canary=is_canary, tenant=hard)
+    return observations_of(failed, is_canary=is_canary, tenant=hard)
 
 
 def given_the_harder_tenants(chance: np.random.Generator, size: int = 5000) -> bool:
@@ -182,7 +189,7 @@ def _tool_calls(chance: np.random.Generator, size: int, canary_long: float, base
     """Runs make one or two calls, apart from the long ones, which make three."""
     is_canary = chance.random(size) < 0.5
     long = chance.random(size) < np.where(is_canary, canary_long, baseline_long)
-    return line_of(np.where(long, 3, chance.integers(1, 3, size)), is_canary=is_canary)
+    return observations_of(np.where(long, 3, chance.integers(1, 3, size)), is_canary=is_canary)
 
 
 def tied_percentile_at_its_limit(chance: np.random.Generator, size: int = 5000) -> bool:
@@ -199,7 +206,7 @@ def tied_percentile_is_promoted(chance: np.random.Generator, size: int = 2000) -
 
 def _sampled(chance: np.random.Generator, failed: np.ndarray, probability: np.ndarray) -> pl.DataFrame:
     kept = chance.random(len(failed)) < probability
-    return line_of(failed[kept], probability=probability[kept])
+    return observations_of(failed[kept], probability=probability[kept])
 
 
 def sampling_keeps_every_failure(chance: np.random.Generator, size: int = 5000) -> bool:
@@ -219,9 +226,11 @@ def _split(chance: np.random.Generator, size: int, lost: float) -> bool:
     activity = chance.pareto(1.5, 500) + 1
     users = chance.choice(500, size, p=activity / activity.sum())
     is_canary = chance.random(500)[users] < np.where(np.arange(size) < size // 2, 0.2, 0.5)
-    line = line_of(np.zeros(size), is_canary=is_canary, user=users).filter(~is_canary | (chance.random(size) >= lost))
+    observations = observations_of(np.zeros(size), is_canary=is_canary, user=users).filter(
+        ~is_canary | (chance.random(size) >= lost)
+    )
     weights = [(0, 0.2), (size // 2 * SECOND, 0.5)]
-    return any(traffic.share_mismatch(line.head(seen), weights, 120) for seen in _looks(size))
+    return any(traffic.share_mismatch(observations.head(seen), weights, 120) for seen in _looks(size))
 
 
 def fair_split_is_doubted(chance: np.random.Generator, size: int = 5000) -> bool:
@@ -233,12 +242,12 @@ def lost_runs_are_noticed(chance: np.random.Generator, size: int = 5000) -> bool
 
 
 def runs_to_catch_10_percent(chance: np.random.Generator) -> float:
-    return ONE.runs_to_abort(line_of(chance.random(3000) < 0.10))
+    return ONE.runs_to_abort(observations_of(chance.random(3000) < 0.10))
 
 
 def runs_to_catch_a_late_jump(chance: np.random.Generator) -> float:
     rates = np.repeat([0.02, 0.20], [5000, 2000])
-    return ONE.runs_to_abort(line_of(chance.random(len(rates)) < rates)) - 5000
+    return ONE.runs_to_abort(observations_of(chance.random(len(rates)) < rates)) - 5000
 
 
 def runs_to_catch_twice_the_baseline(chance: np.random.Generator) -> float:

@@ -4,9 +4,9 @@ import pytest
 
 from spangate.canary import forecasts, supervisor
 from spangate.canary.canary import Canary, Declaration
-from spangate.canary.line import SECOND
 from spangate.canary.tracker import ObservationTracker
 from spangate.core import clock
+from spangate.core.clock import SECOND
 from tests.support.pipeline import contract, ingest
 from tests.support.spans import START, Trace
 
@@ -24,12 +24,12 @@ def canary_of(abort_on, rules=(), baseline=None, **policy):
 
 def ruled(store, *arguments, **keys):
     """Five minutes from now, when everything that was sent has settled."""
-    feed = ObservationTracker(store, canary := canary_of(*arguments, **keys))
-    feed.fill()
+    tracker = ObservationTracker(store, canary := canary_of(*arguments, **keys))
+    tracker.fill()
     later = clock.now_us() + 300 * SECOND
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(clock, "now_us", lambda: later)
-        ruling = supervisor.rule_on(store, canary, feed, later, later)
+        ruling = supervisor.rule_on(store, canary, tracker, later, later)
     return ruling.decision, ruling.reasons[0].id
 
 

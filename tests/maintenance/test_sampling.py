@@ -78,12 +78,12 @@ def test_risky_runs_keep_their_content_and_every_figure_stays(store):
     canary = declare(other, CONTRACT)
 
     def figures():
-        feed = ObservationTracker(store, canary)
-        feed.fill()
+        tracker = ObservationTracker(store, canary)
+        tracker.fill()
         decided = gate(store, CONTRACT)
         # A warning's message may count what is in the runs' content.
         decided["warnings"] = [warning["id"] for warning in decided["warnings"]]
-        return score(store, CONTRACT, by=["tool"]), decided, feed.line.to_dicts()
+        return score(store, CONTRACT, by=["tool"]), decided, tracker.observations.to_dicts()
 
     before = figures()
     assert sample(store, keep_tools=["send_*"], keep_where="(arguments->>'amount')::INT > 100") == 2

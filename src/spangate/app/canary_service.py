@@ -32,9 +32,9 @@ class CanaryService:
             return supervisor.report(canary, None)
         until = clock.now_us()
         until = min([until, *(each.committed_until for each in operations.refresh(self._store))])
-        feed = ObservationTracker(self._store, canary)
-        feed.fill()
-        ruling = supervisor.rule_on(self._store, canary, feed, clock.microseconds(canary.declared_at), until)
+        tracker = ObservationTracker(self._store, canary)
+        tracker.fill()
+        ruling = supervisor.rule_on(self._store, canary, tracker, clock.microseconds(canary.declared_at), until)
         return supervisor.report(self.registry.get(canary.name), ruling)
 
     def start(self, name: str, declaration: Declaration, contracts: Mapping[str, Contract]) -> Json:

@@ -1,5 +1,6 @@
-"""When a broken blocker may abort a canary: only once no later span can undo the finding."""
+"""Find the blockers that a canary's runs break, and when each violation may abort it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
@@ -8,30 +9,22 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
+from spangate.canary import finality
 from spangate.canary.canary import Canary
+from spangate.core import duck
 from spangate.evidence.reason import Reason
 from spangate.gate.release import cite
 from spangate.scoring.context import NO_CONTEXT, Context
 from spangate.scoring.evaluator import Evaluator
-
-_RUN_COLUMNS = [
-    "run_id",
-    "trace_ids",
-    "releases",
-    "evidence",
-    "has_top_span",
-    "release_on_span",
-    "declared_steps",
-    "last_received_at",
-]
+from spangate.trajectory import releases
 
 
 @dataclass(frozen=True)
 class Suspect:
-    """A violation, and when it becomes certain if the run gets no more spans."""
+    """A violation, and when it becomes final if the run gets no more spans. None means now."""
 
     reason: Reason
-    trace_ids: list[str]
+    trace_ids: Sequence[str]
     certain_at: datetime | None
 
 
@@ -62,33 +55,32 @@ class BlockerCheck:
         runs = runs.filter(runs["surely_applies"])
         if runs.num_rows == 0:
             return []
-        findings = pl.DataFrame(self._evaluator.check(runs, steps).findings).filter(verdict="violated")
-        found = findings.join(pl.DataFrame(runs.select(_RUN_COLUMNS)), on="run_id").sort(
-            "last_received_at", "run_id", "step"
-        )
         return [
             Suspect(_reason(row), row["trace_ids"], self._certain_at(row, listening_since))
-            for row in found.iter_rows(named=True)
-            if self._by_this_release(row)
+            for row in self._violations(runs, self._evaluator.check(runs, steps).findings)
+            if releases.of_trace(row, row["trace_id"]) == self.canary.declaration.release
         ]
 
-    def _by_this_release(self, found: dict[str, Any]) -> bool:
-        """In a run that several releases took part in, the offending trace must be the canary's."""
-        return not found["releases"] or found["releases"].get(found["trace_id"]) == self.canary.declaration.release
+    def _violations(self, runs: pa.Table, findings: pa.Table) -> list[dict[str, Any]]:
+        contract, db = self.canary.contract, duck.scratch()
+        db.register("runs", runs)
+        db.register("findings", findings)
+        known = ", ".join(f"{sql} AS {name}" for name, sql in finality.columns(contract).items())
+        query = f"""
+            SELECT findings.* EXCLUDE (revocable), trace_ids, release, releases, last_received_at, {known},
+                findings.revocable AS may_be_undone
+            FROM findings JOIN runs USING (run_id)
+            WHERE verdict = 'violated'
+            ORDER BY last_received_at, run_id, step, rule_id
+        """
+        return pl.DataFrame(duck.fetch(db, query)).with_columns(wait=finality.wait(contract.canary)).to_dicts()
 
     def _certain_at(self, found: dict[str, Any], listening_since: datetime) -> datetime | None:
-        """None means now."""
-        contract = self.canary.contract
-        quiet_from: datetime = max(found["last_received_at"], listening_since)
-        # The top span comes last, and can name another release than the resource does.
-        identified = found["has_top_span"] or (found["release_on_span"] and contract.applies_to is None)
-        if not identified:
-            return quiet_from + timedelta(seconds=contract.canary.max_run_time)
-        all_arrived = found["evidence"] == "complete" and found["declared_steps"] is not None
-        if found["revocable"] and not all_arrived:
-            return quiet_from + timedelta(seconds=contract.canary.settle)
+        last_span: datetime = found["last_received_at"]
+        if not found["identified"] or found["revocable"]:
+            return max(last_span, listening_since) + timedelta(microseconds=found["wait"])
         # An earlier run of the conversation can undo it too, and another receiver may still hold that run.
-        return found["last_received_at"] if found["revocable"] and self.looks_back else None
+        return last_span if self.looks_back and found["may_be_undone"] else None
 
 
 def _reason(found: dict[str, Any]) -> Reason:

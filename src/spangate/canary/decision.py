@@ -1,4 +1,4 @@
-"""Hold, promote or abort, from a canary's line. Pure: the same line at the same time gives the same answer."""
+"""Hold, promote or abort, from a canary's observations. Pure: the same ones at the same time give the same answer."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,13 +8,13 @@ from itertools import islice
 import polars as pl
 
 from spangate.canary import evidence, health, influence, verdicts
-from spangate.canary import line as lines
 from spangate.canary.canary import NO_CAVEATS, Caveats, Decision
 from spangate.canary.evidence import Evidence
 from spangate.canary.health import Circumstances
-from spangate.canary.line import END_OF_TIME, SECOND, UNCHECKED
+from spangate.canary.observations import END_OF_TIME, UNCHECKED, settled_prefix
 from spangate.canary.signals import Signal
 from spangate.contract.canary import CanaryPolicy, Exposure
+from spangate.core.clock import SECOND
 from spangate.core.messages import count
 from spangate.evidence.reason import Reason
 from spangate.evidence.rollout_facts import DecidingUser
@@ -44,23 +44,23 @@ class Ruling:
         return replace(self, decision="hold", reasons=shown, at_maximum=None)
 
 
-def decide(line: pl.DataFrame, signals: Sequence[Signal], policy: CanaryPolicy, state: Circumstances) -> Ruling:
+def decide(observations: pl.DataFrame, signals: Sequence[Signal], policy: CanaryPolicy, state: Circumstances) -> Ruling:
     """What the signals, health and exposure say, unless that rests on one user or is about to change."""
 
     def gather(runs: pl.DataFrame, now: int = state.known_until) -> list[Evidence]:
         return list(evidence.gather(runs, signals, policy, now, policy.false_abort_rate))
 
-    found = gather(line)
-    user = influence.on_abort(line, found, gather)
+    found = gather(observations)
+    user = influence.on_abort(observations, found, gather)
     sets_aside = user is not None and not state.one_user_may_decide
-    ruling = _by_signals(line.filter("is_canary"), found, policy, state, signals_abort=not sets_aside)
+    ruling = _by_signals(observations.filter("is_canary"), found, policy, state, signals_abort=not sets_aside)
     if sets_aside and not any(each.crossed_after and each.against[-1] > 0 for each in found):
         # Other users' runs have since outweighed theirs.
         user = None
     if ruling.decision == "promote" and not state.already_promoted:
-        user = user or influence.on_promotion(line, found, gather, -math.log(policy.false_promote_rate))
+        user = user or influence.on_promotion(observations, found, gather, -math.log(policy.false_promote_rate))
         if ruling.counted < ruling.runs and (
-            coming := _about_to_abort(gather(line.filter(~pl.col("partial")), END_OF_TIME))
+            coming := _about_to_abort(gather(observations.filter(~pl.col("partial")), END_OF_TIME))
         ):
             ruling = ruling.held(coming)
     ruling = replace(ruling, deciding_user=user)
@@ -70,7 +70,7 @@ def decide(line: pl.DataFrame, signals: Sequence[Signal], policy: CanaryPolicy, 
 def _by_signals(
     own: pl.DataFrame, found: list[Evidence], policy: CanaryPolicy, state: Circumstances, signals_abort: bool
 ) -> Ruling:
-    counted = len(lines.settled_prefix(own, policy, state.known_until, outcomes=True, findings=True))
+    counted = len(settled_prefix(own, policy, state.known_until, outcomes=True, findings=True))
     crossed = sorted(((each.runs["start"][n - 1], i, n) for i, each in enumerate(found) if (n := each.crossed_after)))
     troubles = list(health.troubles(own, policy, state))
     aborts = [verdicts.describe(found[i], "abort", up_to=n) for _, i, n in crossed[:_MOST_REASONS] if signals_abort]

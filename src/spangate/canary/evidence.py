@@ -1,4 +1,4 @@
-"""What a line shows about each signal, overall and in each slice. Pure."""
+"""What a canary's observations show about each signal, overall and in each slice. Pure."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from spangate.canary import observations
+from spangate.canary import series
 from spangate.canary.signals import Signal
 from spangate.contract.canary import CanaryPolicy
 from spangate.scoring.sample import MOST_EXAMPLES, NO_VALUE
@@ -35,7 +35,7 @@ class Evidence:
 
     @property
     def crossed_after(self) -> int | None:
-        """How many runs it took to reach the abort line, if it was ever reached."""
+        """How many runs it took to reach `abort_at`, if it was ever reached."""
         crossings = np.flatnonzero(self.against >= self.abort_at)
         return int(self.after[crossings[0]]) if len(crossings) else None
 
@@ -62,11 +62,11 @@ class Evidence:
 
 
 def gather(
-    line: pl.DataFrame, signals: Sequence[Signal], policy: CanaryPolicy, now: int, alpha: float
+    observations: pl.DataFrame, signals: Sequence[Signal], policy: CanaryPolicy, now: int, alpha: float
 ) -> Iterator[Evidence]:
     """The signals share `alpha` equally. One that has slices keeps half of its share, and they split the rest."""
     for number, signal in enumerate(signals):
-        runs = observations.of_signal(line, number, signal, policy, now)
+        runs = series.of_signal(observations, number, signal, policy, now)
         share = alpha / len(signals) / (2 if signal.by else 1)
         yield weigh(signal, None, runs, share)
         for label in signal.by:
@@ -88,8 +88,8 @@ def slices(runs: pl.DataFrame, label: str) -> Iterator[tuple[str, pl.DataFrame]]
 def weigh(signal: Signal, slice_: str | None, runs: pl.DataFrame, alpha: float) -> Evidence:
     """An observation is a unit's share of bad runs. Unknown runs count against promotion, and never toward an abort."""
     bad = _badness(signal, runs["value"].to_numpy(), runs["is_canary"].to_numpy())
-    runs, bad, after = observations.by_unit(runs, bad)
-    surely, possibly = (observations.unit_means(np.nan_to_num(bad, nan=unknown), after) for unknown in (0, 1))
+    runs, bad, after = series.by_unit(runs, bad)
+    surely, possibly = (series.unit_means(np.nan_to_num(bad, nan=unknown), after) for unknown in (0, 1))
     # Only the whole must earn promotion.
     within = np.zeros(0)
     if signal.margin:
@@ -98,7 +98,7 @@ def weigh(signal: Signal, slice_: str | None, runs: pl.DataFrame, alpha: float) 
         strata = runs["stratum"].to_numpy()[after - 1] if "stratum" in runs.columns else np.zeros(len(after))
         sides = [np.where(is_canary, surely, possibly), np.where(is_canary, possibly, surely)]
         ends, (least, most) = sequential.stratified_tallies(
-            [observations.rounded(shares, runs, after) for shares in sides], is_canary, strata
+            [series.rounded(shares, runs, after) for shares in sides], is_canary, strata
         )
         after = after[ends - 1]
         against = sequential.above_margin(least, margin)
@@ -110,7 +110,7 @@ def weigh(signal: Signal, slice_: str | None, runs: pl.DataFrame, alpha: float) 
         against = sequential.above_limit(surely, signal.bad_rate)
         within = within if slice_ else sequential.below_limit(possibly, signal.bad_rate)
     # First turns alone must not promote, so the evidence for it stops at the first unit that is still open.
-    if (closed := np.searchsorted(after, observations.first_open(runs), "right")) < len(within):
+    if (closed := np.searchsorted(after, series.first_open(runs), "right")) < len(within):
         within[closed:] = within[closed - 1] if closed else 0
     return Evidence(signal, slice_, runs, bad, after, against, within, -math.log(alpha))
 

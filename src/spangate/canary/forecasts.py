@@ -10,7 +10,7 @@ from spangate.canary import evidence, influence, verdicts
 from spangate.canary.canary import Canary
 from spangate.canary.decision import unchecked_blockers
 from spangate.canary.evidence import Evidence
-from spangate.canary.line import END_OF_TIME
+from spangate.canary.observations import END_OF_TIME
 from spangate.canary.reviewer import Reviewer
 from spangate.canary.signals import Signal, of_canary
 from spangate.canary.tracker import ObservationTracker
@@ -35,16 +35,16 @@ MOST_PLANNED_RUNS = 20_000
 
 def backtest(store: Store, canary: Canary) -> Json:
     """When each signal would have fired, with every outcome as it is known now. Nothing is stored."""
-    feed = ObservationTracker(store, canary)
-    feed.fill()
-    policy, own = canary.contract.canary, feed.line.filter("is_canary")
+    tracker = ObservationTracker(store, canary)
+    tracker.fill()
+    policy, own = canary.contract.canary, tracker.observations.filter("is_canary")
     promote_at = -math.log(policy.false_promote_rate)
 
-    def gather(line: pl.DataFrame) -> list[Evidence]:
-        return list(evidence.gather(line, feed.signals, policy, END_OF_TIME, policy.false_abort_rate))
+    def gather(observations: pl.DataFrame) -> list[Evidence]:
+        return list(evidence.gather(observations, tracker.signals, policy, END_OF_TIME, policy.false_abort_rate))
 
-    found = gather(feed.line)
-    user = influence.on_abort(feed.line, found, gather)
+    found = gather(tracker.observations)
+    user = influence.on_abort(tracker.observations, found, gather)
     signals_abort = user is None or canary.contract.accepts(ONE_USER_DECIDES, None)
 
     def at(start: int | None) -> Json:
@@ -68,8 +68,8 @@ def backtest(store: Store, canary: Canary) -> Json:
     promoted = at(_first_promotable([each for each in found if each.promotes], policy, own))
     aborted = signals[0]["after_runs"] if signals else None
     if promoted["after_runs"] and not (aborted or user):
-        user = influence.on_promotion(feed.line, found, gather, promote_at)
-    review = Reviewer(feed).review(canary, END_OF_TIME, user)
+        user = influence.on_promotion(tracker.observations, found, gather, promote_at)
+    review = Reviewer(tracker).review(canary, END_OF_TIME, user)
     doubts = [*doubts_of(review, "hold"), *unchecked_blockers(own, policy)]
     if doubts or (aborted and aborted <= (promoted["after_runs"] or 0)):
         promoted = at(None)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from spangate.canary import line as lines
-from spangate.canary.line import SECOND
+from spangate.canary.observations import settled_prefix
 from spangate.contract.canary import CanaryPolicy
+from spangate.core.clock import SECOND
 from spangate.core.messages import count
 from spangate.evidence.reason import Reason, shown
 from spangate.scoring.sample import MOST_EXAMPLES
@@ -18,13 +18,13 @@ _ENOUGH_LOST_TO_ABORT = 20
 
 @dataclass(frozen=True)
 class Circumstances:
-    """What a decision depends on besides the line. Times are microseconds."""
+    """What a decision depends on besides the observations. Times are microseconds."""
 
     now: int
     # When the canary began to cover runs, and when this process began to listen for them.
     since: int = 0
     listening_since: int = 0
-    # The line holds everything that was acknowledged before this.
+    # The observations hold everything that was acknowledged before this.
     scored_until: int | None = None
     # Runs whose outcome came and whose spans did not.
     lost: list[str] = field(default_factory=list)
@@ -41,14 +41,14 @@ class Circumstances:
 
 
 def troubles(own: pl.DataFrame, policy: CanaryPolicy, state: Circumstances) -> Iterator[Reason]:
-    """`own` is the canary's part of the line. Shares of runs abort through signals, which test them properly."""
+    """`own` leaves out the baseline. Shares of runs abort through signals, which test them properly."""
     health = policy.health
 
     def trouble(name: str, sentence: str, value: float, limit: float, runs: list[str], aborts: bool = True) -> Reason:
         decision = "abort" if aborts and name in health.abort_on else "hold"
         return Reason(name, decision, name, sentence, value, limit=limit, example_runs=runs[:MOST_EXAMPLES])
 
-    old = lines.settled_prefix(own, policy, state.known_until, outcomes=False, findings=False)
+    old = settled_prefix(own, policy, state.known_until, outcomes=False, findings=False)
     partial = [*old.filter("partial")["run_id"], *state.unclaimed]
     total = len(old) + len(state.unclaimed) + len(state.lost)
     if total and (share := (len(partial) + len(state.lost)) / total) > health.max_trace_loss:
@@ -60,7 +60,7 @@ def troubles(own: pl.DataFrame, policy: CanaryPolicy, state: Circumstances) -> I
         examples = [*partial[:MOST_EXAMPLES], *state.lost]
         yield trouble("trace_loss", sentence, share, health.max_trace_loss, examples, aborts)
 
-    due = lines.settled_prefix(own, policy, state.known_until, outcomes=True, findings=False)
+    due = settled_prefix(own, policy, state.known_until, outcomes=True, findings=False)
     missing = due.filter("awaits_outcome")["run_id"]
     if len(due) and (share := len(missing) / len(due)) > health.max_missing_outcomes:
         sentence = f"{len(missing):,} of {count(len(due), 'run')} had no outcome by the deadline, "

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from spangate.canary import evidence, verdicts
-from spangate.canary import line as lines
 from spangate.canary.canary import Canary
 from spangate.canary.evidence import Evidence
+from spangate.canary.observations import settled_prefix
 from spangate.canary.tracker import ObservationTracker
 from spangate.core import clock
 from spangate.store.store import Store
@@ -23,17 +23,17 @@ _AFTERMATH = timedelta(hours=1)
 
 def replayed(store: Store, canary: Canary) -> Json:
     """For a canary that is over, from its stored runs and their outcomes as known now."""
-    feed = ObservationTracker(store, canary)
-    feed.selection = feed.selection.model_copy(update={"until": (ended_at(canary) or clock.now()) + _AFTERMATH})
-    feed.fill()
-    return of(canary, feed, clock.now_us())
+    tracker = ObservationTracker(store, canary)
+    tracker.selection = tracker.selection.model_copy(update={"until": (ended_at(canary) or clock.now()) + _AFTERMATH})
+    tracker.fill()
+    return of(canary, tracker, clock.now_us())
 
 
-def of(canary: Canary, feed: ObservationTracker, known_until: int) -> Json:
-    policy, whole, end = canary.contract.canary, feed.line, ended_at(canary)
-    line = whole.filter(pl.col("start") < clock.microseconds(end)) if end else whole
-    own = line.filter("is_canary")
-    found = list(evidence.gather(line, feed.signals, policy, known_until, policy.false_abort_rate))
+def of(canary: Canary, tracker: ObservationTracker, known_until: int) -> Json:
+    policy, whole, end = canary.contract.canary, tracker.observations, ended_at(canary)
+    observations = whole.filter(pl.col("start") < clock.microseconds(end)) if end else whole
+    own = observations.filter("is_canary")
+    found = list(evidence.gather(observations, tracker.signals, policy, known_until, policy.false_abort_rate))
     cited = {(reason.id, reason.slice) for reason in canary.reasons if reason.decision == "abort"}
     # Of the slices, only those that aborted it or that lean that way.
     leaning = sorted((each for each in found if each.slice and _nearness(each) > 0.5), key=_nearness, reverse=True)
@@ -43,7 +43,7 @@ def of(canary: Canary, feed: ObservationTracker, known_until: int) -> Json:
     broken = dict(own["broken_blocker"].drop_nulls().value_counts().rows())
     return {
         "runs": len(own),
-        "counted_runs": len(lines.settled_prefix(own, policy, known_until, outcomes=True, findings=True)),
+        "counted_runs": len(settled_prefix(own, policy, known_until, outcomes=True, findings=True)),
         "runs_after_end": len(whole.filter("is_canary")) - len(own),
         "blockers": {rule.id: broken.get(rule.id, 0) for rule in canary.contract.blockers},
         "signals": [_signal(each, -math.log(policy.false_promote_rate)) for each in shown],
@@ -84,7 +84,7 @@ def _signal(found: Evidence, promote_at: float) -> Json:
         "starts_us": found.runs["start"].to_numpy()[rows].tolist(),
         "rate": rates(is_canary),
         "baseline_rate": rates(~is_canary) if signal.margin else None,
-        # Logarithms, as in `Evidence`. Certainty is drawn as twice the abort line.
+        # Logarithms, as in `Evidence`. Certainty is drawn as twice `abort_at`.
         "evidence": np.nan_to_num(found.against[chosen], posinf=2 * found.abort_at).tolist(),
         "abort_at": found.abort_at,
         "crossed_at": int(np.searchsorted(rows, crossed - 1)) if crossed else None,

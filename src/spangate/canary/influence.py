@@ -19,29 +19,29 @@ _OBSERVATION = pl.coalesce("unit", "run_id")
 _HEAVY_SHARE, _HEAVY_TIMES = 0.1, 10
 
 
-def on_abort(line: pl.DataFrame, found: Sequence[Evidence], gather: Gather) -> DecidingUser | None:
+def on_abort(observations: pl.DataFrame, found: Sequence[Evidence], gather: Gather) -> DecidingUser | None:
     """Limits of zero are not statistical, and a slice by user asks for one user's runs to decide."""
     crossed = [each for each in found if each.crossed_after]
     if not crossed or any(each.signal.allows_none or _is_one_user(each) for each in crossed):
         return None
     for owner, names in _suspects(crossed[:1], toward_abort=True):
-        if not any(each.crossed_after for each in gather(_without_repeats(line, owner, names))):
-            return _described(line, owner, names, "abort")
+        if not any(each.crossed_after for each in gather(_without_repeats(observations, owner, names))):
+            return _described(observations, owner, names, "abort")
     return None
 
 
 def on_promotion(
-    line: pl.DataFrame, found: Sequence[Evidence], gather: Gather, promote_at: float
+    observations: pl.DataFrame, found: Sequence[Evidence], gather: Gather, promote_at: float
 ) -> DecidingUser | None:
     """Without them, each signal that was shown within its limit must still be, and no other may abort."""
     wholes = [each for each in found if each.promotes and not each.signal.allows_none]
     earned = {each.signal.id for each in wholes if each.is_within(promote_at)}
     crossed = {(each.signal.id, each.slice) for each in found if each.crossed_after}
-    for owner, names in dict.fromkeys([*_suspects(wholes, toward_abort=False), *_heavy(line)]):
-        for each in gather(_without_repeats(line, owner, names)):
+    for owner, names in dict.fromkeys([*_suspects(wholes, toward_abort=False), *_heavy(observations)]):
+        for each in gather(_without_repeats(observations, owner, names)):
             aborts = each.crossed_after and (each.signal.id, each.slice) not in crossed
             if aborts or (each.promotes and each.signal.id in earned and not each.is_within(promote_at)):
-                return _described(line, owner, names, "promotion")
+                return _described(observations, owner, names, "promotion")
     return None
 
 
@@ -63,8 +63,8 @@ def _suspects(found: Sequence[Evidence], toward_abort: bool) -> Iterator[tuple[s
             yield from ((owner, (name,)) for name in top[owner])
 
 
-def _heavy(line: pl.DataFrame) -> Iterator[tuple[str, tuple[str, ...]]]:
-    own = line.filter("is_canary")
+def _heavy(observations: pl.DataFrame) -> Iterator[tuple[str, tuple[str, ...]]]:
+    own = observations.filter("is_canary")
     for owner in _OWNERS:
         counts = _counts(own, owner)
         typical = np.median([*counts["count"], *[1] * own[owner].null_count()] or [1])
@@ -78,16 +78,16 @@ def _counts(runs: pl.DataFrame, owner: str) -> pl.DataFrame:
     return counts.sort("count", "is_canary", owner, descending=[True, True, False])
 
 
-def _without_repeats(line: pl.DataFrame, owner: str, names: Sequence[str]) -> pl.DataFrame:
+def _without_repeats(observations: pl.DataFrame, owner: str, names: Sequence[str]) -> pl.DataFrame:
     theirs = pl.col(owner).is_in(list(names)).fill_null(False)
     observation = pl.col("observation")
     keep = ~theirs | (observation == observation.first().over("is_canary", owner))
-    return line.with_columns(observation=_OBSERVATION).filter(keep).drop("observation")
+    return observations.with_columns(observation=_OBSERVATION).filter(keep).drop("observation")
 
 
-def _described(line: pl.DataFrame, owner: str, names: Sequence[str], decision: str) -> DecidingUser:
-    theirs = line.filter(pl.col(owner).is_in(list(names)))
-    among = len(line.filter(pl.col("is_canary").is_in(theirs["is_canary"].unique().implode())))
+def _described(observations: pl.DataFrame, owner: str, names: Sequence[str], decision: str) -> DecidingUser:
+    theirs = observations.filter(pl.col(owner).is_in(list(names)))
+    among = len(observations.filter(pl.col("is_canary").is_in(theirs["is_canary"].unique().implode())))
     return DecidingUser(
         owner, tuple(names), decision, len(theirs), among, theirs["run_id"].head(MOST_EXAMPLES).to_list()
     )

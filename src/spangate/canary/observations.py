@@ -1,101 +1,93 @@
-"""Turn a line's runs into the independent, evenly sampled observations that a signal's tests assume. Pure."""
+"""Observations: one row for each of a canary's runs, in start order, with the values that its signals read.
 
-import numpy as np
+They are derived from the stored runs and outcomes alone, so a restart finds the same rows, and an outcome that
+comes late or is reversed changes its run's row in place. Times are microseconds.
+"""
+
+from collections.abc import Iterable, Sequence
+
 import polars as pl
 
-from spangate.canary import line as lines
-from spangate.canary.line import SECOND
+from spangate.canary import finality
 from spangate.canary.signals import Signal
 from spangate.contract.canary import CanaryPolicy
+from spangate.contract.expressions import enclosed
+from spangate.core import duck
+from spangate.core.clock import SECOND
+from spangate.scoring import coverage
+from spangate.scoring.sample import TOOL, Sample, slice_key
+from spangate.scoring.scored import Scored
+from spangate.scoring.selection import STARTED
+from spangate.trajectory import releases
 
-_UNIT = ("is_canary", "unit")
-_THINNING_SEED, _ROUNDING_SEED = 1, 2
-
-
-def of_signal(line: pl.DataFrame, number: int, signal: Signal, policy: CanaryPolicy, now: int) -> pl.DataFrame:
-    """The runs that signal `number` counts so far, in start order, each with its `value`."""
-    runs = line if signal.margin else line.filter("is_canary")
-    settled_prefix = len(
-        lines.settled_prefix(runs, policy, now, signal.metric.needs_outcomes, signal.metric.reads_findings)
-    )
-    strata = [pl.col(f"by {label}").list.first() for label in signal.strata]
-    runs = runs.select(
-        *("run_id", "start", "is_canary", "user", "conversation", "probability", f"counts {number}"),
-        *(f"by {label}" for label in signal.by),
-        *([pl.struct(strata).hash().alias("stratum")] if strata else []),
-        # A limit of zero is about every run.
-        unit=pl.lit(None, pl.String) if signal.allows_none else "unit",
-        value=f"value {number}",
-        waits=pl.int_range(pl.len()) >= settled_prefix,
-    ).filter(f"counts {number}")
-    runs = runs if signal.allows_none else evenly_sampled(runs)
-    return _with_open_units(runs, policy, now) if _has_units(runs) else runs.filter(~pl.col("waits"))
+END_OF_TIME = 2**62
+# With a blocker's id, names the column that says it could not be checked. NULL where it had nothing to examine.
+UNCHECKED = "unchecked "
+_UNITS = {"run": "NULL::VARCHAR", "conversation": "conversation_id", "user": "user_id"}
 
 
-def by_unit(runs: pl.DataFrame, bad: np.ndarray) -> tuple[pl.DataFrame, np.ndarray, np.ndarray]:
-    """Each unit's runs moved up to its first, and the row after each unit. A run without a unit is its own."""
-    if not _has_units(runs):
-        return runs, bad, np.arange(1, len(runs) + 1)
-    row = pl.int_range(pl.len())
-    first = pl.when(pl.col("unit").is_null()).then("row").otherwise(pl.col("row").min().over(_UNIT))
-    firsts = runs.with_columns(row=row).select(first).to_series().to_numpy()
-    order = np.argsort(firsts, kind="stable")
-    ends = np.append(np.flatnonzero(np.diff(firsts[order])) + 1, len(runs))
-    return runs[order].with_columns(start=runs["start"].gather(firsts[order])), bad[order], ends
+def facts_for(signals: Iterable[Signal], with_tools: bool = False) -> set[str]:
+    signals = list(signals)
+    tools = {"tools"} if with_tools or any(TOOL in signal.by for signal in signals) else set()
+    return tools | {group for signal in signals for group in signal.metric.facts}
 
 
-def unit_means(values: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    if len(ends) == len(values):
-        return values
-    starts = np.append(0, ends[:-1])
-    means: np.ndarray = np.add.reduceat(values, starts) / (ends - starts)
-    return means
+def observe(
+    scored: Scored, release: str, since: int, signals: Sequence[Signal], monitors: bool = False
+) -> pl.DataFrame:
+    """One row a run. Signal number n has its `value n`, which is NULL if unknown, and whether the run `counts n`."""
+    # A run that says it started before the canary did, or after it arrived, counts by its arrival too.
+    backdated, arrival = f"epoch_us({STARTED}) < {since}", "epoch_us(last_received_at)"
+    start = f"CASE WHEN {backdated} THEN {arrival} ELSE least(epoch_us({STARTED}), {arrival}) END"
+    columns = {
+        "run_id": "run_id",
+        "start": start,
+        "end": f"greatest({start}, CASE WHEN end_time IS NOT NULL THEN least(epoch_us(end_time), {arrival}) END)",
+        "received": arrival,
+        "backdated": backdated,
+        "user": "user_id",
+        "conversation": "conversation_id",
+        "probability": "CASE WHEN sample_probability > 0 THEN least(sample_probability, 1) ELSE 1 END",
+        "is_canary": f"{releases.counts_for(duck.literal(release))} IS true",
+        "unit": _UNITS[scored.contract.canary.unit],
+        "partial": "evidence = 'partial'",
+        "awaits_outcome": "verified IS NULL" if scored.contract.outcome.required_anywhere else "false",
+        **finality.columns(scored.contract),
+        "crashed": "len(crashed) > 0",
+        "broken_blocker": "broken_blocker",
+        "suspect_trace": "CASE WHEN broken_blocker IS NOT NULL THEN trace_ids[1] END",
+    }
+    for rule in () if monitors else scored.contract.blockers:
+        # Partial runs and crashed rules are troubles of their own.
+        unchecked = f"evidence = 'complete' AND len(crashed) = 0 AND {duck.literal(rule.id)} IN undecided"
+        columns[UNCHECKED + rule.id] = f"CASE WHEN {coverage.applies(scored.contract, rule)} THEN {unchecked} END"
+    for number, signal in enumerate(signals):
+        # A run that may be either release's, or outside the contract, is unknown.
+        value = f"CASE WHEN surely_applies AND {releases.IS_UNMIXED} THEN ({signal.metric.value})::DOUBLE END"
+        columns[f"value {number}"] = f"CASE WHEN isfinite({value}) THEN {value} END"
+        columns[f"counts {number}"] = f"({signal.metric.among} AND try({enclosed(signal.where or 'true')})) IS true"
+        columns |= {f"by {label}": slice_key(label) for label in signal.by}
+    if monitors:
+        columns |= {f"by {TOOL}": slice_key(TOOL), "failed_tools": "coalesce(failed_tools, [])"}
+    return Sample.of(scored.runs).select(**columns)
 
 
-def rounded(shares: np.ndarray, runs: pl.DataFrame, ends: np.ndarray) -> np.ndarray:
-    """True with the chance that each unit's share gives, for a test that takes only yes or no."""
-    if ((shares == 0) | (shares == 1)).all():
-        whole: np.ndarray = shares == 1
-        return whole
-    draws = runs.select(_draw(_ROUNDING_SEED)).to_series().to_numpy()
-    drawn: np.ndarray = draws[np.append(0, ends[:-1])] < shares
-    return drawn
+def updated(observations: pl.DataFrame, gone: pl.Series, observed: pl.DataFrame | None) -> pl.DataFrame:
+    kept = observations.filter(~pl.col("run_id").is_in(gone.implode()))
+    return kept if observed is None else pl.concat([kept, observed]).sort("start", "run_id")
 
 
-def first_open(runs: pl.DataFrame) -> int:
-    """The row where the first unit that may yet change begins, among runs that are grouped `by_unit`."""
-    return int(runs["open"].arg_true()[0]) if "open" in runs.columns and runs["open"].any() else len(runs)
+def settled_prefix(
+    observations: pl.DataFrame, policy: CanaryPolicy, now: int, outcomes: bool, findings: bool
+) -> pl.DataFrame:
+    """The runs older than `max_run_time`, up to the first whose outcome or final findings are still awaited.
 
-
-def _has_units(runs: pl.DataFrame) -> bool:
-    return "unit" in runs.columns and runs["unit"].null_count() < len(runs)
-
-
-def _draw(seed: int) -> pl.Expr:
-    """Uniform between 0 and 1, and fixed for a run, so that deciding again draws nothing new."""
-    return (pl.col("run_id").hash(seed) // 2**11) / 2**53
-
-
-def evenly_sampled(runs: pl.DataFrame) -> pl.DataFrame:
-    """Thin each release's runs to its lowest sampling probability.
-
-    That weighs each run by the inverse of its probability and leaves a plain random sample, on which the tests hold.
+    Failures tend to be reported sooner than successes, so counting in order of arrival would abort good releases.
     """
-    if runs["probability"].n_unique() <= 1:
-        return runs
-    probability = pl.col("probability")
-    return runs.filter(_draw(_THINNING_SEED) * probability < probability.min().over("is_canary"))
-
-
-def _with_open_units(runs: pl.DataFrame, policy: CanaryPolicy, now: int) -> pl.DataFrame:
-    """A unit is `open` while more of its runs are on their way, and those runs count as unknown.
-
-    A user may never stop, so no unit stays open for longer than one run could wait for its outcome.
-    """
-    start, waits = pl.col("start"), pl.col("waits")
-    active = (waits | (start > now - int(policy.settle * SECOND))).any().over(_UNIT)
-    recent = start.min().over(_UNIT) > now - int((policy.max_run_time + policy.outcome_deadline) * SECOND)
-    runs = runs.with_columns(open=pl.col("unit").is_not_null() & active & recent & ~waits.all().over(_UNIT))
-    # Early turns differ from late ones, so all of an open conversation is unknown.
-    unknown = pl.col("open") if policy.unit == "conversation" else waits
-    return runs.filter(~waits | pl.col("open")).with_columns(value=pl.when(~unknown).then("value"))
+    waits = pl.col("start") > now - int(policy.max_run_time * SECOND)
+    if outcomes:
+        waits |= pl.col("awaits_outcome") & (pl.col("end") > now - int(policy.outcome_deadline * SECOND))
+    if findings:
+        waits |= pl.col("revocable") & (pl.col("received") > now - finality.settling(policy))
+    first = observations.select(waits.arg_true().first()).item()
+    return observations if first is None else observations.head(first)

@@ -6,8 +6,8 @@ from functools import partial
 import polars as pl
 
 from spangate.canary import evidence, traffic, verdicts
-from spangate.canary import line as lines
 from spangate.canary.canary import Canary
+from spangate.canary.observations import settled_prefix
 from spangate.canary.scored_runs import ScoredRuns
 from spangate.canary.tracker import ObservationTracker
 from spangate.core import clock
@@ -24,10 +24,10 @@ _MOST_BUSY = 0.05
 
 
 class Reviewer:
-    """For one feed, and one thread."""
+    """For one tracker, and one thread."""
 
-    def __init__(self, feed: ObservationTracker) -> None:
-        self.feed = feed
+    def __init__(self, tracker: ObservationTracker) -> None:
+        self.tracker = tracker
         self._found = Review()
         self._reviewed: tuple[object, ...] = ()
         self._user: DecidingUser | None = None
@@ -36,31 +36,31 @@ class Reviewer:
     def review(self, canary: Canary, now: int, user: DecidingUser | None = None, urgent: bool = True) -> Review:
         """Unless it is `urgent`, the answer may be from a few seconds ago."""
         started, policy = time.monotonic(), canary.contract.canary
-        line, scored = self.feed.line, self.feed.scored
-        old = lines.settled_prefix(line, policy, now, outcomes=False, findings=False)
-        settled = lines.settled_prefix(line.filter("is_canary"), policy, now, outcomes=True, findings=False)["run_id"]
-        current = (scored, self.feed.left_out, len(old), len(settled), canary.weights)
+        observations, scored = self.tracker.observations, self.tracker.scored
+        old = settled_prefix(observations, policy, now, outcomes=False, findings=False)
+        settled = settled_prefix(observations.filter("is_canary"), policy, now, outcomes=True, findings=False)["run_id"]
+        current = (scored, self.tracker.left_out, len(old), len(settled), canary.weights)
         if user != self._user or (current != self._reviewed and (urgent or started >= self._next_turn)):
             # Once it is promoted, the flag sends it every user.
             weights = [(clock.microseconds(since), weight) for since, weight in canary.weights]
             weights += [(clock.microseconds(canary.decided_at), 1)] if canary.decided_at else []
             facts = RolloutFacts(
                 settled=settled,
-                backdated=line.filter("is_canary", "backdated")["run_id"].to_list(),
+                backdated=observations.filter("is_canary", "backdated")["run_id"].to_list(),
                 deciding_user=user,
                 states_weight=any(weight < 1 for _, weight in canary.weights),
                 share_mismatch=traffic.share_mismatch(old, sorted(weights), policy.max_run_time),
-                uncompared=list(traffic.uncompared_slices(old, self.feed.signals)),
+                uncompared=list(traffic.uncompared_slices(old, self.tracker.signals)),
             )
             self._found, self._reviewed, self._user = self._review(scored, facts, now), current, user
             self._next_turn = started + (time.monotonic() - started) / _MOST_BUSY
         return self._found
 
     def _review(self, scored: ScoredRuns, facts: RolloutFacts, now: int) -> Review:
-        canary, both = self.feed.canary, Sample.of(scored.table())
+        canary, both = self.tracker.canary, Sample.of(scored.table())
         release, baseline = canary.declaration.release, canary.declaration.baseline
         others = runs_of(both, baseline) if baseline else None
-        left_out, alone = self.feed.left_out.table(), partial(self._passes_alone, both, now)
+        left_out, alone = self.tracker.left_out.table(), partial(self._passes_alone, both, now)
         try:
             runs = runs_of(both, release)
             return review(Subject(canary.contract, release, runs, others, left_out, passes_alone=alone, rollout=facts))
@@ -75,8 +75,11 @@ class Reviewer:
         """Whether one agent's runs, beside its own in the baseline, are within each signal's limit as observed."""
         agent = agents_runs.select(agent="agent")["agent"][0]
         ids = both.select(run_id="run_id", agent="agent").filter(pl.col("agent").eq_missing(agent))["run_id"]
-        line, policy = self.feed.line.filter(pl.col("run_id").is_in(ids.implode())), self.feed.canary.contract.canary
-        for found in evidence.gather(line, self.feed.signals, policy, now, policy.false_abort_rate):
+        observations, policy = (
+            self.tracker.observations.filter(pl.col("run_id").is_in(ids.implode())),
+            self.tracker.canary.contract.canary,
+        )
+        for found in evidence.gather(observations, self.tracker.signals, policy, now, policy.false_abort_rate):
             if found.crossed_after:
                 return False
             seen, sign = verdicts.describe(found, "hold"), 1 if found.signal.high_is_bad else -1

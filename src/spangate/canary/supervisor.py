@@ -1,4 +1,4 @@
-"""Keep every canary's line current, and act on what the lines show."""
+"""Keep every canary's observations current, and act on what they show."""
 
 import logging
 import time
@@ -13,13 +13,13 @@ from spangate.canary import decision, monitoring, signals
 from spangate.canary.canary import Canary, Decision
 from spangate.canary.decision import Ruling
 from spangate.canary.health import Circumstances
-from spangate.canary.line import SECOND
 from spangate.canary.registry import Registry
 from spangate.canary.reviewer import Reviewer
 from spangate.canary.tracker import ObservationTracker
 from spangate.canary.watermarks import ReceiverWatermarks
 from spangate.contract.canary import Exposure
 from spangate.core import clock
+from spangate.core.clock import SECOND
 from spangate.errors import SpangateError
 from spangate.evidence.reason import Reason
 from spangate.evidence.rollout_checks import ONE_USER_DECIDES
@@ -31,7 +31,7 @@ from spangate.store.writer import Writer
 from spangate.trajectory import builder
 
 _logger = logging.getLogger(__name__)
-# A long line takes longer to decide on, so it is decided on less often: at most this share of the time.
+# A canary with many runs takes longer to decide on, so it is decided on less often: at most this share of the time.
 _MOST_BUSY = 0.1
 # Under steady traffic something is always unread. A promotion then waits until it has stood this many times as long
 # as scoring is behind: a few seconds as a rule, and longer behind a backlog.
@@ -58,7 +58,7 @@ class Supervisor:
         self._started = clock.now_us()
         self._changes = Changes(store, False)
         self._era = _era(store)
-        self._feeds: dict[tuple[str, bool], ObservationTracker] = {}
+        self._trackers: dict[tuple[str, bool], ObservationTracker] = {}
         self._fed_until: dict[str, int] = {}
         self._rulings: dict[str, Ruling] = {}
         self._reviewers: dict[str, Reviewer] = {}
@@ -70,19 +70,19 @@ class Supervisor:
     def report(self, canary: Canary) -> dict[str, Any]:
         return report(canary, self.ruling(canary) if canary.is_watched else None)
 
-    def line_of(self, canary: Canary) -> tuple[ObservationTracker, int] | None:
-        """A watched canary's feed and the time that it is fed up to, once its runs have been read."""
-        until, feed = self._fed_until.get(canary.name), self._feeds.get((canary.name, False))
-        return (feed, until) if feed and until else None
+    def tracker_of(self, canary: Canary) -> tuple[ObservationTracker, int] | None:
+        """A watched canary's tracker and the time that it is fed up to, once its runs have been read."""
+        until, tracker = self._fed_until.get(canary.name), self._trackers.get((canary.name, False))
+        return (tracker, until) if tracker and until else None
 
     def feed(self, until: int) -> None:
         """Build the new runs and take them in. All that was acknowledged before `until` is in the tables."""
         versions = _input_versions(self._store)
         builder.catch_up(self._store)
         if (era := _era(self._store)) != self._era:
-            self._era, self._feeds = era, {}
-        wanted = {(c.name, c.closed_at is not None): c for c in with_lines(self._registry.all())}
-        feeds = {key: feed for key, feed in self._feeds.items() if key in wanted}
+            self._era, self._trackers = era, {}
+        wanted = {(c.name, c.closed_at is not None): c for c in tracked(self._registry.all())}
+        trackers = {key: tracker for key, tracker in self._trackers.items() if key in wanted}
         failures: list[Exception] = []
 
         def attempt(key: tuple[str, bool], work: Callable[..., None], *arguments: Any) -> None:
@@ -91,33 +91,33 @@ class Supervisor:
                 work(*arguments)
             except (SpangateError, OSError) as error:
                 failures.append(error)
-                feeds.pop(key, None)
+                trackers.pop(key, None)
 
-        if not feeds:
+        if not trackers:
             self._changes.skip()
-        self._changes.whole_conversations = any(feed.looks_back for feed in feeds.values())
-        for runs, steps in self._changes.read() if feeds else ():
+        self._changes.whole_conversations = any(tracker.looks_back for tracker in trackers.values())
+        for runs, steps in self._changes.read() if trackers else ():
             releases = set(pc.unique(runs["release"]).to_pylist())
-            for key, feed in list(feeds.items()):
-                if not feed.monitors or len(feed.line) or releases & set(feed.selection.releases):
-                    attempt(key, feed.take, runs, steps)
-        for key, feed in list(feeds.items()):
-            attempt(key, feed.take_outcomes, self._changes.new_outcomes)
-        for key in wanted.keys() - self._feeds.keys():
-            feeds[key] = ObservationTracker(self._store, wanted[key], _monitored_since(wanted[key]))
-            attempt(key, feeds[key].fill)
-        for (name, _), feed in feeds.items():
+            for key, tracker in list(trackers.items()):
+                if not tracker.monitors or len(tracker.observations) or releases & set(tracker.selection.releases):
+                    attempt(key, tracker.take, runs, steps)
+        for key, tracker in list(trackers.items()):
+            attempt(key, tracker.take_outcomes, self._changes.new_outcomes)
+        for key in wanted.keys() - self._trackers.keys():
+            trackers[key] = ObservationTracker(self._store, wanted[key], _monitored_since(wanted[key]))
+            attempt(key, trackers[key].fill)
+        for (name, _), tracker in trackers.items():
             self._fed_until[name] = until
-            self._on_suspects(feed.pop_suspects())
-            if feed.monitors:
-                feed.forget_before(monitoring.window_start(feed.canary.contract, until))
-        self._feeds, self._fed_versions = feeds, versions
+            self._on_suspects(tracker.pop_suspects())
+            if tracker.monitors:
+                tracker.forget_before(monitoring.window_start(tracker.canary.contract, until))
+        self._trackers, self._fed_versions = trackers, versions
         if failures:
             raise failures[0]
 
     def decide(self) -> None:
-        watched = {canary.name: canary for canary in with_lines(self._registry.all())}
-        self._reviewers = {n: r for n, r in self._reviewers.items() if r.feed is self._feeds.get((n, False))}
+        watched = {canary.name: canary for canary in tracked(self._registry.all())}
+        self._reviewers = {n: r for n, r in self._reviewers.items() if r.tracker is self._trackers.get((n, False))}
         for canary in self._registry.all():
             if canary.name not in watched:
                 self._alert(canary, {})
@@ -127,19 +127,21 @@ class Supervisor:
                 self._next_turn[canary.name] = started + (time.monotonic() - started) / _MOST_BUSY
 
     def _decide(self, canary: Canary) -> None:
-        # These before the line, which is then at least as new as they say.
+        # Read these before the observations, which are then at least as new as they say.
         until, versions = self._fed_until.get(canary.name, 0), self._fed_versions
-        feed = self._feeds.get((canary.name, canary.closed_at is not None))
-        if feed is not None and feed.monitors:
-            self._alert(canary, monitoring.alerts(feed.line, feed.signals, canary.contract, until, canary.alerts))
+        tracker = self._trackers.get((canary.name, canary.closed_at is not None))
+        if tracker is not None and tracker.monitors:
+            self._alert(
+                canary, monitoring.alerts(tracker.observations, tracker.signals, canary.contract, until, canary.alerts)
+            )
         elif canary.closed_at is None:
             listening_since = max(
                 self._started, clock.microseconds(canary.declared_at), self._watermarks.view.listening_since
             )
-            if feed:
-                if canary.name not in self._reviewers or self._reviewers[canary.name].feed is not feed:
-                    self._reviewers[canary.name] = Reviewer(feed)
-                ruling = rule_on(self._store, canary, feed, listening_since, until, self._reviewers[canary.name])
+            if tracker:
+                if canary.name not in self._reviewers or self._reviewers[canary.name].tracker is not tracker:
+                    self._reviewers[canary.name] = Reviewer(tracker)
+                ruling = rule_on(self._store, canary, tracker, listening_since, until, self._reviewers[canary.name])
                 self._registry.note(canary.name, ruling.caveats)
             else:
                 ruling = _stalled(canary, max(until, listening_since))
@@ -186,7 +188,7 @@ class Supervisor:
 def rule_on(
     store: Store,
     canary: Canary,
-    feed: ObservationTracker,
+    tracker: ObservationTracker,
     listening_since: int,
     scored_until: int,
     reviewer: Reviewer | None = None,
@@ -199,15 +201,15 @@ def rule_on(
         since=clock.microseconds(canary.since),
         listening_since=listening_since,
         scored_until=scored_until,
-        lost=feed.lost(clock.moment(scored_until)),
-        unclaimed=feed.unclaimed(clock.moment(scored_until)),
+        lost=tracker.lost(clock.moment(scored_until)),
+        unclaimed=tracker.unclaimed(clock.moment(scored_until)),
         passed_offline_gate=policy.require_gate and passed_gate(store, canary),
         already_promoted=canary.decision == "promote",
         one_user_may_decide=bool(canary.contract.accepts(ONE_USER_DECIDES, None)),
     )
-    ruling = decision.decide(feed.line, feed.signals, policy, state)
+    ruling = decision.decide(tracker.observations, tracker.signals, policy, state)
     decides = ruling.decision not in ("hold", canary.decision)
-    found = (reviewer or Reviewer(feed)).review(canary, state.known_until, ruling.deciding_user, urgent=decides)
+    found = (reviewer or Reviewer(tracker)).review(canary, state.known_until, ruling.deciding_user, urgent=decides)
     return replace(ruling.held(doubts_of(found, "hold")) if found.doubts else ruling, caveats=found.to_json())
 
 
@@ -252,7 +254,7 @@ def _era(store: Store) -> tuple[int, ...]:
     return tuple(map(store["runs"].mark, ("recipe", "withdrawn")))
 
 
-def with_lines(canaries: list[Canary]) -> list[Canary]:
+def tracked(canaries: list[Canary]) -> list[Canary]:
     """Those being watched, and for each release the last to have closed, unless another is watched or it aborted."""
     latest = {
         (c.contract.name, c.declaration.release, c.declaration.environment, c.declaration.agent): c for c in canaries

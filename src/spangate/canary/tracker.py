@@ -1,4 +1,4 @@
-"""Keep one canary's line current as its runs and outcomes change."""
+"""Keep one canary's observations current as its runs and outcomes change."""
 
 from datetime import datetime, timedelta
 
@@ -6,9 +6,9 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spangate.canary import line as lines
 from spangate.canary import signals
 from spangate.canary.canary import Canary
+from spangate.canary.observations import facts_for, observe, updated
 from spangate.canary.scored_runs import ScoredRuns
 from spangate.core import clock
 from spangate.gate import release as release_gate
@@ -23,10 +23,10 @@ _ROOTLESS = ["run_id", "origin", "last_received_at"]
 
 
 class ObservationTracker:
-    """One thread feeds it. Others may read `line`, `scored`, `left_out`, `lost` and `unclaimed`, which never change."""
+    """One thread updates it. Others may read it, since its tables are replaced and never changed."""
 
     def __init__(self, store: Store, canary: Canary, since: datetime | None = None) -> None:
-        """With `since`, it feeds the standing monitor of a canary that has closed."""
+        """With `since`, it serves the standing monitor of a canary that has closed."""
         self.canary, self.monitors = canary, since is not None
         contract, declared = canary.contract, canary.declaration
         self.signals = signals.of_monitor(contract) if self.monitors else signals.of_canary(contract)
@@ -35,14 +35,14 @@ class ObservationTracker:
         self.selection = canary.selection.model_copy(update={"releases": releases} | period)
         self._store = store
         for_gates = [] if self.monitors else release_gate.facts_for(contract)
-        wanted = {*lines.facts_for(self.signals, self.monitors), *for_gates}
+        wanted = {*facts_for(self.signals, self.monitors), *for_gates}
         self._evaluator = Evaluator(contract, context.of_store(store), wanted=wanted)
         self._suspects: list[str] = []
         self._orphans = OUTCOMES.empty_table()
         self._origins: frozenset[str] = frozenset()
         self._rootless = pl.DataFrame(RUNS.empty_table().select(_ROOTLESS))
         nothing = self._score(self._evaluator.select(RUNS.empty_table()), STEPS.empty_table())
-        self.line = self._observe(nothing)
+        self.observations = self._observe(nothing)
         # For the evidence checks. A monitor has none, and keeps this empty.
         self.scored = ScoredRuns(nothing.runs.schema)
         self.left_out = ScoredRuns(left_out.SCHEMA)
@@ -75,10 +75,10 @@ class ObservationTracker:
         scored = self._score(ours, steps) if ours.num_rows else None
         observed = self._observe(scored) if scored else None
         if not self.monitors:
-            # Before the line, so that a review is never of less than the line that was decided on.
+            # Before the observations, so that a review covers every run that was decided on.
             self.scored = self.scored.updated(gone, scored.runs if scored else None)
             self.left_out = self.left_out.updated(gone, self._not_counted(runs, steps, ours))
-        self.line = lines.updated(self.line, gone, observed)
+        self.observations = updated(self.observations, gone, observed)
         if self.monitors:
             return
         self._note_rootless(runs, ours, gone)
@@ -109,7 +109,7 @@ class ObservationTracker:
         self._orphans = matching.unmatched(self._store, relevant, only_lost=True)
 
     def forget_before(self, start: int) -> None:
-        self.line = self.line.filter(pl.col("start") >= start)
+        self.observations = self.observations.filter(pl.col("start") >= start)
 
     def lost(self, now: datetime) -> list[str]:
         """The runs whose outcome has waited for its spans longer than a run can take."""
@@ -156,4 +156,4 @@ class ObservationTracker:
 
     def _observe(self, scored: Scored) -> pl.DataFrame:
         since = clock.microseconds(self.canary.since)
-        return lines.observe(scored, self.canary.declaration.release, since, self.signals, self.monitors)
+        return observe(scored, self.canary.declaration.release, since, self.signals, self.monitors)

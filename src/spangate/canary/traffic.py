@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from spangate.canary.line import SECOND
 from spangate.canary.signals import Signal
+from spangate.core.clock import SECOND
 from spangate.evidence.rollout_facts import ShareMismatch, UncomparedSlices
 from spangate.scoring.sample import NO_VALUE
 from spangate.stats import sequential

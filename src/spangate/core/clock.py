@@ -3,6 +3,7 @@
 import time
 from datetime import UTC, datetime, timedelta
 
+SECOND = 1_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 

@@ -7,10 +7,11 @@ import pyarrow as pa
 
 from spangate.canary import monitoring
 from spangate.canary.canary import Canary
-from spangate.canary.supervisor import with_lines
+from spangate.canary.supervisor import tracked
 from spangate.core import clock, duck
 from spangate.store import lookup
 from spangate.store.store import Store
+from spangate.trajectory.releases import first_among
 
 COLUMNS = ["run_id", "conversation_id", "release", "releases", "has_top_span", "start_time", "last_received_at"]
 
@@ -31,7 +32,7 @@ def of_canaries(canaries: list[Canary], now: int) -> list[Hold]:
         declared = clock.microseconds(canary.since)
         return declared if canary.is_watched else max(declared, monitoring.window_start(canary.contract, now))
 
-    return [Hold(canary, since(canary)) for canary in with_lines(canaries)]
+    return [Hold(canary, since(canary)) for canary in tracked(canaries)]
 
 
 def held(store: Store, runs: pa.Table, holds: list[Hold]) -> np.ndarray:
@@ -50,7 +51,7 @@ def _counted(runs: pa.Table, holds: list[Hold]) -> pa.Table:
         releases = values.bind([declared.release, *filter(None, [declared.baseline])])
         # Without its top span, a run may yet turn out to be any release's.
         tests.append(f"""
-            (release IN {releases} OR list_has_any(map_values(releases), {releases}) OR NOT has_top_span)
+            ({first_among(releases)} IS NOT NULL OR NOT has_top_span)
             AND epoch_us(greatest(start_time, last_received_at)) >= {values.bind(hold.since)}
         """)
     db = duck.scratch()

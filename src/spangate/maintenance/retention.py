@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from spangate.canary.line import SECOND
+from spangate.core.clock import SECOND
 from spangate.maintenance import holds, removal, rewriting
 from spangate.maintenance.holds import Hold
 from spangate.maintenance.settings import RetentionSettings

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spangate.canary.line import SECOND
 from spangate.contract.model import Contract
 from spangate.core import clock, duck
+from spangate.core.clock import SECOND
 from spangate.maintenance import holds, removal, rewriting
 from spangate.maintenance.holds import Hold
 from spangate.maintenance.risk import Risk

@@ -10,6 +10,7 @@ from spangate.scoring import claims, diagnosis
 from spangate.scoring.batch import Assessment
 from spangate.scoring.sample import MOST_EXAMPLES, NO_VALUE, TOOL, Sample
 from spangate.scoring.selection import of_release
+from spangate.trajectory.releases import OF_RUN
 
 SCHEMA_VERSION = 1
 _MOST_TRIALS = 10
@@ -52,7 +53,7 @@ def scorecard(assessment: Assessment, by: Sequence[str] = (), brief: bool = Fals
 
 def by_release(sample: Sample, wanted: Sequence[str] = ()) -> Iterator[tuple[str, Sample]]:
     """Each release with the same runs as its gate counts."""
-    names = sample.select(names="list_append(map_values(releases), release)")["names"].explode().drop_nulls().unique()
+    names = sample.select(names=OF_RUN)["names"].explode().drop_nulls().unique()
     for name in names.sort():
         if name in wanted or not wanted:
             yield name, sample.where(of_release(name))

@@ -10,6 +10,7 @@ from spangate.core import clock
 from spangate.core.duck import Parameters, literal
 from spangate.errors import SpangateError
 from spangate.store.outcomes import Moment
+from spangate.trajectory.releases import counts_for, first_among
 
 # When a run counts as having started. One with no time, or whose clock cannot be trusted, counts by its arrival.
 STARTED = "coalesce(CASE WHEN clock_problem IS NULL THEN start_time END, last_received_at)"
@@ -31,9 +32,7 @@ class Selection(Section):
         """A run whose traces name several releases counts for whichever of them is selected."""
         if not self.releases:
             return "release"
-        wanted = values.bind(self.releases)
-        among_several = f"list_min(list_intersect(map_values(releases), {wanted}))"
-        return f"CASE WHEN release IN {wanted} THEN release ELSE {among_several} END"
+        return first_among(values.bind(self.releases))
 
     def filters(self, values: Parameters) -> dict[str, str]:
         """The condition of each filter that is set, by the option that sets it."""
@@ -58,7 +57,7 @@ EVERYTHING = Selection()
 
 def of_release(release: str) -> str:
     """SQL for whether a scored run counts for a release. One whose traces name several counts for each of them."""
-    return f"release = {literal(release)} OR {literal(release)} IN map_values(releases)"
+    return counts_for(literal(release))
 
 
 def moment(given: str | None) -> datetime | None:

@@ -69,7 +69,7 @@ class Service:
         self._watcher = Watcher(store, self._writer, self.registry, self._watermarks)
         self._supervisor = Supervisor(store, self.registry, self._watcher.recheck, self._watermarks, self._writer)
         self.canary_service: CanaryService = _LiveCanaryService(store, self.registry, self._supervisor)
-        self.line_of = self._supervisor.line_of
+        self.tracker_of = self._supervisor.tracker_of
         self._scorers: dict[str, LiveScorer] = {}
         self._scored_until = clock.now_us()
         self.intake = Intake(self._writer, redactor, metrics, self._watcher.notice)

@@ -11,6 +11,7 @@ from spangate.contract.model import Contract, Outcome
 from spangate.core import duck
 from spangate.ingest.redact.pseudonyms import PSEUDONYM
 from spangate.trajectory import executions
+from spangate.trajectory.releases import first_among
 from spangate.verify import effects
 
 
@@ -97,7 +98,7 @@ def _requires(outcome: Outcome, name: str) -> str:
 
 def _within(scope: Scope) -> Iterable[str]:
     if scope.releases:
-        yield f"list_has_any(list_append(map_values(releases), release), {_list(scope.releases)})"
+        yield f"{first_among(_list(scope.releases))} IS NOT NULL"
     if scope.environment is not None:
         yield f"environment = {duck.literal(scope.environment)}"
     if scope.since is not None:

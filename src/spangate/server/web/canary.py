@@ -62,7 +62,7 @@ def _history(visit: PageRequest, canary: Canary) -> Cached[Json] | None:
     store = visit.service.store
     key = (store, canary.name)
     if not canary.is_watched:
-        # For a while, runs keep entering the line as they age, though nothing arrives.
+        # For a while, runs keep starting to count as they age, though nothing arrives.
         policy, age_s = (
             canary.contract.canary,
             (clock.now() - (history.ended_at(canary) or canary.since)).total_seconds(),
@@ -70,6 +70,6 @@ def _history(visit: PageRequest, canary: Canary) -> Cached[Json] | None:
         waits = (policy.max_run_time, policy.settle, policy.outcome_deadline)
         version = (versions(store, "runs", "outcomes"), min(age_s, sum(waits) + _TICK_S) // _TICK_S)
         return _replayed.get(key, version, lambda: history.replayed(store, canary), visit.deadline)
-    if (fed := visit.service.line_of(canary)) is None:
+    if (fed := visit.service.tracker_of(canary)) is None:
         return None
     return _live.get(key, fed[1], lambda: history.of(canary, *fed), visit.deadline)

@@ -12,6 +12,7 @@ from spangate.core.messages import suggest
 from spangate.errors import MalformedError
 from spangate.scoring.sample import NO_VALUE, TOOL, slice_key
 from spangate.scoring.selection import moment
+from spangate.trajectory.releases import counts_for
 
 # Each with its name in the form, and its condition.
 OUTCOMES = {
@@ -72,7 +73,7 @@ class Filters(BaseModel):
 
     def _tests(self, values: Parameters) -> Iterator[str]:
         if self.release is not None:
-            yield f"release = {values.bind(self.release)} OR {values.bind(self.release)} IN map_values(releases)"
+            yield counts_for(values.bind(self.release))
         if self.tasks_of is not None:
             theirs = self.model_copy(update={"release": self.tasks_of, **dict.fromkeys(_NOT_SHARED)})
             yield f"task_id IN (SELECT task_id FROM listed WHERE {theirs.condition(values)})"
