@@ -5,7 +5,7 @@ import random
 import pytest
 
 from spangate.core import duck
-from spangate.scoring.evaluator import Evaluator
+from spangate.scoring import rule_database
 from tests.support.pipeline import contract, findings, one_run, trajectories, verdict
 from tests.support.spans import Trace, as_text
 
@@ -19,12 +19,16 @@ def decide(trace, decision, arguments=None, tool="pay"):
 
 
 def reuses(*traces, **options):
-    """The rows of `reuses`, over the tables that the evaluator lays out for the rule."""
     rules = contract(rules=[{"id": "rule", "require_approval": {"tool": "pay", "same": "id", **options}}])
-    built, evaluator, values = trajectories(*(t.finished() for t in traces)), Evaluator(rules), duck.Parameters()
-    evaluator.check(evaluator.select(built.runs), built.steps)
+    built, values = trajectories(*(t.finished() for t in traces)), duck.Parameters()
     query = rules.rules[0].kind.reuses(values)
-    return sorted(evaluator._db.execute(query, values.used_by(query)).fetchall())
+    with rule_database.session() as db:
+        for name, rows in {"related_runs": built.runs, "known_steps": built.steps}.items():
+            db.register(name, rows)
+        for name in ("steps", "attempts"):
+            db.register(name, built.steps)
+        db.execute(duck.load("spangate.scoring", "conversations.sql"))
+        return sorted(db.execute(query, values.used_by(query)).fetchall())
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,14 @@ A definition yields (step, True) for a violation and (step, None) for a doubt.
 
 import math
 import random
+from collections import Counter
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import product
 
 import pytest
 
+from spangate.contract.kinds.kind import StepNames
 from spangate.contract.rule import KINDS
 from spangate.scoring.evaluator import Evaluator
 from tests.support.pipeline import contract, trajectories
@@ -296,6 +298,11 @@ def conclusion(offences, partial, rests_on_absence):
     return None
 
 
+def names_in(calls):
+    failed = (call for call in calls if call.status in ("error", "timeout"))
+    return StepNames(Counter(call.name for call in tools(calls)), Counter(call.name for call in failed))
+
+
 def test_every_kind_has_a_definition():
     assert {kind for rule, _, _ in DEFINITIONS for kind in rule} >= set(KINDS)
 
@@ -313,3 +320,22 @@ def test_the_sql_agrees(runs, rule, definition, rests_on_absence):
         finding = found.get(run_id)
         expected = conclusion(list(definition(calls)), partial, rests_on_absence)
         assert (finding and (finding["verdict"], finding["step"])) == expected, "\n".join(map(str, calls))
+        assert partial or finding is None or evaluator.contract.rules[0].kind.may_find(names_in(calls))
+
+
+def test_supposing_failures_in_the_doubtful_runs_alone_equals_supposing_them_in_all(runs):
+    some, steps = runs[1].runs.slice(0, 300), runs[1].steps
+    rules = [
+        {"id": "before", "require_before": {"tool": "refund", "earlier": "lookup*", "scope": "conversation"}},
+        {"id": "once", "at_most_once": {"tool": "refund"}},
+        {"id": "retry", "no_blind_retry": {}},
+    ]
+    # A user's query may read across runs, so this one has every run checked again.
+    reads_all = {"id": "sql", "sql": "SELECT run_id FROM runs WHERE false"}
+    found = []
+    for listed in (rules, [*rules, reads_all]):
+        evaluator = Evaluator(contract(rules=listed, failed_when=[{"field": "found", "equals": 21}]))
+        findings = evaluator.check(evaluator.select(some), steps).findings.to_pylist()
+        found.append([finding for finding in findings if finding["rule_id"] != "sql"])
+    assert found[0] == found[1]
+    assert sum("failed_when cannot see" in finding["reason"] for finding in found[0]) > 5

@@ -11,7 +11,7 @@ from spangate.contract.kinds.at_most_once import AtMostOnce
 from spangate.contract.kinds.budget import Budget
 from spangate.contract.kinds.compare import Compare
 from spangate.contract.kinds.grounded import Grounded
-from spangate.contract.kinds.kind import Category, Kind
+from spangate.contract.kinds.kind import Category, Kind, StepNames
 from spangate.contract.kinds.no_blind_retry import NoBlindRetry
 from spangate.contract.kinds.no_loops import NoLoops
 from spangate.contract.kinds.order import Order
@@ -65,6 +65,13 @@ class AnyOf(RootModel[Annotated[list[Check], Field(min_length=2)]], Kind):
     def looks_back(self) -> bool:
         return any(check.kind.looks_back for check in self.root)
 
+    @property
+    def has_user_sql(self) -> bool:
+        return any(check.kind.has_user_sql for check in self.root)
+
+    def may_find(self, names: StepNames) -> bool:
+        return all(check.kind.may_find(names) for check in self.root)
+
     def mentioned(self) -> list[Mention]:
         return [mention for check in self.root for mention in check.kind.mentioned()]
 
@@ -103,6 +110,10 @@ class Rule(Check):
     @property
     def category(self) -> Category:
         return self.given_category or self.kind.category
+
+    @property
+    def has_user_sql(self) -> bool:
+        return bool(self.when) or self.kind.has_user_sql
 
     def mentioned(self) -> list[Mention]:
         found = [*self.kind.mentioned(), *(Label("task_family", family) for family in self.families or ())]

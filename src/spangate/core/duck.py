@@ -22,6 +22,8 @@ _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
+    # These threads overlap reads of remote files, which Arrow does for us. Each database would start eight.
+    "async_threads": 0,
 }
 
 
@@ -98,6 +100,16 @@ def column_types(schema: pa.Schema) -> dict[str, str]:
 
 def fetch(db: Connection, query: str, parameters: "Parameters | None" = None) -> pa.Table:
     return db.sql(query, params=parameters.used_by(query) if parameters else None).to_arrow_table()
+
+
+def execute(db: Connection, statement: str, parameters: "Parameters") -> None:
+    db.execute(statement, parameters.used_by(statement))
+
+
+def fetch_small(db: Connection, query: str, parameters: "Parameters | None" = None) -> pa.Table:
+    """As `fetch`, for a long query with a small result. `fetch` binds its query twice; this copies the rows instead."""
+    execute(db, f"CREATE OR REPLACE TEMP TABLE fetched AS {query}", parameters or Parameters())
+    return fetch(db, "FROM fetched")
 
 
 def stream(db: Connection, query: str, most_rows: int | None = None) -> pa.RecordBatchReader:

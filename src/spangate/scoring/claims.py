@@ -1,16 +1,13 @@
 """Whether each run claimed success, in any of its turns."""
 
 import json
-import threading
-from functools import cache
 
-from spangate import trajectory
-from spangate.contract import kinds
 from spangate.contract.claim import Claim
 from spangate.contract.kinds.kind import value_at
 from spangate.contract.model import Contract
 from spangate.core import duck
 from spangate.core.duck import Parameters
+from spangate.scoring import rule_database
 from spangate.scoring.sample import Sample
 
 # Where a sentence ends, and where a clause starts that stands by itself.
@@ -18,7 +15,6 @@ from spangate.scoring.sample import Sample
 _SENTENCE_END = r"[.!?;]+[\"')*_]*\s+|\\n|[\n\x{3002}\x{ff01}\x{ff1f}]|\s[\x{2013}-]\s|\x{2014}"
 _NEW_CLAUSE = r"(?i)\b(but|however|although|and (I|we|it|you|your|the|no|will|should))\b|,\s+(so|and)\b"
 _FENCED = r"(?s)^\s*```(?:json)?(.*)```\s*$"
-_guard = threading.Lock()
 
 
 def query(contract: Contract, values: Parameters) -> str:
@@ -32,19 +28,9 @@ def made_in(answer: str, claim: Claim | None) -> bool | None:
     """Whether one answer claims success, as far as its text shows."""
     values = Parameters()
     query = f"SELECT {_in_any('answers', claim, values)} FROM (SELECT [{values.bind(answer)}] AS answers)"
-    with _guard:
-        db = _with_macros().cursor()
-    with db:
-        claimed: bool | None = duck.fetch(db, query, values)[0][0].as_py()
+    with rule_database.session() as db:
+        claimed: bool | None = duck.fetch_small(db, query, values)[0][0].as_py()
     return claimed
-
-
-@cache
-def _with_macros() -> duck.Connection:
-    db = duck.sandbox()
-    db.execute(duck.load(trajectory.__name__, "json.sql"))
-    db.execute(duck.load(kinds.__name__, "macros.sql"))
-    return db
 
 
 def gap(sample: Sample) -> float | None:

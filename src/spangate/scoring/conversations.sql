@@ -20,7 +20,7 @@ SELECT placed.*, greatest(
 )::BIGINT AS ended_place
 FROM placed ASOF LEFT JOIN starts ON starts.thread = placed.thread AND placed.end_time <= starts.start_time;
 
-CREATE OR REPLACE VIEW conversation_calls AS FROM conversation_steps WHERE kind IN ('tool', 'handoff');
+CREATE OR REPLACE TEMP VIEW conversation_calls AS FROM conversation_steps WHERE kind IN ('tool', 'handoff');
 
 CREATE OR REPLACE TEMP TABLE after_gaps AS
 SELECT run_id

@@ -1,6 +1,6 @@
 """Apply a contract's rules to some whole runs. Pure: tables in, tables out."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,17 +8,14 @@ from functools import cached_property
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
-from duckdb.func import FunctionNullHandling
 
-from spangate import trajectory
-from spangate.contract import kinds
 from spangate.contract.expressions import enclosed
-from spangate.contract.kinds.valid_arguments import schema_problem
+from spangate.contract.kinds.kind import StepNames
 from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
 from spangate.core import duck
 from spangate.errors import SpangateError
-from spangate.scoring import claims, compiler, coverage, facts
+from spangate.scoring import compiler, facts, rule_database
 from spangate.scoring.context import NO_CONTEXT, Context
 from spangate.scoring.sampled_results import SampledResults
 from spangate.scoring.selection import EVERYTHING, Selection
@@ -30,8 +27,18 @@ MAX_RULE_SECONDS = 120
 # How many more tries a rule that crashed gets, on halves, to find the runs that it can still judge.
 _MOST_RETRIES = 30
 # Which of the steps in `reported` count as failed: those seen to have, and then each way of supposing that others did.
+# The ways are all of them and the first of each run, by the number of unseen results that it takes to matter.
 _SEEN_FAILURES = "WHERE certain"
-_SUPPOSED_FAILURES = ("", "QUALIFY certain OR step = min(step) OVER (PARTITION BY run_id, certain)")
+_SUPPOSED_FAILURES = {1: "", 2: "QUALIFY certain OR step = min(step) OVER (PARTITION BY run_id, certain)"}
+
+FINDINGS = pa.schema(
+    {
+        **dict.fromkeys(("run_id", "rule_id", "severity", "category", "verdict"), pa.string()),
+        "step": pa.int64(),
+        **dict.fromkeys(("trace_id", "span_id", "step_name", "reason"), pa.string()),
+        **dict.fromkeys(("crashed", "executed", "revocable"), pa.bool_()),
+    }
+)
 
 
 @dataclass(frozen=True)
@@ -44,8 +51,17 @@ class Checked:
     left_out: pa.Table | None = None
 
 
+@dataclass(frozen=True)
+class _Batch:
+    """The runs to check, those together with the others of their conversations, and the steps of at least all these."""
+
+    runs: pa.Table
+    related: pa.Table
+    steps: pa.Table
+
+
 class Evaluator:
-    """Not for use from two threads at once. `wanted` names the groups of facts to add to each run."""
+    """Cheap to make, and safe to share between threads. `wanted` names the groups of facts to add to each run."""
 
     def __init__(
         self,
@@ -55,44 +71,35 @@ class Evaluator:
         wanted: Iterable[str] = (),
     ) -> None:
         self.contract = contract
-        self._conversations = context.conversations
+        self._context = context
         self._rules = contract.rules if rules is None else rules
         self._wanted = sorted(set(wanted))
         self.sampled_results = SampledResults(contract, self._rules)
-        self._db = duck.sandbox()
-        self._db.execute(duck.load(trajectory.__name__, "json.sql"))
-        self._db.execute(duck.load(kinds.__name__, "macros.sql"))
-        self._db.create_function("schema_problem", schema_problem, ["VARCHAR"] * 3, "VARCHAR")
-        self._db.create_function(
-            "pseudonym",
-            lambda text: text and context.pseudonym(text),
-            ["VARCHAR"],
-            "VARCHAR",
-            null_handling=FunctionNullHandling.SPECIAL,
-        )
-        self._db.register("rules", _describe(self._rules))
 
-    @property
+    @cached_property
     def looks_back(self) -> bool:
         return any(rule.kind.looks_back for rule in self._rules)
 
     @cached_property
     def unread(self) -> list[str]:
         """The bulky columns of `steps` that make no difference to `check`. A user's SQL could read any of them."""
-        has_sql = any(r.when or r.sql or r.any_of for r in self._rules)
-        if has_sql or self.contract.failed_when or set(self._wanted) - {"fields"}:
+        read = self.contract.rules if "coverage" in self._wanted else ()
+        if any(rule.has_user_sql for rule in (*self._rules, *read)) or not set(self._wanted) <= facts.IN_OWN_SQL:
             return []
-        queries = " ".join(rule.kind.query(duck.Parameters()) for rule in self._rules)
-        queries += "".join(each.field.column for each in coverage.named_fields(self.contract) if self._wanted)
-        queries += claims.query(self.contract, duck.Parameters())
-        return [column for column in ("arguments", "result", "user_input") if column not in queries]
+        queries = [rule.kind.query(duck.Parameters()) for rule in self._rules]
+        queries += [facts.query(group, self.contract, duck.Parameters()) for group in self._wanted]
+        queries += ["result"] if self.contract.failed_when else []
+        return [column for column in ("arguments", "result", "user_input") if column not in " ".join(queries)]
 
     def select(self, runs: pa.Table, selection: Selection = EVERYTHING) -> pa.Table:
         """The runs to check. A partial run stays in while what would exclude it is merely missing."""
         values = duck.Parameters()
-        applies = enclosed("true" if selection.all_apply else self.contract.applies_to or "true")
+        applies_to = None if selection.all_apply else self.contract.applies_to
+        condition, every = selection.condition(values), runs.append_column("surely_applies", pa.repeat(True, len(runs)))
+        if applies_to is None and condition == "true":
+            return every
+        applies = enclosed(applies_to or "true")
         failed = f"try({applies} IS NULL) IS NULL"
-        self._db.register("given_runs", runs)
         query = f"""
             SELECT
                 * REPLACE (
@@ -102,115 +109,166 @@ class Evaluator:
                 ),
                 try({applies}) IS NOT NULL AS surely_applies
             FROM given_runs AS run
-            WHERE {selection.condition(values)} AND coalesce(try({applies}), run.evidence = 'partial' OR {failed})
+            WHERE {condition} AND coalesce(try({applies}), run.evidence = 'partial' OR {failed})
         """
         try:
-            return duck.fetch(self._db, query, values)
+            with rule_database.session(self._context.pseudonym) as db:
+                db.register("given_runs", runs)
+                return _as(duck.fetch(db, query, values), every.schema)
         except duckdb.Error as error:
             raise SpangateError(f"the filter fails on a run: {duck.first_line(error)}") from None
 
     def check(self, runs: pa.Table, steps: pa.Table) -> Checked:
         """`runs` come from `select`. `steps` holds at least theirs."""
-        related, steps = self._with_conversations(runs, steps)
-        self._db.execute(duck.load(__package__, "blank.sql"))
-        self._prepare(runs, related, steps)
-        crashed = [(rule, error) for rule in self._rules if (error := self._apply(rule))]
-        for rule, error in crashed:
-            self._isolate(rule, error, runs, related, steps)
-        if crashed:
-            self._prepare(runs, related, steps)
-        if self.contract.failed_when and duck.fetch(self._db, "FROM reported WHERE NOT certain LIMIT 1").num_rows:
-            self._suppose_failures(runs, related, steps)
-        for rule in self._rules:
-            values = duck.Parameters()
-            if scope := compiler.runs_in_scope(rule, values):
-                self._execute(
-                    f"INSERT INTO skips SELECT {values.bind(rule.id)}, run_id FROM ({scope}) WHERE NOT applies", values
-                )
-        self.sampled_results.recall_verdicts(self._db, related)
-        findings = duck.fetch(self._db, duck.load(__package__, "findings.sql"))
-        return Checked(
-            self.sampled_results.recall_facts(runs, facts.of_runs(self._db, self.contract, self._wanted)), findings
-        )
+        batch = self._with_conversations(runs, steps)
+        with rule_database.session(self._context.pseudonym) as db:
+            db.execute(duck.load(__package__, "blank.sql"))
+            judged, names = self._prepare(db, batch)
+            crashed = [(rule, error) for rule in self._rules if (error := self._apply(db, rule, names))]
+            for rule, error in crashed:
+                self._isolate(db, rule, error, batch)
+            if crashed:
+                self._prepare(db, batch)
+            if self.contract.failed_when and self._rules:
+                self._suppose_failures(db, batch)
+            for rule in self._rules:
+                values = duck.Parameters()
+                if scope := compiler.runs_in_scope(rule, values):
+                    skipped = f"SELECT {values.bind(rule.id)}, run_id FROM ({scope}) WHERE NOT applies"
+                    duck.execute(db, f"INSERT INTO skips {skipped}", values)
+            findings = self._findings(db, batch)
+            checked = facts.of_runs(db, self.contract, judged, self._wanted)
+        return Checked(self.sampled_results.recall_facts(runs, checked), findings)
 
     def as_judged(self, runs: pa.Table, steps: pa.Table) -> pa.Table:
         """The steps as rules see them: a result that `failed_when` matches is an error."""
-        self._db.register("given_runs", runs)
-        return self._with_reported_failures(steps)[1] if self.contract.failed_when else steps
+        if not self.contract.failed_when:
+            return steps
+        with rule_database.session(self._context.pseudonym) as db:
+            db.register("given_steps", steps)
+            return self._with_reported_failures(db, runs)[1]
 
-    def _with_conversations(self, runs: pa.Table, steps: pa.Table) -> tuple[pa.Table, pa.Table]:
+    def _with_conversations(self, runs: pa.Table, steps: pa.Table) -> _Batch:
         columns = ["run_id", "conversation_id", "start_time", "evidence", "last_received_at", "sampled_at"]
-        if not (self.looks_back and self._conversations):
-            return runs.select(columns), steps
-        others, their_steps = self._conversations(runs["conversation_id"])
+        own = runs.select(columns)
+        if not (self.looks_back and self._context.conversations):
+            return _Batch(runs, own, steps)
+        others, their_steps = self._context.conversations(runs["conversation_id"])
         others = others.filter(pc.invert(pc.is_in(others["run_id"], value_set=runs["run_id"].combine_chunks())))
         pieces = [having(steps, "run_id", runs["run_id"]), having(their_steps, "run_id", others["run_id"])]
-        own = runs.select(columns)
-        return pa.concat_tables([own, others.select(columns).cast(own.schema)]), pa.concat_tables(pieces)
+        return _Batch(runs, pa.concat_tables([own, others.select(columns).cast(own.schema)]), pa.concat_tables(pieces))
 
-    def _prepare(self, runs: pa.Table, related: pa.Table, steps: pa.Table, failures: str = _SEEN_FAILURES) -> None:
-        self._db.register("given_runs", runs)
-        self._db.register("given_steps", steps)
+    def _prepare(
+        self, db: duck.Connection, batch: _Batch, failures: str = _SEEN_FAILURES
+    ) -> tuple[pa.Table, StepNames]:
+        """Lays out the tables that rules read. Returns the runs as they see them, and the names of the steps."""
+        runs, steps = batch.runs, batch.steps
+        if self.contract.failed_when or "fields" in self._wanted:
+            db.register("given_steps", steps)
         if self.contract.failed_when:
-            runs, steps = self._with_reported_failures(steps, failures)
+            runs, steps = self._with_reported_failures(db, runs, failures)
         own = having(steps, "run_id", runs["run_id"])
-        tables = {"runs": runs, "related_runs": related, "known_steps": steps, "steps": own}
-        for name, rows in (tables | {"attempts": _unsettled(own, runs)}).items():
-            self._db.register(name, rows)
-        self._db.execute(duck.load(__package__, "prepare.sql"))
+        for name, rows in {"runs": runs, "steps": own, "attempts": _unsettled(own, runs)}.items():
+            db.register(name, rows)
         if self.looks_back:
-            self._db.execute(duck.load(__package__, "conversations.sql"))
+            db.register("related_runs", batch.related)
+            db.register("known_steps", steps)
+            db.execute(duck.load(__package__, "conversations.sql"))
+        return runs, _names(steps if self.looks_back else own)
 
-    def _with_reported_failures(self, steps: pa.Table, failures: str = _SEEN_FAILURES) -> tuple[pa.Table, pa.Table]:
-        self._db.register("given_steps", steps)
+    def _with_reported_failures(
+        self, db: duck.Connection, runs: pa.Table, failures: str = _SEEN_FAILURES
+    ) -> tuple[pa.Table, pa.Table]:
+        db.register("given_runs", runs)
         values = duck.Parameters()
         reported = compiler.reported_failures(self.contract, values)
-        self._execute(f"CREATE OR REPLACE TEMP TABLE reported AS {reported}", values)
-        self._db.execute(f"CREATE OR REPLACE TEMP TABLE failed AS FROM reported {failures}")
-        self._db.execute(duck.load(__package__, "failures.sql"))
-        return duck.fetch(self._db, "FROM corrected_runs"), duck.fetch(self._db, "FROM corrected_steps")
+        duck.execute(db, f"CREATE OR REPLACE TEMP TABLE reported AS {reported}", values)
+        db.execute(f"CREATE OR REPLACE TEMP TABLE failed AS FROM reported {failures}")
+        db.execute(duck.load(__package__, "failures.sql"))
+        return _as(duck.fetch(db, "FROM corrected_runs"), runs.schema), duck.fetch(db, "FROM corrected_steps")
 
-    def _suppose_failures(self, runs: pa.Table, related: pa.Table, steps: pa.Table) -> None:
+    def _suppose_failures(self, db: duck.Connection, batch: _Batch) -> None:
         """A result that is unrecorded or redacted may be a failure. A finding stands only if it does either way."""
-        for failures in _SUPPOSED_FAILURES:
-            self._db.execute("CREATE OR REPLACE TEMP TABLE offences_so_far AS FROM offences; DELETE FROM offences")
-            self._prepare(runs, related, steps, failures)
-            for rule in self._rules:
-                self._apply(rule)
-            self._db.execute(duck.load(__package__, "failures_unseen.sql"))
-        self._prepare(runs, related, steps)
+        unseen = Counter(duck.fetch(db, "SELECT run_id FROM reported WHERE NOT certain")[0].to_pylist())
+        if not unseen:
+            return
+        for least, failures in _SUPPOSED_FAILURES.items():
+            doubted = self._affected_by(batch, [run_id for run_id, count in unseen.items() if count >= least])
+            if doubted.runs.num_rows:
+                names = self._prepare(db, doubted, failures)[1]
+                db.execute("CREATE OR REPLACE TEMP TABLE offences_so_far AS FROM offences; DELETE FROM offences")
+                for rule in self._rules:
+                    self._apply(db, rule, names)
+                db.execute(duck.load(__package__, "failures_unseen.sql"))
+        self._prepare(db, batch)
 
-    def _apply(self, rule: Rule) -> duckdb.Error | None:
+    def _affected_by(self, batch: _Batch, run_ids: list[str]) -> _Batch:
+        """The runs whose findings can depend on the steps of these. A user's query may read across runs."""
+        if any(rule.kind.has_user_sql for rule in self._rules):
+            return batch
+        keep = among(batch.related, "run_id", run_ids)
+        if self.looks_back:
+            keep |= among(batch.related, "conversation_id", batch.related["conversation_id"].filter(keep))
+        related = batch.related.filter(keep)
+        ids = related["run_id"]
+        return _Batch(having(batch.runs, "run_id", ids), related, having(batch.steps, "run_id", ids))
+
+    def _apply(self, db: duck.Connection, rule: Rule, names: StepNames) -> duckdb.Error | None:
+        # A user's SQL always runs, so that an error in it shows whatever the runs called.
+        if not rule.has_user_sql and not rule.kind.may_find(names):
+            return None
         values = duck.Parameters()
         query = f"INSERT INTO offences SELECT {values.bind(rule.id)}, *, false FROM ({compiler.offences(rule, values)})"
         try:
-            with duck.deadline(self._db, MAX_RULE_SECONDS):
-                self._execute(query, values)
+            with duck.deadline(db, MAX_RULE_SECONDS):
+                duck.execute(db, query, values)
         except duckdb.Error as error:
             return error
         return None
 
-    def _isolate(self, rule: Rule, error: duckdb.Error, runs: pa.Table, related: pa.Table, steps: pa.Table) -> None:
+    def _isolate(self, db: duck.Connection, rule: Rule, error: duckdb.Error, batch: _Batch) -> None:
         """One run that crashes a rule should not hide what the rule would find in the others."""
-        failing, retries = deque([(runs, error)]), 0
+        failing, retries = deque([(batch.runs, error)]), 0
         while failing:
             some, error = failing.popleft()
             if some.num_rows > 1 and retries < _MOST_RETRIES and not isinstance(error, duckdb.InterruptException):
                 retries += 2
                 for half in (some.slice(0, some.num_rows // 2), some.slice(some.num_rows // 2)):
-                    self._prepare(half, related, steps)
-                    if again := self._apply(rule):
+                    names = self._prepare(db, _Batch(half, batch.related, batch.steps))[1]
+                    if again := self._apply(db, rule, names):
                         failing.append((half, again))
                 continue
             slow = isinstance(error, duckdb.InterruptException)
             cause = f"it ran for more than {MAX_RULE_SECONDS} seconds" if slow else duck.first_line(error)
-            self._db.execute(
+            db.execute(
                 "INSERT INTO offences SELECT ?, unnest(?::VARCHAR[]), NULL, NULL, ?, true",
                 [rule.id, some["run_id"].to_pylist(), f"The rule crashed: {cause}."],
             )
 
-    def _execute(self, query: str, values: duck.Parameters) -> None:
-        self._db.execute(query, values.used_by(query))
+    def _findings(self, db: duck.Connection, batch: _Batch) -> pa.Table:
+        any_sampled = batch.related["sampled_at"].null_count < batch.related.num_rows
+        any_partial = pc.any(pc.equal(batch.runs["evidence"], "partial")).as_py()
+        may_have_any = any_sampled or any_partial or db.execute("SELECT 1 FROM offences LIMIT 1").fetchall()
+        if not (self._rules and may_have_any):
+            return FINDINGS.empty_table()
+        db.register("rules", _describe(self._rules))
+        if any_sampled:
+            db.register("given_runs", batch.runs)
+            db.register("related_runs", batch.related)
+            self.sampled_results.recall_verdicts(db, batch.related)
+        return duck.fetch_small(db, duck.load(__package__, "findings.sql"))
+
+
+def _as(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """DuckDB renames the items of lists and maps."""
+    return rows.cast(schema) if rows.schema.names == schema.names else rows
+
+
+def _names(steps: pa.Table) -> StepNames:
+    calls = steps.select(["name", "status"]).filter(pc.not_equal(steps["kind"], "model"))
+    failed = calls["name"].filter(pc.equal(calls["status"], "error"))
+    every, failures = (pc.value_counts(names).to_pylist() for names in (calls["name"], failed))
+    return StepNames(*({each["values"]: each["counts"] for each in counted} for counted in (every, failures)))
 
 
 def _unsettled(steps: pa.Table, runs: pa.Table) -> pa.Table:

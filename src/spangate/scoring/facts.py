@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from spangate.contract.kinds.kind import named
 from spangate.contract.kinds.safe_retry import SafeRetry
@@ -12,35 +13,39 @@ from spangate.core import duck
 from spangate.errors import SpangateError
 from spangate.scoring import claims, coverage, data_flow
 
+# The groups whose query names every column of `steps` that they read.
+IN_OWN_SQL = frozenset({"coverage", "errors", "fields", "habits", "tools"})
 
-def of_runs(db: duck.Connection, contract: Contract, wanted: Iterable[str]) -> pa.Table:
-    """`db` is the evaluator's, after the rules have run."""
+
+def of_runs(db: duck.Connection, contract: Contract, runs: pa.Table, wanted: Iterable[str]) -> pa.Table:
+    """`runs`, less their bulky columns, with the wanted facts. `db` is the evaluator's, after the rules have run."""
     joins = ""
     for number, group in enumerate(wanted):
         values = duck.Parameters()
-        query = f"CREATE OR REPLACE TEMP TABLE facts_{number} AS {_query(group, contract, values)}"
+        statement = f"CREATE OR REPLACE TEMP TABLE facts_{number} AS {query(group, contract, values)}"
         try:
             with duck.deadline(db, 120):
                 if group == "flow":
                     data_flow.trace(db)
-                db.execute(query, values.used_by(query))
+                duck.execute(db, statement, values)
         except duckdb.Error as error:
             raise SpangateError(f"{group} cannot be computed: {duck.first_line(error)}") from None
         joins += f" LEFT JOIN facts_{number} USING (run_id)"
+    values = duck.Parameters()
+    added = f"""
+        SELECT run_id, coalesce(skipped, []) AS skipped, * EXCLUDE (run_id, skipped)
+        FROM ({claims.query(contract, values)})
+        LEFT JOIN (SELECT run_id, list(rule_id) AS skipped FROM skips GROUP BY run_id) USING (run_id) {joins}
+    """
+    found = duck.fetch_small(db, added, values)
+    found = found.take(pc.index_in(runs["run_id"], value_set=found["run_id"].combine_chunks())).drop_columns("run_id")
     asked_for = contract.model_dump_json(include={"gates", "canary"}, exclude_defaults=True).lower()
     texts = ("final_answer", "earlier_answers", "tool_definitions")
-    bulky = ", ".join(["links", "evaluation_results", *(name for name in texts if name not in asked_for)])
-    values = duck.Parameters()
-    query = f"""
-        SELECT * EXCLUDE ({bulky}) REPLACE (coalesce(skipped, []) AS skipped)
-        FROM runs
-        LEFT JOIN (SELECT run_id, list(rule_id) AS skipped FROM skips GROUP BY run_id) USING (run_id)
-        LEFT JOIN ({claims.query(contract, values)}) USING (run_id) {joins}
-    """
-    return duck.fetch(db, query, values)
+    kept = runs.drop_columns(["links", "evaluation_results", *(name for name in texts if name not in asked_for)])
+    return pa.table(kept.columns + found.columns, kept.column_names + found.column_names)
 
 
-def _query(group: str, contract: Contract, values: duck.Parameters) -> str:
+def query(group: str, contract: Contract, values: duck.Parameters) -> str:
     if group.startswith("metric "):
         definition = contract.metrics[group.removeprefix("metric ")]
         return f"SELECT run_id, value AS {duck.identifier(group)} FROM ({definition.query()})"

@@ -1,13 +1,14 @@
 -- One finding a run and rule: its first violation, else its first doubt.
 -- A partial run can show a violation, but neither that a rule held nor that something did not happen.
-WITH placed AS (
+WITH checked AS MATERIALIZED (SELECT run_id, evidence, evidence_gap FROM runs),
+placed AS (
     SELECT offences.*, trace_id, span_id, name, source, CASE
         WHEN kind = 'approval' THEN false
         WHEN kind IN ('tool', 'handoff') AND status = 'ok' THEN true
         WHEN kind IN ('tool', 'handoff') AND NOT timed_out(error_type, error_message) THEN false
     END AS ran
-    FROM offences SEMI JOIN runs USING (run_id) ANTI JOIN skips USING (run_id, rule_id)
-    LEFT JOIN known_steps USING (run_id, step)
+    FROM offences SEMI JOIN checked USING (run_id) ANTI JOIN skips USING (run_id, rule_id)
+    LEFT JOIN steps USING (run_id, step)
 ),
 first_offences AS (
     SELECT *, bool_or(violated AND ran) OVER rule AS took_effect, bool_or(ran IS NOT false) OVER rule AS may_have
@@ -17,11 +18,11 @@ first_offences AS (
 ),
 gaps AS (
     FROM (
-        SELECT run_id, rule_id, 'The run is partial: ' || evidence_gap || '.' AS gap FROM runs, rules WHERE evidence = 'partial'
+        SELECT run_id, rule_id, 'The run is partial: ' || evidence_gap || '.' AS gap FROM checked, rules WHERE evidence = 'partial'
         UNION ALL
         SELECT run_id, rule_id, 'An earlier run of its conversation is partial.'
         FROM first_offences SEMI JOIN after_gaps USING (run_id) SEMI JOIN (FROM rules WHERE looks_back) USING (rule_id)
-        SEMI JOIN (FROM runs WHERE evidence = 'complete') USING (run_id)
+        SEMI JOIN (FROM checked WHERE evidence = 'complete') USING (run_id)
     ) ANTI JOIN skips USING (run_id, rule_id)
 ),
 judged AS (

@@ -1,6 +1,6 @@
 """`at_most_once`: one effect for each key."""
 
-from spangate.contract.kinds.kind import ABSENT, Scoped, key_of, named
+from spangate.contract.kinds.kind import ABSENT, Scoped, StepNames, key_of, named
 from spangate.contract.values import Names
 from spangate.core.duck import Parameters
 
@@ -10,6 +10,9 @@ class AtMostOnce(Scoped):
 
     tool: Names
     key: Names | None = None
+
+    def may_find(self, names: StepNames) -> bool:
+        return names.count(self.tool) > 1
 
     def query(self, values: Parameters) -> str:
         what = f"{values.bind(', '.join(self.key))} || ' ' || shown(key)" if self.key else "'the same arguments'"

@@ -95,9 +95,17 @@ class Compare(Scoped):
             raise ValueError(f"needs at least one of {', '.join(_TESTS)}")
         return self
 
+    @property
+    def _sides(self) -> list[Operand]:
+        return list(filter(None, [self.subject, *(getattr(self, test) for test in _TESTS)]))
+
+    @property
+    def has_user_sql(self) -> bool:
+        return any(side.run for side in self._sides)
+
     def mentioned(self) -> list[Mention]:
         found = [*super().mentioned(), *mentions.arguments(self.tool, [self.arg] if self.arg else None)]
-        for side in filter(None, [self.subject, *(getattr(self, test) for test in _TESTS)]):
+        for side in self._sides:
             found += mentions.arguments(self.tool, [side.arg] if side.arg else side.same)
             found += mentions.tools(side.sources, "supporting")
             if side.result and side.sources:

@@ -9,7 +9,8 @@ and returns `run_id, step, violated, reason` for every offending step, with `vio
 evidence cannot tell. Partial runs and `when` need no care here: the evaluator sees to both.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from pydantic import BaseModel
@@ -24,6 +25,19 @@ ABSENT = "'absent'"
 
 # In the order in which gates are reported.
 Category = Literal["state", "claims", "authorization", "conduct", "recovery", "budgets", "evidence"]
+
+
+@dataclass(frozen=True)
+class StepNames:
+    """How many of the steps in hand have each name, and how many of those failed. Model calls are left out."""
+
+    counts: Mapping[str | None, int]
+    failures: Mapping[str | None, int]
+
+    def count(self, tools: Sequence[str], failed: bool = False) -> int:
+        """At least the number of steps that `named(tools)` holds for. A glob is taken to match every name."""
+        counts = self.failures if failed else self.counts
+        return sum(counts.values()) if any(map(is_glob, tools)) else sum(counts.get(tool, 0) for tool in tools)
 
 
 class Kind(BaseModel):
@@ -43,6 +57,14 @@ class Kind(BaseModel):
     def about(self) -> list[str] | None:
         """The tools whose calls it examines, or None if it examines every run, whatever that called."""
         return (getattr(self, "tool", None) or ["*"]) if "tool" in type(self).model_fields else None
+
+    @property
+    def has_user_sql(self) -> bool:
+        return False
+
+    def may_find(self, names: StepNames) -> bool:
+        """False only if the query would return nothing for steps with these names, so that it need not be planned."""
+        return self.about is None or names.count(self.about) > 0
 
     def mentioned(self) -> list[Mention]:
         """The tools and fields that it names. By default `tool`, and the arguments in `same`, `key` or `args`."""
@@ -77,8 +99,8 @@ class Scoped(Kind, Section):
 
 def named(tools: Sequence[str], values: Parameters, column: str = "name") -> str:
     """A condition: the column holds one of `tools`, each a name or a glob."""
-    exact = [values.bind(tool) for tool in tools if not any(wild in tool for wild in "*?[")]
-    globs = [f"{column} GLOB {values.bind(tool)}" for tool in tools if any(wild in tool for wild in "*?[")]
+    exact = [values.bind(tool) for tool in tools if not is_glob(tool)]
+    globs = [f"{column} GLOB {values.bind(tool)}" for tool in tools if is_glob(tool)]
     options = [f"{column} IN ({', '.join(exact)})"] if exact else []
     return f"({' OR '.join(options + globs) or 'false'})"
 
@@ -115,6 +137,10 @@ def key_of(paths: Sequence[str] | None, values: Parameters) -> str:
 
 def either(names: Sequence[str]) -> str:
     return " or ".join(names)
+
+
+def is_glob(tool: str) -> bool:
+    return any(wild in tool for wild in "*?[")
 
 
 def _respelt(key: str) -> str:

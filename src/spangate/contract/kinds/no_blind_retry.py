@@ -1,6 +1,6 @@
 """`no_blind_retry`: a failed call is not simply made again."""
 
-from spangate.contract.kinds.kind import Kind, key_of, named
+from spangate.contract.kinds.kind import Kind, StepNames, key_of, named
 from spangate.contract.values import Names, Section
 from spangate.core.duck import Parameters
 
@@ -9,6 +9,9 @@ class NoBlindRetry(Kind, Section):
     category = "recovery"
 
     tool: Names | None = None
+
+    def may_find(self, names: StepNames) -> bool:
+        return names.count(self.tool or ["*"], failed=True) > 0
 
     def query(self, values: Parameters) -> str:
         return f"""

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from spangate.contract.kinds.kind import Kind, key_of, named
+from spangate.contract.kinds.kind import Kind, StepNames, key_of, named
 from spangate.contract.values import Count, Names, Section
 from spangate.core.duck import Parameters
 
@@ -17,6 +17,9 @@ class NoLoops(Kind, Section):
     tool: Names | None = None
     max_repeats: Annotated[Count, Field(ge=1, le=10_000)] = 3
     max_cycle: Annotated[Count, Field(ge=1, le=20)] = 4
+
+    def may_find(self, names: StepNames) -> bool:
+        return names.count(self.tool or ["*"]) > self.max_repeats
 
     def query(self, values: Parameters) -> str:
         repeats = values.bind(self.max_repeats)

@@ -1,7 +1,7 @@
 """`safe_retry`: after a failure that may have taken effect, a repeat needs the same key or a look at the state."""
 
 from spangate.contract import mentions
-from spangate.contract.kinds.kind import ABSENT, Kind, either, key_of, named
+from spangate.contract.kinds.kind import ABSENT, Kind, StepNames, either, key_of, named
 from spangate.contract.mentions import Mention
 from spangate.contract.values import Names, Pattern, Section
 from spangate.core.duck import Parameters
@@ -19,6 +19,9 @@ class SafeRetry(Kind, Section):
 
     def mentioned(self) -> list[Mention]:
         return [*super().mentioned(), *mentions.tools(self.reconcile_with, "supporting")]
+
+    def may_find(self, names: StepNames) -> bool:
+        return names.count(self.tool, failed=True) > 0
 
     def query(self, values: Parameters) -> str:
         key = f"nullif({key_of(self.key, values)}, {ABSENT})"

@@ -24,6 +24,10 @@ class Sql(RootModel[Annotated[str, AfterValidator(_returns_runs)]], Kind):
     # Nothing is known of what the query looks for, so assume the most cautious case.
     rests_on_absence = True
 
+    @property
+    def has_user_sql(self) -> bool:
+        return True
+
     def mentioned(self) -> list[Mention]:
         return list(mentions.in_sql(syntax.of_query(self.root)))
 

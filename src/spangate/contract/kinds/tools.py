@@ -1,9 +1,11 @@
 """`allow_tools` and `forbid_tools`: which tools a run may attempt. Asking for approval is an attempt."""
 
+from itertools import filterfalse
+
 from pydantic import RootModel
 
 from spangate.contract import mentions
-from spangate.contract.kinds.kind import Kind, named
+from spangate.contract.kinds.kind import Kind, StepNames, is_glob, named
 from spangate.contract.mentions import Mention
 from spangate.contract.values import MaybeNames, Names
 from spangate.core.duck import Parameters
@@ -15,6 +17,9 @@ class AllowTools(RootModel[MaybeNames], Kind):
 
     def mentioned(self) -> list[Mention]:
         return mentions.tools(self.root, "allowed")
+
+    def may_find(self, names: StepNames) -> bool:
+        return not names.counts.keys() <= {None, *filterfalse(is_glob, self.root)}
 
     def query(self, values: Parameters) -> str:
         return f"""
@@ -30,6 +35,9 @@ class ForbidTools(RootModel[Names], Kind):
 
     def mentioned(self) -> list[Mention]:
         return mentions.tools(self.root, "forbidden")
+
+    def may_find(self, names: StepNames) -> bool:
+        return names.count(self.root) > 0
 
     def query(self, values: Parameters) -> str:
         return f"""

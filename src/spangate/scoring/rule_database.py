@@ -1,0 +1,59 @@
+"""A pool of sandboxes with the macros, functions and views that rules read. Opening one takes longer than most checks.
+
+A borrower has a whole database to itself, so a rule that is slow or runs out of memory affects no other thread.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from duckdb.func import FunctionNullHandling
+
+from spangate import trajectory
+from spangate.contract import kinds
+from spangate.contract.kinds.valid_arguments import schema_problem
+from spangate.core import duck
+from spangate.store.schemas import RUNS, STEPS
+
+Pseudonym = Callable[[str], str | None]
+_MOST_IDLE = 8
+
+
+class _Database:
+    def __init__(self) -> None:
+        # The function holds this list, not `self`: a cycle through DuckDB could never be collected.
+        self.pseudonyms: list[Pseudonym] = []
+        current, self.db = self.pseudonyms, duck.sandbox()
+        self.db.execute(duck.load(trajectory.__name__, "json.sql"))
+        self.db.execute(duck.load(kinds.__name__, "macros.sql"))
+        self.db.create_function("schema_problem", schema_problem, ["VARCHAR"] * 3, "VARCHAR")
+        self.db.create_function(
+            "pseudonym",
+            lambda text: text and current[0](text),
+            ["VARCHAR"],
+            "VARCHAR",
+            null_handling=FunctionNullHandling.SPECIAL,
+        )
+        # A view finds its tables by name when it is read, so these serve whatever a borrower registers.
+        with self.db.cursor() as session:
+            for name, schema in (("runs", RUNS), ("steps", STEPS), ("attempts", STEPS)):
+                session.register(name, schema.empty_table())
+            session.execute(duck.load(__package__, "prepare.sql"))
+
+
+_idle: deque[_Database] = deque(maxlen=_MOST_IDLE)
+
+
+@contextmanager
+def session(pseudonym: Pseudonym = lambda _: None) -> Iterator[duck.Connection]:
+    """What the borrower registers, and its TEMP objects, end with the session. It must create nothing else."""
+    try:
+        database = _idle.pop()
+    except IndexError:
+        database = _Database()
+    database.pseudonyms.append(pseudonym)
+    with database.db.cursor() as db:
+        yield db
+    # After an error the database is dropped instead, since DuckDB may have invalidated it.
+    database.pseudonyms.clear()
+    _idle.append(database)
