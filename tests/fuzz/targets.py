@@ -9,20 +9,13 @@ from spangate.errors import SpangateError
 from spangate.ingest import files
 from spangate.ingest.otlp import batch
 from spangate.ingest.otlp.schema import LOGS
-from spangate.ingest.redact.names import Names, Role
-from spangate.ingest.redact.prose import Prose
-from spangate.ingest.redact.pseudonyms import Pseudonyms
 from spangate.ingest.redact.redactor import Redactor
-from spangate.ingest.redact.screen import Screen
 from spangate.ingest.redact.settings import RedactionSettings
-from spangate.ingest.redact.values import Values
 from spangate.store import log, outcome_files, outcomes
 from spangate.trajectory.build import build
 from spangate.trajectory.build_config import BuildConfig
 
 _REDACTOR = Redactor(RedactionSettings(), b"key")
-_NAMES, _SCREEN, _PSEUDONYMS = Names([], []), Screen(RedactionSettings()), Pseudonyms(b"key")
-_PROSE = Prose(_NAMES, [], _PSEUDONYMS)
 
 
 def traces(data):
@@ -53,7 +46,7 @@ def contract(data):
 
 def redaction(data):
     text = data.decode(errors="replace")
-    redacted = Values(_NAMES, _SCREEN, _PROSE, _PSEUDONYMS).redact(text, Role.PLAIN)
+    redacted = _REDACTOR.texts([text])[0]
     redacted.encode()
     assert _is_document(redacted) or not _is_document(text)
 

@@ -6,75 +6,136 @@ Parsing and dumping would respell numbers, merge repeated keys, and fail on deep
 import json
 import re
 from collections.abc import Callable
+from itertools import dropwhile
 from typing import NamedTuple
+
+import orjson
 
 from spangate.ingest.redact import schemas, siblings
 from spangate.ingest.redact.escapes import well_formed
-from spangate.ingest.redact.names import Names, Role
+from spangate.ingest.redact.names import SECRET_ROLES, Names, Role
 from spangate.ingest.redact.pseudonyms import PSEUDONYM
 
 _BODY = r'(?:[^"\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+'
 _END = r'"|(?:\\(?:u[0-9a-fA-F]{0,3})?)?\Z'
 _NUMBER = r"-?[0-9]++(?:\.[0-9]++)?(?:[eE][+-]?[0-9]++)?"
-_DOCUMENT = re.compile(
-    rf'\s*+(?=[\[{{"])(?:"{_BODY}(?:{_END})|[\s\[\]{{}},:]++'
-    rf"|(?:{_NUMBER}|true|false|null|NaN|-?Infinity)(?=\s*+(?:[,\]}}]|\Z)))*+"
-)
+_OTHER = rf"[\s\[\]{{}},:]++|(?:{_NUMBER}|true|false|null|NaN|-?Infinity)(?=\s*+(?:[,\]}}]|\Z))"
+_DOCUMENT = re.compile(rf'\s*+(?=[\[{{"])(?:"{_BODY}(?:{_END})|{_OTHER})*+')
+_CLOSED_DOCUMENT = re.compile(rf'\s*+(?=[\[{{"])(?:"{_BODY}"|{_OTHER})*+')
+_FIRST_OBJECT = re.compile(r'\[*+\{"')
 _TOKEN = re.compile(rf'"({_BODY})({_END})(\s*+:)?|({_NUMBER})|[\[\]{{}}]')
 _LOGPROB = re.compile(r'\s*+"(?:[^"\\]|\\.){0,64}+",\s*+"(?:logprob|bytes)"')
 _DECODER = json.JSONDecoder(strict=False)
 
 
 class _Place(NamedTuple):
-    """An open object or array: the role and the key that it stands under."""
+    """An open object or array: the role that it stands under, and whether it holds or is a JSON Schema."""
 
     role: Role
-    name: str = ""
+    holds_schemas: bool = False
     is_schema: bool = False
 
 
-def is_document(text: str) -> bool:
-    """Whether the text is only JSON tokens. It may be cut short, or hold several documents."""
-    return bool(_DOCUMENT.fullmatch(text))
+# The containers that are open at some point of a document, from the first one that affects how its content is read.
+Context = tuple[_Place, ...]
+_ORDINARY = _Place(Role.PLAIN)
 
 
-def rewrite(text: str, role: Role, names: Names, redact: Callable[[str, Role], str]) -> str:
-    places = [_Place(role)]
-    name = ""
+class Cut(NamedTuple):
+    """A text, cut wherever one object follows another. A piece lacks the `{"` before it and the `}` after it."""
+
+    head: str
+    separator: str
+    pieces: list[str]
+    tail: str
+
+    def join(self) -> str:
+        return f"{self.head}{self.separator.join(self.pieces)}{self.tail}"
+
+
+def cut(text: str) -> Cut | None:
+    """Only a search for separators: the caller must check that the pieces are JSON."""
+    head, end = _FIRST_OBJECT.match(text), text.rfind("}")
+    if not head or end < 0 or text[end + 1 :].strip("]"):
+        return None
+    # A document is written with a space after every colon and comma, or with none.
+    separator = '}, {"' if text.startswith('": ', text.find('":')) else '},{"'
+    pieces = text[head.end() : end].split(separator)
+    return Cut(head[0], separator, pieces, text[end:]) if len(pieces) > 1 else None
+
+
+def enclose(piece: str) -> str:
+    return f'{{"{piece}}}'
+
+
+def piece_of(enclosed: str) -> str:
+    return enclosed[2:-1]
+
+
+def is_document(text: str, may_be_cut_short: bool = True) -> bool:
+    """Whether the text is only JSON tokens. Its brackets need not match, and it may end inside a string."""
+    return bool((_DOCUMENT if may_be_cut_short else _CLOSED_DOCUMENT).fullmatch(text))
+
+
+def is_one_value(text: str) -> bool:
+    try:
+        orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return False
+    return True
+
+
+def rewrite(
+    text: str, role: Role, names: Names, redact: Callable[[str, Role], str], context: Context = ()
+) -> tuple[str, Context]:
+    """The text with `redact` applied to each key, string and number, and the context at its end."""
+    places = [_Place(role), *context]
+    place, name = places[-1], ""
+    role = place.role
     named = {value.start: value.role for value in siblings.find(text, names)}
-
-    def replace(token: re.Match[str]) -> str:
-        nonlocal role, name
-        written, (body, end, colon, number) = token[0], token.groups()
-        own = role if role is Role.EXEMPT else named.get(token.start(), role)
-        if number:
-            hidden = redact(number, own)
+    # This loop runs for every token, and a look-up in an enum is slow.
+    plain, exempt = Role.PLAIN, Role.EXEMPT
+    parts: list[str] = []
+    copied = 0
+    for token in _TOKEN.finditer(text):
+        body, end, colon, number = token.groups()
+        own = named.get(token.start(), role) if named and role is not exempt else role
+        if body is not None:
+            value = well_formed(_DECODER.decode(f'"{body}"')) if "\\" in body else body
+            if colon:
+                name, role = value, names.role(value) if place is _ORDINARY else _role(value, place, names)
+                if name == "token" and not place.role.is_secret and _LOGPROB.match(text, token.end()):
+                    role = place.role
+                own = exempt if place.role is exempt else plain
+            if (hidden := redact(value, own)) == value:
+                continue
+            written = f"{json.dumps(hidden, ensure_ascii=body.isascii())[:-1]}{end}{colon or ''}"
+        elif number:
             # Part of a number cannot be replaced, and digits inside a timestamp or a float are no secret.
-            return f'"{hidden}"' if PSEUDONYM.fullmatch(hidden) else written
-        if body is None:
-            if written in "{[":
-                if own is Role.SECRET_UNLESS_OBJECT and written == "{":
-                    own = Role.PLAIN
-                is_schema = own.is_secret and written == "{"
-                is_schema = is_schema and (places[-1].name in schemas.HOLDERS or schemas.starts_at(text, token.start()))
-                places.append(_Place(own, name, is_schema))
+            if not PSEUDONYM.fullmatch(hidden := redact(number, own)):
+                continue
+            written = f'"{hidden}"'
+        else:
+            if token[0] in "{[":
+                is_ordinary = own is plain and name not in schemas.HOLDERS
+                places.append(_ORDINARY if is_ordinary else _open(token, own, name, place))
             elif len(places) > 1:
                 places.pop()
-            role, name = places[-1].role, ""
-            return written
-        value = well_formed(_DECODER.decode(f'"{body}"')) if "\\" in body else body
-        if colon:
-            name, role = value, _role(value, places[-1], names)
-            if name == "token" and not places[-1].role.is_secret and _LOGPROB.match(text, token.end()):
-                role = places[-1].role
-            hidden = value if places[-1].role is Role.EXEMPT else redact(value, Role.PLAIN)
-        else:
-            hidden = redact(value, own)
-        if hidden == value:
-            return written
-        return f"{json.dumps(hidden, ensure_ascii=body.isascii())[:-1]}{end}{colon or ''}"
+            place, name = places[-1], ""
+            role = place.role
+            continue
+        parts += text[copied : token.start()], written
+        copied = token.end()
+    return "".join(parts) + text[copied:], tuple(dropwhile(_ORDINARY.__eq__, places))
 
-    return _TOKEN.sub(replace, text)
+
+def _open(bracket: re.Match[str], role: Role, name: str, outer: _Place) -> _Place:
+    is_object = bracket[0] == "{"
+    if role is Role.SECRET_UNLESS_OBJECT and is_object:
+        role = Role.PLAIN
+    may_be_schema = is_object and role in SECRET_ROLES
+    is_schema = may_be_schema and (outer.holds_schemas or schemas.starts_at(bracket.string, bracket.start()))
+    return _Place(role, name in schemas.HOLDERS, is_schema)
 
 
 def _role(name: str, place: _Place, names: Names) -> Role:

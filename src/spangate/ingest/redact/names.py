@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from enum import IntEnum
 from functools import lru_cache
 
+from spangate.ingest.redact.patterns import Pattern
+
 RUN_KEY_PREFIX = "eval.key."
 # How the name of a credential ends, in lower case and without separators.
 _QUALIFIED_KEYS = (
@@ -13,22 +15,23 @@ _QUALIFIED_KEYS = (
     "|openai|anthropic|claude|gemini|mistral|cohere|groq|openrouter|deepseek|azure|aws|stripe|sendgrid|twilio"
 )
 _QUALIFIED_PASS = "db|database|sql|pg|postgres|redis|mongo|smtp|mail|ftp|ssh|ldap|proxy|admin|root|user|auth|login"
-_WORDS = "pass|pwd|secret|token|auth|cookie|credential|cvv|cvc|signature"
+_QUALIFIED_TOKENS = "access|refresh|o?auth|api|bearer|id|csrf|secret"
 # Endings that say which copy or part of a credential this is.
 _PARTS = "confirmation|confirm|again|repeat|base|values|value|plaintext|plain|raw|hash|b64"
-HINTS = (*_WORDS.split("|"), "key")
+# A superset of the names that `Names.role` finds secret. It leaves out `total_tokens`, which most model calls hold.
 _NAME_END = (
-    rf"(?:(?i-u:{_WORDS}|password|passwd|passphrase|authorization|(?:{_QUALIFIED_KEYS})[_. -]*key)|_KEY)"
-    rf"(?i-u:s?(?:[_. 0-9-]|{_PARTS})*)"
+    rf"(?:(?i-u:(?:pass[_. -]*(?:word|wd|phrase)|pwd|secret|cookie|credential|(?:{_QUALIFIED_KEYS})[_. -]*key)s?"
+    rf"|token|auth|authorization|cvv|cvc|(?:{_QUALIFIED_TOKENS})[_. -]*tokens|(?:{_QUALIFIED_PASS})[_. -]*pass"
+    rf"|(?:amz|goog)[_. -]*signature)|_KEYS?)(?i-u:(?:[_. 0-9-]|{_PARTS})*)"
 )
-SUSPECT = rf"""{_NAME_END}(?:["']|(?:[\\"'\s*`]|\\[nrt])*[:=>]|\\+["'])|(?:--|<)[A-Za-z0-9_.:-]*{_NAME_END}\s"""
+_SUSPECT = rf"""{_NAME_END}(?:["']|(?:[\\"'\s*`]|\\[nrt])*[:=>]|\\+["'])|(?:--|<)[A-Za-z0-9_.:-]*{_NAME_END}\s"""
 
 _SECRET = re.compile(
     rf"(?:passwords?|passwd|passphrase|pwd|secrets?|token|authorization|cookies?|credentials?|cvv|cvc"
     rf"|(?:{_QUALIFIED_KEYS})keys?|(?:{_QUALIFIED_PASS})pass|(?:amz|goog)signature)\Z"
 )
 _PART = re.compile(rf"(?:_(?:{_PARTS})|_?[0-9]{{1,6}}+){{1,4}}\Z")
-_TOKEN_LIST = re.compile(r"_(?:access|refresh|o?auth|api|bearer|id|csrf|secret)_?tokens\Z")
+_TOKEN_LIST = re.compile(rf"_(?:{_QUALIFIED_TOKENS})_?tokens\Z")
 # No list of vendors is complete, but an environment variable that ends in _KEY is seldom anything else.
 _VARIABLE = re.compile(r"(?<![\w-])[A-Z][A-Z0-9_]*_KEYS?(?:_?[0-9]{1,6})?\Z")
 _HARMLESS_KEY = re.compile(
@@ -67,7 +70,7 @@ class Role(IntEnum):
 
     @property
     def is_secret(self) -> bool:
-        return self in (Role.SECRET, Role.SECRET_OR_COUNT, Role.SECRET_UNLESS_OBJECT)
+        return self in SECRET_ROLES
 
     def spares(self, value: str) -> bool:
         if self in (Role.COUNT, Role.SECRET_OR_COUNT):
@@ -77,10 +80,15 @@ class Role(IntEnum):
         return self is Role.EXEMPT or (self is Role.ID and bool(_ID_VALUE.fullmatch(value)))
 
 
+SECRET_ROLES = frozenset((Role.SECRET, Role.SECRET_OR_COUNT, Role.SECRET_UNLESS_OBJECT))
+
+
 class Names:
     def __init__(self, secret: Sequence[str], exempt: Sequence[str]) -> None:
         self._secret, self._exempt = _globs(secret), _globs([*exempt, "eval.run.id"])
         self._cached = lru_cache(maxsize=16_384)(self._role)
+        # Occurs in any text that gives a value a secret name.
+        self.suspect = Pattern("|".join((_SUSPECT, *(f"(?i:{_hint_of(glob)})" for glob in secret))))
 
     def role(self, name: str) -> Role:
         return self._cached(name) if len(name) <= _LONGEST_CACHED else self._role(name)
@@ -113,7 +121,7 @@ class Names:
         return Role.PLAIN if name.startswith(("no-", "ask-", "with-", "use-", "skip-")) else self.role(name)
 
 
-def hint_of(glob: str) -> str:
+def _hint_of(glob: str) -> str:
     """Text that every matching name holds, however it is escaped."""
     literal = re.sub(r"\[.*\]", "*", glob.lower())
     return max(re.split(r"[^a-z0-9_]", literal), key=len)

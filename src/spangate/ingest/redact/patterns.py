@@ -1,7 +1,7 @@
 """Regular expressions that run on Rust's engine, which never backtracks."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import accumulate
 
 import polars as pl
@@ -18,9 +18,7 @@ class Pattern:
         except SchemaError as error:
             cause = str(error).splitlines()[-1].strip().removeprefix("error: ")
             raise ValueError(f"the pattern {source!r} is not valid in Rust's regex syntax: {cause}") from None
-
-    def occurs_in(self, text: str) -> bool:
-        return self._validator.isinstance_python(text)
+        self.occurs_in: Callable[[str], bool] = self._validator.isinstance_python
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
         if self.occurs_in(text):

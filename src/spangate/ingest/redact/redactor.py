@@ -1,4 +1,4 @@
-"""Redact the rows of a table: screen all their strings at once, and read only those that may hold a secret."""
+"""Redact the rows of a table: each distinct string of a column once."""
 
 import numpy as np
 import pyarrow as pa
@@ -8,9 +8,7 @@ from spangate.ingest.redact import columns
 from spangate.ingest.redact.columns import Leaf
 from spangate.ingest.redact.names import RUN_KEY_PREFIX, Names, Role
 from spangate.ingest.redact.patterns import Pattern
-from spangate.ingest.redact.prose import Prose
 from spangate.ingest.redact.pseudonyms import PSEUDONYM, Pseudonyms
-from spangate.ingest.redact.screen import Screen
 from spangate.ingest.redact.settings import RedactionSettings
 from spangate.ingest.redact.values import Values
 
@@ -24,7 +22,7 @@ _COVERED = {
 }
 _JSON_COLUMNS = ("expected", "observed")
 _ROLES = tuple(Role)
-_IS_SECRET = np.array([role.is_secret for role in Role])
+_KEEP_NULL = pc.DictionaryEncodeOptions("encode")
 
 
 class Redactor:
@@ -34,8 +32,7 @@ class Redactor:
         self._enabled = settings.enabled
         self._pseudonyms = Pseudonyms(key)
         self._names = Names(settings.keys, settings.exempt_keys)
-        self._screen = Screen(settings)
-        self._prose = Prose(self._names, [Pattern(source) for source in settings.patterns], self._pseudonyms)
+        self._values = Values(self._names, [Pattern(source) for source in settings.patterns], self._pseudonyms)
 
     def pseudonym(self, value: str) -> str:
         return self._pseudonyms.of(value)
@@ -49,47 +46,48 @@ class Redactor:
     def rows(self, table: str, rows: pa.Table) -> pa.Table:
         if not self._enabled or not rows.num_rows:
             return rows
-        values = Values(self._names, self._screen, self._prose, self._pseudonyms)
-        arrays = {name: _whole(rows[name]) for name in _COVERED[table]}
-        leaves = {name: list(columns.leaves(array)) for name, array in arrays.items()}
-        # One scan for all columns, because each call into Polars costs about 0.1 ms.
-        candidates = self._screen.candidates(pa.concat_arrays([leaf.values for of in leaves.values() for leaf in of]))
-        position = 0
-        for name, old in leaves.items():
-            new = []
-            for leaf in old:
-                start, position = position, position + len(leaf.values)
-                new.append(self._leaf(name, leaf, candidates[start:position], values))
+        for name in _COVERED[table]:
+            array = _whole(rows[name])
+            old = list(columns.leaves(array))
+            new = [self._leaf(name, leaf) for leaf in old]
             if any(a.values is not b.values or a.keys is not b.keys for a, b in zip(old, new, strict=True)):
                 index = rows.schema.get_field_index(name)
-                rows = rows.set_column(index, rows.field(index), columns.rebuild(arrays[name], iter(new)))
+                rows = rows.set_column(index, rows.field(index), columns.rebuild(array, iter(new)))
         return rows
 
-    def _leaf(self, column: str, leaf: Leaf, candidates: np.ndarray, values: Values) -> Leaf:
+    def _leaf(self, column: str, leaf: Leaf) -> Leaf:
         texts, keys = leaf
-        if not len(texts):
-            return leaf
-        roles = np.zeros(len(texts), np.int8)
-        if keys is not None:
-            encoded = keys.dictionary_encode()
-            names, indices = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
-            # An outcome finds its run by these keys, so both sides must be judged by one name.
-            prefix = RUN_KEY_PREFIX if column == "key" else ""
-            roles = np.array([self._names.role(prefix + name) for name in names], np.int8)[indices]
-            candidates = candidates | _IS_SECRET[roles]
-            if (hidden_names := [values.redact(name, Role.PLAIN) for name in names]) != names:
-                keys = pa.array(hidden_names, pa.string()).take(indices)
-        if not candidates.any():
-            return Leaf(texts, keys)
-        mask = pa.array(candidates)
-        old = texts.filter(mask).to_pylist()
-        new = [
-            text and values.redact(text, _ROLES[role])
-            for text, role in zip(old, roles[candidates].tolist(), strict=True)
-        ]
-        if column in _JSON_COLUMNS:
-            new = [_as_json(before, after) for before, after in zip(old, new, strict=True)]
-        return Leaf(texts if new == old else pc.replace_with_mask(texts, mask, pa.array(new, pa.string())), keys)
+        if keys is None or not len(keys):
+            return Leaf(self._texts(column, texts, 0), keys)
+        names, indices = _distinct(keys)
+        # An outcome finds its run by these keys, so both sides must be judged by one name.
+        prefix = RUN_KEY_PREFIX if column == "key" else ""
+        roles = np.array([self._names.role(prefix + name) for name in names])[indices]
+        if (hidden_names := [self._values.redact(name, Role.PLAIN) for name in names]) != names:
+            keys = pa.array(hidden_names, pa.string()).take(indices)
+        return Leaf(self._texts(column, texts, roles), keys)
+
+    def _texts(self, column: str, texts: pa.Array, roles: np.ndarray | int) -> pa.Array:
+        """The same array if nothing in it is to be hidden."""
+        if texts.null_count == len(texts):
+            return texts
+        distinct, indices = _distinct(texts)
+        # One number for each pair of a text and a role.
+        cases = indices.astype(np.int64) * len(_ROLES) + roles
+        redact, changed = self._values.redact, {}
+        for case in set(cases.tolist()):
+            index, role = divmod(case, len(_ROLES))
+            if (text := distinct[index]) and (hidden := redact(text, _ROLES[role])) != text:
+                changed[case] = _as_json(text, hidden) if column in _JSON_COLUMNS else hidden
+        if not changed:
+            return texts
+        new = [changed.get(case) for case in cases.tolist()]
+        return pc.coalesce(pa.array(new, pa.string()), texts)
+
+
+def _distinct(texts: pa.Array) -> tuple[list[str], np.ndarray]:
+    encoded = pc.dictionary_encode(texts, options=_KEEP_NULL)
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 
 
 def _whole(column: pa.ChunkedArray) -> pa.Array:

@@ -20,28 +20,10 @@ _VENDOR_KEYS = (
     r"AIza[A-Za-z0-9_-]{35}",
     r"ya29\.[A-Za-z0-9_-]{20}",
 )
-HINTS = (
-    *(
-        "%40",
-        "bearer",
-        "eyj",
-        "sk-[a-z0-9_-]{20}",
-        "k_live",
-        "k_test",
-        "whsec_",
-        "gsk_",
-        "hf_",
-        "npm_",
-        "github_pat",
-        "lsv2_",
-    ),
-    *("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "glpat-", "xox", "xai-", "akia", "asia", "aiza", "ya29"),
-)
-CARD_HINT = r"[0-9]{4}(?:[0-9]{9}|[ -][0-9]{4})"
 SUSPECT = "|".join(
     (
         *_VENDOR_KEYS,
-        r"@|%40|(?i-u:bearer)|eyJ|PRIVATE KEY",
+        r"@|%40|(?i-u:bearer)|eyJ[A-Za-z0-9_-]{8,}[.%\\]|PRIVATE KEY",
         r"(?:^|[^0-9]|\\u[0-9a-fA-F]{4}|%[0-9a-fA-F]{2})[2-6][0-9]{3}(?:[0-9]{9}|[ -][0-9]{4,6}[ -][0-9]{4})",
     )
 )

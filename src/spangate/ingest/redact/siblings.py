@@ -32,6 +32,8 @@ class Named(NamedTuple):
 
 
 def find(text: str, names: Names) -> Iterator[Named]:
+    if not names.suspect.occurs_in(text):
+        return
     for pattern in (*_FIELDS, _TUPLE):
         for match in pattern.finditer(text):
             if (role := names.role(match["name"])).is_secret:

@@ -1,43 +1,90 @@
-"""Redact one value, whatever it holds."""
+"""Redact one value, whatever it holds. A list of messages is cut up, so that each is redacted only once."""
 
 from functools import partial
 
-from spangate.ingest.redact import documents
-from spangate.ingest.redact.names import Names, Role
+from spangate.ingest.redact import documents, screen
+from spangate.ingest.redact.cache import Cache
+from spangate.ingest.redact.documents import Context
+from spangate.ingest.redact.names import SECRET_ROLES, Names, Role
+from spangate.ingest.redact.patterns import Pattern
 from spangate.ingest.redact.prose import Prose
 from spangate.ingest.redact.pseudonyms import Pseudonyms
-from spangate.ingest.redact.screen import Screen
 
 # Each level of JSON within a JSON string is read again, so their number is bounded to keep the time linear.
 _MAX_NESTING = 12
+# Text that comes near that bound is hidden whole, and such a result must not be reused at a lower level.
+_MAX_CACHED_NESTING = 3
 _MAX_PASSES = 4
+# A context is copied for each piece, so a deeper one would make the time quadratic.
+_DEEPEST_CONTEXT = 16
 
 
 class Values:
-    """Serves one batch, whose messages repeat from span to span. No secret is remembered beyond it."""
-
-    def __init__(self, names: Names, screen: Screen, prose: Prose, pseudonyms: Pseudonyms) -> None:
-        self._names, self._screen, self._prose, self._pseudonyms = names, screen, prose, pseudonyms
-        self._seen: dict[tuple[str, Role], str] = {}
+    def __init__(self, names: Names, patterns: list[Pattern], pseudonyms: Pseudonyms) -> None:
+        self._names, self._pseudonyms = names, pseudonyms
+        self._suspects = screen.create(names, patterns)
+        self._prose = Prose(names, patterns, pseudonyms)
+        self._cache = Cache()
 
     def redact(self, text: str, role: Role, nesting: int = 0) -> str:
-        hidden = self._seen.get((text, role))
-        if hidden is None:
-            hidden = self._seen[text, role] = self._redact(text, role, nesting)
+        if not (role in SECRET_ROLES or self._suspects(text)) or role.spares(text):
+            return text
+        if nesting > _MAX_CACHED_NESTING:
+            return self._whole(text, role, nesting)
+        if role is Role.PLAIN and (hidden := self._in_pieces(text, nesting)):
+            return hidden
+        key = self._cache.key(text, role)
+        if known := self._cache.results.get(key):
+            return known[0] or text
+        hidden = self._whole(text, role, nesting)
+        self._cache.add(key, None if hidden == text else hidden)
         return hidden
 
-    def _redact(self, text: str, role: Role, nesting: int) -> str:
-        if role.spares(text) or not (role.is_secret or self._screen.suspects(text)):
-            return text
+    def _whole(self, text: str, role: Role, nesting: int) -> str:
         if nesting > _MAX_NESTING:
             return self._pseudonyms.of(text)
         if documents.is_document(text):
-            return documents.rewrite(text, role, self._names, partial(self.redact, nesting=nesting + 1))
+            return documents.rewrite(text, role, self._names, partial(self.redact, nesting=nesting + 1))[0]
         if role.is_secret:
             return self._pseudonyms.of_credential(text)
         # A replacement makes a new word boundary, which can uncover a secret that was joined to the first.
         for _ in range(_MAX_PASSES):
             before, text = text, self._prose.redact(text)
-            if text == before or not self._screen.suspects(text):
+            if text == before or not self._suspects(text):
                 return text
         return self._pseudonyms.of(text)
+
+    def _in_pieces(self, text: str, nesting: int) -> str | None:
+        """What `_whole` would return, or None if the text cannot be cut.
+
+        A cut can fall inside `"credentials": [...]`, so each piece is read in the context that the last one left.
+        """
+        if not (cut := documents.cut(text)):
+            return None
+        pieces, clean = cut.pieces, self._cache.clean
+        context: Context = ()
+        for position, piece in enumerate(pieces):
+            if context or piece not in clean:
+                if len(context) > _DEEPEST_CONTEXT or not (result := self._piece(piece, context, nesting)):
+                    return None
+                pieces[position], context = result
+        return cut.join()
+
+    def _piece(self, piece: str, context: Context, nesting: int) -> tuple[str, Context] | None:
+        key = self._cache.key(piece, context)
+        if known := self._cache.results.get(key):
+            return known[0] or piece, known[1]
+        text = documents.enclose(piece)
+        if not context and not self._suspects(text) and documents.is_one_value(text):
+            hidden, after = piece, context
+        elif documents.is_document(text, may_be_cut_short=False):
+            redact = partial(self.redact, nesting=nesting + 1)
+            text, after = documents.rewrite(text, Role.PLAIN, self._names, redact, context)
+            hidden = documents.piece_of(text)
+        else:
+            return None
+        if hidden == piece and not context and not after:
+            self._cache.add_clean(piece)
+        elif len(after) <= _DEEPEST_CONTEXT:
+            self._cache.add(key, hidden, after)
+        return hidden, after
