@@ -1,19 +1,18 @@
 """Read facts from spans, whatever their dialect, in one query."""
 
 import re
-import threading
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache, lru_cache
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from spangate.core import duck
-from spangate.trajectory import dialects
 from spangate.trajectory.columns import Columns
 from spangate.trajectory.dialects.dialect import FACTS, PARTS
 from spangate.trajectory.dialects.registry import DIALECTS
+from spangate.trajectory.statements import query as query
 
 _REFERENCE = re.compile(r"\{([A-Za-z_][\w.:*-]*)\}")
 _LIST_TYPES = {
@@ -21,31 +20,30 @@ _LIST_TYPES = {
     "under:": "STRUCT(key VARCHAR, value VARCHAR)[]",
     "events:": "STRUCT(name VARCHAR, body VARCHAR, attributes MAP(VARCHAR, VARCHAR))[]",
 }
-_local = threading.local()
 
 
-def connection() -> duck.Connection:
-    """This thread's connection, with the JSON and message macros."""
-    if not hasattr(_local, "db"):
-        _local.db = duck.connect()
-        _local.db.execute("SET threads = 1")
-        _local.db.execute(duck.load(__package__, "json.sql"))
-        _local.db.execute(duck.load(dialects.__name__, "messages.sql"))
-        _local.db.execute(duck.load(dialects.__name__, "python.sql"))
-    db: duck.Connection = _local.db
-    return db
+@dataclass(frozen=True, eq=False)
+class Option:
+    """One dialect's expression for a fact."""
 
+    fact: str
+    expression: str
+    # The attributes that a span must have for it, and all that it reads.
+    needs: tuple[str, ...]
+    reads: tuple[str, ...]
 
-def query(select: str, rows: pl.DataFrame | pa.Table) -> pl.DataFrame:
-    """Run `select` over `rows`, which it knows as `input`. The order of the rows is kept."""
-    db = connection()
-    db.register(
-        "input", rows.to_arrow(compat_level=pl.CompatLevel.newest()) if isinstance(rows, pl.DataFrame) else rows
-    )
-    try:
-        return pl.DataFrame(db.sql(select).to_arrow_table())
-    finally:
-        db.unregister("input")
+    def sql(self, column_of: Mapping[str, str]) -> str:
+        """Its value, given the column of each attribute that occurs. NULL if it cannot be read, and never an error."""
+        value = _REFERENCE.sub(lambda match: column_of.get(match[1]) or _absent(match[1]), self.expression)
+        needs, type_ = self.needs, FACTS[self.fact]
+        if alone := _REFERENCE.fullmatch(self.expression):
+            value, needs = f"try_cast({value} AS {type_})", tuple(name for name in needs if name != alone[1])
+        else:
+            value = f"try(({value})::{type_})"
+        if type_ == "VARCHAR" and self.fact != "result":
+            value = f"nullif({value}, '')"
+        present = " AND ".join(f"{column_of[name]} IS NOT NULL" for name in needs)
+        return f"CASE WHEN {present} THEN {value} END" if needs else value
 
 
 def read(columns: Columns, facts: Iterable[str], rows: np.ndarray) -> pl.DataFrame:
@@ -53,55 +51,59 @@ def read(columns: Columns, facts: Iterable[str], rows: np.ndarray) -> pl.DataFra
 
     Only expressions whose attributes occur are compiled, so an unused dialect costs nothing.
     """
-    inputs: dict[str, pa.Array] = {}
+    facts = tuple(facts)
+    found: dict[str, pa.Array | None] = {}
 
-    @cache
-    def column(name: str) -> str | None:
-        values = columns.get(name, rows) if len(rows) else None
-        if values is None:
-            return None
-        inputs[f"c{len(inputs)}"] = values
-        return f"c{len(inputs) - 1}"
+    def occurs(name: str) -> bool:
+        if name not in found:
+            found[name] = columns.get(name, rows)
+        return found[name] is not None
 
-    selected, compiled = [], 0
-    for fact in facts:
-        options = []
-        for needed, expression in _expressions(fact):
-            if all(map(column, needed)):
-                text = _REFERENCE.sub(lambda match: column(match[1]) or _absent(match[1]), expression)
-                present = " AND ".join(f"{column(name)} IS NOT NULL" for name in needed) or "true"
-                options.append(f"CASE WHEN {present} THEN {_as_fact(fact, text)} END")
-        compiled += len(options)
-        selected.append(f"coalesce({', '.join(options) or 'NULL'})::{FACTS[fact]} AS {fact}")
-    select = f"SELECT row, {', '.join(selected)} FROM input"
-    if not compiled:
-        return _no_rows(select).clear(len(rows)).with_columns(row=pl.Series(rows, dtype=pl.Int64))
-    return query(select, pa.table({"row": rows, **inputs}))
+    candidates = (option for fact in facts for option in options(fact)) if len(rows) else ()
+    usable = tuple(option for option in candidates if all(map(occurs, option.needs)))
+    given = [pl.Series("row", rows, pl.Int64)]
+    if usable:
+        names = tuple(filter(occurs, dict.fromkeys(name for option in usable for name in option.reads)))
+        inputs = pa.table({f"c{number}": found[name] for number, name in enumerate(names)} or {"row": rows})
+        given += query(_select(usable, names), inputs).get_columns()
+    by_name = {column.name: column for column in given}
+    return pl.DataFrame([by_name[name] if name in by_name else _nulls(name, len(rows)) for name in ("row", *facts)])
 
 
 @cache
-def _expressions(fact: str) -> list[tuple[list[str], str]]:
-    """Every dialect's expressions for a fact, each after the attributes that a span must have for it."""
-    return [
-        (list(dict.fromkeys(filter(None, [dialect.marker, *_REFERENCE.findall(expression)[:1]]))), expression)
-        for dialect in DIALECTS
-        for expression in dialect.expressions(fact)
-    ]
+def options(fact: str) -> tuple[Option, ...]:
+    """Every dialect's expressions for a fact, in order of precedence."""
+    found = []
+    for dialect in DIALECTS:
+        for expression in dialect.expressions(fact):
+            named = _REFERENCE.findall(expression)
+            needs = tuple(dict.fromkeys(filter(None, [dialect.marker, *named[:1]])))
+            found.append(Option(fact, expression, needs, (*needs, *named)))
+    return tuple(found)
+
+
+@lru_cache(maxsize=256)
+def _select(usable: tuple[Option, ...], names: tuple[str, ...]) -> str:
+    column_of = {name: f"c{number}" for number, name in enumerate(names)}
+    values: dict[str, list[str]] = {}
+    for option in usable:
+        values.setdefault(option.fact, []).append(option.sql(column_of))
+    selected = (f"coalesce({', '.join(each)}) AS {fact}" for fact, each in values.items())
+    return f"SELECT {', '.join(selected)} FROM input"
+
+
+def _nulls(fact: str, rows: int) -> pl.Series:
+    return _null_facts()[fact].new_from_index(0, rows)
 
 
 @cache
-def _no_rows(select: str) -> pl.DataFrame:
-    """The columns of a query in which every fact is NULL, so that it is run only once."""
-    return query(select, pl.DataFrame(schema={"row": pl.Int64}))
+def _null_facts() -> dict[str, pl.Series]:
+    """One NULL of each fact's type."""
+    nulls = ", ".join(f"NULL::{type_} AS {fact}" for fact, type_ in FACTS.items())
+    return query(f"SELECT {nulls} FROM input", pa.table({"row": [0]})).to_dict()
 
 
 def _absent(name: str) -> str:
     """A NULL of the type that the column would have, so that the expression around it still binds."""
     form, colon, _ = name.partition(":")
     return f"NULL::{_LIST_TYPES.get(form + colon, 'VARCHAR')}"
-
-
-def _as_fact(fact: str, expression: str) -> str:
-    """A value that cannot be read is NULL: no span may stop the others from being read."""
-    value = f"try(({expression})::{FACTS[fact]})"
-    return f"nullif({value}, '')" if FACTS[fact] == "VARCHAR" and fact != "result" else value
