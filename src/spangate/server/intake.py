@@ -122,9 +122,13 @@ class Intake:
         return gathered
 
     def _store(self, gathered: list[tuple[Export, batch.Request]]) -> None:
-        decoded = batch.decode([request for _, request in gathered], clock.now_us())
+        with self._metrics.stage("decode"):
+            decoded = batch.decode([request for _, request in gathered], clock.now_us())
         if decoded.rows:
-            self._writer.append({name: self._redactor.rows(name, rows) for name, rows in decoded.rows.items()})
+            with self._metrics.stage("redact"):
+                redacted = {name: self._redactor.rows(name, rows) for name, rows in decoded.rows.items()}
+            with self._metrics.stage("log"):
+                self._writer.append(redacted)
         for name, rows in decoded.rows.items():
             self._metrics.accepted.labels(name).inc(rows.num_rows)
             self._on_rows(name, rows)

@@ -102,6 +102,15 @@ def test_damaged_protobuf_is_read_or_refused_and_spares_its_neighbours(data):
     assert decoded.rows["spans"].num_rows >= 4
 
 
+def test_arrays_of_doubles_and_their_look_alikes():
+    sent = {"a": [0.5, -0.0, 1e300], "b": [0.5, math.inf], "c": [0.5, "7 bytes"], "d": 0.0, "e": -0.0}
+    trace = Trace()
+    trace.span("s", sent)
+    stored = both(trace.request())[0][0]["attributes"]
+    assert_reads_as(stored, sent)
+    assert (stored["d"], stored["e"]) == ("0.0", "-0.0")
+
+
 def test_the_last_of_a_repeated_key_wins():
     trace = Trace()
     trace.span("s", {"a": "first", "b": 1}).attributes.extend(key_values({"a": "last"}))

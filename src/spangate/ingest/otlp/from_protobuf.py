@@ -1,10 +1,10 @@
 """OTLP/protobuf requests to Arrow, many requests a call and with no loop over records."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from spangate.errors import MalformedError
 from spangate.ingest.otlp import schema, values, wire
@@ -14,6 +14,7 @@ _LAYOUT = {
     Signal.SPANS: (wire.TRACES, "resource_spans", "scope_spans", "spans"),
     Signal.LOGS: (wire.LOGS, "resource_logs", "scope_logs", "log_records"),
 }
+_NO_EVENTS, _NO_LINKS = pa.array([], schema.EVENT), pa.array([], schema.LINK)
 
 
 def signal_of(request: bytes) -> Signal:
@@ -30,21 +31,22 @@ def decode(signal: Signal, requests: Sequence[bytes], received_us: int) -> Decod
     message, resource_field, scope_field, record_field = _LAYOUT[signal]
     if not all(wire.is_valid(message, request) for request in requests):
         raise MalformedError(f"the body is not a protobuf OTLP export request for {signal}")
-    resources, request_of = _children(wire.decode(message, requests), resource_field)
-    scopes, resource_of = _children(resources, scope_field)
-    records, scope_of = _children(scopes, record_field)
+    resources, request_of = values.children(wire.decode(message, requests).field(resource_field))
+    scopes, resource_of = values.children(resources.field(scope_field))
+    records, scope_of = values.children(scopes.field(record_field))
     resource_of = resource_of[scope_of]
 
-    resource, _ = values.attributes(pc.struct_field(resources, ["resource", "attributes"]))
+    resource, _ = values.attributes(resources.field("resource").field("attributes"))
     scope_name, scope_version = (_text(scopes, "scope", name) for name in ("name", "version"))
     shared = _sizes(resource)[resource_of].sum() + _lengths(scope_name, scope_version)[scope_of].sum()
     schema.check_expansion(int(shared), len(records))
+    resource_indices, scope_indices = pa.array(resource_of), pa.array(scope_of)
     columns = {
         "trace_id": values.hex_text(records.field("trace_id")),
         "span_id": values.hex_text(records.field("span_id")),
-        "resource": resource.take(resource_of),
-        "scope_name": scope_name.take(scope_of),
-        "scope_version": scope_version.take(scope_of),
+        "resource": resource.take(resource_indices),
+        "scope_name": scope_name.take(scope_indices),
+        "scope_version": scope_version.take(scope_indices),
     }
     if signal is Signal.SPANS:
         rows, valid = schema.finish_spans(columns | _span_columns(records), received_us)
@@ -57,35 +59,45 @@ def decode(signal: Signal, requests: Sequence[bytes], received_us: int) -> Decod
 
 def _span_columns(spans: pa.StructArray) -> Columns:
     attributes, dropped = _attributes(spans)
-    events, span_of_event = _children(spans, "events")
-    event_attributes, dropped_from_event = _attributes(events)
-    np.add.at(dropped, span_of_event, dropped_from_event)
-    event_time = schema.timestamps(schema.nanos(events.field("time_unix_nano")))
-    links, span_of_link = _children(spans, "links")
-    link_ids = [values.hex_text(links.field(name)) for name in ("trace_id", "span_id")]
+    events, dropped_from_events = _events(spans.field("events"))
     return {
         "parent_span_id": values.hex_text(spans.field("parent_span_id")),
         "name": _text(spans, "name"),
         "kind": spans.field("kind"),
         "start_unix_nano": spans.field("start_time_unix_nano"),
         "end_unix_nano": spans.field("end_time_unix_nano"),
-        "status": pc.struct_field(spans, ["status", "code"]),
+        "status": spans.field("status").field("code"),
         "status_message": _text(spans, "status", "message"),
         "attributes": attributes,
-        "events": pa.ListArray.from_arrays(
-            values.offsets_of(span_of_event, len(spans)),
-            pa.StructArray.from_arrays([_text(events, "name"), event_time, event_attributes], type=schema.EVENT),
-        ),
-        "links": pa.ListArray.from_arrays(
-            values.offsets_of(span_of_link, len(spans)),
-            pa.StructArray.from_arrays([*link_ids, _attributes(links)[0]], type=schema.LINK),
-        ),
+        "events": events,
+        "links": _links(spans.field("links")),
         "flags": spans.field("flags"),
         "trace_state": _text(spans, "trace_state"),
-        "dropped_attributes": pa.array(dropped),
+        "dropped_attributes": pa.array(dropped + dropped_from_events),
         "dropped_events": spans.field("dropped_events_count"),
         "dropped_links": spans.field("dropped_links_count"),
     }
+
+
+def _events(lists: pa.ListArray) -> tuple[pa.Array, np.ndarray | int]:
+    """Each span's events, and how many of their attributes were dropped."""
+    payloads, span_of = values.children(lists)
+    if not len(payloads):
+        return pa.ListArray.from_arrays(lists.offsets, _NO_EVENTS), 0
+    events = wire.decode(wire.EVENT, payloads.to_pylist())
+    attributes, dropped = _attributes(events)
+    time = schema.timestamps(schema.nanos(events.field("time_unix_nano")))
+    items = pa.StructArray.from_arrays([_text(events, "name"), time, attributes], type=schema.EVENT)
+    return pa.ListArray.from_arrays(lists.offsets, items), np.bincount(span_of, dropped, len(lists)).astype(np.int64)
+
+
+def _links(lists: pa.ListArray) -> pa.Array:
+    items = _NO_LINKS
+    if len(lists.values):
+        links = wire.decode(wire.LINK, lists.values.to_pylist())
+        ids = [values.hex_text(links.field(name)) for name in ("trace_id", "span_id")]
+        items = pa.StructArray.from_arrays([*ids, _attributes(links)[0]], type=schema.LINK)
+    return pa.ListArray.from_arrays(lists.offsets, items)
 
 
 def _log_columns(records: pa.StructArray) -> Columns:
@@ -104,23 +116,17 @@ def _log_columns(records: pa.StructArray) -> Columns:
 
 def _attributes(records: pa.StructArray) -> tuple[pa.Array, np.ndarray]:
     """Each record's attributes, and how many the sender dropped or this decoder could not read."""
-    if len(records) == 0:
-        return pa.array([], schema.ATTRIBUTES), np.zeros(0, np.int64)
     attributes, lost = values.attributes(records.field("attributes"))
     return attributes, lost + records.field("dropped_attributes_count").to_numpy()
 
 
-def _children(parents: pa.StructArray, field: str) -> tuple[pa.StructArray, np.ndarray]:
-    lists = parents.field(field)
-    return lists.flatten(), pc.list_parent_indices(lists).to_numpy()
-
-
 def _text(records: pa.StructArray, *path: str) -> pa.Array:
-    return values.text(pc.struct_field(records, list(path)))
+    return values.text(reduce(pa.StructArray.field, path, records))
 
 
-def _lengths(*columns: pa.Array) -> np.ndarray:
-    lengths: np.ndarray = np.sum([pc.binary_length(c).fill_null(0).to_numpy() for c in columns], axis=0)
+def _lengths(first: pa.Array, second: pa.Array) -> np.ndarray:
+    edges = values.edges(first).astype(np.int64) + values.edges(second)
+    lengths: np.ndarray = edges[1:] - edges[:-1]
     return lengths
 
 

@@ -72,6 +72,11 @@ SPAN_KINDS = ("unspecified", "internal", "server", "client", "producer", "consum
 STATUS_CODES = ("unset", "ok", "error")
 INVALID_ID = "a trace id must be 16 bytes and a span id 8 bytes, and neither may be all zero"
 
+# Made once: converting a Python value costs more than a kernel's work on a small request.
+_KINDS, _STATUSES = pa.array(SPAN_KINDS), pa.array(STATUS_CODES)
+_NULL, _EMPTY, _THOUSAND = pa.scalar(None, TEXT), pa.scalar(""), pa.scalar(1000)
+_ZERO_ID = {digits: pa.scalar("0" * digits) for digits in (16, 32)}
+
 Columns = dict[str, pa.Array]
 
 
@@ -113,7 +118,7 @@ def nanos(raw: pa.Array) -> pa.Array:
 
 
 def timestamps(unix_nano: pa.Array) -> pa.Array:
-    return pc.divide(unix_nano, 1000).cast(TIME)
+    return pc.divide(unix_nano, _THOUSAND).view(TIME)
 
 
 def finish_spans(columns: Columns, received_us: int) -> tuple[pa.Table, np.ndarray]:
@@ -121,20 +126,22 @@ def finish_spans(columns: Columns, received_us: int) -> tuple[pa.Table, np.ndarr
     start, end = nanos(columns["start_unix_nano"]), nanos(columns["end_unix_nano"])
     trace_id, span_id = _id(columns["trace_id"], 32), _id(columns["span_id"], 16)
     parent = columns["parent_span_id"]
-    is_root = pc.equal(pc.ascii_trim(parent, "0"), "")
+    is_root = pc.equal(pc.ascii_trim(parent, "0"), _EMPTY)
     columns = columns | {
         "trace_id": trace_id,
         "span_id": span_id,
         # A parent id of the wrong length is kept: it names a parent that is missing, not a root.
-        "parent_span_id": pc.if_else(is_root, None, parent),
-        "kind": _enum(columns["kind"], SPAN_KINDS),
-        "status": _enum(columns["status"], STATUS_CODES),
+        "parent_span_id": _null_where(is_root, parent),
+        "kind": _enum(columns["kind"], _KINDS),
+        "status": _enum(columns["status"], _STATUSES),
         "start_unix_nano": start,
         "end_unix_nano": end,
         "start_time": timestamps(start),
         "end_time": timestamps(end),
     }
-    valid = pc.and_(trace_id.is_valid(), span_id.is_valid()).to_numpy(zero_copy_only=False)
+    valid = np.ones(len(trace_id), bool)
+    if trace_id.null_count or span_id.null_count:
+        valid = pc.and_(trace_id.is_valid(), span_id.is_valid()).to_numpy(zero_copy_only=False)
     return _table(columns, SPANS, received_us), valid
 
 
@@ -157,15 +164,29 @@ _NULL_WHEN_EMPTY = {"status_message", "trace_state", "scope_name", "scope_versio
 def _table(columns: Columns, schema: pa.Schema, received_us: int) -> pa.Table:
     columns["received_at"] = pa.array(np.full(len(columns["trace_id"]), received_us), TIME)
     for name in _NULL_WHEN_EMPTY & columns.keys():
-        columns[name] = pc.if_else(pc.equal(columns[name], ""), None, columns[name])
-    return pa.table([columns[field.name].cast(field.type) for field in schema], schema=schema)
+        columns[name] = _null_where(pc.equal(columns[name], _EMPTY), columns[name])
+    arrays = [columns[name] for name in schema.names]
+    # Only integers differ from their column's type.
+    arrays = [
+        array if array.type == type_ else pa.array(array.to_numpy().astype(np.int64))
+        for array, type_ in zip(arrays, schema.types, strict=True)
+    ]
+    return pa.Table.from_arrays(arrays, schema=schema)
+
+
+def _null_where(mask: pa.BooleanArray, text: pa.Array) -> pa.Array:
+    if mask.true_count == len(text):
+        return pa.nulls(len(text), TEXT)
+    return pc.if_else(mask, _NULL, text) if mask.true_count else text
 
 
 def _id(text: pa.Array, digits: int) -> pa.Array:
-    valid = pc.and_(pc.equal(pc.binary_length(text), digits), pc.not_equal(text, "0" * digits))
-    return pc.if_else(valid, text, None)
+    invalid = pc.equal(text, _ZERO_ID[digits])
+    if (wrong_length := pc.binary_length(text).to_numpy() != digits).any():
+        invalid = pc.or_(invalid, pa.array(wrong_length))
+    return _null_where(invalid, text)
 
 
-def _enum(codes: pa.Array, names: tuple[str, ...]) -> pa.Array:
-    numbers = pc.fill_null(codes, 0).to_numpy()
-    return pa.array(names).take(np.where((numbers > 0) & (numbers < len(names)), numbers, 0))
+def _enum(codes: pa.Array, names: pa.Array) -> pa.Array:
+    numbers = (codes.fill_null(0) if codes.null_count else codes).to_numpy()
+    return names.take(pa.array(np.where((numbers > 0) & (numbers < len(names)), numbers, 0)))
