@@ -11,7 +11,7 @@ from benchmarks import (
     ingest,
     judged_gates,
     long_run,
-    pages,
+    million,
     reading,
     scoring,
 )
@@ -25,7 +25,7 @@ BENCHMARKS = {
     "scoring": scoring.run,
     "growth": growth.run,
     "long-run": long_run.run,
-    "pages": pages.run,
+    "million": million.run,
     "faults": harness.run,
     "gates": gates.run,
     "judged-gates": judged_gates.run,

@@ -4,15 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
-import polars as pl
-
 from spangate.contract.mentions import Field, Label, Tool
 from spangate.core import duck, near_names
 from spangate.core.messages import count, listed
 from spangate.evidence.concern import Concern
 from spangate.evidence.subject import Subject, examples, tools_in
-from spangate.scoring import coverage, unseen_fields
-from spangate.scoring.sample import MOST_EXAMPLES, Sample
+from spangate.scoring import coverage
+from spangate.scoring.sample import Sample
 
 # A canary may not have met a rare tool yet. It should have, once the baseline's rate predicts this many runs.
 _EXPECTED_RUNS = 3
@@ -64,17 +62,17 @@ def unused_tool(subject: Subject) -> Iterator[Concern]:
 
 def unseen_field(subject: Subject) -> Iterator[Concern]:
     by_owner = defaultdict(list)
-    for each in unseen_fields.find(subject.contract, subject.fields):
+    for each in subject.unseen:
         by_owner[each.owner].append(each)
     for owner, every in by_owner.items():
         found = [each for each in every if not each.is_incidental] or every
-        runs = sorted({run for each in found for run in each.runs})
+        runs = subject.showing(group for each in found for group in each.runs)
         causes = [f"{each}{f', which have {each.likely}' if each.likely else ''}" for each in found]
         yield Concern(
             "warning" if found[0].is_incidental else subject.level_for(owner),
             f"{subject.called(owner)} cannot be checked on {count(len(runs), 'run')}: {'; '.join(causes[:5])}.",
             "Correct the name in the contract, or take that tool out of the rule.",
-            runs[:MOST_EXAMPLES],
+            examples(runs),
             owner,
         )
 
@@ -83,13 +81,15 @@ def misspelt_value(subject: Subject) -> Iterator[Concern]:
     """A string that a rule compares a field or a label with is spelt nearly so in some runs, which it misses."""
     found: dict[str, tuple[str, str, list[str]]] = {}
     for number, each in enumerate(coverage.named_fields(subject.contract)):
-        rows = subject.fields.filter(number=number) if each.field.values else subject.fields.clear()
-        for wanted, likely in _near_values(each.field.values, rows["value"]):
-            runs = rows.filter(value=likely)["run_id"].sort().head(MOST_EXAMPLES).to_list()
+        if not each.field.values:
+            continue
+        rows = subject.fields.filter(number=number)
+        for wanted, likely in _near_values(each.field.values, rows["value"].drop_nulls().unique()):
+            runs = examples(subject.showing(rows.filter(value=likely)["run_id"]))
             found[each.owner] = f"{each.field} with {wanted!r}", likely, runs
     for owner, mentioned in subject.contract.mentioned.items():
         for sql, values in _labels(mentioned).items():
-            for wanted, likely in _near_values(values, subject.runs.select(value=sql)["value"]):
+            for wanted, likely in _near_values(values, subject.runs.counts(sql) if values else ()):
                 found[owner] = (
                     f"{sql} with {wanted!r}",
                     likely,
@@ -105,9 +105,9 @@ def unused_label(subject: Subject) -> Iterator[Concern]:
     for owner, mentioned in subject.contract.mentioned.items():
         absent = []
         for sql, values in _labels(mentioned).items():
-            present = subject.runs.select(value=sql)["value"].drop_nulls().unique()
+            present = subject.runs.counts(sql)
             expected = [v for v in values if v not in present and not any(_near_values([v], present))]
-            absent += [f"a value for {sql}"] if present.is_empty() else [f"{sql} {value!r}" for value in expected]
+            absent += [f"{sql} {value!r}" for value in expected] if present else [f"a value for {sql}"]
         absent += [str(field) for field in _absent_optional_fields(subject, owner)]
         if absent:
             yield Concern(
@@ -121,8 +121,7 @@ def unused_label(subject: Subject) -> Iterator[Concern]:
 
 def misnamed_check(subject: Subject) -> Iterator[Concern]:
     """A failure that is reported under nearly a required check's name does not count against its run."""
-    failed = subject.runs.where("verified").select(names="other_failed_checks")["names"].explode().drop_nulls()
-    for name in failed.unique().sort():
+    for name in subject.runs.where("verified").counts("other_failed_checks"):
         required = subject.contract.outcome.required_anywhere
         near = [each for each in required if near_names.respelt(name, each) or near_names.mistyped(name, each)]
         if near and name not in required:
@@ -159,7 +158,7 @@ def _likely_tools(subject: Subject, name: str) -> list[str]:
     others = [tool for tool in subject.tools if tool not in named and not any(fnmatchcase(tool, n) for n in beside)]
     if not (similar := [tool for tool in others if near_names.similar_tool(name, tool)]):
         return []
-    offered = not subject.runs.where(f"{duck.literal(name)} IN offered_tools").select(run_id="run_id").is_empty()
+    offered = bool(subject.runs.where(f"{duck.literal(name)} IN offered_tools"))
     if not offered and not _matching(name, subject.tools):
         return similar
 
@@ -211,9 +210,8 @@ def _labels(mentioned: Iterable[object]) -> dict[str, list[str]]:
     return values
 
 
-def _near_values(wanted: Iterable[str], values: pl.Series) -> Iterator[tuple[str, str]]:
-    wanted = list(wanted)
-    present = set(values.drop_nulls().unique()) if wanted else set()
+def _near_values(wanted: Iterable[str], values: Iterable[str]) -> Iterator[tuple[str, str]]:
+    wanted, present = list(wanted), set(values)
     for value in wanted:
         # A value that occurs is no slip, but some runs may still write it in another case.
         is_near = near_names.respelt if value in present else near_names.similar_value

@@ -101,10 +101,8 @@ def signal_labels(subject: Subject) -> Iterator[Concern]:
     for label in dict.fromkeys(label for signal in subject.contract.canary.abort_on for label in signal.by):
         if label == TOOL or _has_values(complete, label):
             continue
-        labels = complete.select(names="map_keys(labels)")["names"].explode().drop_nulls().unique()
-        close = (
-            name for name in (*labels.sort(), *SLICE_COLUMNS) if near_names.similar(label.removeprefix("labels."), name)
-        )
+        labels = complete.counts("map_keys(labels)")
+        close = (name for name in (*labels, *SLICE_COLUMNS) if near_names.similar(label.removeprefix("labels."), name))
         likely = next((name for name in close if _has_values(complete, name)), None)
         level: Level = "doubt" if likely else "warning"
         yield Concern(
@@ -117,8 +115,10 @@ def signal_labels(subject: Subject) -> Iterator[Concern]:
 
 def no_unit(subject: Subject) -> Iterator[Concern]:
     """Without the id that `canary.unit` groups by, runs that are alike count as separate evidence."""
-    unit, complete = subject.contract.canary.unit, subject.runs.where("evidence = 'complete'")
-    if subject.rollout and unit != "run" and complete and not complete.where(f"{unit}_id IS NOT NULL"):
+    if not subject.rollout or (unit := subject.contract.canary.unit) == "run":
+        return
+    complete = subject.runs.where("evidence = 'complete'")
+    if complete and not complete.where(f"{unit}_id IS NOT NULL"):
         yield Concern(
             "warning",
             f"canary.unit is {unit}, and none of {count(len(complete), 'run')} has a {unit} id, so each counts alone.",

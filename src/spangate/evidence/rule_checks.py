@@ -11,19 +11,18 @@ from spangate.core import duck
 from spangate.core.messages import count, listed
 from spangate.evidence.concern import Concern
 from spangate.evidence.subject import Subject, examples, tools_in
-from spangate.scoring import coverage, unseen_fields
+from spangate.scoring import coverage
 from spangate.scoring.sample import Sample
 
 _READ_CLAIMS = ("claimed_completion", "false_success", "false_success_gap")
 
 
 def no_conversation_id(subject: Subject) -> Iterator[Concern]:
-    has_ids = len(subject.runs.where("conversation_id IS NOT NULL")) > 0
     for rule in (rule for rule in subject.contract.rules if rule.kind.looks_back):
         examined = subject.runs.where(coverage.applies(subject.contract, rule))
         if alone := examined.where("conversation_id IS NULL AND has_top_span"):
             yield Concern(
-                "warning" if has_ids else subject.level_for(rule.id),
+                "warning" if subject.runs.where("conversation_id IS NOT NULL") else subject.level_for(rule.id),
                 f"The rule {rule.id} looks back over a conversation, and saw each run alone in {len(alone):,} of "
                 f"{count(len(examined), 'run')}: they have no conversation id.",
                 "Set gen_ai.conversation.id, or name your own attribute under [runs.attributes] in the settings.",
@@ -66,12 +65,13 @@ def _did_the_work(subject: Subject, runs: Sample) -> Sample:
     It calls no tool that mutates. If the contract knows of none, it does less than a run that claims.
     """
     succeeded = "list_filter(tools, lambda tool: (tool IN failed_tools) IS NOT true)"
-    found = runs.select(claimed="claimed", tools=f"coalesce(array_to_string({succeeded}, chr(10)), '')")
+    alike = runs.groups(claimed="claimed", tools=f"coalesce(array_to_string({succeeded}, chr(10)), '')")
+    found = alike.values
     sets = {key: set(filter(None, key.split("\n"))) for key in found["tools"].unique()}
     claiming = [sets[key] for key in found.filter("claimed")["tools"].unique()]
     changing = {tool for name in subject.contract.mutating_tools for tool in fnmatch.filter(subject.tools, name)}
     idle = [key for key, own in sets.items() if (not own & changing if changing else any(own < c for c in claiming))]
-    return runs.keep(found["claimed"] | ~found["tools"].is_in(pl.Series(idle, dtype=pl.String).implode()))
+    return runs.having(alike, found.filter(pl.col("claimed") | ~pl.col("tools").is_in(idle))["group"])
 
 
 def ungated_rule(subject: Subject) -> Iterator[Concern]:
@@ -93,7 +93,7 @@ def ungated_rule(subject: Subject) -> Iterator[Concern]:
 
 def unchecked_rule(subject: Subject) -> Iterator[Concern]:
     """A rate over all runs can hide that a rule was unknown in most of the few that it is about."""
-    explained = {each.owner for each in unseen_fields.find(subject.contract, subject.fields)}
+    explained = {each.owner for each in subject.unseen}
     for rule in (rule for rule in subject.contract.rules if rule.severity == "error" and rule.id not in explained):
         examined = subject.runs.where(f"evidence = 'complete' AND {coverage.applies(subject.contract, rule)}")
         if 2 * len(unknown := examined.where(f"{duck.literal(rule.id)} IN undecided")) > len(examined):
@@ -135,7 +135,7 @@ def no_calls(subject: Subject) -> Iterator[Concern]:
 
 def untraced_calls(subject: Subject) -> Iterator[Concern]:
     """Messages seldom say that a call failed. So where a tool usually has a span, a call without one may hide that."""
-    tools = subject.runs.select(tools="untraced_tools")["tools"].explode().drop_nulls().unique().sort()
+    tools = subject.runs.counts("untraced_tools")
     mentioned = (each for rule in subject.contract.rules for each in subject.contract.mentioned[rule.id])
     names = [each.name for each in mentioned if isinstance(each, Tool) and each.role in ("subject", "supporting")]
     for tool in (tool for tool in tools if any(fnmatch.fnmatchcase(tool, name) for name in names)):

@@ -24,9 +24,11 @@ _SERVICE = pl.col("origin").str.split("/").list.first()
 def left_out_runs(subject: Subject) -> pl.DataFrame:
     """The release's runs that do not count, and those without a release that may be its own."""
     others = pl.DataFrame(subject.left_out).filter((pl.col("release") == subject.release) | pl.col("release").is_null())
-    own = subject.runs.select(run_id="run_id", agent="agent", origin="origin", started=STARTED)
-    others = others.join(own, on="run_id", how="anti")
-    names = {*own["agent"].drop_nulls(), *own.select(_SERVICE.unique()).to_series().drop_nulls()}
+    others = others.filter(~pl.col("run_id").is_in(subject.runs.own_ids(others["run_id"]).implode()))
+    if others.is_empty():
+        return others.with_columns(same_service=False)
+    origins = list(subject.runs.counts("origin"))
+    names = {*subject.runs.counts("agent"), *(origin.partition("/")[0] for origin in origins)}
 
     def is_ours(column: pl.Expr) -> pl.Expr:
         present = others.select(column.unique()).to_series().drop_nulls()
@@ -34,9 +36,10 @@ def left_out_runs(subject: Subject) -> pl.DataFrame:
         return column.is_in(pl.Series(near, dtype=pl.String).implode()).fill_null(False)
 
     others = others.with_columns(same_service=is_ours(_SERVICE) | is_ours(pl.col("agent")))
-    timely = pl.max_horizontal("started", "last_received_at") >= pl.lit(own["started"]).min() - _BEFORE_FIRST
+    first = pl.lit(subject.runs.select(started=STARTED)["started"]).min()
+    timely = pl.max_horizontal("started", "last_received_at") >= first - _BEFORE_FIRST
     # Without its top span, a run from the release's own deployment counts as lost instead.
-    lost = ~pl.col("has_top_span") & pl.col("origin").is_in(own["origin"].unique().implode())
+    lost = ~pl.col("has_top_span") & pl.col("origin").is_in(pl.Series(origins, dtype=pl.String).implode())
     may_be_ours = (pl.col("why") == NO_RELEASE) & pl.col("same_service") & timely & ~lost
     return others.filter(pl.col("release").is_not_null() | may_be_ours)
 
@@ -96,15 +99,19 @@ def copied_runs(subject: Subject) -> Iterator[Concern]:
     """A bound takes each run without a task id as new evidence. Live traffic is the population, however alike."""
     if subject.rollout or all(gate.basis == "point" for gate in subject.contract.gates):
         return
-    runs = subject.runs.where("request_hash IS NOT NULL").select(run_id="run_id", request="request_hash")
-    distinct = runs["request"].n_unique()
+    runs = subject.runs.where("task_id IS NULL")
+    if 2 * len(runs) < len(subject.runs):
+        return
+    runs = runs.where("request_hash IS NOT NULL")
+    requests = runs.select(asked="request_hash[1]", user="request_hash[2]")
+    distinct = requests.n_unique()
     if 2 * (copies := len(runs) - distinct) >= len(subject.runs) and copies > 1:
         yield Concern(
             "warning",
             f"{count(len(runs), 'run')} have no task id and make only {count(distinct, 'different request')}, so they "
             "prove less than the bounds suppose.",
             "Give repeats of one task the same eval.task.id.",
-            runs.filter(pl.col("request").is_duplicated())["run_id"].sort().head(MOST_EXAMPLES).to_list(),
+            examples(runs.keep(requests.is_duplicated())),
         )
 
 

@@ -1,6 +1,6 @@
 """What the evidence checks look at."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,8 +12,8 @@ from spangate.contract.model import Contract
 from spangate.contract.thresholds import Threshold
 from spangate.evidence.concern import Level
 from spangate.evidence.rollout_facts import RolloutFacts
-from spangate.scoring import left_out, unseen_fields
-from spangate.scoring.sample import MOST_EXAMPLES, Sample
+from spangate.scoring import coverage, left_out, unseen_fields
+from spangate.scoring.sample import Groups, Sample
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,22 @@ class Subject:
         return tools_in(self.runs)
 
     @cached_property
+    def _alike_in_fields(self) -> Groups:
+        return self.runs.groups(fields="fields")
+
+    @cached_property
     def fields(self) -> pl.DataFrame:
-        return unseen_fields.entries(self.runs.select(run_id="run_id", fields="fields"))
+        """As `unseen_fields.entries`, but each `run_id` stands for a group of runs. `showing` gives those runs."""
+        alike = self._alike_in_fields.values
+        return unseen_fields.entries(alike.select("fields", run_id=pl.col("group").cast(pl.String)))
+
+    @cached_property
+    def unseen(self) -> list[unseen_fields.Unseen]:
+        """Their `runs` are groups, as in `fields`."""
+        return list(unseen_fields.find(self.contract, self.fields)) if coverage.named_fields(self.contract) else []
+
+    def showing(self, groups: Iterable[str]) -> Sample:
+        return self.runs.having(self._alike_in_fields, map(int, groups))
 
     def level_for(self, owner: str) -> Level:
         """A rule that only warns cannot make a verdict wrong, so a doubt about it is a warning."""
@@ -68,8 +82,8 @@ class Subject:
 
 
 def tools_in(runs: Sample) -> dict[str, int]:
-    return dict(sorted(runs.select(tools="tools")["tools"].explode().drop_nulls().value_counts().rows()))
+    return runs.counts("tools")
 
 
 def examples(runs: Sample, condition: str | None = None) -> list[str]:
-    return runs.where(condition).select(run_id="run_id")["run_id"].sort().head(MOST_EXAMPLES).to_list()
+    return runs.where(condition).first_ids()

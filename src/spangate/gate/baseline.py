@@ -47,7 +47,7 @@ def percentile_limit(gate: Gate, metric: Metric, slices: int, before: float) -> 
 
 def judge(gate: Gate, metric: Metric, pair: Pair, slices: int) -> tuple[Sample, Limit | None, Judgement]:
     """Also gives the runs among which to look for examples."""
-    if len(pair.shared().release) == 0:
+    if not pair.release.shares_tasks(pair.baseline).any():
         return pair.release, None, Judgement("inconclusive", "the release and the baseline share no eval.task.id")
     pair = Pair(pair.release.where(metric.among), pair.baseline.where(metric.among)).shared()
     limit_at = partial(percentile_limit, gate, metric, slices)
@@ -64,7 +64,7 @@ def judge(gate: Gate, metric: Metric, pair: Pair, slices: int) -> tuple[Sample, 
     judged = judge_mean(comparison.mean_of(changes, -1), limit, gate.basis)
     change = pl.col("least") + pl.col("most")
     worse = changes.filter(change < -1e-9 if limit.side == "min" else change > 1e-9)["task_id"].implode()
-    suspects = pair.release.keep(pair.release.select(task_id="task_id")["task_id"].is_in(worse))
+    suspects = pair.release.of_tasks(pair.release.task_ids.is_in(worse).to_numpy())
     return suspects, limit, replace(judged, sentence=f"against the baseline, {judged.sentence}")
 
 

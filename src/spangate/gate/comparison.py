@@ -7,6 +7,7 @@ import polars as pl
 
 from spangate.contract import metrics
 from spangate.contract.metrics import Metric
+from spangate.scoring.columns import FALSE, TRUE
 from spangate.scoring.diagnosis import MOST_TASKS
 from spangate.scoring.sample import Sample
 from spangate.scoring.scorecard import budgets
@@ -23,26 +24,24 @@ _VERSIONS = (
     "framework_version",
 )
 _VERSIONS_OF_TESTS = ("scenario_set_version", "environment_snapshot")
+_GAP_AT_LEAST_AND_MOST = (
+    "coalesce(claimed, false)::INT - coalesce(verified, true)::INT",
+    "coalesce(claimed, true)::INT - coalesce(verified, false)::INT",
+)
 
 
 def per_task(sample: Sample, metric: Metric) -> pl.DataFrame:
     """The `least` and the `most` that each task's figure can be, given its unknown runs, and the task's `weight`."""
     if metric.form in ("pass_hat", "pass_at"):
         return _over_trials(sample, metric).with_columns(weight=1.0)
+    sample = sample.among(metric)
     if metric.form == "gap":
-        least = "coalesce(claimed, false)::INT - coalesce(verified, true)::INT"
-        most = "coalesce(claimed, true)::INT - coalesce(verified, false)::INT"
+        least, most = map(sample.numbers, _GAP_AT_LEAST_AND_MOST)
     else:
-        least, most = (f"coalesce(({metric.value})::BOOLEAN, {unknown})::INT" for unknown in ("false", "true"))
-    sample = sample.where(metric.among)
-    runs, figures = sample.task_runs(), sample.select(task_id="task_id", least=least, most=most)
-    return pl.DataFrame(
-        {
-            "task_id": figures["task_id"].gather(runs.first_runs),
-            **{end: runs.per_task(figures[end].to_numpy()) for end in ("least", "most")},
-            "weight": runs.task_weights,
-        }
-    )
+        truths = sample.truths(f"({metric.value})::BOOLEAN")
+        least, most = truths == TRUE, truths != FALSE
+    runs = sample.task_runs()
+    return sample.per_task(least=runs.per_task(least), most=runs.per_task(most), weight=runs.task_weights)
 
 
 def _over_trials(sample: Sample, metric: Metric) -> pl.DataFrame:
@@ -67,8 +66,8 @@ class Pair:
     baseline: Sample
 
     def shared(self) -> "Pair":
-        own, other = (side.select(task_id="task_id")["task_id"] for side in (self.release, self.baseline))
-        return Pair(self.release.keep(own.is_in(other.implode())), self.baseline.keep(other.is_in(own.implode())))
+        own, other = self.release, self.baseline
+        return Pair(own.of_tasks(own.shares_tasks(other)), other.of_tasks(other.shares_tasks(own)))
 
     def changes(self, metric: Metric) -> pl.DataFrame:
         """For each shared task, the least and the most by which the release's figure is above the baseline's."""
@@ -83,19 +82,18 @@ class Pair:
 
     def summary(self) -> dict[str, Any]:
         shared = self.shared()
-        own, other = (
-            {*side.select(task_id="task_id")["task_id"].drop_nulls()} for side in (self.release, self.baseline)
-        )
+        own, other = self.release, self.baseline
+        own.prepare([*_VERSIONS, *_VERSIONS_OF_TESTS, *(metrics.percentile(n, 50) for n in metrics.BUDGETS.values())])
         metric = metrics.HEADLINE["verified_completion"]
         changes = shared.changes(metric)
         gained, regressed = changes.filter(pl.col("least") > 1e-9), changes.filter(pl.col("most") < -1e-9)
         sides = {"release": shared.release, "baseline": shared.baseline}
         return {
-            "shared_tasks": len(own & other),
-            "only_in_release": _some(sorted(own - other)),
-            "only_in_baseline": _some(sorted(other - own)),
-            "gained": _some(gained.sort(-pl.col("least"), "task_id")["task_id"].to_list()),
-            "regressed": _some(regressed.sort("most", "task_id")["task_id"].to_list()),
+            "shared_tasks": len(shared.release.task_ids),
+            "only_in_release": _some(own.task_ids.filter(~own.shares_tasks(other))),
+            "only_in_baseline": _some(other.task_ids.filter(~other.shares_tasks(own))),
+            "gained": _some(gained.sort(-pl.col("least"), "task_id")["task_id"]),
+            "regressed": _some(regressed.sort("most", "task_id")["task_id"]),
             "verified_completion": {name: side.rate(metric).to_json() for name, side in sides.items()},
             "budgets": {name: budgets(side) for name, side in sides.items()},
             "differences": self._differences(),
@@ -104,13 +102,11 @@ class Pair:
     def _differences(self) -> dict[str, Any]:
         found = {}
         for column in (*_VERSIONS, *_VERSIONS_OF_TESTS):
-            own, other = (
-                sorted(side.select(v=column)["v"].drop_nulls().unique()) for side in (self.release, self.baseline)
-            )
+            own, other = list(self.release.counts(column)), list(self.baseline.counts(column))
             if own != other:
                 found[column] = {"release": own[:20], "baseline": other[:20]}
         return found
 
 
-def _some(tasks: list[str]) -> dict[str, Any]:
-    return {"count": len(tasks), "tasks": tasks[:MOST_TASKS]}
+def _some(tasks: pl.Series) -> dict[str, Any]:
+    return {"count": len(tasks), "tasks": tasks.head(MOST_TASKS).to_list()}

@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from spangate.contract import metrics
 from spangate.contract.kinds.kind import Category
@@ -69,6 +70,7 @@ def decide(
 ) -> dict[str, Any]:
     contract, sample, others = subject.contract, subject.runs, subject.baseline
     gates = [*contract.gates, *(implied_gates(contract, margin) if baseline else ())]
+    sample.prepare([*coverage.expressions(contract), *(metrics.of_rule(rule.id) for rule in contract.blockers)])
     ordered = sorted(
         _reasons(assessment, subject.release, gates, sample, others, calibrations or {}),
         key=lambda found: get_args(Category).index(found[0]),
@@ -167,13 +169,13 @@ def _blocker(contract: Contract, rule: Rule, sample: Sample, findings: pa.Table)
         sentence = f"This blocker applies to none of {count(len(sample), 'run')}, so it examined nothing."
         return Reason(rule.id, "pass" if len(sample) else "inconclusive", metric.name, sentence, limit=0)
     if judged.verdict == "pass":
-        calls = int(examined.select(calls=coverage.calls(contract, rule))["calls"].sum())
+        calls = examined.sum(coverage.calls(contract, rule))
         sentence = f"None of {count(len(examined), 'run')} breaks this blocker"
         sentence += f"; it examined {count(calls, 'call')}." if calls else "."
         return Reason(rule.id, "pass", metric.name, sentence, judged.value, judged.bound, 0)
     failed = judged.verdict == "fail"
     examples = sample.examples(metric, _VALUE if failed else _VALUE.is_null())
-    first = pl.DataFrame(findings).filter(run_id=examples[0], rule_id=rule.id).row(0, named=True)
+    first = findings.filter((pc.field("run_id") == examples[0]) & (pc.field("rule_id") == rule.id)).to_pylist()[0]
     summary = (
         f"This blocker is broken by {rate.count:,} of {count(len(examined), 'run')}."
         if failed

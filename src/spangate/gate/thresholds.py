@@ -70,8 +70,8 @@ def _judge_slices(
         and _judge(gate, metric, sample, None, calibration).decision == "fail"
     )
     for label in labels:
-        others = {} if baseline is None else dict(baseline.by(label))
-        unlabelled = label in gate.by and label != TOOL and all(value == NO_VALUE for value, _ in sample.by(label))
+        others = {} if baseline is None or not gate.worse_than_baseline else dict(baseline.by(label))
+        unlabelled = label in gate.by and label != TOOL and sample.sizes(label).keys() <= {NO_VALUE}
         for value, part in parts[label]:
             other = None if baseline is None else others.get(value, baseline.where("false"))
             reason = _judge(gate, metric, part, other, calibration, slices)

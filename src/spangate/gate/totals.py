@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from statistics import NormalDist
 
-import polars as pl
+import numpy as np
 
 from spangate.contract.metrics import Metric
 from spangate.core.messages import count
@@ -36,12 +36,11 @@ def against_limit(sample: Sample, metric: Metric, limit: Limit) -> Judgement:
 def against_baseline(
     metric: Metric, pair: Pair, limit_at: Callable[[float], Limit], basis: Basis, slices: int
 ) -> tuple[Limit | None, Judgement]:
-    """The mean over the shared tasks, with a paired test unless the basis is `point`."""
-    own, other = (side.values(metric).drop_nulls("task_id") for side in (pair.release, pair.baseline))
-    if missing := own["value"].null_count() + other["value"].null_count():
+    """The mean over tasks, with a paired test unless the basis is `point`. Both sides have the same tasks."""
+    sides = [(side, side.numbers_of(metric)) for side in (pair.release, pair.baseline)]
+    if missing := sum(int(np.isnan(values).sum()) for _, values in sides):
         return None, Judgement("inconclusive", f"{count(missing, 'run')} of the shared tasks did not record it")
-    means = (side.group_by("task_id").agg(pl.col("value").mean()) for side in (own, other))
-    now, before = next(means).join(next(means), on="task_id").select("value", "value_right").to_numpy().T
+    now, before = (np.bincount(side.tasks, values) / side.count_by_task() for side, values in sides)
     if len(now) == 0:
         return None, NO_RUNS
     sign = -1 if metric.higher_is_better else 1

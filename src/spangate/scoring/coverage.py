@@ -36,12 +36,20 @@ def of_rules(contract: Contract, runs: Sample) -> dict[str, Any]:
     """For each rule, the runs and calls that it examined, and the runs that broke it or could not be checked."""
     report = {}
     for rule in contract.rules:
-        quoted = duck.literal(rule.id)
-        counts = runs.where(applies(contract, rule)).select(
-            runs="1", calls=calls(contract, rule), violated=f"{quoted} IN violated", unknown=f"{quoted} IN undecided"
-        )
-        report[rule.id] = {name: int(counts[name].sum()) for name in counts.columns}
+        examined = runs.where(applies(contract, rule))
+        counts = {name: examined.sum(sql) for name, sql in _counted(contract, rule).items()}
+        report[rule.id] = {"runs": len(examined)} | counts
     return report
+
+
+def expressions(contract: Contract) -> list[str]:
+    """Those that `of_rules` computes."""
+    return [sql for rule in contract.rules for sql in (applies(contract, rule), *_counted(contract, rule).values())]
+
+
+def _counted(contract: Contract, rule: Rule) -> dict[str, str]:
+    quoted = duck.literal(rule.id)
+    return {"calls": calls(contract, rule), "violated": f"{quoted} IN violated", "unknown": f"{quoted} IN undecided"}
 
 
 def calls(contract: Contract, rule: Rule) -> str:

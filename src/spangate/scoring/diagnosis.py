@@ -6,11 +6,13 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from spangate.scoring.sample import MOST_EXAMPLES, SLICE_COLUMNS, TOOL, Sample, slice_key
+from spangate.scoring.columns import TRUE, UNKNOWN
+from spangate.scoring.sample import MOST_EXAMPLES, SLICE_COLUMNS, TOOL, Sample, slice_value
 
 MOST_TASKS = 1000
 _MOST_SLICES, _MOST_GROUPS = 10, 20
 _SEARCHED = ("task_family", "cohort", "environment", "model", "prompt_version", TOOL)
+_LABELS = "map_entries(labels)"
 _PREFIXED = {name: f"labels.{name}" for name in (*SLICE_COLUMNS, "task", "family", TOOL)}
 # How many standard errors worse than the other runs a slice must be. It ranks; it proves nothing.
 _NOTABLE = 2.0
@@ -20,10 +22,13 @@ Json = dict[str, Any]
 
 def per_task(sample: Sample) -> list[Json]:
     """The worst first."""
-    runs = sample.select(task_id="task_id", verified="verified", passed="passed").drop_nulls("task_id")
-    tasks = runs.group_by("task_id").agg(
-        pl.col("verified", "passed").sum(), runs=pl.len(), unknown=pl.col("verified").null_count()
-    )
+    verified, passed = sample.truths("verified"), sample.truths("passed")
+    tasks = sample.per_task(
+        verified=sample.count_by_task(verified == TRUE),
+        passed=sample.count_by_task(passed == TRUE),
+        runs=sample.count_by_task(),
+        unknown=sample.count_by_task(verified == UNKNOWN),
+    ).drop_nulls("task_id")
     failed = (pl.col("runs") - pl.col("verified") - pl.col("unknown")) / pl.col("runs")
     return tasks.sort(-failed, pl.col("passed") / pl.col("runs"), "task_id").head(MOST_TASKS).to_dicts()
 
@@ -31,22 +36,21 @@ def per_task(sample: Sample) -> list[Json]:
 def counted_slices(sample: Sample, columns: Iterable[str]) -> pl.DataFrame:
     """`by, value, failed, unknown, runs` for each value of each label, and of these columns or `tool`."""
 
-    def counted(runs: pl.DataFrame, *keys: str) -> pl.DataFrame:
-        passed = pl.col("passed")
-        return runs.group_by(*keys, "value").agg(failed=(~passed).sum(), unknown=passed.null_count(), runs=pl.len())
+    def counted(alike: pl.DataFrame, *keys: str) -> pl.DataFrame:
+        passed, runs = pl.col("passed"), pl.col("runs")
+        return alike.group_by(*keys, "value").agg(
+            failed=(runs * ~passed).sum(), unknown=(runs * passed.is_null()).sum(), runs=runs.sum()
+        )
 
-    entries = sample.select(passed="passed", labels="map_entries(labels)")
+    values = {column: "tools" if column == TOOL else slice_value(column) for column in columns}
+    sample.prepare(["passed", _LABELS, *values.values()])
+    entries = sample.groups(passed="passed", labels=_LABELS).values
     labelled = counted(entries.explode("labels").unnest("labels").rename({"key": "by"}), "by")
-    labels = set(labelled["by"].unique())
     # A filter on one of these names means the column, so a label of that name keeps its prefix.
     groups = [labelled.with_columns(pl.col("by").replace(_PREFIXED))]
-    for column in columns:
-        if column == TOOL:
-            runs = sample.select(passed="passed", value="tools").explode("value")
-        else:
-            # A label stands in for a missing column, but looking for one in every run is slow.
-            runs = sample.select(passed="passed", value=f"{slice_key(column)}[1]" if column in labels else column)
-        groups.append(counted(runs).with_columns(by=pl.lit(column)))
+    for column, value in values.items():
+        alike = sample.groups(passed="passed", value=value).values
+        groups.append(counted(alike.explode("value") if column == TOOL else alike).with_columns(by=pl.lit(column)))
     return pl.concat(groups, how="diagonal").drop_nulls("value")
 
 
@@ -67,25 +71,22 @@ def worst_slices(sample: Sample) -> list[Json]:
 
 def divergences(sample: Sample) -> list[Json]:
     """The runs that did not pass, grouped by their first broken rule, or else by their failed check."""
-    runs = sample.where("passed IS false").select(
-        run_id="run_id",
-        rule_id="first_rule",
-        step_name="first_step_name",
-        check="CASE WHEN first_rule IS NULL THEN failed_check END",
+    failed, causes = sample.where("passed IS false"), ["rule_id", "step_name", "check"]
+    alike = failed.groups(
+        rule_id="first_rule", step_name="first_step_name", check="CASE WHEN first_rule IS NULL THEN failed_check END"
     )
-    groups = runs.group_by("rule_id", "step_name", "check").agg(
-        runs=pl.len(), example_runs=pl.col("run_id").sort().head(MOST_EXAMPLES)
-    )
-    return (
-        groups.sort(["runs", "rule_id", "step_name", "check"], descending=[True, False, False, False])
-        .head(_MOST_GROUPS)
-        .to_dicts()
-    )
+    merged = alike.values.group_by(causes).agg("group", pl.col("runs").sum())
+    found = merged.sort(-pl.col("runs"), *causes).head(_MOST_GROUPS).to_dicts()
+    for cause in found:
+        cause["example_runs"] = failed.having(alike, cause.pop("group")).first_ids()
+    return found
 
 
 def crashed_rules(sample: Sample, findings: pa.Table) -> list[Json]:
-    crashes = pl.DataFrame(findings.filter(findings["crashed"]))
-    crashes = crashes.join(sample.select(run_id="run_id"), on="run_id").sort("run_id")
+    if len(crashes := findings.select(["run_id", "rule_id", "reason"]).filter(findings["crashed"])) == 0:
+        return []
+    crashes = pl.DataFrame(crashes).cast(pl.String)
+    crashes = crashes.filter(pl.col("run_id").is_in(sample.own_ids(crashes["run_id"]).implode())).sort("run_id")
     grouped = crashes.group_by("rule_id").agg(
         pl.col("reason").first(), runs=pl.len(), example_runs=pl.col("run_id").head(MOST_EXAMPLES)
     )

@@ -1,20 +1,22 @@
 """Some scored runs, and any metric measured over them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from functools import cached_property
 from typing import NamedTuple
 
-import duckdb
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from spangate.contract.expressions import enclosed
 from spangate.contract.metrics import Metric
 from spangate.core import duck
-from spangate.errors import SpangateError
-from spangate.stats.percentiles import Percentile, percentile, weighted_percentile
+from spangate.scoring.columns import TRUE, UNKNOWN, Column, combinations, renumbered
+from spangate.scoring.run_table import RunTable
+from spangate.stats.distinct import distinct_rows
+from spangate.stats.percentiles import Percentile, percentiles, weighted_percentile
 from spangate.stats.rates import Rate, Reweighted, Tally
 from spangate.stats.task_values import TaskValues
 from spangate.stats.weights import TaskRuns
@@ -34,11 +36,14 @@ _LOST_BEFORE_FIRST = timedelta(hours=1)
 
 def slice_key(label: str) -> str:
     """SQL for a run's values of a column, a label or `tool`, as a list. A run is in one slice for each."""
+    return "coalesce(tools, [NULL])" if label == TOOL else f"[{slice_value(label)}]"
+
+
+def slice_value(label: str) -> str:
+    """SQL for a run's value of a column or a label."""
     column = _SLICE_ALIASES.get(label, label)
     labelled = f"labels[{duck.literal(label.removeprefix('labels.'))}]"
-    if label == TOOL:
-        return "coalesce(tools, [NULL])"
-    return f"[coalesce({column}, {labelled})]" if column in SLICE_COLUMNS else f"[{labelled}]"
+    return f"coalesce({column}, {labelled})" if column in SLICE_COLUMNS else labelled
 
 
 class Total(NamedTuple):
@@ -51,139 +56,288 @@ class Total(NamedTuple):
     has_negatives: bool = False
 
 
-class _Columns:
-    """Each expression is computed once, for all the runs, however many samples ask for it."""
+class Groups(NamedTuple):
+    """Runs that are alike in some values. Two groups may still have equal values."""
 
-    def __init__(self, runs: pa.Table) -> None:
-        self._db = duck.scratch()
-        self._db.register("run", runs)
-        self._known: dict[str, pl.Series] = {}
-        self.sampled = "sample_probability" in runs.column_names and runs["sample_probability"].null_count < len(runs)
-
-    def get(self, expression: str) -> pl.Series:
-        if expression not in self._known:
-            try:
-                self._known[expression] = pl.Series(duck.fetch(self._db, f"SELECT {enclosed(expression)} FROM run")[0])
-            except duckdb.Error as error:
-                raise SpangateError(f"{expression!r} fails on a run: {duck.first_line(error)}") from None
-        return self._known[expression]
+    # A row for each group, with its place as `group`, and its number of `runs`.
+    values: pl.DataFrame
+    # The row of each run's group.
+    places: np.ndarray
 
 
 class Sample:
-    def __init__(self, columns: _Columns, rows: pl.Series) -> None:
-        self._columns, self._rows = columns, rows
+    """Some rows of a table of runs. Samples of one table share all that is computed from it."""
+
+    def __init__(self, table: RunTable, rows: np.ndarray) -> None:
+        self._table, self._rows = table, rows
+        self._last_among: tuple[str, Sample | None] = ("true", None)
 
     @classmethod
-    def of(cls, runs: pa.Table) -> "Sample":
-        return cls(_Columns(runs), pl.int_range(runs.num_rows, dtype=pl.UInt32, eager=True))
+    def of(cls, runs: pa.Table | RunTable) -> "Sample":
+        return cls(RunTable.of(runs), np.arange(runs.num_rows, dtype=np.uint32))
 
     def __len__(self) -> int:
         return len(self._rows)
 
-    def select(self, **expressions: str) -> pl.DataFrame:
-        return pl.DataFrame({name: self._columns.get(sql).gather(self._rows) for name, sql in expressions.items()})
+    def prepare(self, wanted: Iterable[str | Metric]) -> None:
+        """Computes expressions and metrics together, which is faster than one by one as they are asked for."""
+        groups = ([each] if isinstance(each, str) else ["task_id", each.among, _typed(each)] for each in wanted)
+        self._table.compute([sql for group in groups for sql in group])
 
-    def keep(self, mask: pl.Series) -> "Sample":
-        return Sample(self._columns, self._rows.filter(mask))
+    def select(self, **expressions: str) -> pl.DataFrame:
+        """A row for each run."""
+        columns = self._table.compute(list(expressions.values()))
+        return _frame(expressions, (each.values.take(each.places(self._rows)) for each in columns))
+
+    def groups(self, **expressions: str) -> Groups:
+        columns = self._table.compute(list(expressions.values()))
+        found, places = combinations([c.places(self._rows) for c in columns], [len(c.values) for c in columns])
+        values = (each.values.take(own) for each, own in zip(columns, found, strict=True))
+        return Groups(_frame([*expressions, "runs"], [*values, np.bincount(places)]).with_row_index("group"), places)
+
+    def counts(self, expression: str) -> dict[str, int]:
+        """Each text that an expression gives, alone or in a list, with how often. In order, and without NULL."""
+        column = self._column(expression)
+        present, places = renumbered(column.places(self._rows), len(column.values))
+        values, runs = column.values.take(present), np.bincount(places)
+        if pa.types.is_nested(values.type):
+            values, runs = pc.list_flatten(values), runs[pc.list_parent_indices(values)]
+        names, ranks = Column(values).ranked
+        totals = np.bincount(ranks, runs).astype(int)[: len(names)]
+        return dict(zip(names.to_pylist(), totals.tolist(), strict=True))
+
+    def sizes(self, label: str) -> dict[str, int]:
+        """The number of runs in each slice that `by` would give, except by tool."""
+        sizes = self.counts(slice_value(label))
+        if without := len(self) - sum(sizes.values()):
+            sizes[NO_VALUE] = sizes.get(NO_VALUE, 0) + without
+        return sizes
+
+    def sum(self, expression: str) -> int:
+        """Of whole numbers, or of truths."""
+        return int(np.nansum(self.numbers(expression)))
+
+    def numbers(self, expression: str) -> np.ndarray:
+        """Each run's value, NaN where it is NULL."""
+        column = self._column(expression)
+        return column.numbers.take(column.places(self._rows))
+
+    def truths(self, condition: str) -> np.ndarray:
+        """For each run, FALSE, TRUE or UNKNOWN."""
+        column = self._column(condition)
+        return column.truths.take(column.places(self._rows))
+
+    def _column(self, expression: str) -> Column:
+        return self._table.compute([expression])[0]
+
+    def having(self, groups: Groups, chosen: Iterable[int]) -> "Sample":
+        """The runs of some of this sample's groups."""
+        return self.keep(np.isin(groups.places, list(chosen)))
+
+    def keep(self, mask: pl.Series | np.ndarray) -> "Sample":
+        mask = mask.fill_null(False).to_numpy() if isinstance(mask, pl.Series) else mask
+        return self if mask.all() else Sample(self._table, self._rows.compress(mask))
 
     def where(self, condition: str | None) -> "Sample":
-        return self if condition in (None, "true") else self.keep(self.select(keep=str(condition))["keep"])
+        if condition is None or condition == "true" or (truths := self._column(condition).truths == TRUE).all():
+            return self
+        return self.keep(self.truths(condition) == TRUE) if truths.any() else Sample(self._table, self._rows[:0])
+
+    def among(self, metric: Metric) -> "Sample":
+        """The runs in a metric's denominator. Several metrics in a row often have the same."""
+        condition, found = self._last_among
+        if condition != metric.among:
+            found = self.where(metric.among)
+            # A sample that held itself would outlive its use, with all its table's columns.
+            self._last_among = metric.among, None if found is self else found
+        return self if found is None else found
 
     def by(self, label: str) -> Iterator[tuple[str, "Sample"]]:
-        keys = self.select(key=slice_key(label)).with_columns(row=self._rows).explode("key")
-        groups = keys.group_by("key").agg("row").sort("key", nulls_last=True)
-        for value, rows in zip(groups["key"], groups["row"], strict=True):
-            yield NO_VALUE if value is None else value, Sample(self._columns, rows)
+        """In order of value, and the runs without one last."""
+        if label == TOOL:
+            yield from self._by_tool()
+            return
+        column = self._column(slice_value(label))
+        names, ranks = column.ranked
+        present, places = renumbered(ranks.take(column.places(self._rows)), len(names) + 1)
+        pieces = np.split(self._rows.take(np.argsort(places, kind="stable")), np.cumsum(np.bincount(places))[:-1])
+        for rank, rows in zip(present.tolist(), pieces, strict=False):
+            part = self if len(present) == 1 else Sample(self._table, rows)
+            yield names[rank].as_py() if rank < len(names) else NO_VALUE, part
 
-    def values(self, metric: Metric) -> pl.DataFrame:
-        """`run_id`, `task_id` and `value` for each run in the metric's denominator."""
-        return self.where(metric.among).select(run_id="run_id", task_id="task_id", value=_typed(metric))
+    def _by_tool(self) -> Iterator[tuple[str, "Sample"]]:
+        alike = self.groups(tool=slice_key(TOOL))
+        tools = alike.values.explode("tool").group_by("tool").agg("group")
+        for tool, groups in tools.sort("tool", nulls_last=True).rows():
+            yield NO_VALUE if tool is None else tool, self.having(alike, groups)
 
-    def rate(self, metric: Metric) -> Rate:
-        alike = self.tallies(metric).group_by("hits", "unknown", "runs").len()
-        return Rate(tuple(Tally(*row) for row in sorted(alike.rows())), self.where(metric.among)._reweighted(metric))
+    @cached_property
+    def _tasks(self) -> tuple[np.ndarray, np.ndarray]:
+        """The ranks of the task ids among the table's, and each run's task as `task_runs` numbers them."""
+        column = self._column("task_id")
+        names, ranks = column.ranked
+        present, places = renumbered(ranks.take(column.places(self._rows)), len(names) + 1)
+        named, tasks = present[present < len(names)], places.astype(np.intp)
+        unnamed = np.flatnonzero(tasks == len(named))
+        tasks[unnamed] += np.arange(len(unnamed))
+        return named, tasks
 
-    def _reweighted(self, metric: Metric) -> Reweighted | None:
-        if (probabilities := self.uneven_probabilities()) is None:
-            return None
-        values = self.select(value=_typed(metric))["value"]
-        hit, unknown = values.fill_null(False).to_numpy(), values.is_null().to_numpy()
-        hits, unknowns = (round(float(np.average(each, weights=1 / probabilities)), 12) for each in (hit, unknown))
-        return Reweighted(hits, unknowns, self.task_runs().mean(hit, hit | unknown))
+    @property
+    def tasks(self) -> np.ndarray:
+        """The number of each run's task. Those of `task_ids` come first, and then each run without one."""
+        return self._tasks[1]
+
+    @cached_property
+    def task_ids(self) -> pl.Series:
+        """The distinct ones, in order."""
+        return pl.Series("task_id", self._column("task_id").ranked[0].take(self._tasks[0])).cast(pl.String)
+
+    def shares_tasks(self, other: "Sample") -> np.ndarray:
+        """For each of `task_ids`, whether the other sample has it too."""
+        if self._table is other._table:
+            return np.isin(self._tasks[0], other._tasks[0], assume_unique=True)
+        return self.task_ids.is_in(other.task_ids.implode()).to_numpy()
+
+    def of_tasks(self, mask: np.ndarray, unnamed: bool = False) -> "Sample":
+        """The runs of those of `task_ids` that the mask chooses. `unnamed` adds the runs without a task id."""
+        return self.keep(np.append(mask, unnamed).take(self.tasks, mode="clip"))
+
+    def count_by_task(self, chosen: np.ndarray | None = None) -> np.ndarray:
+        """How many runs each task has, of all or of those that a mask chooses."""
+        if chosen is None:
+            return self._task_sizes
+        return np.bincount(self.tasks.compress(chosen), minlength=len(self._task_sizes))
+
+    def task_runs(self) -> TaskRuns:
+        return self._task_runs
+
+    @cached_property
+    def _task_runs(self) -> TaskRuns:
+        return TaskRuns.of(self.tasks, self.uneven_probabilities())
 
     def uneven_probabilities(self) -> np.ndarray | None:
         """The chance that sampling kept each run. None where all are the same, since that biases nothing."""
-        if not self._columns.sampled:
-            return None
-        probabilities = self.select(chance=_PROBABILITY)["chance"]
-        return probabilities.to_numpy() if probabilities.n_unique() > 1 else None
+        probabilities = self._probabilities()
+        return probabilities if probabilities is not None and np.any(probabilities != probabilities[:1]) else None
 
-    def task_runs(self) -> TaskRuns:
-        """Tasks are numbered in the order of their ids, and then come the runs without a task, each as its own."""
-        named = self.select(task_id="task_id")["task_id"].rank("dense").cast(pl.Int64)
-        unnamed = named.is_null().cum_sum().cast(pl.Int64) + named.drop_nulls().n_unique()
-        return TaskRuns.of(named.fill_null(unnamed).to_numpy() - 1, self.uneven_probabilities())
+    def _probabilities(self) -> np.ndarray | None:
+        if "sample_probability" not in self._table.column_names:
+            return None
+        given = self._column("sample_probability").values
+        return self.numbers(_PROBABILITY) if given.null_count < len(given) else None
+
+    def values(self, metric: Metric) -> pl.DataFrame:
+        """`run_id`, `task_id` and `value` for each run in the metric's denominator."""
+        return self.among(metric).select(run_id="run_id", task_id="task_id", value=_typed(metric))
+
+    def rate(self, metric: Metric) -> Rate:
+        runs = self.among(metric)
+        truths = runs.truths(_typed(metric))
+        alike = distinct_rows(runs._tallies(truths))
+        return Rate(tuple(Tally(*row) for row in alike), runs._reweighted(truths))
+
+    def _reweighted(self, truths: np.ndarray) -> Reweighted | None:
+        if (probabilities := self.uneven_probabilities()) is None:
+            return None
+        hit, unknown = truths == TRUE, truths == UNKNOWN
+        hits, unknowns = (round(float(np.average(each, weights=1 / probabilities)), 12) for each in (hit, unknown))
+        return Reweighted(hits, unknowns, self.task_runs().mean(hit, hit | unknown))
 
     def tallies(self, metric: Metric) -> pl.DataFrame:
         """`task_id, hits, unknown, runs` for each task. A run without a task is its own task."""
-        value = pl.col("value")
-        runs = self.where(metric.among).select(task_id="task_id", value=_typed(metric))
-        runs = runs.select("task_id", hits=value.fill_null(False), unknown=value.is_null(), runs=value.is_null() | True)
-        runs = runs.with_columns(pl.exclude("task_id").cast(pl.Int64))
-        return pl.concat(
-            [runs.drop_nulls("task_id").group_by("task_id").sum(), runs.filter(pl.col("task_id").is_null())]
-        )
+        runs = self.among(metric)
+        hits, unknown, sizes = runs._tallies(runs.truths(_typed(metric)))
+        return runs.per_task(hits=hits, unknown=unknown, runs=sizes)
+
+    def per_task(self, **figures: np.ndarray) -> pl.DataFrame:
+        """Figures for each task, in the order of their numbers, each beside its `task_id`."""
+        rows = pl.DataFrame(figures)
+        return rows.insert_column(0, self.task_ids.extend_constant(None, len(rows) - len(self.task_ids)))
+
+    def _tallies(self, truths: np.ndarray) -> list[np.ndarray]:
+        return [self.count_by_task(truths == TRUE), self.count_by_task(truths == UNKNOWN), self._task_sizes]
+
+    @cached_property
+    def _task_sizes(self) -> np.ndarray:
+        return np.bincount(self.tasks)
+
+    def numbers_of(self, number: Metric) -> np.ndarray:
+        """For each run in the metric's denominator, its value. NaN stands for one that is missing or not finite."""
+        return self.among(number).numbers(_as_number(number))
 
     def percentile(self, metric: Metric) -> Percentile:
+        return self.percentiles(metric, [metric.order])[0]
+
+    def percentiles(self, number: Metric, percents: Iterable[int]) -> list[Percentile]:
         """Over runs."""
-        runs = self.where(metric.among)
-        values, probabilities = runs._numbers(metric), runs.uneven_probabilities()
+        values, probabilities = self.numbers_of(number), self.among(number).uneven_probabilities()
         if probabilities is not None:
-            return weighted_percentile(values, 1 / probabilities, metric.order)
-        missing = np.isnan(values)
-        return percentile(values[~missing], int(missing.sum()), metric.order)
+            return [weighted_percentile(values, 1 / probabilities, percent) for percent in percents]
+        return percentiles(values, percents)
 
     def task_values(self, metric: Metric) -> TaskValues:
-        runs = self.where(metric.among)
-        return TaskValues(runs.task_runs(), runs._numbers(metric))
-
-    def _numbers(self, metric: Metric) -> np.ndarray:
-        """Each run's value of a percentile's number, NaN where it is missing."""
-        return self.select(value=_typed(metric))["value"].cast(pl.Float64).to_numpy()
+        return TaskValues(self.among(metric).task_runs(), self.numbers_of(metric))
 
     def total(self, metric: Metric) -> Total:
         """A sampled run stands for those that were dropped beside it."""
-        runs = self.where(metric.among).select(
-            value=_typed(metric), probability=_PROBABILITY if self._columns.sampled else "1"
-        )
-        values, probabilities = runs.drop_nulls().cast(pl.Float64).to_numpy().T
+        runs = self.among(metric)
+        values, probabilities = self.numbers_of(metric), runs._probabilities()
+        values = values[known := ~np.isnan(values)]
         if len(values) == 0:
             return Total(None, None, len(runs), len(runs))
-        whole, weight = math.fsum(values / probabilities), math.fsum(1 / probabilities)
+        if probabilities is None:
+            whole, weight = math.fsum(values.data), float(len(values))
+        else:
+            whole, weight = (math.fsum((each / probabilities[known]).data) for each in (values, 1))
         return Total(round(whole, 9), round(whole / weight, 12), len(runs), len(runs) - len(values), values.min() < 0)
+
+    def first_ids(self) -> list[str]:
+        """A few run ids, the lowest first."""
+        if len(self) == 0:
+            return []
+        ids = self._column("run_id").values.take(self._rows)
+        return sorted(ids.take(pc.bottom_k_unstable(ids, MOST_EXAMPLES)).to_pylist())
 
     def examples(self, metric: Metric, where: pl.Expr, order: pl.Expr | None = None) -> list[str]:
         """A few runs whose `value` meets a condition."""
-        found = self.values(metric).filter(where)
-        return found.sort([*([] if order is None else [order]), "run_id"]).head(MOST_EXAMPLES)["run_id"].to_list()
+        runs = self.among(metric)
+        values = runs.select(value=_typed(metric))
+        found = runs.keep(values.select(where).to_series())
+        if order is None:
+            return found.first_ids()
+        rows, keys = found.select(run_id="run_id", value=_typed(metric)), [order, pl.col("run_id")]
+        return rows.bottom_k(MOST_EXAMPLES, by=keys).sort(keys)["run_id"].to_list()
 
     def lost(self, lost: pa.Table, release: str | None) -> list[str]:
         """Which of the lost runs may have been this release's."""
         if lost.num_rows == 0:
             return []
-        own = self.select(run_id="run_id", origin="origin", start_time="start_time")
-        timely = pl.col("seen_at") >= pl.lit(own["start_time"]).min() - _LOST_BEFORE_FIRST
+        timely = pl.col("seen_at") >= pl.lit(self.select(start="start_time")["start"]).min() - _LOST_BEFORE_FIRST
         ours = (
             pl.when(pl.col("origin").is_not_null())
-            .then(pl.col("origin").is_in(own["origin"].unique().implode()))
+            .then(pl.col("origin").is_in(pl.Series(list(self.counts("origin")), dtype=pl.String).implode()))
             .when(pl.col("release").is_not_null())
             .then(pl.col("release") == pl.lit(release, pl.String))
             .otherwise(timely.fill_null(True))
         )
-        return pl.DataFrame(lost).filter(ours, ~pl.col("name").is_in(own["run_id"].implode()))["name"].to_list()
+        names = pl.DataFrame(lost).filter(ours)["name"]
+        return names.filter(~names.is_in(self.own_ids(names).implode())).to_list()
+
+    def own_ids(self, run_ids: pl.Series) -> pl.Series:
+        """Those of some run ids that are in this sample."""
+        if run_ids.is_empty():
+            return run_ids
+        own = self.select(run_id="run_id")["run_id"]
+        return own.filter(own.is_in(run_ids.implode()))
+
+
+def _frame(names: Iterable[str], columns: Iterable[pa.Array | np.ndarray]) -> pl.DataFrame:
+    return pl.DataFrame([pl.Series(name, column) for name, column in zip(names, columns, strict=True)])
 
 
 def _typed(metric: Metric) -> str:
-    if metric.is_number:
-        return f"CASE WHEN isfinite(({metric.value})::DOUBLE) THEN ({metric.value})::DOUBLE END"
-    return f"({metric.value})::BOOLEAN"
+    return _as_number(metric) if metric.is_number else f"({metric.value})::BOOLEAN"
+
+
+def _as_number(metric: Metric) -> str:
+    return f"CASE WHEN isfinite(({metric.value})::DOUBLE) THEN ({metric.value})::DOUBLE END"

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import polars as pl
+
 from spangate.contract import metrics
 from spangate.contract.metrics import Metric
 from spangate.contract.model import Contract
@@ -41,20 +43,20 @@ def facts_for(contract: Contract, by: Sequence[str], brief: bool) -> list[str]:
 
 def scorecard(assessment: Assessment, by: Sequence[str] = (), brief: bool = False) -> Json:
     contract = assessment.scored.contract
-    releases = {}
-    for release, sample in by_release(Sample.of(assessment.scored.runs), assessment.selected):
+    cards, everything = {}, Sample.of(assessment.scored.runs)
+    everything.prepare(_measured(contract, brief))
+    for release, sample in by_release(everything, assessment.selected):
         lost = sample.lost(assessment.lost, release)
         card = _figures(contract, sample) | {"lost_runs": {"count": len(lost), "examples": lost[:MOST_EXAMPLES]}}
         card["crashed_rules"] = diagnosis.crashed_rules(sample, assessment.scored.findings)
         card["slices"] = {label: {value: _figures(contract, part) for value, part in sample.by(label)} for label in by}
-        releases[release] = card if brief else card | _details(contract, sample)
-    return heading(contract) | {"severities": {rule.id: rule.severity for rule in contract.rules}, "releases": releases}
+        cards[release] = card if brief else card | _details(contract, sample)
+    return heading(contract) | {"severities": {rule.id: rule.severity for rule in contract.rules}, "releases": cards}
 
 
 def by_release(sample: Sample, wanted: Sequence[str] = ()) -> Iterator[tuple[str, Sample]]:
     """Each release with the same runs as its gate counts."""
-    names = sample.select(names=OF_RUN)["names"].explode().drop_nulls().unique()
-    for name in names.sort():
+    for name in sample.counts(OF_RUN):
         if name in wanted or not wanted:
             yield name, sample.where(of_release(name))
     if unnamed := sample.where("release IS NULL"):
@@ -73,6 +75,17 @@ def listing(assessment: Assessment, metric: Metric) -> Json:
             "value", "run_id", descending=[not metric.higher_is_better, False], nulls_last=True
         ).to_dicts()
     return heading(assessment.scored.contract) | {"metric": metric.name, "runs": runs}
+
+
+def _measured(contract: Contract, brief: bool) -> Iterator[Metric]:
+    """What a scorecard will ask of its runs, so that all of it can be computed at once."""
+    yield from (*metrics.HEADLINE.values(), *metrics.EVIDENCE.values())
+    yield from (metrics.of_rule(rule.id) for rule in contract.rules)
+    yield from (metrics.percentile(number, 50) for number in metrics.BUDGETS.values())
+    if not brief:
+        yield from (*metrics.BOUNDARY.values(), metrics.RECOVERED)
+        for number in (metrics.ERRORS | metrics.EFFICIENCY | metrics.PRODUCTION | contract.custom_metrics).values():
+            yield from (metrics.share(number), metrics.percentile(number, 50))
 
 
 def _figures(contract: Contract, sample: Sample) -> Json:
@@ -94,12 +107,11 @@ def _figures(contract: Contract, sample: Sample) -> Json:
 
 
 def _details(contract: Contract, sample: Sample) -> Json:
-    errors = sample.select(errors="tool_errors", calls="tool_calls").sum().row(0, named=True)
     own = contract.custom_metrics
     return {
         "boundary": {cohort: _rates(part, metrics.BOUNDARY.values()) for cohort, part in sample.by("cohort")},
         "recovery": {
-            "failed_calls": {"count": errors["errors"], "of": errors["calls"]},
+            "failed_calls": {"count": sample.sum("tool_errors"), "of": sample.sum("tool_calls")},
             **_numbers(sample, metrics.ERRORS.values()),
             "recovered": sample.rate(metrics.RECOVERED).to_json(),
         },
@@ -128,7 +140,7 @@ def _numbers(sample: Sample, numbers: Iterable[Metric]) -> Json:
     """For each, the rate of runs where it is above zero, with its total and percentiles."""
     card = {}
     for number in numbers:
-        values = sample.values(metrics.percentile(number, 50))["value"].drop_nulls()
+        values = pl.Series(sample.numbers_of(number)).drop_nans()
         total = {"total": values.sum() if len(values) else None}
         card[number.name] = sample.rate(metrics.share(number)).to_json() | total | _spread(sample, number)
     return card
@@ -139,5 +151,5 @@ def budgets(sample: Sample) -> Json:
 
 
 def _spread(sample: Sample, number: Metric) -> Json:
-    p50, p95 = (sample.percentile(metrics.percentile(number, percent)) for percent in (50, 95))
+    p50, p95 = sample.percentiles(number, (50, 95))
     return {"p50": p50.value, "p95": p95.value, "of": p95.of, "unknown": p95.unknown}

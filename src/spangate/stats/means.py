@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spangate.stats import bounds
+from spangate.stats.distinct import distinct_rows
 
 # Fewer than a task's figure has, so that a mean which is exactly at a limit meets it.
 _DIGITS = 10
@@ -32,11 +33,8 @@ class TaskMean:
     def of(cls, least: np.ndarray, most: np.ndarray, weights: np.ndarray, floor: float = 0) -> "TaskMean":
         """From one row a task."""
         # Adding 0 turns -0.0 into 0.0.
-        rows = np.column_stack([least.round(12) + 0, most.round(12) + 0, weights])
-        rows = rows[np.lexsort(rows.T)]
-        starts = np.flatnonzero(np.diff(rows, axis=0, prepend=np.nan).any(axis=1))
-        alike = zip(rows[starts].tolist(), np.diff(starts, append=len(rows)).tolist(), strict=True)
-        return cls(tuple(Entry(low, high, tasks, weight) for (low, high, weight), tasks in alike), floor)
+        alike = distinct_rows([weights, most.round(12) + 0, least.round(12) + 0])
+        return cls(tuple(Entry(low, high, tasks, weight) for weight, high, low, tasks in alike), floor)
 
     @property
     def tasks(self) -> int:

@@ -1,5 +1,6 @@
 """Nearest-rank percentiles of values, some of which may be missing."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,8 +24,16 @@ class Percentile:
 
 
 def percentile(known: np.ndarray, missing: int, percent: int) -> Percentile:
-    ordered = np.sort(known)
+    return _of_ordered(np.sort(known), missing, percent)
 
+
+def percentiles(values: np.ndarray, percents: Iterable[int]) -> list[Percentile]:
+    """A missing value is NaN."""
+    ordered = np.sort(values[~np.isnan(values)])
+    return [_of_ordered(ordered, len(values) - len(ordered), percent) for percent in percents]
+
+
+def _of_ordered(ordered: np.ndarray, missing: int, percent: int) -> Percentile:
     def at(rank: int) -> float | None:
         return float(ordered[rank - 1]) if 1 <= rank <= len(ordered) else None
 

@@ -9,7 +9,6 @@ gets the weight that it would have on average over all such thinnings. With one 
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.polynomial.legendre import leggauss
@@ -40,10 +39,6 @@ class TaskRuns:
             task_weights = -np.expm1(np.bincount(tasks, np.log1p(-survival)))
         parts = survival * _mean_share(tasks, survival)
         return cls(tasks, parts * (task_weights / np.bincount(tasks, parts))[tasks], task_weights)
-
-    @cached_property
-    def first_runs(self) -> np.ndarray:
-        return np.unique(self.tasks, return_index=True)[1]
 
     def per_task(self, figures: np.ndarray) -> np.ndarray:
         """The mean of each task's runs."""
