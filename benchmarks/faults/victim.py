@@ -11,8 +11,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from deltalake import DeltaTable
-
 from spangate.cli.main import app
 from spangate.server import jobs
 
@@ -85,4 +83,4 @@ def _arm(doom: Doom) -> None:
         return guarded
 
     os.fsync, os.unlink = between_points(os.fsync), between_points(os.unlink)
-    DeltaTable.create_write_transaction = between_points(DeltaTable.create_write_transaction)
+    os.link = between_points(os.link)

@@ -1,6 +1,7 @@
 import json
 
 import polars as pl
+import pyarrow as pa
 import pytest
 
 import spangate
@@ -56,6 +57,36 @@ def test_other_delta_readers_see_the_same_runs_and_steps(store):
         ingest(store, trace.request([span]))
     assert pl.read_delta(store.path / "runs")["run_id"].to_list() == ["r"]
     assert pl.read_delta(store.path / "steps").sort("step")["name"].to_list() == ["a", "b"]
+
+
+def test_delta_rs_reads_every_commit_and_marks_outlive_the_commits_that_a_checkpoint_covers(store, monkeypatch):
+    monkeypatch.setattr("spangate.store.table._CHECKPOINT_EVERY", 4)
+    table = store["spans"]
+    table.commit([], marks={"early": 7, "both": 1})
+    for _ in range(3):
+        table.append(decode(refund()))
+    table.commit([], [min(table.snapshot().files)], marks={"both": 2})
+    for version in range(3):
+        (store.path / "spans" / "_delta_log" / f"{version:020}.json").unlink()
+    reopened = Store(store.path)["spans"]
+    assert reopened.snapshot() == table.snapshot()
+    assert reopened.marks("early", "both", "never") == {"early": 7, "both": 2, "never": 0}
+    table.commit([], marks={"early": 8})
+    assert reopened.mark("early") == 8
+    assert pl.read_delta(store.path / "spans").height == 4
+
+
+def test_a_file_knows_its_size_in_memory_however_well_it_compresses(store):
+    trace = Trace("r")
+    for _ in range(50):
+        trace.tool("read", {"text": "word " * 4000})
+    rows = decode(trace.finished())
+    file = store["spans"].write([rows])
+    store["spans"].commit([file])
+    reopened = Store(store.path)
+    assert reopened["spans"].decoded_bytes(file.name) == rows.nbytes > 20 * file.size
+    own, other = reopened.lookup("spans", "trace_id").sizes(pa.array([rows["trace_id"][0].as_py(), "other"]))
+    assert (own, other) == (pytest.approx(rows.nbytes, rel=0.2), 0)
 
 
 @pytest.mark.parametrize("damage", [None, b"{", b"[1]"])

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,6 +25,22 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o644) -> None:
     sync(draft)
     draft.replace(path)
     sync(path.parent)
+
+
+def write_new(path: Path, data: bytes) -> bool:
+    """Make a file and its folders, atomically and durably, unless it exists."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        draft.write_bytes(data)
+        sync(draft)
+        os.link(draft, path)
+    except FileExistsError:
+        return False
+    finally:
+        draft.unlink(missing_ok=True)
+    sync(path.parent)
+    return True
 
 
 @contextmanager

@@ -45,6 +45,9 @@ class Folder(Protocol):
     def write(self, name: str, data: bytes) -> None:
         """Replace a small file, atomically and durably."""
 
+    def write_new(self, name: str, data: bytes) -> bool:
+        """As `write`, unless the file exists. Returns whether it now holds `data`, which must be unique."""
+
     def source(self, name: str) -> Handle:
         """For reading a file that never changes."""
 

@@ -56,6 +56,9 @@ class LocalFolder:
     def write(self, name: str, data: bytes) -> None:
         disk.write_atomically(self.path / name, data)
 
+    def write_new(self, name: str, data: bytes) -> bool:
+        return disk.write_new(self.path / name, data)
+
     def source(self, name: str) -> Path:
         return self.path / name
 

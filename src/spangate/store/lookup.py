@@ -1,13 +1,13 @@
 """Find a table's rows by key without scanning it.
 
-Files never change, so the hashes of each file's keys are read once and kept: 12 bytes a key.
+Files never change, so the hashes of each file's keys are read once and kept: 16 bytes a key.
 """
 
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import count, islice
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -17,6 +17,9 @@ import pyarrow.compute as pc
 from spangate.store.table import Table
 
 Keys: TypeAlias = pa.Array | pa.ChunkedArray | Sequence[str]
+_MOST_BYTES = np.iinfo(np.uint32).max
+# What `Lookup.sizes` adds for each row, since working on a row takes memory however short it is.
+_ROW_BYTES = 2048
 
 
 def keys_of(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
@@ -33,9 +36,13 @@ def keys_of(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
 
 def among(rows: pa.Table, column: str, wanted: Keys) -> np.ndarray:
     """For each row, whether it has any wanted key."""
-    keys, owners = keys_of(rows[column])
-    found = pc.is_in(keys, value_set=distinct(wanted)).to_numpy(zero_copy_only=False)
-    keep = np.zeros(rows.num_rows, bool)
+    return _among(rows[column], distinct(wanted))
+
+
+def _among(column: pa.ChunkedArray, wanted: pa.Array) -> np.ndarray:
+    keys, owners = keys_of(column)
+    found = pc.is_in(keys, value_set=wanted).to_numpy(zero_copy_only=False)
+    keep = np.zeros(len(column), bool)
     keep[owners[found]] = True
     return keep
 
@@ -43,6 +50,14 @@ def among(rows: pa.Table, column: str, wanted: Keys) -> np.ndarray:
 def having(rows: pa.Table, column: str, wanted: Keys) -> pa.Table:
     keep = among(rows, column, wanted)
     return rows if keep.all() else rows.filter(keep)
+
+
+class _Tier(NamedTuple):
+    """An entry for each key of each row group, sorted by hash."""
+
+    hashes: np.ndarray
+    places: np.ndarray
+    sizes: np.ndarray
 
 
 class Lookup:
@@ -54,8 +69,8 @@ class Lookup:
         self._groups: dict[int, tuple[str, int]] = {}
         self._places: dict[str, list[int]] = {}
         self._numbers = count()
-        # Sorted hashes with the place of each. Every tier is more than twice the size of the next.
-        self._tiers: list[tuple[np.ndarray, np.ndarray]] = []
+        # Every tier is more than twice the size of the next.
+        self._tiers: list[_Tier] = []
 
     def by_file(
         self, wanted: Keys, columns: Sequence[str] | None = None, files: Iterable[str] | None = None
@@ -65,48 +80,74 @@ class Lookup:
         if len(wanted) == 0:
             return {}
         found: defaultdict[str, list[pa.Table]] = defaultdict(list)
-        for name, group in self._find(np.sort(_hashes(wanted)), files):
-            rows = having(self._table.read(name, columns, [group]), self._column, wanted)
-            if rows.num_rows:
-                found[name].append(rows)
+        for name, group in self.groups_with(wanted, files):
+            rows = self._table.read(name, columns, [group])
+            if (keep := _among(rows[self._column], wanted)).any():
+                found[name].append(rows if keep.all() else rows.filter(keep))
         return {name: pa.concat_tables(pieces) for name, pieces in found.items()}
 
     def rows(self, wanted: Keys, columns: Sequence[str] | None = None, files: Iterable[str] | None = None) -> pa.Table:
         empty = self._table.schema.empty_table().select(columns or self._table.schema.names)
         return pa.concat_tables([empty, *self.by_file(wanted, columns, files).values()])
 
-    def _find(self, probes: np.ndarray, files: Iterable[str] | None) -> list[tuple[str, int]]:
+    def groups_with(self, keys: pa.Array, files: Iterable[str] | None = None) -> list[tuple[str, int]]:
+        """The file and number of each row group that may have any of the keys. It reads no rows."""
         with self._guard:
-            current = self._table.snapshot().files.keys()
-            names = current if files is None else set(files)
-            for gone in self._places.keys() - current - names:
-                for place in self._places.pop(gone):
-                    del self._groups[place]
-            for name in names - self._places.keys():
-                self._add(name)
-            found: set[int] = set()
-            for hashes, places in self._tiers:
-                first, last = np.searchsorted(hashes, probes, "left"), np.searchsorted(hashes, probes, "right")
-                counts = last - first
-                matches = np.repeat(last - np.cumsum(counts), counts) + np.arange(counts.sum())
-                found.update(np.unique(places[matches]).tolist())
-            groups = [self._groups[place] for place in found if place in self._groups]
-        return sorted(group for group in groups if group[0] in names)
+            _, places, _ = self._find(keys, files)
+            return sorted(self._groups[place] for place in np.unique(places).tolist())
+
+    def sizes(self, keys: pa.Array) -> np.ndarray:
+        """For each key, about how many bytes of memory its rows take. It reads no rows."""
+        with self._guard:
+            owners, _, sizes = self._find(keys, None)
+        return np.bincount(owners, sizes, len(keys)).astype(np.int64)
+
+    def _find(self, keys: pa.Array, files: Iterable[str] | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each entry that matches, the position of its key in `keys`, its place and its size."""
+        current = self._table.snapshot().files.keys()
+        names = current if files is None else set(files)
+        for gone in self._places.keys() - current - names:
+            for place in self._places.pop(gone):
+                del self._groups[place]
+        for name in names - self._places.keys():
+            self._add(name)
+        probes, nothing = _hashes(keys), np.zeros(0, np.uint32)
+        order = np.argsort(probes)
+        probes, found = probes[order], [(order[:0], nothing, nothing)]
+        for tier in self._tiers:
+            first, last = np.searchsorted(tier.hashes, probes, "left"), np.searchsorted(tier.hashes, probes, "right")
+            counts = last - first
+            matches = np.repeat(last - np.cumsum(counts), counts) + np.arange(counts.sum())
+            found.append((np.repeat(order, counts), tier.places[matches], tier.sizes[matches]))
+        owners, places, sizes = map(np.concatenate, zip(*found, strict=True))
+        met = np.unique(places).tolist()
+        keep = np.isin(places, [place for place in met if place in self._groups and self._groups[place][0] in names])
+        return owners[keep], places[keep], sizes[keep]
 
     def _add(self, name: str) -> None:
         keys, owners = keys_of(self._table.read(name, [self._column])[self._column])
-        ends = np.cumsum(self._table.group_sizes(name))
-        own = self._places[name] = list(islice(self._numbers, len(ends)))
+        groups = self._table.groups(name)
+        hashes, owners = _hashes(keys.drop_null()), owners[keys.is_valid().to_numpy(zero_copy_only=False)]
+        own = self._places[name] = list(islice(self._numbers, len(groups)))
         self._groups |= {place: (name, group) for group, place in enumerate(own)}
-        pairs = pl.DataFrame({"key": keys, "place": np.array(own, np.uint32)[np.searchsorted(ends, owners, "right")]})
-        index = pairs.drop_nulls().with_columns(pl.col("key").hash()).unique().sort("key")
-        hashes, places = index["key"].to_numpy(), index["place"].to_numpy()
-        while self._tiers and len(self._tiers[-1][0]) <= 2 * len(hashes):
-            hashes, places = map(np.concatenate, zip(self._tiers.pop(), (hashes, places), strict=True))
-            order = np.argsort(hashes, kind="stable")
-            order = order[np.isin(places, list(self._groups))[order]]
-            hashes, places = hashes[order], places[order]
-        self._tiers.append((hashes, places))
+        pieces = np.split(hashes, np.searchsorted(owners, np.cumsum([group.rows for group in groups])))
+        merging = []
+        for place, group, piece in zip(own, groups, pieces, strict=False):
+            unique, counts = np.unique(piece, return_counts=True)
+            sizes = np.minimum(counts * (group.bytes // max(group.rows, 1) + _ROW_BYTES), _MOST_BYTES)
+            merging.append(_Tier(unique, np.full(len(unique), place, np.uint32), sizes.astype(np.uint32)))
+        entries = sum(len(tier.hashes) for tier in merging)
+        if not entries:
+            return
+        while self._tiers and len(self._tiers[-1].hashes) <= 2 * entries:
+            merging.append(self._tiers.pop())
+            entries += len(merging[-1].hashes)
+        merged = _Tier(*map(np.concatenate, zip(*merging, strict=True)))
+        order = np.argsort(merged.hashes, kind="stable")
+        # The entries of files that have gone are dropped only in large merges, where looking for them pays.
+        if entries > len(self._groups):
+            order = order[np.isin(merged.places, list(self._groups))[order]]
+        self._tiers.append(_Tier(*(column[order] for column in merged)))
 
 
 def distinct(keys: Keys) -> pa.Array:

@@ -1,6 +1,7 @@
 """How the store writes and reads one Parquet file."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,16 +13,25 @@ from spangate.store.folder import Handle
 _GROUP_BYTES = 8 << 20
 _DISTINCT = {"span_id", "outcome_id", "start_time", "end_time", "start_unix_nano", "end_unix_nano"}
 _FILTERED_ON = ["run_id", "trace_id", "start_time", "release", "contract", "contract_hash", "revision"]
+# The footer's own sizes are those after dictionary encoding, which says little about memory.
+_DECODED_BYTES = b"spangate.decoded_bytes"
+
+
+class Group(NamedTuple):
+    """A row group. `bytes` is its size in memory."""
+
+    rows: int
+    bytes: int
 
 
 class WrongColumnsError(SpangateError, ValueError):
     """The file is not this table's, or a later spangate wrote it."""
 
 
-def write(sink: Handle, schema: pa.Schema, pieces: Iterable[pa.Table]) -> int:
-    """Write a file, holding about one row group at a time. Returns its number of rows."""
+def write(sink: Handle, schema: pa.Schema, pieces: Iterable[pa.Table]) -> list[Group]:
+    """Write a file, holding about one row group at a time."""
     times = [field.name for field in schema if field.name in _DISTINCT and field.type != pa.string()]
-    rows = 0
+    written: list[Group] = []
     with pq.ParquetWriter(
         sink,
         schema,
@@ -33,10 +43,11 @@ def write(sink: Handle, schema: pa.Schema, pieces: Iterable[pa.Table]) -> int:
         write_statistics=[name for name in _FILTERED_ON if name in schema.names],
         store_schema=False,
     ) as writer:
-        for group in _row_groups(pieces):
-            writer.write_table(group)
-            rows += group.num_rows
-    return rows
+        for rows, size in _row_groups(pieces):
+            writer.write_table(rows, row_group_size=rows.num_rows)
+            written.append(Group(rows.num_rows, size))
+        writer.add_key_value_metadata({_DECODED_BYTES: " ".join(str(group.bytes) for group in written)})
+    return written
 
 
 def read(
@@ -63,7 +74,7 @@ def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
         _check_columns(names, schema)
         columns = [rows[f.name] if f.name in names else pa.nulls(rows.num_rows, f.type) for f in schema]
         rows = pa.table(columns, schema.names)
-    return rows.cast(schema)
+    return rows if rows.schema.equals(schema) else rows.cast(schema)
 
 
 def _check_columns(names: Sequence[str], schema: pa.Schema, required: Collection[str] = ()) -> None:
@@ -73,12 +84,17 @@ def _check_columns(names: Sequence[str], schema: pa.Schema, required: Collection
         raise WrongColumnsError(f"a file lacks the column {min(missing)}; see spangate store check")
 
 
-def group_sizes(source: Handle) -> list[int]:
+def groups(source: Handle) -> list[Group]:
     metadata = pq.read_metadata(source)
-    return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+    found = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+    sizes = [int(size) for size in (metadata.metadata or {}).get(_DECODED_BYTES, b"").split()]
+    if len(sizes) != len(found):
+        # An earlier spangate wrote it, and it too filled every group but the last.
+        sizes = [max(group.total_byte_size, _GROUP_BYTES * (n < len(found))) for n, group in enumerate(found, 1)]
+    return [Group(group.num_rows, size) for group, size in zip(found, sizes, strict=True)]
 
 
-def _row_groups(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def _row_groups(pieces: Iterable[pa.Table]) -> Iterator[tuple[pa.Table, int]]:
     held: list[pa.Table] = []
     size = 0
     for piece in pieces:
@@ -86,12 +102,12 @@ def _row_groups(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
         step = max(1, piece.num_rows * _GROUP_BYTES // max(piece_bytes, 1))
         for start in range(0, piece.num_rows, step):
             held.append(piece.slice(start, step))
-            size += piece_bytes * held[-1].num_rows // piece.num_rows
+            size += piece_bytes if step >= piece.num_rows else held[-1].nbytes
             if size >= _GROUP_BYTES * 0.9:
-                yield pa.concat_tables(held)
+                yield pa.concat_tables(held), size
                 held, size = [], 0
     if held:
-        yield pa.concat_tables(held)
+        yield pa.concat_tables(held), size
 
 
 def leaves(fields: Iterable[pa.Field], prefix: str = "") -> Iterator[str]:

@@ -110,7 +110,7 @@ class Store:
 
     def append(self, rows: Mapping[str, Sequence[pa.Table]]) -> None:
         for name, pieces in rows.items():
-            self[name].commit([self[name].write(pieces)])
+            self[name].append(*pieces)
 
     def log_files(self, pattern: str) -> list[Path]:
         """In the logs within reach. Other machines' receivers have their own."""

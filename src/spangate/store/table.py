@@ -4,41 +4,29 @@ import random
 import threading
 import time
 import uuid
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
-import orjson
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, Transaction
-from deltalake.exceptions import CommitFailedError, DeltaError
-from deltalake.transaction import AddAction, RemoveAction
+from cachetools import LRUCache
 
 from spangate.errors import UnavailableError
-from spangate.store import parquet
+from spangate.store import commits, parquet
+from spangate.store.commits import File, Snapshot
 from spangate.store.folder import Folder
+from spangate.store.recent import RecentFiles
+
+# deltalake is imported where it is used, since most commands on a small store never need it.
+if TYPE_CHECKING:
+    from deltalake import DeltaTable
+
+__all__ = ["File", "Snapshot", "Table", "new_file_name"]
 
 _CHECKPOINT_EVERY = 100
-_SHORT_LOG = 20
-# A reader that is further behind than this has to read every file again.
-_CONFIGURATION = {"delta.logRetentionDuration": "interval 7 days"}
-_HOOKS = PostCommitHookProperties(cleanup_expired_logs=False)
 _COMMIT_ATTEMPTS = 40
 _LONGEST_PAUSE_S = 0.5
-
-
-@dataclass(frozen=True)
-class File:
-    name: str
-    rows: int
-    size: int
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    version: int
-    files: dict[str, File]
+_KEPT_FOOTERS = 20_000
 
 
 def new_file_name() -> str:
@@ -61,32 +49,32 @@ class Table:
         self._guard = threading.RLock()
         self._fence = _Fence()
         self._removals: dict[int, tuple[float, list[str]]] = {}
-        self._delta: DeltaTable | None = None
         self._snapshot = Snapshot(-1, {})
+        # The marks from before the commits in `_snapshot.marks`. None if those commits are the whole log.
+        self._earlier_marks: dict[str, int] | None = None
+        self._groups: LRUCache[str, list[parquet.Group]] = LRUCache(_KEPT_FOOTERS)
+        self.recent = RecentFiles()
 
     def create(self) -> None:
-        with self._using_delta("create"):
-            DeltaTable.create(
-                self.folder.location,
-                self.schema,
-                mode="ignore",
-                configuration=_CONFIGURATION,
-                storage_options=self.folder.delta_options,
-            )
-        self._log.sync(_commit_file(0))
+        """Does nothing if the table exists."""
+        from deltalake import Schema
+
+        with self._explaining("create"):
+            if not self._exists():
+                self._log.write_new(commits.name_of(0), commits.creating(Schema.from_arrow(self.schema).to_json()))
         self.sync()
 
     def add_columns(self) -> None:
         """Give the Delta schema the columns and nested fields that it lacks, for readers other than spangate."""
-        fields = Schema.from_arrow(self.schema).fields
+        from deltalake import PostCommitHookProperties, Schema
 
-        def alter(delta: DeltaTable) -> None:
-            delta.alter.add_columns(fields, commit_properties=_once(), post_commithook_properties=_HOOKS)
-
-        with self._guard, self._using_delta("read"):
-            stored = pa.schema(self._current().schema().to_arrow())
+        with self._delta("read") as delta:
+            stored = pa.schema(delta.schema().to_arrow())
         if set(parquet.leaves(self.schema)) - set(parquet.leaves(stored)):
-            self._commit(alter)
+            hooks = PostCommitHookProperties(create_checkpoint=False, cleanup_expired_logs=False)
+            with self.folder.committing(), self._delta("commit to") as delta:
+                delta.alter.add_columns(Schema.from_arrow(self.schema).fields, post_commithook_properties=hooks)
+                self._log.sync(commits.name_of(delta.version()))
 
     def snapshot(self) -> Snapshot:
         with self._guard:
@@ -95,22 +83,30 @@ class Table:
             if self._snapshot.version < 0:
                 self._snapshot = self._replay_short_log() or self._load()
             while (actions := self._actions(self._snapshot.version + 1)) is not None:
-                self._snapshot = _apply(self._snapshot, actions)
-            if self._log.modified(_commit_file(self._snapshot.version)) is None:
+                self._snapshot = commits.apply(self._snapshot, actions)
+            if self._log.modified(commits.name_of(self._snapshot.version)) is None:
                 self._snapshot = self._load()
             return self._snapshot
 
     def mark(self, name: str) -> int:
         """The number that a commit last recorded under `name`, or 0."""
-        with self._guard, self._using_delta("read"):
-            return 0 if self._is_missing() else self._current().transaction_version(name) or 0
+        return self.marks(name)[name]
+
+    def marks(self, *names: str) -> dict[str, int]:
+        """As `mark`, all from one version."""
+        with self._guard:
+            snapshot, earlier = self.snapshot(), self._earlier_marks
+            if earlier is not None and (unknown := set(names) - snapshot.marks.keys() - earlier.keys()):
+                with self._delta("read", snapshot.version) as delta:
+                    earlier |= {name: delta.transaction_version(name) or 0 for name in unknown}
+            return {name: snapshot.marks.get(name, (earlier or {}).get(name, 0)) for name in names}
 
     def added_since(self, version: int) -> Iterator[tuple[int, list[File]]]:
         """The files of new rows in each later commit, with the version that they bring a reader up to."""
         latest = self.snapshot()
         for later in range(version + 1, latest.version + 1):
             actions = self._actions(later)
-            added = [_file(a["add"]) for a in actions or () if "add" in a and a["add"]["dataChange"]]
+            added = commits.with_new_rows(actions or [])
             merged = (file.name for file in added if file.name not in latest.files)
             if actions is None or any(self.folder.modified(name) is None for name in merged):
                 # The log was cleaned up, or these rows are now only in other files, so any file may be new.
@@ -132,19 +128,35 @@ class Table:
 
     def trim_log(self) -> None:
         """Delete the old commits that a checkpoint covers. It lists the whole log, so no commit waits for it."""
-        with self._using_delta("clean"):
-            self._open().cleanup_metadata()
+        with self._delta("clean") as delta:
+            delta.cleanup_metadata()
 
     def read(self, name: str, columns: Sequence[str] | None = None, groups: Sequence[int] | None = None) -> pa.Table:
+        if (rows := self.recent.read(name, columns, groups)) is not None:
+            return rows
         return parquet.read(self.folder.source(name), self.schema, groups, columns, self._in_every_file)
 
     def stream(self, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-        """A row group at a time."""
-        for group in range(len(self.group_sizes(name))):
-            yield self.read(name, columns, [group])
+        """A row group at a time, always from the file."""
+        for group in range(len(parquet.groups(self.folder.source(name)))):
+            yield parquet.read(self.folder.source(name), self.schema, [group], columns, self._in_every_file)
+
+    def groups(self, name: str) -> list[parquet.Group]:
+        """The rows and decoded bytes of each of a file's row groups."""
+        with self._guard:
+            found = self._groups.get(name)
+        if found is None:
+            found = parquet.groups(self.folder.source(name))
+            with self._guard:
+                self._groups[name] = found
+        return found
 
     def group_sizes(self, name: str) -> list[int]:
-        return parquet.group_sizes(self.folder.source(name))
+        return [group.rows for group in self.groups(name)]
+
+    def decoded_bytes(self, name: str) -> int:
+        """About how much memory a file takes when it is read whole. Conversations take fifty times their file."""
+        return sum(group.bytes for group in self.groups(name))
 
     def on_disk(self) -> dict[str, float]:
         """Every data file, whether it counts or not, and when it was written."""
@@ -161,15 +173,20 @@ class Table:
         """Write a file, which counts for nothing until it is committed."""
         name = name or new_file_name()
         with self.folder.sink(name) as sink:
-            rows = parquet.write(sink, self.schema, pieces)
-        return File(name, rows, self.folder.size(name))
+            groups = parquet.write(sink, self.schema, pieces)
+        with self._guard:
+            self._groups[name] = groups
+        return self.describe(name)
 
     def describe(self, name: str) -> File:
         return File(name, sum(self.group_sizes(name)), self.folder.size(name))
 
-    def append(self, rows: pa.Table) -> None:
-        if rows.num_rows:
-            self.commit([self.write([rows])])
+    def append(self, *pieces: pa.Table) -> None:
+        """Write and commit new rows as one file."""
+        if any(rows.num_rows for rows in pieces):
+            file = self.write(pieces)
+            self.recent.keep(file.name, pieces, self.groups(file.name))
+            self.commit([file])
 
     @contextmanager
     def fenced(self) -> Iterator[None]:
@@ -190,144 +207,86 @@ class Table:
     ) -> None:
         """Atomic, and on disk when it returns. `rearranges` says that the rows stay the same."""
         remove = list(remove)
-        now_ms = time.time_ns() // 1_000_000
-        actions: list[AddAction | RemoveAction] = [
-            AddAction(f.name, f.size, {}, now_ms, not rearranges, f'{{"numRecords":{f.rows}}}') for f in add
-        ]
-        actions += [RemoveAction(name, not rearranges, now_ms) for name in remove]
-        properties = _once([Transaction(name, number) for name, number in (marks or {}).items()])
+        commit = commits.changing(add, remove, marks or {}, not rearranges)
+        if add:
+            self.sync()
+        version = self._write_commit(commit, remove)
+        if self._fence.version is not None:
+            self._fence.version = version
+        if (version + 1) % _CHECKPOINT_EVERY == 0:
+            # The commit stands without it, and a reader only has more of the log to read.
+            with suppress(UnavailableError), self._delta("checkpoint", version) as delta:
+                delta.create_checkpoint()
+                self._log.sync(f"{version:020}.checkpoint.parquet", "_last_checkpoint")
 
-        def write(delta: DeltaTable) -> None:
-            delta.create_write_transaction(
-                actions, "append", self.schema, commit_properties=properties, post_commithook_properties=_HOOKS
-            )
-
-        self.sync()
-        self._commit(write, add, remove)
-
-    def _commit(
-        self, write: Callable[[DeltaTable], None], add: Sequence[File] = (), remove: Sequence[str] = ()
-    ) -> None:
+    def _write_commit(self, commit: bytes, remove: Sequence[str]) -> int:
+        """One conditional write of the version after the one that was checked. Returns that version."""
         for attempt in range(_COMMIT_ATTEMPTS):
-            with self.folder.committing(), self._guard, self._using_delta("commit to"):
-                delta = self._current()
-                version = delta.version() + 1
+            with self.folder.committing(), self._guard, self._explaining("commit to"):
+                version = self.snapshot().version + 1
                 self._check_still_valid(version, remove)
-                if self._write_commit(delta, write) or self._landed(version, add):
-                    # delta-rs does not sync a local commit or its checkpoint.
-                    checkpoint = [f"{version:020}.checkpoint.parquet", "_last_checkpoint"]
-                    self._log.sync(_commit_file(version), *(checkpoint if _has_checkpoint(version) else ()))
-                    if self._fence.version is not None:
-                        self._fence.version = version
-                    return
+                if self._log.write_new(commits.name_of(version), commit):
+                    return version
             time.sleep(random.uniform(0, min(0.01 * 2**attempt, _LONGEST_PAUSE_S)))
         raise UnavailableError(f"cannot commit to {self.folder.location}: other writers keep coming first")
 
     def _check_still_valid(self, version: int, remove: Sequence[str]) -> None:
         since = range(0) if self._fence.version is None else range(self._fence.version + 1, version)
-        overtaken = not all(_only_rearranges(self._actions(other)) for other in since)
+        overtaken = not all(commits.only_rearranges(self._actions(other)) for other in since)
         if overtaken or (remove and not self.snapshot().files.keys() >= set(remove)):
             raise UnavailableError(f"cannot commit to {self.folder.location}: another process changed it meanwhile")
 
-    def _write_commit(self, delta: DeltaTable, write: Callable[[DeltaTable], None]) -> bool:
-        try:
-            write(delta)
-        except CommitFailedError:
-            if self.snapshot().version == delta.version():
-                raise
-            return False
-        return True
-
-    def _landed(self, version: int, add: Sequence[File]) -> bool:
-        """When a reply is lost, the client sends the write again and is refused because of its own."""
-        theirs = {action["add"]["path"] for action in self._actions(version) or () if "add" in action}
-        return bool(add) and theirs == {file.name for file in add}
-
     @contextmanager
-    def _using_delta(self, purpose: str) -> Iterator[None]:
+    def _explaining(self, purpose: str, *errors: type[Exception]) -> Iterator[None]:
         try:
             yield
-        except (DeltaError, OSError) as error:
-            self._delta = None
+        except (OSError, *errors) as error:
             cause = str(error).partition("\n   0: ")[0]  # Without Rust's backtrace.
             raise UnavailableError(f"cannot {purpose} {self.folder.location}: {cause}") from error
 
+    @contextmanager
+    def _delta(self, purpose: str, version: int | None = None) -> Iterator["DeltaTable"]:
+        from deltalake import DeltaTable
+        from deltalake.exceptions import DeltaError
+
+        with self._explaining(purpose, DeltaError):
+            yield DeltaTable(self.folder.location, version, storage_options=self.folder.delta_options)
+
     def _is_missing(self) -> bool:
-        if self.may_be_missing:
-            self.may_be_missing = all(self._log.modified(n) is None for n in (_commit_file(0), "_last_checkpoint"))
+        self.may_be_missing = self.may_be_missing and not self._exists()
         return self.may_be_missing
 
-    def _current(self) -> DeltaTable:
-        if self._delta is None:
-            self._delta = self._open()
-        elif self._delta.version() != self.snapshot().version:
-            self._delta.update_incremental()
-        return self._delta
-
-    def _open(self) -> DeltaTable:
-        return DeltaTable(self.folder.location, storage_options=self.folder.delta_options)
+    def _exists(self) -> bool:
+        return any(self._log.modified(name) is not None for name in (commits.name_of(0), "_last_checkpoint"))
 
     def _replay_short_log(self) -> Snapshot | None:
         """Most tables have few commits, and delta-rs takes milliseconds to open each. It diagnoses a damaged log."""
         if self._log.modified("_last_checkpoint") is not None:
             return None
-        commits = sorted(self._log.files(".json"))
-        if not 0 < len(commits) <= _SHORT_LOG or commits != [_commit_file(n) for n in range(len(commits))]:
+        names = sorted(self._log.files(".json"))
+        if not 0 < len(names) <= _CHECKPOINT_EVERY or names != [commits.name_of(n) for n in range(len(names))]:
             return None
         snapshot = Snapshot(-1, {})
         with suppress(ValueError, KeyError, TypeError):
-            for version in range(len(commits)):
+            for version in range(len(names)):
                 actions = self._actions(version)
                 if actions is None or not all(isinstance(action, dict) for action in actions):
                     return None
-                snapshot = _apply(snapshot, actions)
+                snapshot = commits.apply(snapshot, actions)
             return snapshot
         return None
 
     def _load(self) -> Snapshot:
-        with self._using_delta("read"):
-            self._delta = self._open()
-            listed = pa.table(self._delta.get_add_actions()).select(["path", "num_records", "size_bytes"])
+        with self._delta("read") as delta:
+            listed = pa.table(delta.get_add_actions()).select(["path", "num_records", "size_bytes"])
         files = [File(*row.values()) for row in listed.to_pylist()]
-        return Snapshot(self._delta.version(), {file.name: file for file in files})
+        self._earlier_marks = {}
+        return Snapshot(delta.version(), {file.name: file for file in files})
 
     def _removal(self, version: int) -> tuple[float, list[str]] | None:
-        actions, made = self._actions(version), self._log.modified(_commit_file(version))
-        if actions is None or made is None:
-            return None
-        return made, [action["remove"]["path"] for action in actions if "remove" in action]
+        actions, made = self._actions(version), self._log.modified(commits.name_of(version))
+        return None if actions is None or made is None else (made, commits.removed(actions))
 
-    def _actions(self, version: int) -> list[dict[str, Any]] | None:
-        commit = self._log.read(_commit_file(version))
-        return None if commit is None else [orjson.loads(line) for line in commit.splitlines()]
-
-
-def _once(transactions: list[Transaction] | None = None) -> CommitProperties:
-    # delta-rs would retry past any commit that it finds no conflict with, and two that add the same run have
-    # none. Without retries, a commit is one conditional write of the version after the one that was checked.
-    return CommitProperties(app_transactions=transactions, max_commit_retries=0)
-
-
-def _commit_file(version: int) -> str:
-    return f"{version:020}.json"
-
-
-def _has_checkpoint(version: int) -> bool:
-    return (version + 1) % _CHECKPOINT_EVERY == 0
-
-
-def _only_rearranges(actions: list[dict[str, Any]] | None) -> bool:
-    if actions is None or any("txn" in action for action in actions):
-        return False
-    return not any(action[kind]["dataChange"] for action in actions for kind in ("add", "remove") if kind in action)
-
-
-def _file(add: Mapping[str, Any]) -> File:
-    return File(add["path"], orjson.loads(add["stats"])["numRecords"], add["size"])
-
-
-def _apply(snapshot: Snapshot, actions: list[dict[str, Any]]) -> Snapshot:
-    removed = {action["remove"]["path"] for action in actions if "remove" in action}
-    files = {name: file for name, file in snapshot.files.items() if name not in removed}
-    files |= {action["add"]["path"]: _file(action["add"]) for action in actions if "add" in action}
-    return Snapshot(snapshot.version + 1, files)
+    def _actions(self, version: int) -> commits.Actions | None:
+        commit = self._log.read(commits.name_of(version))
+        return None if commit is None else commits.decode(commit)

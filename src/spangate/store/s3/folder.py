@@ -80,6 +80,10 @@ class S3Folder:
     def write(self, name: str, data: bytes) -> None:
         self._bucket.put(self._key(name), data)
 
+    def write_new(self, name: str, data: bytes) -> bool:
+        """When a reply is lost, the client sends the write again and is refused because of its own."""
+        return self._bucket.swap(self._key(name), data, None) is not None or self.read(name) == data
+
     def source(self, name: str) -> pa.NativeFile:
         return self._tails.open(self._key(name))
 
