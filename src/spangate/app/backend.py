@@ -1,21 +1,21 @@
 """What a command works through: a store, or a running server. Both give the same results."""
 
-from collections.abc import Iterable
-from typing import Any, Protocol
+from collections.abc import Iterable, Mapping
+from typing import Protocol
 
 import duckdb
 import pyarrow as pa
 
 from spangate.app import loading, operations
-from spangate.app.operations import ContractRequest, GateRequest, ScoreRequest
+from spangate.app.canary_service import CanaryService
+from spangate.app.endpoints import Call, Endpoint, Reply, Request
+from spangate.contract.model import Contract
 from spangate.core import duck
 from spangate.errors import MalformedError, SpangateError
 from spangate.ingest.files import Record
 from spangate.scoring import batch
 from spangate.store.outcomes import Outcome
 from spangate.store.store import Store
-
-Json = dict[str, Any]
 
 
 class Backend(Protocol):
@@ -24,15 +24,18 @@ class Backend(Protocol):
 
     def ingest(self, records: Iterable[Record]) -> loading.Report: ...
     def load_outcomes(self, read: Iterable[Outcome | MalformedError]) -> loading.Loaded: ...
-    def score(self, request: ScoreRequest) -> Json: ...
-    def gate(self, request: GateRequest) -> Json: ...
-    def show(self, run_id: str) -> Json: ...
-    def examine(self, request: ContractRequest | None = None) -> Json: ...
+    def call(self, endpoint: Endpoint[Request, Reply], request: Request, name: str = "") -> Reply:
+        """`name` is the canary or the run that the endpoint is about."""
 
 
 class Local:
-    def __init__(self, store: Store, engine: batch.Engine = batch.on_this_machine) -> None:
-        self.store, self._engine = store, engine
+    def __init__(
+        self,
+        store: Store,
+        engine: batch.Engine = batch.on_this_machine,
+        contracts: Mapping[str, Contract] | None = None,
+    ) -> None:
+        self.store, self._engine, self._contracts = store, engine, contracts or {}
 
     def sql(self, query: str) -> pa.RecordBatchReader:
         try:
@@ -48,14 +51,6 @@ class Local:
     def load_outcomes(self, read: Iterable[Outcome | MalformedError]) -> loading.Loaded:
         return loading.load_outcomes(self.store, read)
 
-    def score(self, request: ScoreRequest) -> Json:
-        return operations.score(self.store, request, engine=self._engine)
-
-    def gate(self, request: GateRequest) -> Json:
-        return operations.gate(self.store, request, engine=self._engine)
-
-    def show(self, run_id: str) -> Json:
-        return operations.show(self.store, run_id)
-
-    def examine(self, request: ContractRequest | None = None) -> Json:
-        return operations.examine(self.store, request)
+    def call(self, endpoint: Endpoint[Request, Reply], request: Request, name: str = "") -> Reply:
+        call = Call(self.store, CanaryService(self.store), self._contracts, name, engine=self._engine)
+        return endpoint.run(call, request)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 from spangate.app import operations
@@ -24,7 +25,11 @@ class BacktestRequest(operations.ContractRequest):
 
 class CanaryService:
     def __init__(self, store: Store, registry: Registry | None = None) -> None:
-        self._store, self.registry = store, registry or Registry(store)
+        self._store, self._registry = store, registry
+
+    @cached_property
+    def registry(self) -> Registry:
+        return self._registry or Registry(self._store)
 
     def report(self, canary: Canary) -> Json:
         """Only a server decides. Without one, this shows the evidence beside the last recorded decision."""

@@ -4,21 +4,21 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote
 
 import pyarrow as pa
 
 from spangate.app import loading
-from spangate.app.operations import ContractRequest, GateRequest, ScoreRequest
+from spangate.app.endpoints import Endpoint, Reply, Request
+from spangate.app.operations import ContractRequest
 from spangate.client.remote import Remote
+from spangate.contract.values import Section
 from spangate.errors import MalformedError, SpangateError
 from spangate.ingest.files import Record
 from spangate.ingest.otlp import batch
-from spangate.ingest.otlp.batch import Request
 from spangate.ingest.otlp.schema import Signal
 from spangate.store.outcomes import Outcome
 
-Json = dict[str, Any]
 ARROW = "application/vnd.apache.arrow.stream"
 _OUTCOME_BYTES = 4 << 20
 
@@ -52,27 +52,17 @@ class RemoteBackend:
             held += outcomes
             size += sum(map(len, outcomes))
             if size >= _OUTCOME_BYTES or number == len(by_run):
-                repeats += self._json("POST", "/api/outcomes", list(map(json.loads, held))).get("repeats", 0)
+                repeats += self.remote.call("POST", "/api/outcomes", list(map(json.loads, held))).get("repeats", 0)
                 held, size = [], 0
         return loading.Loaded(sum(map(len, by_run.values())), repeats)
 
-    def score(self, request: ScoreRequest) -> Json:
-        return self._json("POST", "/api/score", request.to_json())
+    def call(self, endpoint: Endpoint[Request, Reply], request: Request, name: str = "") -> Reply:
+        method, address = endpoint.route.split()
+        body = None if request is None else _body(request)
+        reply: Reply = self.remote.call(method, address.format(name=quote(name, safe="")), body)
+        return reply
 
-    def gate(self, request: GateRequest) -> Json:
-        return self._json("POST", "/api/gate", request.to_json())
-
-    def show(self, run_id: str) -> Json:
-        return self._json("GET", f"/api/run?{urlencode({'id': run_id})}")
-
-    def examine(self, request: ContractRequest | None = None) -> Json:
-        return self._json("POST", "/api/doctor", request.to_json()) if request else self._json("GET", "/api/doctor")
-
-    def _json(self, method: str, path: str, body: Any = None) -> Json:
-        document: Json = self.remote.call(method, path, body)
-        return document
-
-    def _export(self, request: Request, place: str, report: loading.Report) -> None:
+    def _export(self, request: batch.Request, place: str, report: loading.Report) -> None:
         path = "/v1/traces" if request.signal is Signal.SPANS else "/v1/logs"
         body, media_type = (
             (request.body, "application/x-protobuf")
@@ -84,3 +74,10 @@ class RemoteBackend:
         if report.take(place, decoded.results[0]):
             with self.remote.send("POST", path, body, {"Content-Type": media_type}):
                 report.stored.update({name: rows.num_rows for name, rows in decoded.rows.items()})
+
+
+def _body(request: Section) -> dict[str, Any]:
+    """A contract leaves out its defaults, as its hash does. A canary's weight counts as stated even at the default."""
+    if isinstance(request, ContractRequest):
+        return request.to_json()
+    return request.model_dump(mode="json", exclude_unset=True)

@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from spangate.app.backend import Backend
+    from spangate.contract.model import Contract
     from spangate.scoring.selection import Selection
     from spangate.store.store import Store
 
@@ -58,11 +61,11 @@ def selection_of(
     return validated(Selection, given | {"where": where, "agent": agent}, "the filters")
 
 
-def open_backend(store: str, server: str | None) -> Backend:
+def open_backend(store: str, server: str | None, contracts: Mapping[str, Contract] | None = None) -> Backend:
     from spangate.app.backend import Local
     from spangate.app.remote_backend import RemoteBackend
 
-    return RemoteBackend(server) if server else Local(open_store(store))
+    return RemoteBackend(server) if server else Local(open_store(store), contracts=contracts)
 
 
 def open_store(location: str, log_dir: Path | None = None) -> Store:

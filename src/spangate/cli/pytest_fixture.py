@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from spangate.app import operations
+from spangate.app import endpoints, operations
 from spangate.app.backend import Local
 from spangate.cli.render import gate_view, run_view, terminal
 from spangate.errors import SpangateError
@@ -49,7 +49,7 @@ def run(
     with console.capture() as captured:
         against.sort(key=lambda gate: gate["id"] != "every_run")
         for run_id in [run_id for gate in against for run_id in gate["example_runs"]][:1]:
-            shown = backend.show(run_id)
+            shown = backend.call(endpoints.SHOW, None, run_id)
             shown["outcomes"] = [each for each in shown["outcomes"] if each["check_name"] not in _BOOKKEEPING]
             run_view.draw(console, shown)
             console.print()

@@ -43,6 +43,9 @@ class _LiveCanaryService(CanaryService):
     def report(self, canary: Canary) -> dict[str, Any]:
         return self._supervisor.report(canary)
 
+    def listing(self) -> list[dict[str, Any]]:
+        return [self.report(canary) for canary in self.registry.all()]
+
 
 class Service:
     def __init__(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -19,15 +19,11 @@ from spangate.cli.options import (
     ServerOption,
     SinceOption,
     StoreOption,
-    open_store,
+    open_backend,
     selection_of,
 )
 from spangate.cli.render import terminal
-from spangate.errors import SpangateError, UnavailableError
-
-if TYPE_CHECKING:
-    from spangate.app.canary_client import CanaryClient
-    from spangate.app.canary_service import CanaryService
+from spangate.errors import ConflictError, SpangateError, UnavailableError
 
 app = typer.Typer(help="Declare canaries, follow their decisions, and plan them.", no_args_is_help=True)
 
@@ -57,6 +53,7 @@ def start(
     format_: FormatOption = Format.TABLE,
 ) -> None:
     """Declare a canary before it takes traffic. Its contract is frozen now."""
+    from spangate.app import endpoints
     from spangate.canary.canary import Declaration
     from spangate.contract.load import load_all
     from spangate.core.messages import validated
@@ -70,7 +67,15 @@ def start(
     given = {"contract": contract or next(iter(contracts)), "release": release, "baseline": baseline}
     options = {"environment": environment, "agent": agent, "since": moment(since), "weight": weight, "shadow": shadow}
     stated = {key: value for key, value in (given | options).items() if value is not None}
-    _show(_desk(store, server).start(name, validated(Declaration, stated, "the canary"), contracts), format_)
+    declaration, backend = validated(Declaration, stated, "the canary"), open_backend(store, server, contracts)
+    # A server freezes its own copy of the contract.
+    if own := contracts.get(declaration.contract):
+        served = backend.call(endpoints.CONTRACTS, None).get(own.name)
+        if served and served["hash"] != own.hash:
+            raise ConflictError(
+                f"the server's contract {own.name!r} differs from this file; update it, or use --contract"
+            )
+    _show(backend.call(endpoints.START_CANARY, declaration, name), format_)
 
 
 @app.command()
@@ -78,7 +83,9 @@ def status(
     name: Name, store: StoreOption = DEFAULT_STORE, server: ServerOption = None, format_: FormatOption = Format.TABLE
 ) -> None:
     """Show a canary's decision and the evidence for each signal."""
-    _show(_desk(store, server).status(name), format_)
+    from spangate.app import endpoints
+
+    _show(open_backend(store, server).call(endpoints.CANARY_STATUS, None, name), format_)
 
 
 @app.command("list")
@@ -86,7 +93,9 @@ def list_(
     store: StoreOption = DEFAULT_STORE, server: ServerOption = None, format_: FormatOption = Format.TABLE
 ) -> None:
     """List every canary."""
-    _show(_desk(store, server).listing(), format_, "draw_list")
+    from spangate.app import endpoints
+
+    _show(open_backend(store, server).call(endpoints.CANARIES, None), format_, "draw_list")
 
 
 @app.command()
@@ -98,6 +107,7 @@ def wait(
     format_: FormatOption = Format.TABLE,
 ) -> None:
     """Wait for a decision. Exits with 0 for promote, 1 for abort, and 3 if it is closed or times out on hold."""
+    from spangate.app import endpoints
     from spangate.contract.values import seconds
 
     try:
@@ -106,15 +116,15 @@ def wait(
         )
     except ValueError as error:
         raise SpangateError(f"--timeout: {error}") from None
-    canary_service = _desk(store, server)
-    report = canary_service.recorded(name)
+    backend = open_backend(store, server)
+    report = backend.call(endpoints.RECORDED_DECISION, None, name)
     while report["decision"] == "hold" and not report["closed_at"] and time.monotonic() < deadline:
         time.sleep(_POLL_S)
         try:
-            report = canary_service.recorded(name)
+            report = backend.call(endpoints.RECORDED_DECISION, None, name)
         except UnavailableError as error:
             terminal.note(f"{error}; still waiting")
-    report = canary_service.status(name)
+    report = backend.call(endpoints.CANARY_STATUS, None, name)
     _show(report, format_)
     raise Verdict(EXIT_CODES[report["action"]])
 
@@ -128,7 +138,9 @@ def weight(
     format_: FormatOption = Format.TABLE,
 ) -> None:
     """Set the share of users that the feature flag sends to the release."""
-    _show(_desk(store, server).set_weight(name, share), format_)
+    from spangate.app import endpoints
+
+    _show(open_backend(store, server).call(endpoints.SET_WEIGHT, endpoints.Weight(weight=share), name), format_)
 
 
 @app.command()
@@ -140,7 +152,11 @@ def abort(
     format_: FormatOption = Format.TABLE,
 ) -> None:
     """Abort a canary. This is final."""
-    _show(_desk(store, server).abort(name, reason), format_)
+    from spangate.app import endpoints
+    from spangate.core.messages import validated
+
+    request = validated(endpoints.Abort, {"reason": reason}, "the options")
+    _show(open_backend(store, server).call(endpoints.ABORT_CANARY, request, name), format_)
 
 
 @app.command()
@@ -148,7 +164,9 @@ def close(
     name: Name, store: StoreOption = DEFAULT_STORE, server: ServerOption = None, format_: FormatOption = Format.TABLE
 ) -> None:
     """End a canary. A standing monitor then watches its release, unless it was aborted."""
-    _show(_desk(store, server).close(name), format_)
+    from spangate.app import endpoints
+
+    _show(open_backend(store, server).call(endpoints.CLOSE_CANARY, None, name), format_)
 
 
 @app.command()
@@ -164,12 +182,13 @@ def backtest(
     format_: FormatOption = Format.TABLE,
 ) -> None:
     """Replay stored runs, and say when each signal would have fired."""
+    from spangate.app import endpoints
     from spangate.app.canary_service import BacktestRequest
     from spangate.contract.load import load
 
     selection = selection_of([], environment, since, agent=agent)
     request = BacktestRequest(contract=load(rules), selection=selection, release=release, baseline=baseline)
-    _show(_desk(store, server).backtest(request), format_, "draw_backtest")
+    _show(open_backend(store, server).call(endpoints.BACKTEST, request), format_, "draw_backtest")
 
 
 @app.command()
@@ -187,13 +206,6 @@ def plan(
     from spangate.contract.load import load
 
     _show(forecasts.plan(load(rules), failure_rate, baseline_rate, weight), format_, "draw_plan")
-
-
-def _desk(store: str, server: str | None) -> CanaryService | CanaryClient:
-    from spangate.app.canary_client import CanaryClient
-    from spangate.app.canary_service import CanaryService
-
-    return CanaryClient(server) if server else CanaryService(open_store(store))
 
 
 def _show(report: Any, format_: Format, view: str = "draw") -> None:

@@ -77,17 +77,20 @@ def score(
     format_: FormatOption = Format.TABLE,
 ) -> None:
     """Evaluate a contract, store its findings and print the scorecard."""
+    from spangate.app import endpoints
     from spangate.app.operations import ScoreRequest
     from spangate.cli.render import score_view
     from spangate.contract.load import load
 
     selection = selection_of(release or [], environment, since, until, where, agent)
     request = ScoreRequest(contract=load(rules), selection=selection, by=by or [], brief=brief, list_runs=list_)
-    report = _backend(store, server, engine, spark_master).score(request)
+    report = _backend(store, server, engine, spark_master).call(endpoints.SCORE, request)
     if format_ is Format.JSON:
         terminal.print_json(report)
+    elif "metric" in report:
+        score_view.draw_listing(terminal.console(), report)
     else:
-        (score_view.draw_listing if list_ else score_view.draw)(terminal.console(), report)
+        score_view.draw(terminal.console(), report)
 
 
 def gate(
@@ -117,6 +120,7 @@ def gate(
     ] = None,
 ) -> None:
     """Score a release, then decide. Exits with 0 for pass, 1 for fail and 3 for inconclusive."""
+    from spangate.app import endpoints
     from spangate.app.operations import GateRequest
     from spangate.cli.render import gate_documents, gate_view
     from spangate.contract.load import load
@@ -135,8 +139,8 @@ def gate(
         strict=strict,
         overview=as_page,
     )
-    report = _backend(store, server, engine, spark_master).gate(request)
-    overview = report.pop("overview", None)
+    report = _backend(store, server, engine, spark_master).call(endpoints.GATE, request)
+    overview = report.pop("overview", {})
     documents = {
         GateFormat.JSON: json.dumps(report, indent=2) + "\n",
         GateFormat.JUNIT: gate_documents.junit(report),

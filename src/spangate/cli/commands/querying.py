@@ -61,9 +61,10 @@ def show(
     full: Annotated[bool, typer.Option("--full", help="Do not shorten arguments and results.")] = False,
 ) -> None:
     """Print one run's trajectory, with its first divergence marked."""
+    from spangate.app import endpoints
     from spangate.cli.render import run_view
 
-    report = open_backend(store, server).show(run_id)
+    report = open_backend(store, server).call(endpoints.SHOW, None, run_id)
     if format_ is Format.JSON:
         terminal.print_json(report)
     else:
@@ -80,6 +81,7 @@ def doctor(
     format_: FormatOption = Format.TABLE,
 ) -> None:
     """Say what has arrived, what is missing for scoring, and how to fix it."""
+    from spangate.app import endpoints
     from spangate.app.operations import ContractRequest
     from spangate.cli.render import doctor_view
     from spangate.contract.load import load
@@ -89,7 +91,8 @@ def doctor(
     request = (
         ContractRequest(contract=load(rules), selection=selection_of(release or [], None, None)) if rules else None
     )
-    report = open_backend(store, server).examine(request)
+    backend = open_backend(store, server)
+    report = backend.call(endpoints.DOCTOR_WITH_CONTRACT, request) if request else backend.call(endpoints.DOCTOR, None)
     if format_ is Format.JSON:
         terminal.print_json(report)
     else:

@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from spangate.app import endpoints
 from spangate.app.backend import Backend, Local
 from spangate.app.settings import Settings
 from spangate.contract.model import Contract
@@ -56,7 +57,7 @@ class Incident(Turn):
 
 def read(backend: Backend, wanted: str, file: SetFile, rule: str | None, settings: Settings) -> Incident:
     """Raises unless the run shows a fault that would keep it from passing."""
-    shown = backend.show(wanted)
+    shown = backend.call(endpoints.SHOW, None, wanted)
     run_id = shown["run"]["run_id"]
     _check_usable(shown["run"])
     runs, steps = _conversation(backend, shown["run"])

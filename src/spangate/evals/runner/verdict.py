@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from spangate.app import endpoints
 from spangate.app.backend import Backend
 from spangate.app.operations import GateRequest, ScoreRequest
 from spangate.contract.model import Contract
@@ -81,13 +82,13 @@ def _merged(reports: Sequence[Json]) -> Json:
 
 
 def _gate(backend: Backend, request: GateRequest, runs: int) -> Json:
-    report = backend.gate(request)
+    report = backend.call(endpoints.GATE, request)
     if report["runs"] == runs:
         return report
     # Asked again, since a canary goes by the last decision that was recorded.
     sentence = f"The store holds {count(report['runs'], 'run')} for {count(runs, 'trial')}; see `spangate doctor`."
     also = [*request.also, _reason("denominator", "inconclusive", sentence, [])]
-    return backend.gate(request.model_copy(update={"also": also}))
+    return backend.call(endpoints.GATE, request.model_copy(update={"also": also}))
 
 
 def _by_contract(results: Sequence[Result], compares: bool = False) -> list[tuple[Contract, list[Result]]]:
@@ -192,7 +193,9 @@ def _passed(backend: Backend, results: Sequence[Result]) -> dict[str, bool | Non
     passed: dict[str, bool | None] = {}
     for contract, group in _by_contract(results) if results else []:
         selection = _selection([group[0].slot.evaluation], group)
-        listed = backend.score(ScoreRequest(contract=contract, selection=selection, list_runs="pass_rate"))
+        listed = backend.call(
+            endpoints.SCORE, ScoreRequest(contract=contract, selection=selection, list_runs="pass_rate")
+        )
         passed |= {run["run_id"]: run["value"] for run in listed["runs"]}
     return passed
 

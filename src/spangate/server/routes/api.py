@@ -13,7 +13,7 @@ from spangate.app import loading
 from spangate.errors import MalformedError, NotFoundError, SpangateError
 from spangate.server import statuses
 from spangate.server.access import Role
-from spangate.server.routes import canary_routes, flagger_routes, ofrep_routes, openapi, reading_routes
+from spangate.server.routes import endpoint_routes, flagger_routes, ofrep_routes, openapi, rollout_routes, sql_routes
 from spangate.server.routes.dependencies import READ, Body, Running, allowed, described, same_origin
 from spangate.server.service import Service
 from spangate.server.web import page_request, site
@@ -33,8 +33,8 @@ def create(service: Service) -> FastAPI:
         dependencies=[Depends(same_origin)],
     )
     app.state.service = service
-    deciding = (reading_routes.router, canary_routes.router, flagger_routes.router, ofrep_routes.router)
-    for routes in (router, *deciding) if service.role.decides else (router,):
+    deciding = (endpoint_routes, sql_routes, rollout_routes, flagger_routes, ofrep_routes) * service.role.decides
+    for routes in (router, *(module.router for module in deciding)):
         app.include_router(routes)
     if service.role.decides:
         site.add_to(app)

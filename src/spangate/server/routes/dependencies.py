@@ -37,6 +37,8 @@ def allowed(*roles: Role) -> Callable[..., Awaitable[Role]]:
 
 READ, ADMIN = Depends(allowed(Role.READ)), Depends(allowed(Role.ADMIN))
 DESCRIBED: list[type[BaseModel]] = []
+# Each report's type and its schema, which is filled in when the OpenAPI document is first asked for.
+REPLIES: list[tuple[Any, dict[str, Any]]] = []
 
 
 def described(model: type[BaseModel], many: bool = False) -> dict[str, Any]:
@@ -50,6 +52,13 @@ def described(model: type[BaseModel], many: bool = False) -> dict[str, Any]:
     }
 
 
+def replying(reply: Any) -> dict[str, Any]:
+    """OpenAPI for a route's report."""
+    schema: dict[str, Any] = {}
+    REPLIES.append((reply, schema))
+    return {"responses": {"200": {"content": {"application/json": {"schema": schema}}}}}
+
+
 async def _raw_body(request: Request, service: Running) -> bytes:
     with service.intake.room() as claim:
         return await bodies.read(request, MAX_BODY_BYTES, claim)
@@ -58,7 +67,7 @@ async def _raw_body(request: Request, service: Running) -> bytes:
 RawBody = Annotated[bytes, Depends(_raw_body)]
 
 
-def _json_body(request: Request, body: RawBody) -> Any:
+def json_body(request: Request, body: RawBody) -> Any:
     if not body:
         return None
     try:
@@ -67,4 +76,4 @@ def _json_body(request: Request, body: RawBody) -> Any:
         raise MalformedError(f"the body is not valid JSON: {error}") from None
 
 
-Body = Annotated[Any, Depends(_json_body)]
+Body = Annotated[Any, Depends(json_body)]

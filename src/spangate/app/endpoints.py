@@ -1,0 +1,157 @@
+"""The operations that work alike on a store and through a server. This table drives both the routes and the client."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+from typing_extensions import TypedDict
+
+from spangate.app import operations
+from spangate.app.canary_service import BacktestRequest, CanaryService
+from spangate.app.operations import ContractRequest, GateRequest, ScoreRequest
+from spangate.canary.canary import Declaration
+from spangate.contract.model import Contract
+from spangate.contract.values import Fraction, Name, Section
+from spangate.reports.canary import BacktestReport, CanaryReport
+from spangate.reports.doctor import DoctorReport
+from spangate.reports.gate import GateReport
+from spangate.reports.score import RunListing, RunReport, Scorecard
+from spangate.scoring import batch
+from spangate.store.store import Store
+
+Request = TypeVar("Request", bound=Section | None)
+Reply = TypeVar("Reply")
+
+
+@dataclass(frozen=True)
+class Call:
+    """What an operation works on, apart from its request."""
+
+    store: Store
+    canaries: CanaryService
+    contracts: Mapping[str, Contract]
+    # The canary or the run that the address names.
+    name: str = ""
+    # Whether findings and decisions are stored.
+    keep: bool = True
+    engine: batch.Engine = batch.on_this_machine
+
+
+@dataclass(frozen=True)
+class Endpoint(Generic[Request, Reply]):
+    # The method and the address. `{name}` stands for `Call.name`, in the path or as the one query parameter.
+    route: str
+    request: type[Request]
+    reply: Any
+    run: Callable[[Call, Request], Reply]
+    summary: str
+    admin: bool = False
+
+
+class Weight(Section):
+    weight: Fraction
+
+
+class Abort(Section):
+    reason: Name = "Aborted by hand."
+
+
+class ServedContract(TypedDict):
+    version: str | None
+    hash: str
+
+
+def _contracts(call: Call, _: None) -> dict[str, ServedContract]:
+    return {name: {"version": each.version, "hash": each.hash} for name, each in call.contracts.items()}
+
+
+_NONE = type(None)
+SCORE = Endpoint(
+    "POST /api/score",
+    ScoreRequest,
+    Scorecard | RunListing,
+    lambda call, request: operations.score(call.store, request, call.keep, call.engine),
+    "Score runs. Only the admin token stores the findings.",
+)
+GATE = Endpoint(
+    "POST /api/gate",
+    GateRequest,
+    GateReport,
+    lambda call, request: operations.gate(call.store, request, call.keep, call.engine),
+    "Decide on a release. Only the admin token stores the decision, since a canary can be set to rely on it.",
+)
+SHOW = Endpoint(
+    "GET /api/run?id={name}",
+    _NONE,
+    RunReport,
+    lambda call, _: operations.show(call.store, call.name),
+    "One run, by its id or by a trace's.",
+)
+DOCTOR = Endpoint(
+    "GET /api/doctor",
+    _NONE,
+    DoctorReport,
+    lambda call, _: operations.examine(call.store),
+    "What has arrived, and what keeps it from being scored.",
+)
+DOCTOR_WITH_CONTRACT = Endpoint(
+    "POST /api/doctor",
+    ContractRequest,
+    DoctorReport,
+    lambda call, request: operations.examine(call.store, request),
+    "Also put the latest releases, or the selected ones, through the contract's evidence checks.",
+)
+CONTRACTS = Endpoint("GET /api/contracts", _NONE, dict[str, ServedContract], _contracts, "The contracts in use.")
+CANARIES = Endpoint(
+    "GET /api/canaries", _NONE, list[CanaryReport], lambda call, _: call.canaries.listing(), "Every canary."
+)
+START_CANARY = Endpoint(
+    "PUT /api/canaries/{name}",
+    Declaration,
+    CanaryReport,
+    lambda call, declaration: call.canaries.start(call.name, declaration, call.contracts),
+    "Declare a canary and freeze its contract. Repeating the call changes nothing.",
+    admin=True,
+)
+CANARY_STATUS = Endpoint(
+    "GET /api/canaries/{name}",
+    _NONE,
+    CanaryReport,
+    lambda call, _: call.canaries.status(call.name),
+    "A canary's decision, which is hold, promote or abort.",
+)
+SET_WEIGHT = Endpoint(
+    "PUT /api/canaries/{name}/weight",
+    Weight,
+    CanaryReport,
+    lambda call, request: call.canaries.set_weight(call.name, request.weight),
+    "Set the share of users that the feature flag sends to the release.",
+    admin=True,
+)
+ABORT_CANARY = Endpoint(
+    "POST /api/canaries/{name}/abort",
+    Abort,
+    CanaryReport,
+    lambda call, request: call.canaries.abort(call.name, request.reason),
+    "Abort a canary. This is final.",
+    admin=True,
+)
+CLOSE_CANARY = Endpoint(
+    "POST /api/canaries/{name}/close",
+    _NONE,
+    CanaryReport,
+    lambda call, _: call.canaries.close(call.name),
+    "End a canary. A standing monitor then watches its release, unless it was aborted.",
+    admin=True,
+)
+BACKTEST = Endpoint(
+    "POST /api/backtest",
+    BacktestRequest,
+    BacktestReport,
+    lambda call, request: call.canaries.backtest(request),
+    "Replay stored runs, and say when each signal would have fired.",
+)
+ROUTED: list[Endpoint[Any, Any]] = [each for each in list(globals().values()) if isinstance(each, Endpoint)]
+
+# For polling. A server has the status ready, while on a store the evidence would be weighed anew each time.
+RECORDED_DECISION = replace(CANARY_STATUS, run=lambda call, _: call.canaries.recorded(call.name))

@@ -1,0 +1,50 @@
+"""What the `canary` commands report."""
+
+from typing import Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from spangate.reports.common import Caveats, Heading, ReasonReport
+
+Decision = Literal["hold", "promote", "abort"]
+
+
+class CanaryReport(Heading, Caveats):
+    name: str
+    release: str
+    baseline: str | None
+    environment: str | None
+    agent: str | None
+    since: str
+    weight: float
+    shadow: bool
+    decision: Decision
+    # What a rollout controller should do.
+    action: Decision
+    decided_at: str | None
+    closed_at: str | None
+    reasons: list[ReasonReport]
+    alerts: list[ReasonReport]
+    # The evidence as it stands now. A listing from a store has only what was recorded.
+    runs: NotRequired[int | None]
+    counted_runs: NotRequired[int | None]
+    signals: NotRequired[list[ReasonReport]]
+
+
+class Point(TypedDict):
+    """When something happened in a backtest, or nulls if it never did."""
+
+    after_runs: int | None
+    time: str | None
+
+
+class BacktestSignal(ReasonReport, Point):
+    pass
+
+
+class BacktestReport(Heading, Caveats):
+    release: str
+    runs: int
+    decision: Decision
+    promoted: Point
+    signals: list[BacktestSignal]
