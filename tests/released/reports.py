@@ -6,12 +6,30 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
+from spangate.reports.canary import BacktestReport, CanaryPlan, CanaryReport
+from spangate.reports.doctor import DoctorReport
+from spangate.reports.gate import GateReport
+from spangate.reports.score import RunReport, Scorecard
 from tests.released import stored
 from tests.support import evals, judges
 from tests.support.pipeline import cli_json
 
 RULES = ("--rules", "rules.yaml")
 _CASE = {"name": "deletes", "steps": [{"tool": "delete"}], "expect": {"no-deletes": "violated"}}
+# The OpenAPI document is drawn from these, so each report must fit its type exactly.
+_TYPES = {
+    "score": Scorecard,
+    "gate": GateReport,
+    "eval run": GateReport,
+    "show": RunReport,
+    "doctor": DoctorReport,
+    "canary status": CanaryReport,
+    "canary list": list[CanaryReport],
+    "canary backtest": BacktestReport,
+    "canary plan": CanaryPlan,
+}
 
 
 def fields(name, value):
@@ -29,7 +47,10 @@ def of_commands(store):
     lines = set()
 
     def run(command, *arguments, expect=0, at=("--store", store)):
-        lines.update(fields(f"{command} ", cli_json(*command.split(), *arguments, *at, expect=expect)))
+        report = cli_json(*command.split(), *arguments, *at, expect=expect)
+        if command in _TYPES:
+            TypeAdapter(_TYPES[command]).validate_python(report, strict=True, extra="forbid")
+        lines.update(fields(f"{command} ", report))
 
     shutil.copy(stored.FIRST / "rules.yaml", "rules.yaml")
     run("score", *RULES, "--release", "v2", "--by", "tenant")

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any
 
 from spangate.app import operations
 from spangate.canary import forecasts, supervisor
@@ -13,9 +12,8 @@ from spangate.canary.tracker import ObservationTracker
 from spangate.contract.model import Contract
 from spangate.core import clock
 from spangate.evidence.reason import Reason
+from spangate.reports.canary import BacktestReport, CanaryReport
 from spangate.store.store import Store
-
-Json = dict[str, Any]
 
 
 class BacktestRequest(operations.ContractRequest):
@@ -31,7 +29,7 @@ class CanaryService:
     def registry(self) -> Registry:
         return self._registry or Registry(self._store)
 
-    def report(self, canary: Canary) -> Json:
+    def report(self, canary: Canary) -> CanaryReport:
         """Only a server decides. Without one, this shows the evidence beside the last recorded decision."""
         if not canary.is_watched:
             return supervisor.report(canary, None)
@@ -42,28 +40,28 @@ class CanaryService:
         ruling = supervisor.rule_on(self._store, canary, tracker, clock.microseconds(canary.declared_at), until)
         return supervisor.report(self.registry.get(canary.name), ruling)
 
-    def start(self, name: str, declaration: Declaration, contracts: Mapping[str, Contract]) -> Json:
+    def start(self, name: str, declaration: Declaration, contracts: Mapping[str, Contract]) -> CanaryReport:
         return self.report(self.registry.declare(name, declaration, contracts))
 
-    def status(self, name: str) -> Json:
+    def status(self, name: str) -> CanaryReport:
         return self.report(self.registry.get(name))
 
-    def recorded(self, name: str) -> Json:
+    def recorded(self, name: str) -> CanaryReport:
         return self.registry.get(name).to_json()
 
-    def listing(self) -> list[Json]:
+    def listing(self) -> list[CanaryReport]:
         return [canary.to_json() for canary in self.registry.all()]
 
-    def set_weight(self, name: str, weight: float) -> Json:
+    def set_weight(self, name: str, weight: float) -> CanaryReport:
         return self.report(self.registry.set_weight(name, weight))
 
-    def abort(self, name: str, why: str) -> Json:
+    def abort(self, name: str, why: str) -> CanaryReport:
         return self.report(self.registry.abort(name, [Reason("manual", "abort", "manual", why)]))
 
-    def close(self, name: str) -> Json:
+    def close(self, name: str) -> CanaryReport:
         return self.report(self.registry.close(name))
 
-    def backtest(self, request: BacktestRequest) -> Json:
+    def backtest(self, request: BacktestRequest) -> BacktestReport:
         operations.refresh(self._store)
         declaration = Declaration(
             contract=request.contract.name,

@@ -17,13 +17,16 @@ from spangate.contract.values import Fraction, Section
 from spangate.core import clock, duck
 from spangate.core.messages import at, count
 from spangate.errors import MalformedError, UnavailableError
-from spangate.evidence.reason import Reason, Verdict
+from spangate.evidence.reason import Reason
 from spangate.gate import decisions
 from spangate.gate import release as release_gate
 from spangate.gate.baseline import DEFAULT_MARGIN
 from spangate.insight import doctor
 from spangate.judge import evidence
 from spangate.judge.claims import with_judged_claims
+from spangate.reports.doctor import DoctorReport
+from spangate.reports.gate import GateReport, Verdict
+from spangate.reports.score import RunListing, RunReport, Scorecard
 from spangate.scoring import batch, overview, run_report, scorecard
 from spangate.scoring.evaluator import EVALUATOR_VERSION
 from spangate.scoring.scored import record
@@ -32,7 +35,6 @@ from spangate.store import receivers, views
 from spangate.store.store import Store
 from spangate.trajectory import builder
 
-Json = dict[str, Any]
 _logger = logging.getLogger(__name__)
 _MOST_EXAMINED = 3
 _WAIT_FOR_SERVER_S = 5
@@ -49,7 +51,7 @@ class ContractRequest(Section):
             raise ValueError(at(path, problem))
         return given
 
-    def to_json(self) -> Json:
+    def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
 
 
@@ -120,7 +122,9 @@ def attach(db: duck.Connection, store: Store) -> None:
     views.attach(db, store)
 
 
-def score(store: Store, request: ScoreRequest, keep: bool = True, engine: batch.Engine = batch.on_this_machine) -> Json:
+def score(
+    store: Store, request: ScoreRequest, keep: bool = True, engine: batch.Engine = batch.on_this_machine
+) -> Scorecard | RunListing:
     contract = request.contract
     refresh(store)
     if request.list_runs is None:
@@ -136,7 +140,9 @@ def score(store: Store, request: ScoreRequest, keep: bool = True, engine: batch.
     return scorecard.listing(evidence.add(store, assessment, [metric])[0], metric)
 
 
-def gate(store: Store, request: GateRequest, keep: bool = True, engine: batch.Engine = batch.on_this_machine) -> Json:
+def gate(
+    store: Store, request: GateRequest, keep: bool = True, engine: batch.Engine = batch.on_this_machine
+) -> GateReport:
     if request.baseline == request.release:
         raise MalformedError("a release cannot be its own baseline")
     releases = [request.release, *filter(None, [request.baseline])]
@@ -160,12 +166,12 @@ def gate(store: Store, request: GateRequest, keep: bool = True, engine: batch.En
     return report
 
 
-def show(store: Store, run_id: str) -> Json:
+def show(store: Store, run_id: str) -> RunReport:
     refresh(store)
     return run_report.describe(store, run_id)
 
 
-def examine(store: Store, request: ContractRequest | None = None) -> Json:
+def examine(store: Store, request: ContractRequest | None = None) -> DoctorReport:
     """With a contract, also what the evidence checks make of the selected releases, or else of the latest."""
     with connect(store) as db:
         report = doctor.examine(db)

@@ -2,19 +2,18 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import cast
 
 from spangate.contract.model import Contract
 from spangate.contract.values import Flag, Fraction, Name, Section
 from spangate.core import clock
 from spangate.evidence.reason import Reason
+from spangate.reports.canary import CanaryReport, Decision
+from spangate.reports.common import Caveats
 from spangate.scoring.scorecard import heading
 from spangate.scoring.selection import STARTED, Selection
 from spangate.store.outcomes import Moment
 
-Decision = Literal["hold", "promote", "abort"]
-# The `warnings` and `accepted` of an evidence review, as JSON.
-Caveats = dict[str, list[dict[str, str]]]
 NO_CAVEATS: Caveats = {"warnings": [], "accepted": []}
 # Exporters hold spans back for this long, in seconds, even where a contract's `settle` is shorter.
 _LEAST_EXPORT_DELAY = 10
@@ -91,8 +90,8 @@ class Canary:
         """What a rollout controller should do. A shadow canary stands in nobody's way."""
         return "promote" if self.shadow else self.decision
 
-    def to_json(self) -> dict[str, Any]:
-        return heading(self.contract) | {
+    def to_json(self) -> CanaryReport:
+        report = heading(self.contract) | {
             "name": self.name,
             **self.declaration.model_dump(include={"release", "baseline", "environment", "agent"}),
             "since": clock.iso(self.since),
@@ -106,3 +105,4 @@ class Canary:
             **self.caveats,
             "alerts": [reason.to_json() for reason in self.alerts.values()],
         }
+        return cast(CanaryReport, report)

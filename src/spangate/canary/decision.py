@@ -8,7 +8,7 @@ from itertools import islice
 import polars as pl
 
 from spangate.canary import evidence, health, influence, verdicts
-from spangate.canary.canary import NO_CAVEATS, Caveats, Decision
+from spangate.canary.canary import NO_CAVEATS
 from spangate.canary.evidence import Evidence
 from spangate.canary.health import Circumstances
 from spangate.canary.observations import END_OF_TIME, UNCHECKED, settled_prefix
@@ -18,6 +18,8 @@ from spangate.core.clock import SECOND
 from spangate.core.messages import count
 from spangate.evidence.reason import Reason
 from spangate.evidence.rollout_facts import DecidingUser
+from spangate.reports.canary import Decision
+from spangate.reports.common import Caveats
 from spangate.scoring.sample import MOST_EXAMPLES
 
 _MOST_REASONS = 20

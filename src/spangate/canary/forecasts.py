@@ -1,7 +1,7 @@
 """What a canary would do: on stored runs, or on a regression of a given size."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -24,6 +24,7 @@ from spangate.evidence.reason import Reason
 from spangate.evidence.rollout_checks import ONE_USER_DECIDES
 from spangate.gate.limits import Limit
 from spangate.gate.release import doubts_of
+from spangate.reports.canary import BacktestReport, CanaryPlan
 from spangate.scoring.scorecard import heading
 from spangate.stats.percentiles import percentile
 from spangate.store.store import Store
@@ -33,7 +34,7 @@ _TRIALS = 200
 MOST_PLANNED_RUNS = 20_000
 
 
-def backtest(store: Store, canary: Canary) -> Json:
+def backtest(store: Store, canary: Canary) -> BacktestReport:
     """When each signal would have fired, with every outcome as it is known now. Nothing is stored."""
     tracker = ObservationTracker(store, canary)
     tracker.fill()
@@ -51,7 +52,7 @@ def backtest(store: Store, canary: Canary) -> Json:
         after = None if start is None else int((own["start"] <= start).sum())
         return {"after_runs": after, "time": None if start is None else clock.iso(clock.moment(start))}
 
-    signals = []
+    signals: list[Json] = []
     for each in found:
         if (crossed := each.crossed_after if signals_abort else None) or each.slice is None:
             reason = verdicts.describe(each, "abort" if crossed else "hold", promote_at, crossed)
@@ -76,7 +77,7 @@ def backtest(store: Store, canary: Canary) -> Json:
     signals += [doubt.to_json() | at(None) for doubt in doubts]
     decision = "abort" if aborted else "promote" if promoted["after_runs"] else "hold"
     summary = {"release": canary.declaration.release, "runs": len(own), "decision": decision, "promoted": promoted}
-    return heading(canary.contract) | summary | {"signals": signals} | review.to_json()
+    return cast(BacktestReport, {**heading(canary.contract), **summary, "signals": signals, **review.to_json()})
 
 
 def _first_promotable(wholes: list[Evidence], policy: CanaryPolicy, own: pl.DataFrame) -> int | None:
@@ -90,13 +91,13 @@ def _first_promotable(wholes: list[Evidence], policy: CanaryPolicy, own: pl.Data
     return int(starts[ready][0]) if ready.any() else None
 
 
-def plan(contract: Contract, failure_rate: float, baseline_rate: float, weight: float) -> Json:
+def plan(contract: Contract, failure_rate: float, baseline_rate: float, weight: float) -> CanaryPlan:
     """How many of the canary's runs each signal takes to decide, by seeded simulation."""
     if not (signals := of_canary(contract)):
         raise SpangateError(f"the contract {contract.name!r} has no canary.abort_on signal to plan for")
     planned = [_plan(signal, len(signals), contract.canary, failure_rate, baseline_rate, weight) for signal in signals]
     setting = {"failure_rate": failure_rate, "trials": _TRIALS, "most_runs": MOST_PLANNED_RUNS}
-    return heading(contract) | setting | {"signals": planned}
+    return cast(CanaryPlan, {**heading(contract), **setting, "signals": planned})
 
 
 def _plan(

@@ -11,16 +11,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 
-from spangate.canary.canary import NO_CAVEATS, Canary, Caveats, Declaration
+from spangate.canary.canary import Canary, Declaration
 from spangate.contract.model import Contract
 from spangate.core import clock
 from spangate.core.messages import suggest
 from spangate.errors import ConflictError, MalformedError, NotFoundError, UnavailableError
 from spangate.evidence.reason import Reason
+from spangate.reports.common import Caveats
 from spangate.store.schemas import CANARY_EVENTS
 from spangate.store.store import Store
 
@@ -119,7 +120,7 @@ class Registry:
         return self._record(name, "promote", detail, lambda c: c.is_watched and c.decision == "hold")
 
     def close(self, name: str) -> Canary:
-        return self._record(name, "closed", self._caveats.get(name, {}), lambda canary: canary.closed_at is None)
+        return self._record(name, "closed", {**self._caveats.get(name, {})}, lambda canary: canary.closed_at is None)
 
     def alert(self, name: str, reason: Reason, firing: bool) -> Canary:
         key = (reason.id, reason.slice)
@@ -226,7 +227,7 @@ class Registry:
 def _after(canary: Canary, event: Event) -> Canary:
     reasons = [Reason(**reason) for reason in event.detail.get("reasons", ())]
     alerts = {(reason.id, reason.slice): reason for reason in reasons}
-    caveats = {key: event.detail.get(key, canary.caveats[key]) for key in NO_CAVEATS}
+    caveats = cast(Caveats, {key: event.detail.get(key, before) for key, before in canary.caveats.items()})
     match event.kind:
         case "weight":
             weight = event.detail["weight"]

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow.compute as pc
 
 from spangate.canary import decision, monitoring, signals
-from spangate.canary.canary import Canary, Decision
+from spangate.canary.canary import Canary
 from spangate.canary.decision import Ruling
 from spangate.canary.health import Circumstances
 from spangate.canary.registry import Registry
@@ -25,6 +25,7 @@ from spangate.evidence.reason import Reason
 from spangate.evidence.rollout_checks import ONE_USER_DECIDES
 from spangate.gate import decisions
 from spangate.gate.release import doubts_of
+from spangate.reports.canary import CanaryReport, Decision
 from spangate.scoring.live import Changes
 from spangate.store.store import Store
 from spangate.store.writer import Writer
@@ -67,7 +68,7 @@ class Supervisor:
     def ruling(self, canary: Canary) -> Ruling:
         return self._rulings.get(canary.name, _NOT_YET)
 
-    def report(self, canary: Canary) -> dict[str, Any]:
+    def report(self, canary: Canary) -> CanaryReport:
         return report(canary, self.ruling(canary) if canary.is_watched else None)
 
     def tracker_of(self, canary: Canary) -> tuple[ObservationTracker, int] | None:
@@ -221,20 +222,19 @@ def passed_gate(store: Store, canary: Canary) -> bool:
     return decisions.latest(store, canary.contract.hash, canary.declaration.release, canary.declaration.agent) == "pass"
 
 
-def report(canary: Canary, ruling: Ruling | None) -> dict[str, Any]:
+def report(canary: Canary, ruling: Ruling | None) -> CanaryReport:
     """A decision's reasons are those that it was made for. `signals` are as they stand now."""
     if ruling is None:
         return canary.to_json() | {"runs": None, "counted_runs": None, "signals": []}
     current = [reason.to_json() for reason in (*_missing_baseline(canary), *ruling.reasons)]
-    live = {"runs": ruling.runs, "counted_runs": ruling.counted, "signals": current}
+    found = canary.to_json() | {"runs": ruling.runs, "counted_runs": ruling.counted, "signals": current}
+    warnings, accepted = ruling.caveats["warnings"], ruling.caveats["accepted"]
     if not canary.reasons:
-        return canary.to_json() | live | {"reasons": current} | ruling.caveats
+        return found | {"reasons": current, "warnings": warnings, "accepted": accepted}
     # A promoted canary keeps the warnings that it was promoted with, and gains any that have come since.
-    caveats = {
-        key: list({each["id"]: each for each in (*canary.caveats[key], *now)}.values())
-        for key, now in ruling.caveats.items()
-    }
-    return canary.to_json() | live | caveats
+    found["warnings"] = list({each["id"]: each for each in (*found["warnings"], *warnings)}.values())
+    found["accepted"] = list({each["id"]: each for each in (*found["accepted"], *accepted)}.values())
+    return found
 
 
 def _missing_baseline(canary: Canary) -> Iterator[Reason]:

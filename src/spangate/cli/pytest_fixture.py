@@ -14,8 +14,8 @@ from spangate.errors import SpangateError
 from spangate.evals import setfile
 from spangate.evals.runner import evaluation, plan, targets
 from spangate.gate.limits import NO_RUNS
+from spangate.reports.gate import GateReport
 
-Json = dict[str, Any]
 _BOOKKEEPING = (setfile.JOURNAL, setfile.STATE)
 
 
@@ -28,7 +28,7 @@ def run(
     trials: int | None,
     seed: int,
     options: evaluation.Options,
-) -> tuple[Json, str | None]:
+) -> tuple[GateReport, str | None]:
     """The report, and why the test fails, if it does. `given` is the callable, the command and the URL."""
     file, (agent, command, url) = setfile.load(path), given
     if trials is not None and trials < 1:

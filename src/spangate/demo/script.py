@@ -4,7 +4,7 @@ import shutil
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from spangate.app import operations
 from spangate.contract.load import load
@@ -12,6 +12,9 @@ from spangate.contract.model import Contract
 from spangate.demo.shop import Shop
 from spangate.demo.stage import Stage
 from spangate.errors import SpangateError
+from spangate.reports.canary import CanaryReport
+from spangate.reports.gate import GateReport
+from spangate.reports.score import RunReport, Scorecard
 from spangate.server import child
 from spangate.store.store import Store
 
@@ -29,10 +32,10 @@ _MADE_BY_DEMO = ".demo"
 
 class Audience(Protocol):
     def stage(self, title: str) -> None: ...
-    def scorecard(self, report: Json) -> None: ...
-    def gate(self, report: Json) -> None: ...
-    def canary(self, report: Json, rounds: list[Counter[str]]) -> None: ...
-    def run(self, report: Json) -> None: ...
+    def scorecard(self, report: Scorecard) -> None: ...
+    def gate(self, report: GateReport) -> None: ...
+    def canary(self, report: CanaryReport, rounds: list[Counter[str]]) -> None: ...
+    def run(self, report: RunReport) -> None: ...
     def next_steps(self, folder: Path, rules: Path, query: str) -> None: ...
 
 
@@ -51,7 +54,7 @@ def run(folder: Path | None, audience: Audience) -> Json:
         for release in _TESTED:
             stage.test_offline(release, TASKS, TRIALS)
         scorecard = operations.score(store, operations.ScoreRequest(contract=contract, brief=True))
-        audience.scorecard(scorecard)
+        audience.scorecard(cast(Scorecard, scorecard))
 
         audience.stage("The release gate")
         gates = {

@@ -4,13 +4,12 @@ import time
 from collections import Counter
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from spangate.demo import agent, verifier
 from spangate.demo.shop import Shop, ticket
+from spangate.reports.canary import CanaryReport
 from spangate.server.child import Child
 
-Json = dict[str, Any]
 RELEASES = {"v1": agent.careful, "v2": agent.careless, "v3": agent.hasty}
 BASELINE = "v1"
 _LONGEST_CANARY_S = 120
@@ -31,7 +30,9 @@ class Stage:
         support.shutdown()
         self._verify()
 
-    def try_canary(self, contract: str, release: str, customers_a_round: int) -> tuple[Json, list[Counter[str]]]:
+    def try_canary(
+        self, contract: str, release: str, customers_a_round: int
+    ) -> tuple[CanaryReport, list[Counter[str]]]:
         """Serve customers from whichever release the feature flag names, until a round after the decision."""
         client, name = self._server.client, f"support-{release}"
         declaration = {"contract": contract, "release": release, "baseline": BASELINE, "environment": "production"}

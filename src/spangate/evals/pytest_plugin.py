@@ -41,12 +41,13 @@ def spangate_eval(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempP
         ids = [tasks] if isinstance(tasks, str) else tasks
         options = evaluation.Options(jobs=2, otlp_port=otlp_port, span_wait=span_wait, every_run=True)
         try:
-            report, failure = pytest_fixture.run(path, store, (agent, command, url), ids, smoke, trials, seed, options)
+            found, failure = pytest_fixture.run(path, store, (agent, command, url), ids, smoke, trials, seed, options)
+            report: dict[str, Any] = dict(found)
         except SpangateError as error:
             report, failure = {}, str(error)
         # A test of a few tasks leaves most of a contract unused.
-        found = [each["message"] for each in report.get("warnings", []) if "unused_" not in each["id"]]
-        for warning in [*report.get("evaluation", {}).get("warnings", []), *found]:
+        messages = [each["message"] for each in report.get("warnings", []) if "unused_" not in each["id"]]
+        for warning in [*report.get("evaluation", {}).get("warnings", []), *messages]:
             warnings.warn(warning, stacklevel=2)
         if failure:
             pytest.fail(failure, pytrace=False)

@@ -1,11 +1,10 @@
 """Why a gate or a canary decided as it did."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import cast
 
 from spangate.contract.metrics import Unit
-
-Verdict = Literal["pass", "fail", "inconclusive"]
+from spangate.reports.common import ReasonReport
 
 
 @dataclass(frozen=True)
@@ -25,8 +24,8 @@ class Reason:
     # For a canary's signal: the evidence against it, as a share of what aborts.
     evidence: float | None = None
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+    def to_json(self) -> ReasonReport:
+        return cast(ReasonReport, asdict(self))
 
 
 def shown(value: float, unit: Unit = "rate") -> str:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from spangate.evidence import baseline_checks, name_checks, rollout_checks, rule_checks, run_checks
 from spangate.evidence.concern import Concern
 from spangate.evidence.subject import Subject
+from spangate.reports.common import Caveats
 from spangate.scoring import unseen_fields
 
 # Each check by its id, which is public: a contract's `accept` names it.
@@ -56,7 +56,7 @@ class Review:
     # With the reason that the contract gives.
     accepted: dict[str, tuple[Concern, str]] = field(default_factory=dict)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Caveats:
         """Without the doubts, which a report gives among its reasons."""
         return {
             "warnings": [{"id": id_, "message": each.message} for id_, each in self.warnings.items()],

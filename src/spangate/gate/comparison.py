@@ -1,12 +1,12 @@
 """A release against its baseline, on the tasks that both ran, paired by task."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import polars as pl
 
 from spangate.contract import metrics
 from spangate.contract.metrics import Metric
+from spangate.reports.gate import Comparison, SomeTasks
 from spangate.scoring.columns import FALSE, TRUE
 from spangate.scoring.diagnosis import MOST_TASKS
 from spangate.scoring.sample import Sample
@@ -80,7 +80,7 @@ class Pair:
             weight=pl.col("weight") * pl.col("weight_before"),
         )
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Comparison:
         shared = self.shared()
         own, other = self.release, self.baseline
         own.prepare([*_VERSIONS, *_VERSIONS_OF_TESTS, *(metrics.percentile(n, 50) for n in metrics.BUDGETS.values())])
@@ -99,7 +99,7 @@ class Pair:
             "differences": self._differences(),
         }
 
-    def _differences(self) -> dict[str, Any]:
+    def _differences(self) -> dict[str, dict[str, list[str]]]:
         found = {}
         for column in (*_VERSIONS, *_VERSIONS_OF_TESTS):
             own, other = list(self.release.counts(column)), list(self.baseline.counts(column))
@@ -108,5 +108,5 @@ class Pair:
         return found
 
 
-def _some(tasks: pl.Series) -> dict[str, Any]:
+def _some(tasks: pl.Series) -> SomeTasks:
     return {"count": len(tasks), "tasks": tasks.head(MOST_TASKS).to_list()}

@@ -7,12 +7,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spangate.core import clock
+from spangate.reports.gate import GateReport
 from spangate.store.schemas import DECISIONS
 from spangate.store.store import Store
 
 
-def record(store: Store, report: dict[str, Any], inputs: dict[str, Any]) -> None:
-    row = {name: report[name] for name in ("contract", "contract_hash", "release", "baseline", "decision")}
+def record(store: Store, report: GateReport, inputs: dict[str, Any]) -> None:
+    row: dict[str, Any] = {
+        name: report[name] for name in ("contract", "contract_hash", "release", "baseline", "decision")
+    }
     row |= {"time": clock.now(), "inputs": json.dumps(inputs), "report": json.dumps(report)}
     store["decisions"].append(pa.Table.from_pylist([row], DECISIONS))
 

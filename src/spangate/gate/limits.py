@@ -6,7 +6,8 @@ from typing import Literal
 
 from spangate.contract.metrics import Unit
 from spangate.core.messages import count
-from spangate.evidence.reason import Verdict, shown
+from spangate.evidence.reason import shown
+from spangate.reports.gate import Verdict
 from spangate.stats import bounds
 from spangate.stats.means import TaskMean
 from spangate.stats.percentiles import Percentile

@@ -1,7 +1,7 @@
 """The release decision. Gates are independent: one that fails fails the release."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import polars as pl
 import pyarrow as pa
@@ -13,7 +13,7 @@ from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
 from spangate.contract.thresholds import Gate
 from spangate.core.messages import count, suggest
-from spangate.evidence.reason import Reason, Verdict
+from spangate.evidence.reason import Reason
 from spangate.evidence.review import Review, review
 from spangate.evidence.run_checks import left_out_runs
 from spangate.evidence.subject import Subject
@@ -22,6 +22,7 @@ from spangate.gate.baseline import DEFAULT_MARGIN, implied_gates
 from spangate.gate.comparison import Pair
 from spangate.gate.judged import Calibration
 from spangate.gate.limits import Limit, judge_rate
+from spangate.reports.gate import GateReport, Verdict
 from spangate.scoring import coverage, diagnosis
 from spangate.scoring.batch import Assessment
 from spangate.scoring.sample import MOST_EXAMPLES, Sample
@@ -67,7 +68,7 @@ def decide(
     margin: float = DEFAULT_MARGIN,
     calibrations: Mapping[str, Calibration] | None = None,
     strict: bool = False,
-) -> dict[str, Any]:
+) -> GateReport:
     contract, sample, others = subject.contract, subject.runs, subject.baseline
     gates = [*contract.gates, *(implied_gates(contract, margin) if baseline else ())]
     sample.prepare([*coverage.expressions(contract), *(metrics.of_rule(rule.id) for rule in contract.blockers)])
@@ -82,7 +83,8 @@ def decide(
     reasons += doubts_of(reviewed, "inconclusive")
     left_out = sorted(left_out_runs(subject)["why"].value_counts().rows())
     lost = sample.lost(assessment.lost, subject.release)
-    return heading(contract) | {
+    report = {
+        **heading(contract),
         "release": subject.release,
         "baseline": baseline,
         "runs": len(sample),
@@ -94,6 +96,7 @@ def decide(
         "subset": subject.is_subset or (not subject.from_runner and any(why.startswith("--") for why, _ in left_out)),
         "comparison": None if others is None else Pair(sample, others).summary(),
     }
+    return cast(GateReport, report)
 
 
 def doubts_of(reviewed: Review, decision: str) -> list[Reason]:

@@ -7,9 +7,10 @@ import numpy as np
 
 from spangate.contract.metrics import Metric
 from spangate.core.messages import count
-from spangate.evidence.reason import Verdict, shown
+from spangate.evidence.reason import shown
 from spangate.gate.comparison import Pair
 from spangate.gate.limits import NO_RUNS, Basis, Judgement, Limit
+from spangate.reports.gate import Verdict
 from spangate.scoring.sample import Sample
 from spangate.stats.bounds import ALPHA
 

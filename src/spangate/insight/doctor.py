@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from spangate.core import duck
 from spangate.core.jsontext import rows_of
@@ -10,6 +9,7 @@ from spangate.evidence.concern import Concern
 from spangate.evidence.review import review
 from spangate.evidence.subject import Subject
 from spangate.insight import capture_advice, unread_shapes
+from spangate.reports.doctor import DoctorReport, ExaminedRelease, Problem
 from spangate.scoring import coverage
 from spangate.scoring.scorecard import SCHEMA_VERSION
 
@@ -165,7 +165,7 @@ _SOURCES = """
 """
 
 
-def examine(db: duck.Connection) -> dict[str, Any]:
+def examine(db: duck.Connection) -> DoctorReport:
     """`db` has the store's views."""
     counts = ", ".join(f"(SELECT count(*) FROM {name}) AS {name}" for name in ("spans", "logs", "runs", "outcomes"))
     (arrived,) = rows_of(duck.fetch(db, f"SELECT {counts}"))
@@ -181,9 +181,10 @@ def examine(db: duck.Connection) -> dict[str, Any]:
     return {"schema_version": SCHEMA_VERSION, "arrived": arrived, "sources": sources, "problems": problems}
 
 
-def with_contract(report: dict[str, Any], subjects: Iterable[Subject]) -> dict[str, Any]:
+def with_contract(report: DoctorReport, subjects: Iterable[Subject]) -> DoctorReport:
     """Add each release's doubts and warnings to the problems, and what the rules examined in it."""
-    problems, releases = list(report["problems"]), {}
+    problems = list(report["problems"])
+    releases: dict[str, ExaminedRelease] = {}
     for subject in subjects:
         found = review(subject)
         concerns = found.doubts | found.warnings
@@ -208,7 +209,7 @@ def with_contract(report: dict[str, Any], subjects: Iterable[Subject]) -> dict[s
     return report | {"problems": problems, "releases": releases}
 
 
-def _apply(db: duck.Connection, check: _Check) -> dict[str, Any] | None:
+def _apply(db: duck.Connection, check: _Check) -> Problem | None:
     summary = f"SELECT count(*) AS count, min(name, {check.most_examples}) AS examples"
     (found,) = rows_of(duck.fetch(db, f"{summary} FROM ({check.query})"))
     if not found["count"]:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spangate.evidence.reason import Verdict
 from spangate.gate.limits import Basis, Limit, standing_of
+from spangate.reports.gate import Verdict
 from spangate.stats import bounds
 from spangate.stats.means import Entry, TaskMean
 from spangate.stats.search import first

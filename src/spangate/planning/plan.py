@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 from spangate.contract import metrics
 from spangate.contract.claim import CLAIM_RATES
@@ -14,6 +13,7 @@ from spangate.evidence.reason import shown
 from spangate.gate import baseline, percentile_limits, thresholds
 from spangate.gate.limits import Limit
 from spangate.planning.chances import MOST_TASKS, Experiment
+from spangate.reports.plan import GatePlan, PlannedGate
 from spangate.scoring.scorecard import heading
 from spangate.stats import bounds
 
@@ -36,7 +36,7 @@ class _Row:
     def needs_bound(self) -> bool:
         return self.experiment is not None and self.experiment.needs_bound
 
-    def to_json(self, tasks: int | None, fallback: int) -> dict[str, Any]:
+    def to_json(self, tasks: int | None, fallback: int) -> PlannedGate:
         fewest, needed = (size and size * self.slices for size in (self.fewest, self.needed))
         # A gate without a bound is decided on whatever tasks the others take.
         own = needed if self.needs_bound else None
@@ -60,7 +60,7 @@ def plan(
     tasks: int | None = None,
     slices: int = 1,
     margin: float = baseline.DEFAULT_MARGIN,
-) -> dict[str, Any]:
+) -> GatePlan:
     """`true_rate` is the chance that a run goes right by a gate's own measure. `slices` is for each gate with `by`."""
     blockers = [Gate(id=rule.id, metric=metrics.of_rule(rule.id).name, max=0) for rule in contract.blockers]
     rows = [_row(contract, gate, true_rate, slices) for gate in (*contract.gates, *blockers)]
@@ -69,7 +69,8 @@ def plan(
     for gate in baseline.implied_gates(contract, margin):
         rows.append(_row(contract, gate, true_rate, slices))
         rows[-1].notes.insert(0, "This gate applies only with --baseline.")
-    return heading(contract) | {
+    return {
+        **heading(contract),
         "true_rate": true_rate,
         "power": bounds.POWER,
         "gates": [row.to_json(tasks, fallback) for row in rows],

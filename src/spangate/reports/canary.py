@@ -48,3 +48,25 @@ class BacktestReport(Heading, Caveats):
     decision: Decision
     promoted: Point
     signals: list[BacktestSignal]
+
+
+class PlannedEnd(TypedDict):
+    """The share of simulated canaries that ended one way, and the runs that they needed."""
+
+    share: float
+    p50: float | None
+    p90: float | None
+
+
+class PlannedSignal(TypedDict):
+    id: str
+    metric: str
+    abort: PlannedEnd
+    promote: PlannedEnd
+
+
+class CanaryPlan(Heading):
+    failure_rate: float
+    trials: int
+    most_runs: int
+    signals: list[PlannedSignal]

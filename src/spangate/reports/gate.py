@@ -32,6 +32,34 @@ class LeftOutRuns(TypedDict):
     runs: int
 
 
+class TrialReport(TypedDict):
+    run_id: str
+    task_id: str
+    trial: int
+    ending: str
+    detail: str | None
+    # Whether the final state and the response were right, or null if unknown.
+    state: bool | None
+    response: bool | None
+    faults: list[str]
+
+
+class Evaluation(TypedDict):
+    id: str
+    set: str
+    version: int
+    seed: int
+    tasks: int
+    trials: int
+    holdout_uses: int | None
+    warnings: list[str]
+    resumed: int
+    repeated: int
+    # For each kind of fault, the `runs` that declare it and those that it `struck`.
+    faults: dict[str, dict[str, int]]
+    runs: list[TrialReport]
+
+
 class GateReport(Heading, Caveats):
     release: str
     baseline: str | None
@@ -45,4 +73,4 @@ class GateReport(Heading, Caveats):
     # What the release page draws, if it was asked for.
     overview: NotRequired[dict[str, Any]]
     # What `eval run` adds about its trials.
-    evaluation: NotRequired[dict[str, Any]]
+    evaluation: NotRequired[Evaluation]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 from spangate.contract.expressions import STEP
 from spangate.contract.kinds.kind import named, value_at
@@ -10,6 +10,7 @@ from spangate.contract.mentions import Field, Tool
 from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
 from spangate.core import duck
+from spangate.reports.common import RuleCoverage
 from spangate.scoring import compiler
 from spangate.scoring.sample import Sample
 
@@ -32,13 +33,13 @@ def named_fields(contract: Contract) -> list[NamedField]:
     return [NamedField(o, each) for o, found in contract.mentioned.items() for each in found if isinstance(each, Field)]
 
 
-def of_rules(contract: Contract, runs: Sample) -> dict[str, Any]:
+def of_rules(contract: Contract, runs: Sample) -> dict[str, RuleCoverage]:
     """For each rule, the runs and calls that it examined, and the runs that broke it or could not be checked."""
     report = {}
     for rule in contract.rules:
         examined = runs.where(applies(contract, rule))
         counts = {name: examined.sum(sql) for name, sql in _counted(contract, rule).items()}
-        report[rule.id] = {"runs": len(examined)} | counts
+        report[rule.id] = cast(RuleCoverage, {"runs": len(examined)} | counts)
     return report
 
 

@@ -1,23 +1,23 @@
 """One run with everything known about it, as JSON."""
 
-from typing import Any
-
 import pyarrow as pa
 
 from spangate.core.jsontext import rows_of
 from spangate.errors import NotFoundError
+from spangate.reports.common import Row
+from spangate.reports.score import RunReport
 from spangate.scoring import matching
 from spangate.scoring.scorecard import SCHEMA_VERSION
 from spangate.store import parts, views
 from spangate.store.store import Store
 
 
-def describe(store: Store, wanted: str) -> dict[str, Any]:
+def describe(store: Store, wanted: str) -> RunReport:
     """A trace id finds the run that it is part of."""
     run_id, rows = _stored_about(store, wanted)
     db = views.over(store, rows)
 
-    def select(query: str, value: str) -> list[dict[str, Any]]:
+    def select(query: str, value: str) -> list[Row]:
         return list(rows_of(db.sql(query, params=[value]).to_arrow_table()))
 
     findings = select("FROM findings WHERE run_id = ? ORDER BY step NULLS LAST, contract, rule_id", run_id)

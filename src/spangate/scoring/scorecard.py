@@ -1,13 +1,15 @@
 """The scorecard, as the JSON document that every output format is drawn from."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 
 from spangate.contract import metrics
 from spangate.contract.metrics import Metric
 from spangate.contract.model import Contract
+from spangate.reports.common import Heading, RateFigure, Spread
+from spangate.reports.score import ListedRun, ReleaseCard, RunListing, Scorecard
 from spangate.scoring import claims, diagnosis
 from spangate.scoring.batch import Assessment
 from spangate.scoring.sample import MOST_EXAMPLES, NO_VALUE, TOOL, Sample
@@ -20,7 +22,7 @@ _MOST_TRIALS = 10
 Json = dict[str, Any]
 
 
-def heading(contract: Contract) -> Json:
+def heading(contract: Contract) -> Heading:
     return {
         "schema_version": SCHEMA_VERSION,
         "contract": contract.name,
@@ -41,7 +43,7 @@ def facts_for(contract: Contract, by: Sequence[str], brief: bool) -> list[str]:
     ]
 
 
-def scorecard(assessment: Assessment, by: Sequence[str] = (), brief: bool = False) -> Json:
+def scorecard(assessment: Assessment, by: Sequence[str] = (), brief: bool = False) -> Scorecard:
     contract = assessment.scored.contract
     cards, everything = {}, Sample.of(assessment.scored.runs)
     everything.prepare(_measured(contract, brief))
@@ -50,8 +52,8 @@ def scorecard(assessment: Assessment, by: Sequence[str] = (), brief: bool = Fals
         card = _figures(contract, sample) | {"lost_runs": {"count": len(lost), "examples": lost[:MOST_EXAMPLES]}}
         card["crashed_rules"] = diagnosis.crashed_rules(sample, assessment.scored.findings)
         card["slices"] = {label: {value: _figures(contract, part) for value, part in sample.by(label)} for label in by}
-        cards[release] = card if brief else card | _details(contract, sample)
-    return heading(contract) | {"severities": {rule.id: rule.severity for rule in contract.rules}, "releases": cards}
+        cards[release] = cast(ReleaseCard, card if brief else card | _details(contract, sample))
+    return {**heading(contract), "severities": {rule.id: rule.severity for rule in contract.rules}, "releases": cards}
 
 
 def by_release(sample: Sample, wanted: Sequence[str] = ()) -> Iterator[tuple[str, Sample]]:
@@ -63,7 +65,7 @@ def by_release(sample: Sample, wanted: Sequence[str] = ()) -> Iterator[tuple[str
         yield NO_VALUE, unnamed
 
 
-def listing(assessment: Assessment, metric: Metric) -> Json:
+def listing(assessment: Assessment, metric: Metric) -> RunListing:
     """The runs behind one figure, each with its value: true, false, a number, or null for unknown."""
     sample = Sample.of(assessment.scored.runs)
     if metric.form == "lost":
@@ -74,7 +76,7 @@ def listing(assessment: Assessment, metric: Metric) -> Json:
         runs = listed.sort(
             "value", "run_id", descending=[not metric.higher_is_better, False], nulls_last=True
         ).to_dicts()
-    return heading(assessment.scored.contract) | {"metric": metric.name, "runs": runs}
+    return {**heading(assessment.scored.contract), "metric": metric.name, "runs": cast(list[ListedRun], runs)}
 
 
 def _measured(contract: Contract, brief: bool) -> Iterator[Metric]:
@@ -132,7 +134,7 @@ def _efficiency(sample: Sample) -> Json:
     return figures | {"withheld": len(sample) - figures["repeated_calls"]["of"]}
 
 
-def _rates(sample: Sample, rates: Iterable[Metric]) -> Json:
+def _rates(sample: Sample, rates: Iterable[Metric]) -> dict[str, RateFigure]:
     return {metric.name: sample.rate(metric).to_json() for metric in rates}
 
 
@@ -142,14 +144,14 @@ def _numbers(sample: Sample, numbers: Iterable[Metric]) -> Json:
     for number in numbers:
         values = pl.Series(sample.numbers_of(number)).drop_nans()
         total = {"total": values.sum() if len(values) else None}
-        card[number.name] = sample.rate(metrics.share(number)).to_json() | total | _spread(sample, number)
+        card[number.name] = {**sample.rate(metrics.share(number)).to_json(), **total, **_spread(sample, number)}
     return card
 
 
-def budgets(sample: Sample) -> Json:
+def budgets(sample: Sample) -> dict[str, Spread]:
     return {name: _spread(sample, number) for name, number in metrics.BUDGETS.items()}
 
 
-def _spread(sample: Sample, number: Metric) -> Json:
+def _spread(sample: Sample, number: Metric) -> Spread:
     p50, p95 = sample.percentiles(number, (50, 95))
     return {"p50": p50.value, "p95": p95.value, "of": p95.of, "unknown": p95.unknown}

@@ -7,10 +7,10 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from spangate.canary import flags
-from spangate.canary.canary import Decision
 from spangate.canary.registry import Registry
 from spangate.canary.supervisor import Supervisor
 from spangate.contract.canary import Trouble
+from spangate.reports.canary import Decision
 
 MOST_CANARIES = MOST_TOOLS = 100
 _NAMES = ["canary", "release"]

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from spangate.app import loading
 from spangate.app.canary_service import CanaryService
@@ -16,6 +15,7 @@ from spangate.canary.watermarks import ReceiverWatermarks
 from spangate.core import clock
 from spangate.errors import SpangateError
 from spangate.maintenance.pruning import Pruner
+from spangate.reports.canary import CanaryReport
 from spangate.scoring.live import LiveScorer
 from spangate.server.access import Access
 from spangate.server.contracts import Contracts
@@ -40,10 +40,10 @@ class _LiveCanaryService(CanaryService):
         super().__init__(store, registry)
         self._supervisor = supervisor
 
-    def report(self, canary: Canary) -> dict[str, Any]:
+    def report(self, canary: Canary) -> CanaryReport:
         return self._supervisor.report(canary)
 
-    def listing(self) -> list[dict[str, Any]]:
+    def listing(self) -> list[CanaryReport]:
         return [self.report(canary) for canary in self.registry.all()]
 
 

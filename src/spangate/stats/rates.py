@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+from spangate.reports.common import RateFigure
 from spangate.stats.means import Entry, TaskMean
 
 
@@ -85,8 +86,8 @@ class Rate:
         """With unknown runs as hits."""
         return None if self.opposite.lower is None else round(1 - self.opposite.lower, 12)
 
-    def to_json(self) -> dict[str, float | None]:
-        return {name: getattr(self, name) for name in ("count", "of", "unknown", "rate", "lower", "upper")}
+    def to_json(self) -> RateFigure:
+        return cast(RateFigure, {name: getattr(self, name) for name in RateFigure.__annotations__})
 
     def pass_hat(self, k: int) -> float | None:
         """The chance that k trials of a task all succeed (Yao et al., arXiv 2406.12045). Unknown is not success."""

@@ -1,11 +1,12 @@
 """`plan`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from spangate.cli.options import Format, FormatOption, RulesOption
 from spangate.cli.render import terminal
+from spangate.reports.plan import GatePlan
 
 _VERDICTS = ("pass", "inconclusive", "fail")
 
@@ -47,7 +48,7 @@ def plan(
         _draw(report)
 
 
-def _draw(report: dict[str, Any]) -> None:
+def _draw(report: GatePlan) -> None:
     from spangate.cli.render.score_view import contract_line
     from spangate.evidence.reason import shown
 
@@ -60,7 +61,8 @@ def _draw(report: dict[str, Any]) -> None:
     drawn = terminal.table(*headings, right=tuple(range(2, len(headings))))
     for gate in report["gates"]:
         sizes = [
-            f"{gate[key]:,}" if gate[key] else "-" for key in ("flawless_tasks_needed", "tasks_needed", "at_tasks")
+            f"{size:,}" if size else "-"
+            for size in (gate["flawless_tasks_needed"], gate["tasks_needed"], gate["at_tasks"])
         ]
         chances = [f"{gate['chances'][verdict]:.1%}" if gate["chances"] else "-" for verdict in _VERDICTS]
         drawn.add_row(terminal.text(gate["id"], "bold"), *map(terminal.text, (gate["limit"], *sizes, *chances)))

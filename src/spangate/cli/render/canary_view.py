@@ -1,7 +1,5 @@
 """Canaries on a terminal."""
 
-from typing import Any
-
 from rich.console import Console
 
 from spangate.cli.render.gate_view import draw_reasons, draw_warnings
@@ -9,11 +7,10 @@ from spangate.cli.render.score_view import contract_line
 from spangate.cli.render.terminal import table, text, word
 from spangate.core.messages import count
 from spangate.evidence.reason import shown
+from spangate.reports.canary import BacktestReport, CanaryPlan, CanaryReport, Point
 
-Json = dict[str, Any]
 
-
-def draw(console: Console, report: Json) -> None:
+def draw(console: Console, report: CanaryReport) -> None:
     facts = [f"canary {report['name']}", f"release {report['release']}", *_states(report)]
     if report["runs"] is not None:
         facts.append(f"{count(report['runs'], 'run')}, {report['counted_runs']:,} counted")
@@ -22,7 +19,7 @@ def draw(console: Console, report: Json) -> None:
     draw_reasons(console, [*report["reasons"], *report["alerts"]])
 
 
-def draw_list(console: Console, reports: list[Json]) -> None:
+def draw_list(console: Console, reports: list[CanaryReport]) -> None:
     drawn = table("Canary", "Release", "Contract", "Since", "Decision", "")
     for report in reports:
         names = (text(report[key]) for key in ("name", "release", "contract"))
@@ -30,7 +27,7 @@ def draw_list(console: Console, reports: list[Json]) -> None:
     console.print(drawn if reports else "No canary has been declared.")
 
 
-def draw_backtest(console: Console, report: Json) -> None:
+def draw_backtest(console: Console, report: BacktestReport) -> None:
     subject = f"release {report['release']} · {count(report['runs'], 'stored run')} · {contract_line(report)}"
     draw_warnings(console, report)
     console.print(word(report["decision"]), text(subject), "\n")
@@ -43,7 +40,7 @@ def draw_backtest(console: Console, report: Json) -> None:
     draw_reasons(console, list(told))
 
 
-def draw_plan(console: Console, report: Json) -> None:
+def draw_plan(console: Console, report: CanaryPlan) -> None:
     console.print(
         text(f"If {shown(report['failure_rate'])} of the canary's runs are bad, under {contract_line(report)}:"), "\n"
     )
@@ -58,7 +55,7 @@ def draw_plan(console: Console, report: Json) -> None:
     console.print(drawn, f"\nFrom {report['trials']} simulated canaries of up to {report['most_runs']:,} runs each.")
 
 
-def _states(report: Json) -> list[str]:
+def _states(report: CanaryReport) -> list[str]:
     alerts = len(report["alerts"])
     return [
         *["shadow"] * report["shadow"],
@@ -67,5 +64,5 @@ def _states(report: Json) -> list[str]:
     ]
 
 
-def _when(point: Json) -> str:
-    return f"after {count(point['after_runs'], 'run')}, at {point['time']}"
+def _when(point: Point) -> str:
+    return f"after {count(point['after_runs'] or 0, 'run')}, at {point['time']}"

@@ -5,14 +5,15 @@ import shlex
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 
 from spangate.cli.render import canary_view, gate_view, run_view, score_view
 from spangate.cli.render.terminal import table, text
+from spangate.reports.canary import CanaryReport
+from spangate.reports.gate import GateReport
+from spangate.reports.score import RunReport, Scorecard
 
-Json = dict[str, Any]
 _BAR = 30
 _OFFER_S = 30
 
@@ -25,14 +26,14 @@ class Narrator:
         self._console.rule(text(title, "bold"), align="left")
         self._console.print()
 
-    def scorecard(self, report: Json) -> None:
+    def scorecard(self, report: Scorecard) -> None:
         score_view.draw(self._console, report)
 
-    def gate(self, report: Json) -> None:
+    def gate(self, report: GateReport) -> None:
         gate_view.draw(self._console, report)
         self._console.print()
 
-    def canary(self, report: Json, rounds: list[Counter[str]]) -> None:
+    def canary(self, report: CanaryReport, rounds: list[Counter[str]]) -> None:
         drawn = table("", "", "")
         for number, served in enumerate(rounds, 1):
             tried, total = served[report["release"]], served.total()
@@ -46,7 +47,7 @@ class Narrator:
         canary_view.draw(self._console, report)
         self._console.print()
 
-    def run(self, report: Json) -> None:
+    def run(self, report: RunReport) -> None:
         run_view.draw(self._console, report)
         self._console.print()
 

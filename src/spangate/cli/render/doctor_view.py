@@ -7,9 +7,10 @@ from rich.console import Console
 from spangate.cli.render.gate_view import draw_coverage
 from spangate.cli.render.terminal import table, text
 from spangate.core.messages import count
+from spangate.reports.doctor import DoctorReport
 
 
-def draw(console: Console, report: dict[str, Any]) -> None:
+def draw(console: Console, report: DoctorReport) -> None:
     nouns = {"spans": "span", "logs": "log record", "runs": "run", "outcomes": "outcome"}
     console.print(", ".join(count(report["arrived"][name], noun) for name, noun in nouns.items()), "\n", style="bold")
     drawn = table("Agent", "Release", "Dialect", "Framework", "Runs", "Model calls", "Tool calls", right=(4, 5, 6))

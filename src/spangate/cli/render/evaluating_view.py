@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
@@ -14,8 +13,8 @@ from spangate.core.messages import count
 from spangate.evals.runner import evaluation
 from spangate.evals.runner.journal import Entry
 from spangate.evals.runner.plan import Slot
+from spangate.reports.gate import Evaluation, GateReport
 
-Json = dict[str, Any]
 _MOST_TASKS = 10
 
 
@@ -38,7 +37,7 @@ def progress() -> Iterator[evaluation.Progress]:
         yield advance
 
 
-def draw(screen: Console, report: Json) -> None:
+def draw(screen: Console, report: GateReport) -> None:
     done = report["evaluation"]
     size = f"{count(done['tasks'], 'task')} by {count(done['trials'], 'trial')}"
     screen.print(text(f"Set {done['set']} {done['version']} · {size} · seed {done['seed']} · evaluation {done['id']}"))
@@ -48,15 +47,16 @@ def draw(screen: Console, report: Json) -> None:
     gate_view.draw(screen, report)
 
 
-def _notes(done: Json) -> Iterator[str]:
+def _notes(done: Evaluation) -> Iterator[str]:
     if done["holdout_uses"]:
         yield f"The holdout has now been used {count(done['holdout_uses'], 'time')}."
     if done["resumed"]:
         yield f"Resumed: {count(done['resumed'], 'run')} had ended earlier, and did not run again."
     if done["repeated"]:
         yield f"{count(done['repeated'], 'trial')} ran again, having been cut short when the runner was killed."
-    for check, title in (("state", "Wrong state"), ("response", "Wrong response")):
+    for check in ("state", "response"):
         wrong = Counter(run["task_id"] for run in done["runs"] if run[check] is False)
         listed = [f"{task} ({runs})" for task, runs in wrong.most_common(_MOST_TASKS)]
+        listed += ["…"] * (len(wrong) > _MOST_TASKS)
         if wrong:
-            yield f"{title} in {count(wrong.total(), 'run')}: {', '.join(listed + ['…'] * (len(wrong) > _MOST_TASKS))}"
+            yield f"Wrong {check} in {count(wrong.total(), 'run')}: {', '.join(listed)}"

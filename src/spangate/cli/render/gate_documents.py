@@ -2,20 +2,26 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 from xml.etree import ElementTree
 
-from spangate.cli.render.gate_view import COVERAGE, comparison_lines, left_out_line, name_of, warning_lines
+from spangate.cli.render.gate_view import (
+    COVERAGE,
+    comparison_lines,
+    coverage_cells,
+    left_out_line,
+    name_of,
+    warning_lines,
+)
 from spangate.cli.render.score_view import contract_line
 from spangate.cli.render.terminal import safe
+from spangate.reports.gate import GateReport
 
-Json = dict[str, Any]
 _MARKS = {"pass": "✅", "fail": "❌", "inconclusive": "❔"}
 # Besides Markdown's own marks: what would make a mention, a reference, a formula or a link.
 _SPECIAL = re.compile(r"[\\`*_\[\]<>|#~&$@!]|:(?=\S)|(?<=www)\.")
 
 
-def junit(report: Json) -> str:
+def junit(report: GateReport) -> str:
     """An inconclusive gate is an error and not a skip, since CI shows a skip as green. A warning is a skip."""
     decisions = [gate["decision"] for gate in report["gates"]]
     warnings = list(warning_lines(report))
@@ -36,7 +42,7 @@ def junit(report: Json) -> str:
             tag = "failure" if gate["decision"] == "fail" else "error"
             ElementTree.SubElement(case, tag, type=gate["decision"], message=safe(gate["reason"])).text = details
     examined = [
-        f"{rule}: {', '.join(f'{title.lower()} {counts[name]:,}' for name, title in COVERAGE.items())}"
+        f"{rule}: " + ", ".join(map(" ".join, zip(COVERAGE, coverage_cells(counts), strict=True))).lower()
         for rule, counts in report.get("coverage", {}).items()
     ]
     if account := [*examined, *filter(None, [left_out_line(report)])]:
@@ -45,11 +51,11 @@ def junit(report: Json) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(suites, encoding="unicode")}\n'
 
 
-def markdown(report: Json) -> str:
+def markdown(report: GateReport) -> str:
     return "\n".join(_markdown_lines(report)) + "\n"
 
 
-def _markdown_lines(report: Json) -> Iterator[str]:
+def _markdown_lines(report: GateReport) -> Iterator[str]:
     for kind, id_, message in warning_lines(report):
         yield f"> **{kind.capitalize()}** {_plain(id_)}: {_plain(message)}\n"
     yield f"## {_MARKS[report['decision']]} {report['decision'].capitalize()}: release {_plain(report['release'])}\n"
@@ -65,13 +71,13 @@ def _markdown_lines(report: Json) -> Iterator[str]:
         )
         yield f"| {' | '.join(cells)} |"
     if report.get("coverage"):
-        yield f"\n| Rule | {' | '.join(COVERAGE.values())} |\n| --- |{' ---: |' * len(COVERAGE)}"
+        yield f"\n| Rule | {' | '.join(COVERAGE)} |\n| --- |{' ---: |' * len(COVERAGE)}"
         for rule, counts in report["coverage"].items():
-            yield f"| {_plain(rule)} | {' | '.join(f'{counts[name]:,}' for name in COVERAGE)} |"
+            yield f"| {_plain(rule)} | {' | '.join(coverage_cells(counts))} |"
     if line := left_out_line(report):
         yield f"\n{_plain(line)}"
     if report["comparison"]:
-        yield f"\n### Against {_plain(report['baseline'])}\n"
+        yield f"\n### Against {_plain(report['baseline'] or '')}\n"
         yield from (f"- {_plain(line)}" for line in comparison_lines(report["comparison"]))
 
 

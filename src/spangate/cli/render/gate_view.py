@@ -1,8 +1,7 @@
 """A gate's or a canary's decision on a terminal."""
 
 import shlex
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 from rich.console import Console
 
@@ -11,13 +10,15 @@ from spangate.cli.render.terminal import rate_cells, table, text, word
 from spangate.contract.metrics import BUDGETS
 from spangate.core.messages import count
 from spangate.evidence.reason import shown
+from spangate.reports.common import Caveats, ReasonReport, RuleCoverage
+from spangate.reports.gate import Comparison, GateReport
 
-COVERAGE = {"runs": "Runs examined", "calls": "Calls examined", "violated": "Broken by", "unknown": "Unknown"}
+COVERAGE = ("Runs examined", "Calls examined", "Broken by", "Unknown")
 _SIDES = ("release", "baseline")
 _MOST_TASKS = 10
 
 
-def draw(console: Console, report: dict[str, Any]) -> None:
+def draw(console: Console, report: GateReport) -> None:
     subject = f"release {report['release']} · {count(report['runs'], 'run')} · {contract_line(report)}"
     draw_warnings(console, report)
     console.print(word(report["decision"]), text(subject), "\n")
@@ -33,38 +34,42 @@ def draw(console: Console, report: dict[str, Any]) -> None:
             console.print(text(f"  {line}"))
 
 
-def warning_lines(report: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
+def warning_lines(report: Caveats) -> Iterator[tuple[str, str, str]]:
     """The kind, id and text of each warning and accepted concern. A server of an earlier release sends none."""
     yield from (("warning", each["id"], each["message"]) for each in report.get("warnings", []))
     for each in report.get("accepted", []):
         yield "accepted", each["id"], f"{each['message']} The contract accepts this: {each['because']}"
 
 
-def draw_warnings(console: Console, report: dict[str, Any]) -> None:
+def draw_warnings(console: Console, report: Caveats) -> None:
     for kind, id_, message in warning_lines(report):
         console.print(
             text(kind.upper(), "bold yellow" if kind == "warning" else "dim"), text(f"{id_}: {message}"), "\n"
         )
 
 
-def draw_coverage(console: Console, coverage: dict[str, dict[str, int]]) -> None:
-    drawn = table("Rule", *COVERAGE.values(), right=(1, 2, 3, 4))
+def draw_coverage(console: Console, coverage: dict[str, RuleCoverage]) -> None:
+    drawn = table("Rule", *COVERAGE, right=(1, 2, 3, 4))
     for rule, counts in coverage.items():
-        drawn.add_row(text(rule), *(f"{counts[name]:,}" for name in COVERAGE))
+        drawn.add_row(text(rule), *coverage_cells(counts))
     if coverage:
         console.print(drawn)
 
 
-def left_out_line(report: dict[str, Any]) -> str | None:
+def coverage_cells(counts: RuleCoverage) -> list[str]:
+    return [f"{counts[name]:,}" for name in ("runs", "calls", "violated", "unknown")]
+
+
+def left_out_line(report: GateReport) -> str | None:
     parts = [f"{count(each['runs'], 'run')} ({each['why']})" for each in report.get("left_out", [])]
     return f"Left out: {', '.join(parts)}." if parts else None
 
 
-def name_of(reason: dict[str, Any]) -> str:
-    return f"{reason['id']} [{reason['slice']}]" if reason["slice"] else str(reason["id"])
+def name_of(reason: ReasonReport) -> str:
+    return f"{reason['id']} [{reason['slice']}]" if reason["slice"] else reason["id"]
 
 
-def comparison_lines(comparison: dict[str, Any]) -> Iterator[str]:
+def comparison_lines(comparison: Comparison) -> Iterator[str]:
     now, before = (comparison["verified_completion"][side] for side in _SIDES)
     shared = count(comparison["shared_tasks"], "shared task")
     yield f"On {shared}: {rate_cells(now)[0]} runs verified, against {rate_cells(before)[0]}."
@@ -73,15 +78,14 @@ def comparison_lines(comparison: dict[str, Any]) -> Iterator[str]:
             listed = comparison[name]["tasks"][:_MOST_TASKS] + ["…"] * (total > _MOST_TASKS)
             yield f"{name.replace('_', ' ').capitalize()} ({total:,}): {', '.join(listed)}"
     for name, metric in BUDGETS.items():
-        now, before = (comparison["budgets"][side][name]["p95"] for side in _SIDES)
-        if None not in (now, before):
-            yield f"{name} p95: {shown(now, metric.unit)} against {shown(before, metric.unit)}"
+        own, other = (comparison["budgets"][side][name]["p95"] for side in _SIDES)
+        if own is not None and other is not None:
+            yield f"{name} p95: {shown(own, metric.unit)} against {shown(other, metric.unit)}"
     for name, values in comparison["differences"].items():
-        now, before = (", ".join(values[side]) or "none recorded" for side in _SIDES)
-        yield f"{name} differs: {now} against {before}"
+        yield f"{name} differs: " + " against ".join(", ".join(values[side]) or "none recorded" for side in _SIDES)
 
 
-def draw_reasons(console: Console, reasons: list[dict[str, Any]]) -> None:
+def draw_reasons(console: Console, reasons: Iterable[ReasonReport]) -> None:
     drawn = table("", "", "")
     drawn.columns[0].no_wrap = True
     for reason in reasons:

@@ -1,7 +1,6 @@
 """One run on a terminal."""
 
 from collections import defaultdict
-from typing import Any
 
 from rich.console import Console
 from rich.table import Table
@@ -9,12 +8,13 @@ from rich.text import Text
 
 from spangate.cli.render.terminal import STYLES, table, text
 from spangate.evidence.reason import shown
+from spangate.reports.common import Row
+from spangate.reports.score import RunReport
 
-Json = dict[str, Any]
 _LONGEST = 140
 
 
-def draw(console: Console, report: Json, full: bool = False) -> None:
+def draw(console: Console, report: RunReport, full: bool = False) -> None:
     run, first = report["run"], report["first_divergence"]
     longest = None if full else _LONGEST
     known = [f"{name} {run[name]}" for name in ("agent", "release", "task_id", "trial") if run[name] is not None]
@@ -40,7 +40,7 @@ def draw(console: Console, report: Json, full: bool = False) -> None:
         console.print("This run has not been scored; run spangate score --rules FILE to see where it diverges.")
 
 
-def _steps(report: Json, longest: int | None) -> Table:
+def _steps(report: RunReport, longest: int | None) -> Table:
     findings = defaultdict(list)
     for finding in report["findings"]:
         findings[finding["step"]].append(finding)
@@ -66,12 +66,12 @@ def _steps(report: Json, longest: int | None) -> Table:
     return drawn
 
 
-def _finding(finding: Json) -> Text:
+def _finding(finding: Row) -> Text:
     style = f"bold {STYLES[finding['verdict']]}"
     return text(f"{finding['verdict']}: {finding['rule_id']}: {finding['reason']}", style)
 
 
-def _verdicts(report: Json, longest: int | None) -> Table:
+def _verdicts(report: RunReport, longest: int | None) -> Table:
     drawn = table("", "")
     answer = report["run"]["final_answer"]
     drawn.add_row("Final answer", text("not recorded", "dim") if answer is None else text(answer, longest=longest))

@@ -1,25 +1,22 @@
 """The scorecard on a terminal."""
 
-from typing import Any
-
 from rich.console import Console
 from rich.table import Table
 
 from spangate.cli.render import score_details_view
-from spangate.cli.render.terminal import rate_cells, table, text
+from spangate.cli.render.terminal import figure, rate_cells, table, text
 from spangate.contract.metrics import BUDGETS
 from spangate.core.messages import count
-from spangate.evidence.reason import shown
+from spangate.reports.common import Heading
+from spangate.reports.score import Figures, ReleaseCard, RunListing, Scorecard
 
-Json = dict[str, Any]
 
-
-def contract_line(report: Json) -> str:
+def contract_line(report: Heading) -> str:
     version = f" version {report['contract_version']}" if report["contract_version"] else ""
     return f"contract {report['contract']}{version} ({report['contract_hash']})"
 
 
-def draw(console: Console, report: Json) -> None:
+def draw(console: Console, report: Scorecard) -> None:
     if not report["releases"]:
         console.print(text(f"No stored run matches {contract_line(report)} and the filters."))
     for release, card in report["releases"].items():
@@ -30,7 +27,7 @@ def draw(console: Console, report: Json) -> None:
             console.print(_rules(card, report["severities"]), "")
         console.print(_budgets(card), "")
         if card.get("cost_usd_sum") is not None:
-            total, mean = (shown(card[f"cost_usd_{name}"], "number") for name in ("sum", "mean"))
+            total, mean = (figure(card[name], "number") for name in ("cost_usd_sum", "cost_usd_mean"))
             console.print(text(f"The runs with a known cost come to ${total}, or ${mean} each."), "\n")
         for drawn in score_details_view.tables(card) if "recovery" in card else ():
             console.print(drawn, "")
@@ -43,7 +40,7 @@ def draw(console: Console, report: Json) -> None:
         console.print(text(_evidence(card)), "\n")
 
 
-def draw_listing(console: Console, report: Json) -> None:
+def draw_listing(console: Console, report: RunListing) -> None:
     drawn = table("Run", "Task", report["metric"])
     for run in report["runs"]:
         value = run["value"]
@@ -52,11 +49,11 @@ def draw_listing(console: Console, report: Json) -> None:
     console.print(drawn, count(len(report["runs"]), "run"), sep="\n")
 
 
-def _outcomes(card: Json) -> Table:
+def _outcomes(card: ReleaseCard) -> Table:
     verified, claimed, false = card["verified_completion"], card["claimed_completion"], card["false_success"]
     drawn = table("Outcome", "Runs", "Rate", "Unknown", "", right=(1, 2, 3))
     drawn.add_row(
-        "Verified completion", *rate_cells(verified), f"at least {shown(verified['lower'])}, with 95% confidence"
+        "Verified completion", *rate_cells(verified), f"at least {figure(verified['lower'])}, with 95% confidence"
     )
     points = card["false_success_gap"]
     gap = f"gap to verified: {'unknown' if points is None else f'{points * 100:+.1f} points'}"
@@ -64,15 +61,15 @@ def _outcomes(card: Json) -> Table:
     of_claims = f"{false['count']:,} of {count(claimed['count'], 'claim')} failed a state check"
     drawn.add_row("False successes", *rate_cells(false), of_claims, style="red" if false["count"] else "")
     drawn.add_row("Passed", *rate_cells(card["pass_rate"]), "verified, and broke no blocker or error rule")
-    for name, key in (("pass^", "pass_hat_k"), ("pass@", "pass_at_k")):
-        if len(trials := card[key]) > 1:
+    for name, trials in (("pass^", card["pass_hat_k"]), ("pass@", card["pass_at_k"])):
+        if len(trials) > 1:
             drawn.add_row(
                 f"{name}1..{len(trials)}", "", "", "", " / ".join(f"{value:.3f}" for value in trials.values())
             )
     return drawn
 
 
-def _rules(card: Json, severities: dict[str, str]) -> Table:
+def _rules(card: ReleaseCard, severities: dict[str, str]) -> Table:
     drawn = table("Rule", "Severity", "Broken in", "Rate", "Unknown", right=(2, 3, 4))
     for rule_id, rate in card["rules"].items():
         style = "" if not rate["count"] else "yellow" if severities[rule_id] == "warning" else "red"
@@ -80,7 +77,7 @@ def _rules(card: Json, severities: dict[str, str]) -> Table:
     return drawn
 
 
-def _budgets(card: Json) -> Table:
+def _budgets(card: ReleaseCard) -> Table:
     groups = {
         "All": card["budgets"],
         **{name.capitalize(): each for name, each in card.get("budgets_by_outcome", {}).items()},
@@ -90,20 +87,20 @@ def _budgets(card: Json) -> Table:
     drawn = table("Budget", *headings, "Unknown", right=tuple(range(1, len(groups) + 2)))
     for name, metric in BUDGETS.items():
         spreads = ([group[name][p] for p in ("p50", "p95")] for group in groups.values())
-        cells = ("-" if None in spread else " / ".join(shown(v, metric.unit) for v in spread) for spread in spreads)
+        cells = ("-" if None in spread else " / ".join(figure(v, metric.unit) for v in spread) for spread in spreads)
         drawn.add_row(name, *cells, f"{card['budgets'][name]['unknown'] or ''}")
     return drawn
 
 
-def _slices(label: str, slices: Json) -> Table:
+def _slices(label: str, slices: dict[str, Figures]) -> Table:
     drawn = table(label, "Verified", "Rate", "Unknown", "False successes", "Passed", right=(1, 2, 3, 4, 5))
-    for value, card in sorted(slices.items(), key=lambda item: item[1]["verified_completion"]["rate"]):
+    for value, card in sorted(slices.items(), key=lambda item: item[1]["verified_completion"]["rate"] or 0):
         counts = (f"{card[name]['count']:,}" for name in ("false_success", "pass_rate"))
         drawn.add_row(text(value), *rate_cells(card["verified_completion"]), *counts)
     return drawn
 
 
-def _evidence(card: Json) -> str:
+def _evidence(card: ReleaseCard) -> str:
     return (
         f"Evidence: {count(card['partial_runs']['count'], 'partial run')}, "
         f"{card['verified_completion']['unknown']:,} without a required outcome, "

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from rich.table import Table
     from rich.text import Text
 
+    from spangate.contract.metrics import Unit
+    from spangate.reports.common import RateFigure
+
 # Control characters, and those that reorder the text around them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _PIPED_WIDTH = 120
@@ -57,11 +60,15 @@ def table(*headings: str, right: tuple[int, ...] = ()) -> Table:
     return drawn
 
 
-def rate_cells(rate: dict[str, Any]) -> list[str]:
-    """A rate's count with its denominator, its share, and its unknown runs."""
+def figure(value: float | None, unit: Unit = "rate") -> str:
     from spangate.evidence.reason import shown
 
-    share = shown(rate["rate"]) if rate["of"] else ""
+    return "-" if value is None else shown(value, unit)
+
+
+def rate_cells(rate: RateFigure) -> list[str]:
+    """A rate's count with its denominator, its share, and its unknown runs."""
+    share = figure(rate["rate"]) if rate["of"] else ""
     return [f"{rate['count']:,} of {rate['of']:,}", share, f"{rate['unknown']:,}" if rate["unknown"] else ""]
 
 

@@ -6,7 +6,6 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from spangate.app.backend import Backend
 from spangate.core.messages import count
@@ -17,8 +16,8 @@ from spangate.evals.runner.gateway import Gateway
 from spangate.evals.runner.journal import Entry
 from spangate.evals.runner.plan import ENVIRONMENT, Plan, Slot
 from spangate.evals.runner.recorder import Recorder
+from spangate.reports.gate import Evaluation, GateReport
 
-Json = dict[str, Any]
 # Called after each trial, with how many are done and how many there are.
 Progress = Callable[[Slot, Entry, int, int], None]
 
@@ -42,7 +41,7 @@ class Options:
     stop: threading.Event = field(default_factory=threading.Event)
 
 
-def evaluate(backend: Backend, plan: Plan, options: Options) -> Json:
+def evaluate(backend: Backend, plan: Plan, options: Options) -> GateReport:
     if options.baseline == plan.release:
         raise SpangateError("a release cannot be its own baseline")
     factory = importing.find(plan.file.scenarios.sandbox, plan.file.folders)
@@ -137,7 +136,7 @@ class _Crew:
         return None
 
 
-def _summary(plan: Plan, results: Sequence[audit.Result], holdout_uses: int | None, resumed: int) -> Json:
+def _summary(plan: Plan, results: Sequence[audit.Result], holdout_uses: int | None, resumed: int) -> Evaluation:
     declared = Counter[str](kind for each in results for kind in {fault.kind for fault in each.slot.task.faults})
     struck = Counter(kind for each in results for kind in set(each.entry.faults))
     return {
@@ -159,7 +158,7 @@ def _summary(plan: Plan, results: Sequence[audit.Result], holdout_uses: int | No
                 "trial": each.slot.trial,
                 "ending": each.entry.ending,
                 "detail": each.entry.detail,
-                "state": each.entry.state and each.entry.state.passed,
+                "state": each.entry.state.passed if each.entry.state else None,
                 "response": each.entry.response,
                 "faults": each.entry.faults,
             }

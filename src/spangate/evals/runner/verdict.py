@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from spangate.app import endpoints
 from spangate.app.backend import Backend
@@ -17,10 +17,11 @@ from spangate.evals.runner.plan import AGAIN, Plan
 from spangate.evals.setfile import SET_LABEL
 from spangate.evidence.reason import Reason, shown
 from spangate.gate.baseline import DEFAULT_MARGIN, implied_gates
+from spangate.reports.common import Row
+from spangate.reports.gate import GateReport
+from spangate.reports.score import RunListing
 from spangate.scoring.sample import MOST_EXAMPLES
 from spangate.scoring.selection import Selection
-
-Json = dict[str, Any]
 
 
 def sift(backend: Backend, results: Sequence[Result], cut_short: Sequence[Result]) -> tuple[list[Result], list[str]]:
@@ -41,7 +42,7 @@ def decide(
     baseline: str | None,
     every_run: bool,
     strict: bool = False,
-) -> Json:
+) -> GateReport:
     """With `every_run`, each run must pass, as otherwise only those of captured tasks must."""
     plan, evaluations = results[0].slot.plan, [results[0].slot.evaluation]
     for earlier in _latest_of(backend, plan, baseline) if baseline else []:
@@ -69,19 +70,19 @@ def decide(
     return _merged(reports) | {"runs": len(results)}
 
 
-def _merged(reports: Sequence[Json]) -> Json:
+def _merged(reports: Sequence[GateReport]) -> GateReport:
     """The last report, with what the others warn of and examined under their contracts' names."""
     *others, report = reports
     for other in others:
         name = other["contract"]
-        for key in ("warnings", "accepted"):
-            report[key] += [each | {"id": f"{name}/{each['id']}"} for each in other[key]]
+        report["warnings"] += [each | {"id": f"{name}/{each['id']}"} for each in other["warnings"]]
+        report["accepted"] += [each | {"id": f"{name}/{each['id']}"} for each in other["accepted"]]
         report["coverage"] |= {f"{name}/{rule}": counts for rule, counts in other["coverage"].items()}
     # The filter that picks out this evaluation is none of the user's, and leaves out nothing of it.
     return report | {"left_out": [each for each in report["left_out"] if each["why"] != "--where"]}
 
 
-def _gate(backend: Backend, request: GateRequest, runs: int) -> Json:
+def _gate(backend: Backend, request: GateRequest, runs: int) -> GateReport:
     report = backend.call(endpoints.GATE, request)
     if report["runs"] == runs:
         return report
@@ -124,7 +125,7 @@ def _selection(evaluations: Sequence[str], tasks_of: Sequence[Result], dropped: 
     return Selection(where=where, all_apply=True)
 
 
-def _latest_of(backend: Backend, plan: Plan, release: str) -> list[Json]:
+def _latest_of(backend: Backend, plan: Plan, release: str) -> list[Row]:
     """The baseline's latest evaluation among those that share the most tasks with this one."""
     query = f"""
         SELECT
@@ -136,7 +137,7 @@ def _latest_of(backend: Backend, plan: Plan, release: str) -> list[Json]:
             AND task_id IN ({", ".join(duck.literal(task.id) for task in plan.tasks)})
         GROUP BY ALL ORDER BY count(DISTINCT task_id) DESC, min(start_time) DESC LIMIT 1
     """
-    found: list[Json] = backend.sql(query).read_all().to_pylist()
+    found: list[Row] = backend.sql(query).read_all().to_pylist()
     return found
 
 
@@ -196,7 +197,7 @@ def _passed(backend: Backend, results: Sequence[Result]) -> dict[str, bool | Non
         listed = backend.call(
             endpoints.SCORE, ScoreRequest(contract=contract, selection=selection, list_runs="pass_rate")
         )
-        passed |= {run["run_id"]: run["value"] for run in listed["runs"]}
+        passed |= {run["run_id"]: cast(bool | None, run["value"]) for run in cast(RunListing, listed)["runs"]}
     return passed
 
 

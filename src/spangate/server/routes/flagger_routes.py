@@ -16,6 +16,7 @@ from spangate.canary.supervisor import may_take_traffic
 from spangate.core.messages import validated
 from spangate.errors import ConflictError, NotFoundError
 from spangate.evidence.rollout_checks import SAMPLE_RATIO
+from spangate.reports.canary import CanaryReport
 from spangate.server.access import Role, token_in
 from spangate.server.routes.dependencies import Body, Running, described
 from spangate.server.service import Service
@@ -99,7 +100,7 @@ def _is_under_way(canary: Canary) -> bool:
     return canary.action == "promote" or (canary.action == "hold" and canary.closed_at is None)
 
 
-def _may_grow(canary: Canary, report: dict[str, Any], service: Service) -> bool:
+def _may_grow(canary: Canary, report: CanaryReport, service: Service) -> bool:
     """Too little data is a reason for more traffic. Evidence that cannot be trusted is not."""
     # Silence before the first run is expected: this hook also guards the first step of traffic.
     holding = _HOLDS_TRAFFIC | ({"silence"} if report["runs"] else set())

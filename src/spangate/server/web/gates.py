@@ -7,6 +7,7 @@ from spangate.app.operations import GateRequest
 from spangate.contract.model import Contract
 from spangate.contract.thresholds import Gate
 from spangate.core import clock
+from spangate.reports.gate import GateReport
 from spangate.server.web import against, drawing, rendering
 
 Json = dict[str, Any]
@@ -14,7 +15,7 @@ Json = dict[str, Any]
 _IMPLIED = ("baseline", "verified_completion")
 
 
-def document(request: GateRequest, report: Json, overview: Json) -> str:
+def document(request: GateRequest, report: GateReport, overview: Json) -> str:
     """One file that needs no server and no other file."""
     severities = {rule.id: rule.severity for rule in request.contract.rules}
     return rendering.render(
@@ -22,7 +23,7 @@ def document(request: GateRequest, report: Json, overview: Json) -> str:
     )
 
 
-def drawn(request: GateRequest, report: Json, time: datetime) -> Json:
+def drawn(request: GateRequest, report: GateReport, time: datetime) -> Json:
     chosen = request.selection
     scope = {
         "release": request.release,
@@ -35,13 +36,13 @@ def drawn(request: GateRequest, report: Json, time: datetime) -> Json:
     # The list of runs cannot filter by SQL, so it would not show the runs that such a gate counted.
     listable = chosen.where is None
     gates = [
-        _with_drawing(request.contract, reason, scope if listable else None, request.baseline)
+        _with_drawing(request.contract, dict(reason), scope if listable else None, request.baseline)
         for reason in report["gates"]
     ]
     selection = chosen.model_dump(
         mode="json", exclude_defaults=True, include={"agent", "environment", "since", "until", "where"}
     )
-    return report | {"gates": gates, "time": time, "scope": scope, "listable": listable, "selection": selection}
+    return {**report, "gates": gates, "time": time, "scope": scope, "listable": listable, "selection": selection}
 
 
 def _with_drawing(contract: Contract, reason: Json, scope: Json | None, baseline: str | None) -> Json:
