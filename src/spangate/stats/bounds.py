@@ -30,7 +30,10 @@ _MOST_TASKS = 10**9
 _MOST_ROWS = 500
 # In standard deviations. Beyond it a chance is below 1e-4, and the integrand oscillates too fast for the grid.
 _FAR = 16
-_POWER_DEVIATIONS = NormalDist().inv_cdf(POWER)
+_NORMAL = NormalDist()
+_POWER_DEVIATIONS = _NORMAL.inv_cdf(POWER)
+# A bound is found to one part in `_STEPS`, by halving if `_MOST_AIMED` tries have not found it.
+_STEPS, _MOST_AIMED = 1 << 34, 16
 
 
 def lower_bound(tasks: Tasks, alpha: float = ALPHA) -> float:
@@ -39,11 +42,25 @@ def lower_bound(tasks: Tasks, alpha: float = ALPHA) -> float:
 
 @lru_cache(maxsize=4096)
 def _lower_bound(tasks: Tasks, alpha: float) -> float:
-    table, low, high = _table(tasks), 0.0, 1.0
-    while high - low > 1e-10:
-        middle = (low + high) / 2
-        low, high = (middle, high) if _chance_below(middle, table) < alpha else (low, middle)
-    return round(low, 9)
+    """The last of `_STEPS` even steps from 0 to 1 whose chance is below `alpha`."""
+    table, low, high = _table(tasks), 0, _STEPS
+    rates, counts, weights = table
+    mean = rates @ (counts * weights) / (counts @ weights)
+    spread = math.sqrt(((rates - mean) * weights) ** 2 @ counts) / (counts @ weights)
+    # In standard deviations the chance is nearly a straight line, so the secant method takes about six integrals.
+    last, aim = (mean * _STEPS, -_NORMAL.inv_cdf(alpha)), (mean + _NORMAL.inv_cdf(alpha) * spread) * _STEPS
+    tries = 0
+    while high - low > 1:
+        tries += 1
+        step = (
+            min(max(round(aim), low + 1), high - 1) if low <= aim <= high and tries < _MOST_AIMED else (low + high) // 2
+        )
+        chance = _chance_below(step / _STEPS, table)
+        low, high = (step, high) if chance < alpha else (low, step)
+        aim = math.nan
+        if 0 < chance < 1 and (off := _NORMAL.inv_cdf(chance) - _NORMAL.inv_cdf(alpha)) != last[1]:
+            aim, last = step - off * (step - last[0]) / (off - last[1]), (step, off)
+    return round(low / _STEPS, 9)
 
 
 def upper_bound(tasks: Tasks, alpha: float = ALPHA) -> float:
@@ -51,7 +68,7 @@ def upper_bound(tasks: Tasks, alpha: float = ALPHA) -> float:
 
 
 def clears(tasks: Tasks, minimum: float, alpha: float = ALPHA) -> bool:
-    """Whether the lower bound reaches `minimum`. It takes one integral, where finding the bound takes thirty."""
+    """Whether the lower bound reaches `minimum`. It takes one integral, where finding the bound takes several."""
     return minimum <= 0 or _chance_below(minimum, _table(tasks)) <= alpha + 1e-9
 
 

@@ -16,3 +16,11 @@ def first(holds: Callable[[int], bool], least: int, most: int) -> int | None:
             return least + bisect_left(range(least, probe), True, key=holds)
         least, step = probe + 1, step * 2
     return None
+
+
+def first_near(holds: Callable[[int], bool], guess: int, most: int) -> int | None:
+    """As `first` from 0, with few tries if the guess is close."""
+    if not holds(guess):
+        return first(holds, guess + 1, most)
+    fails = first(lambda back: not holds(guess - back), 1, guess)
+    return 0 if fails is None else guess - fails + 1
