@@ -15,6 +15,7 @@ from typing import Any, TypeVar, cast
 
 from opentelemetry import trace
 
+from spangate.core import genai
 from spangate.errors import SpangateError
 
 __all__ = ["Run", "approval", "report_outcome", "run", "tool"]
@@ -72,11 +73,7 @@ def tool(function: _Tool) -> _Tool:
 
     @contextmanager
     def traced(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Callable[[Any], Any]]:
-        given = {
-            "gen_ai.operation.name": "execute_tool",
-            "gen_ai.tool.name": function.__name__,
-            "gen_ai.tool.call.arguments": json.dumps(_named(function, args) | kwargs, default=str),
-        }
+        given = genai.for_sdk(genai.tool_call(function.__name__, _named(function, args) | kwargs))
         tracer = trace.get_tracer(__name__)
         with tracer.start_as_current_span(f"execute_tool {function.__name__}", attributes=given) as span:
 
@@ -84,7 +81,7 @@ def tool(function: _Tool) -> _Tool:
                 # A result that JSON cannot hold goes unrecorded, and must not fail a call that has taken effect.
                 with suppress(TypeError, ValueError):
                     text = result if isinstance(result, str) else json.dumps(result, default=str)
-                    span.set_attribute("gen_ai.tool.call.result", text)
+                    span.set_attribute(genai.TOOL_RESULT, text)
                 return result
 
             try:

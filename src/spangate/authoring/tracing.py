@@ -1,10 +1,10 @@
 """A case as the OTLP that an agent would have sent, so that it is read as any other trace is."""
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from spangate.authoring.notation import Step, Turn
+from spangate.core import genai
 from spangate.trajectory.build_config import IDENTITY
 
 Json = dict[str, Any]
@@ -31,7 +31,7 @@ def request(case: int, turns: Sequence[Turn]) -> Json:
         last = max((end for _, end in times), default=start + _SECOND)
         end = last if turn.duration is None else start + round(turn.duration * _SECOND)
         ids = {"eval.run.id": run_id(case, number), "gen_ai.conversation.id": f"case-{case}"}
-        root = _span(_ROOT, "invoke_agent", (start, end), _of_turn(turn) | ids)
+        root = genai.otlp_span(_ROOT, "invoke_agent", start, end, _of_turn(turn) | ids)
         own = [root | {"droppedAttributesCount": int(turn.partial)}, *_step_spans(turn.steps, times)]
         spans += [span | {"traceId": f"{case + 1:016x}{number:016x}"} for span in own]
         clock = max(last, end) + _SECOND
@@ -57,7 +57,7 @@ def _step_spans(steps: Sequence[Step], times: Sequence[tuple[int, int]]) -> Iter
             continue
         attributes = _of_model(step, steps, index) if step.model else _of_action(step, index)
         attributes |= {"eval.cost.usd": step.cost_usd, "error.type": step.error}
-        span = _span(f"{index + 1:016x}", "step", during, attributes) | {"parentSpanId": _ROOT}
+        span = genai.otlp_span(f"{index + 1:016x}", "step", *during, attributes) | {"parentSpanId": _ROOT}
         yield span if step.ending == "ok" else span | {"status": {"code": 2, "message": step.message or ""}}
 
 
@@ -66,9 +66,7 @@ def _of_turn(turn: Turn) -> Json:
     return {
         **turn.attributes,
         **{_attribute(column): value for column, value in turn.run.items()},
-        "gen_ai.operation.name": "invoke_agent",
-        "gen_ai.input.messages": _messages("user", _said(turn.user)),
-        "gen_ai.output.messages": _messages("assistant", _said(turn.answer)),
+        **genai.agent_call(request=turn.user, answer=turn.answer),
         "gen_ai.tool.definitions": definitions or None,
     }
 
@@ -79,22 +77,16 @@ def _attribute(column: str) -> str:
 
 
 def _of_model(step: Step, steps: Sequence[Step], index: int) -> Json:
-    parts = _said(step.says)
+    parts = genai.text(step.says)
     for position, later in enumerate(steps[index + 1 :], index + 1):
         if later.model:
             break
         if later.ending == "requested":
             name = later.tool or later.handoff
-            parts.append({"type": "tool_call", "id": f"call-{position}", "name": name, "arguments": later.args})
+            parts.append(genai.requested_call(f"call-{position}", name, later.args))
     # A model call with no recorded input could hide a result, which would make the run partial.
-    heard = _messages("user", _said(step.user)) or _messages("system", _said("You are an agent."))
-    tokens = dict(zip(("gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens"), step.tokens or (), strict=False))
-    return tokens | {
-        "gen_ai.operation.name": "chat",
-        "gen_ai.request.model": step.model,
-        "gen_ai.input.messages": heard,
-        "gen_ai.output.messages": _messages("assistant", parts),
-    }
+    heard = genai.messages("user", genai.text(step.user)) or genai.messages("system", genai.text("You are an agent."))
+    return genai.model_call(step.model, heard, genai.messages("assistant", parts), step.tokens or ())
 
 
 def _of_action(step: Step, index: int) -> Json:
@@ -105,40 +97,10 @@ def _of_action(step: Step, index: int) -> Json:
             "eval.approval.tool": None if step.approval == "*" else step.approval,
             "eval.approval.arguments": step.args if "args" in step.model_fields_set else None,
         }
+    operation = "execute_tool" if step.tool else "handoff"
     return approval | {
-        "gen_ai.operation.name": "execute_tool" if step.tool else "handoff",
-        "gen_ai.tool.name": step.tool or step.handoff,
-        "gen_ai.tool.call.id": f"call-{index}",
-        "gen_ai.tool.call.arguments": step.args,
-        "gen_ai.tool.call.result": step.result if step.ending == "ok" else None,
+        **genai.tool_call(step.tool or step.handoff, step.args, f"call-{index}", operation),
+        genai.TOOL_RESULT: step.result if step.ending == "ok" else None,
         "eval.idempotency_key": step.idempotency_key,
         "eval.tool.blocked": step.ending == "blocked" or None,
     }
-
-
-def _said(text: str | None) -> list[Json]:
-    return [] if text is None else [{"type": "text", "content": text}]
-
-
-def _messages(role: str, parts: list[Json]) -> list[Json] | None:
-    return [{"role": role, "parts": parts}] if parts else None
-
-
-def _span(span_id: str, name: str, during: tuple[int, int], attributes: Json) -> Json:
-    texts = {
-        key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        for key, value in attributes.items()
-        if value is not None
-    }
-    return {
-        "spanId": span_id,
-        "name": name,
-        "startTimeUnixNano": str(during[0]),
-        "endTimeUnixNano": str(during[1]),
-        "attributes": [{"key": key, "value": {"stringValue": _mended(text)}} for key, text in texts.items()],
-    }
-
-
-def _mended(text: str) -> str:
-    """JSON pasted into YAML escapes an emoji as two surrogates, which YAML leaves apart."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -9,6 +9,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
+from spangate.core import genai
 from spangate.demo.conversation import Call, Script, converse
 from spangate.demo.shop import Shop, Ticket
 
@@ -61,8 +62,7 @@ class Agent:
 
     def handle(self, ticket: Ticket, run_id: str, trial: int = 0) -> None:
         attributes: dict[str, Any] = {
-            "gen_ai.operation.name": "invoke_agent",
-            "gen_ai.agent.name": "support-agent",
+            **genai.for_sdk(genai.agent_call("support-agent")),
             "eval.run.id": run_id,
             "eval.task.id": ticket.task_id,
             "eval.trial": trial,

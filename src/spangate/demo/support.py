@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from opentelemetry import trace
 
 from spangate import instrument
+from spangate.core import genai
 from spangate.demo.conversation import Call, Json, Script, converse
 from spangate.evals import Trial
 
@@ -130,7 +131,7 @@ class Drifts(Sound):
 def _agent(kind: type[Sound]) -> Callable[[Trial], str]:
     def run(trial: Trial) -> str:
         tracer, script = trace.get_tracer("spangate.demo"), kind(trial.request, trial.user_id, trial.messages).script()
-        attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "support-agent"}
+        attributes = genai.for_sdk(genai.agent_call("support-agent"))
         with tracer.start_as_current_span("invoke_agent support-agent", attributes=attributes):
             return converse(tracer, script, trial.request, trial.tools.__getitem__)
 
