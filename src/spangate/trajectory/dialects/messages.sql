@@ -1,5 +1,10 @@
 -- Every message format becomes a list of parts. A part's kind is text, call, response or thought.
 -- The call and the response of a tool that the provider ran have the role `provider`.
+--
+-- DuckDB pastes a macro's argument at each place that names it, and then binds and evaluates every copy. `nullif` and
+-- `array_to_string` are such macros too. So a costly value is named once, as the parameter of a lambda over [value].
+
+CREATE OR REPLACE MACRO non_empty(items) AS list_filter([items], lambda given: len(given) > 0)[1];
 
 CREATE OR REPLACE MACRO part(kind, role, id, name, text, failed := NULL) AS {
     kind: kind::VARCHAR, role: role::VARCHAR, id: nullif(id::VARCHAR, ''), name: name::VARCHAR,
@@ -31,15 +36,15 @@ CREATE OR REPLACE MACRO genai_parts(messages) AS flatten(list_transform(
 CREATE OR REPLACE MACRO first_of(list) AS list_filter(list, lambda item: item IS NOT NULL)[1];
 
 -- The text of a result that came as content blocks, such as [{"text": "..."}]. Anything else is left alone.
-CREATE OR REPLACE MACRO unblocked(content) AS coalesce(
-    CASE WHEN regexp_matches(content, '^\[\s*\{\s*"(type"\s*:\s*"text|text|json)"') THEN list_transform(
-        [try(from_json(content, '[{"text": "VARCHAR", "json": "VARCHAR"}]'))],
-        lambda blocks: CASE WHEN list_bool_and(list_transform(blocks, lambda b: coalesce(b.text, b.json) IS NOT NULL))
-            THEN array_to_string(list_transform(blocks, lambda b: coalesce(b.text, b.json)), chr(10))
-        END
+CREATE OR REPLACE MACRO unblocked(content) AS list_transform([content], lambda whole: coalesce(
+    CASE WHEN regexp_matches(whole, '^\[\s*\{\s*"(type"\s*:\s*"text|text|json)"') THEN list_transform(
+        [list_transform(
+            try(from_json(whole, '[{"text": "VARCHAR", "json": "VARCHAR"}]')), lambda block: coalesce(block.text, block.json)
+        )],
+        lambda texts: CASE WHEN list_count(texts) = len(texts) THEN list_aggregate(texts, 'string_agg', chr(10)) END
     )[1] END,
-    content
-);
+    whole
+))[1];
 
 -- What a tool returned, from MCP's result or from content blocks. Anything else is left alone.
 CREATE OR REPLACE MACRO tool_content(result) AS CASE
@@ -67,7 +72,7 @@ CREATE OR REPLACE MACRO unescaped(literal) AS array_to_string(list_transform(
 
 -- Content blocks as OpenAI, Anthropic, Bedrock, Gemini and the Vercel AI SDK write them.
 CREATE OR REPLACE MACRO block_parts(content, role) AS list_filter(list_transform(
-    try(from_json(content, '[{
+    try(from_json(CASE WHEN regexp_matches(content, '^\s*\[') THEN content END, '[{
         "type": "VARCHAR", "text": "VARCHAR", "thought": "BOOLEAN", "id": "VARCHAR", "name": "VARCHAR",
         "input": "VARCHAR", "args": "VARCHAR", "output": "VARCHAR", "result": "VARCHAR", "content": "VARCHAR",
         "toolCallId": "VARCHAR", "toolName": "VARCHAR", "tool_use_id": "VARCHAR", "is_error": "BOOLEAN",
@@ -124,7 +129,10 @@ CREATE OR REPLACE MACRO chat_message(message, default_role) AS list_transform(
             WHEN 'human' THEN 'user' WHEN 'ai' THEN 'assistant' WHEN 'aimessagechunk' THEN 'assistant'
             WHEN 'model' THEN 'assistant' ELSE lower(coalesce(m.role, m.type, default_role))
         END,
-        content: coalesce(field(m.content, '$.parts'), m.content, m.parts, m.message),
+        content: coalesce(
+            CASE WHEN regexp_matches(m.content, '^\s*\{') THEN field(m.content, '$.parts') END,
+            m.content, m.parts, m.message
+        ),
         id: coalesce(m.tool_call_id, m.id),
         name: m.name,
         failed: nullif(m.status = 'error', false),
@@ -148,7 +156,7 @@ CREATE OR REPLACE MACRO message_parts(messages) AS flatten(list_transform(
 ));
 
 CREATE OR REPLACE MACRO chat_parts(messages, default_role) AS
-    nullif(message_parts(list_transform(messages, lambda each_message: chat_message(each_message, default_role))), []);
+    non_empty(message_parts(list_transform(messages, lambda each_message: chat_message(each_message, default_role))));
 
 -- The messages at the first of several paths that has any.
 CREATE OR REPLACE MACRO listed(document, paths) AS from_json(
@@ -186,7 +194,7 @@ CREATE OR REPLACE MACRO item_parts(items) AS flatten(list_transform(
 
 -- The reply in a provider's raw response, or in a bare message.
 CREATE OR REPLACE MACRO reply_parts(document) AS CASE
-    WHEN json_exists(document, '$.output[0].type') THEN nullif(item_parts(field(document, '$.output')), [])
+    WHEN json_exists(document, '$.output[0].type') THEN non_empty(item_parts(field(document, '$.output')))
     WHEN json_exists(document, '$.choices[0].text') THEN said('assistant', field(document, '$.choices[0].text'))
     ELSE chat_parts(list_filter(
         json_extract(document, [
@@ -198,20 +206,20 @@ END;
 
 -- The messages in a provider's raw request, or in a bare list.
 CREATE OR REPLACE MACRO request_parts(document) AS CASE
-    WHEN json_type(document, '$.input') = 'ARRAY' THEN nullif(item_parts(field(document, '$.input')), [])
+    WHEN json_type(document, '$.input') = 'ARRAY' THEN non_empty(item_parts(field(document, '$.input')))
     ELSE chat_parts(list_filter(
         listed(document, ['$.messages', '$.contents', '$']), lambda found: json_exists(found, '$.role')
     ), NULL)
 END;
 
 -- Events named gen_ai.ROLE.message or gen_ai.choice. A log record has a body, a span event has attributes.
-CREATE OR REPLACE MACRO event_parts(events, pattern) AS nullif(message_parts(list_transform(
+CREATE OR REPLACE MACRO event_parts(events, pattern) AS non_empty(message_parts(list_transform(
     list_filter(events, lambda e: e.name LIKE pattern),
     lambda e: chat_message(
         coalesce(e.body, e.attributes['gen_ai.event.content'], to_json(e.attributes)::VARCHAR),
         replace(split_part(e.name, '.', 2), 'choice', 'assistant')
     )
-)), []);
+)));
 
 -- LangChain's ToolMessage, in whichever envelope a tracer put it. NULL for a tool's bare result.
 CREATE OR REPLACE MACRO tool_message(document) AS CASE WHEN contains(document, '"tool_call_id"') THEN list_filter(
