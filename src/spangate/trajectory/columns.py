@@ -44,7 +44,7 @@ class Columns:
     def get(self, name: str, rows: np.ndarray) -> pa.Array | None:
         """One value for each of `rows`, or None if none of them has any.
 
-        `key` is an attribute, and `span:column` a column of the spans. `under:prefix` is a map of the
+        `key` is an attribute, and `span:column` a column of the spans. `under:prefix` is a JSON list of the
         attributes with that prefix, `messages:prefix` the same read as numbered messages, and
         `events:prefix` a list of the events whose name has it.
         """
@@ -58,11 +58,10 @@ class Columns:
             return self._events_of(key, rows)
         if form not in ("under", "messages"):
             return self.attributes.get(name, rows)
-        if (entries := self.attributes.under(key, rows)) is None:
+        if (entries := self.attributes.prefixed(key, rows)) is None:
             return None
-        if form == "messages":
-            return indexed.parts(entries, len(rows))
-        return indexed.by_row(entries, pl.struct("key", "value"), len(rows))
+        read = indexed.parts if form == "messages" else indexed.as_json
+        return read(entries, len(rows)).to_arrow(compat_level=pl.CompatLevel.newest())
 
     def _events_of(self, prefix: str, rows: np.ndarray) -> pa.Array | None:
         names = self._events["name"]

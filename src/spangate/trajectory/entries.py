@@ -1,6 +1,7 @@
 """A column of attribute maps, laid flat so that one key can be read for every row at once."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,16 @@ import pyarrow.compute as pc
 from spangate.ingest.otlp.schema import TEXT
 
 _PAIRS = pa.list_(pa.struct([pa.field("key", TEXT, nullable=False), ("value", TEXT)]))
+
+
+@dataclass(frozen=True)
+class Prefixed:
+    """The entries whose keys have a prefix. `names` are the distinct keys without it, and `keys` index them."""
+
+    rows: np.ndarray
+    keys: np.ndarray
+    values: pl.Series
+    names: list[str]
 
 
 class Entries:
@@ -40,7 +51,6 @@ class Entries:
         recoded = [self._code.setdefault(rename(name), len(self._code)) for name in encoded.dictionary.to_pylist()]
         self._given_keys = encoded
         codes = np.array(recoded, np.int64)[encoded.indices.to_numpy()]
-        self._names = pa.array(list(self._code), TEXT)
         self._by_code = np.argsort(codes.astype(np.min_scalar_type(len(self._code))), kind="stable")
         self._starts = np.concatenate([[0], np.cumsum(np.bincount(codes, minlength=len(self._code)))])
         self._codes = codes
@@ -77,26 +87,26 @@ class Entries:
             position = position[rows]
         return None if (position < 0).all() else self._take(position)
 
-    def under(self, prefix: str, rows: np.ndarray | None = None) -> pl.DataFrame | None:
-        """Every entry whose key starts with `prefix`: its place among `rows`, the key's rest, its value."""
-        names = [name for name in self._code if name.startswith(prefix)]
-        if not names:
-            return None
-        entries = np.sort(np.concatenate([self._of(name) for name in names]))
-        place = np.arange(self._rows)
-        if rows is not None:
-            place = np.full(self._rows, -1)
-            place[rows] = np.arange(len(rows))
-        entries = entries[place[self._owners[entries]] >= 0]
-        if len(entries) == 0:
+    def under(self, prefix: str) -> pl.DataFrame | None:
+        """Every entry whose key starts with `prefix`: its `row`, the rest of its `key`, and its `value`."""
+        if (found := self.prefixed(prefix, np.arange(self._rows))) is None:
             return None
         return pl.DataFrame(
-            {
-                "row": place[self._owners[entries]],
-                "key": pc.utf8_slice_codeunits(self._names, len(prefix)).take(self._codes[entries]),
-                "value": self._take(entries),
-            }
+            {"row": found.rows, "key": pl.Series(found.names).gather(found.keys), "value": found.values}
         )
+
+    def prefixed(self, prefix: str, rows: np.ndarray) -> Prefixed | None:
+        """The entries of `rows` whose key starts with `prefix`, each with its place among `rows`."""
+        codes = {name[len(prefix) :]: code for name, code in self._code.items() if name.startswith(prefix)}
+        if not codes:
+            return None
+        key, place = np.full(len(self._code), -1), np.full(self._rows, -1)
+        key[list(codes.values())], place[rows] = np.arange(len(codes)), np.arange(len(rows))
+        entries = np.flatnonzero((key >= 0)[self._codes] & (place >= 0)[self._owners])
+        if len(entries) == 0:
+            return None
+        values = pl.Series(self._take(entries))
+        return Prefixed(place[self._owners[entries]], key[self._codes[entries]], values, list(codes))
 
     def _take(self, entries: np.ndarray) -> pa.Array:
         """NULL for a negative position. Arrow has no `take` for views, and one for strings would copy the text."""

@@ -12,7 +12,7 @@ _IN_RESULT = ['"text"', '"response"']
 _ARGUMENTS = f"""
     WITH opened AS (
         SELECT position, run, name, arguments,
-            single(arguments, ['$.params.arguments', {", ".join(f"'$.{key}'" for key in _KEYS)}])[1]::VARCHAR AS inside
+            object_at(arguments, ['$.params.arguments', {", ".join(f"'$.{key}'" for key in _KEYS)}]) AS inside
         FROM input WHERE json_valid(arguments)
     )
     SELECT position, run, inside, canonical(without_key(inside)) AS same_inside,

@@ -1,43 +1,44 @@
-"""Messages that a tracer flattened into numbered attributes, such as `0.message.tool_calls.1.tool_call.id`."""
+"""Messages and tools that a tracer flattened into numbered attributes, such as `0.message.tool_calls.1.tool_call.id`.
 
+Every span repeats the same keys, so each distinct key is parsed once, and the values are only moved as views.
+"""
+
+import re
+from functools import lru_cache
+
+import numpy as np
+import orjson
 import polars as pl
-import pyarrow as pa
 
-_KEY = (
-    r"^(?<message>\d+)\.(?:message\.)?"
-    r"(?:(?<list>tool_calls|contents)\.(?<item>\d+)\.(?:tool_call\.|message_content\.)?(?:function\.)?"
-    r"|(?<lone>function_call)[._])?"
-    r"(?<field>role|content|text|type|tool_call_id|id|name|arguments)(?:_json|\.(?<piece>\d+))?$"
-)
+from spangate.trajectory import history
+from spangate.trajectory.entries import Prefixed
+
 _FIELDS = ("role", "content", "text", "type", "tool_call_id", "id", "name", "arguments")
+_KEY = re.compile(
+    r"(?P<message>\d{1,18})\.(?:message\.)?"
+    r"(?:(?P<list>tool_calls|contents)\.(?P<item>\d{1,18})\.(?:tool_call\.|message_content\.)?(?:function\.)?"
+    r"|(?P<lone>function_call)[._])?"
+    rf"(?P<field>{'|'.join(_FIELDS)})(?:_json|\.(?P<piece>\d{{1,18}}))?",
+    re.ASCII,
+)
+# Where in its message an item is, in the order of the parts.
+_OWN, _CONTENTS, _CALLS = range(3)
 
 
-def parts(entries: pl.DataFrame, rows: int) -> pa.Array:
-    """Each row's parts, ordered by number and not as text. `entries` are as `Entries.under` gives them."""
-    keys = entries.select(pl.col("key").unique()).with_columns(pl.col("key").str.extract_groups(_KEY).alias("at"))
-    keys = keys.unnest("at").with_columns(
-        pl.col("message").cast(pl.Int64, strict=False),
-        item=pl.coalesce("item", "piece").cast(pl.Int64, strict=False),
-        list=pl.coalesce("list", pl.col("lone").replace("function_call", "tool_calls")),
-    )
-    items = (
-        entries.join(keys.drop_nulls("message"), on="key")
-        .group_by("row", "message", "list", "item")
-        .agg(pl.col("value").filter(pl.col("field") == field).first().alias(field) for field in _FIELDS)
-        .with_columns(pl.col("role", "tool_call_id").max().over("row", "message"))
-        .with_columns(text=pl.coalesce("arguments", "text", "content"))
-        .filter(pl.col("text").is_not_null() | (pl.col("list") == "tool_calls"))
-        .sort("row", "message", "list", "item")
-    )
-    is_block, is_call = pl.col("type").eq_missing("tool_use"), pl.col("list") == "tool_calls"
-    if items.select(is_block.any()).item():
+def parts(entries: Prefixed, rows: int) -> pl.Series:
+    """Each row's parts, ordered by number and not as text. NULL for a row with none."""
+    items = _items(entries)
+    is_call, is_block = pl.col("list") == _CALLS, pl.col("type").eq_missing("tool_use")
+    items = items.with_columns(text=pl.coalesce("arguments", "text", "content"))
+    items = items.filter(pl.col("text").is_not_null() | is_call)
+    if (items["type"] == "tool_use").any():
         # A call may be among the contents, and then is usually in `tool_calls` as well.
-        repeated = is_block & (pl.col("list") == "contents") & is_call.any().over("row", "message")
-        items = items.filter(~repeated.fill_null(False)).with_columns(
-            list=pl.when(is_block & pl.col("name").is_not_null()).then(pl.lit("tool_calls")).otherwise("list")
+        repeated = is_block & (pl.col("list") == _CONTENTS) & is_call.any().over("message")
+        items = items.filter(~repeated).with_columns(
+            list=pl.when(is_block & pl.col("name").is_not_null()).then(_CALLS).otherwise("list")
         )
     kind = (
-        pl.when(pl.col("list") == "tool_calls")
+        pl.when(is_call)
         .then(pl.lit("call"))
         .when(pl.col("type").is_in(["reasoning", "thinking"]) | pl.col("role").is_in(["reasoning", "thinking"]))
         .then(pl.lit("thought"))
@@ -45,19 +46,76 @@ def parts(entries: pl.DataFrame, rows: int) -> pa.Array:
         .then(pl.lit("response"))
         .otherwise(pl.lit("text"))
     )
-    part = pl.struct(
+    role, given_id = pl.col("role"), pl.coalesce("id", "tool_call_id")
+    found = items.select(
         kind=kind,
-        role=pl.col("role").replace({"model": "assistant", "ai": "assistant", "human": "user"}),
-        id=pl.coalesce("id", "tool_call_id").replace("", None),
+        role=pl.when(role.is_in(["model", "ai"]))
+        .then(pl.lit("assistant"))
+        .when(role == "human")
+        .then(pl.lit("user"))
+        .otherwise(role),
+        id=pl.when(given_id != "").then(given_id),
         name="name",
         text="text",
         failed=pl.lit(None, pl.Boolean),
     )
-    return by_row(items, part, rows)
+    sizes = np.bincount(items["row"].to_numpy(), minlength=rows)
+    return history.as_lists(found.to_struct(), sizes, sizes == 0)
 
 
-def by_row(items: pl.DataFrame, value: pl.Expr, rows: int) -> pa.Array:
-    """A list of `value` for each of the rows, or NULL for a row with no item."""
-    lists = items.group_by("row").agg(value.alias("items"))
-    every = pl.select(row=pl.int_range(rows, dtype=pl.Int64))
-    return every.join(lists, on="row", how="left", maintain_order="left")["items"].rechunk().to_arrow()
+def as_json(entries: Prefixed, rows: int) -> pl.Series:
+    """Each row's entries as a JSON list of {key, value}, which is written once for all the rows that have the same."""
+    order = np.argsort(entries.rows, kind="stable")
+    keys, values = entries.keys[order], entries.values.gather(order)
+    numbered = values.to_frame("value").with_row_index().select(pl.col("index").first().over("value")).to_series()
+    pairs = np.stack([keys, numbered.to_numpy()], axis=1)
+    ends = np.cumsum(np.bincount(entries.rows, minlength=rows)).tolist()
+    number_of: dict[bytes, int] = {b"": 0}
+    texts: list[str | None] = [None]
+    numbers = []
+    for start, end in zip([0, *ends], ends, strict=False):
+        numbers.append(number_of.setdefault(pairs[start:end].tobytes(), len(texts)))
+        if numbers[-1] == len(texts):
+            given = zip(keys[start:end], values[start:end], strict=True)
+            texts.append(orjson.dumps([{"key": entries.names[key], "value": value} for key, value in given]).decode())
+    return pl.Series(texts, dtype=pl.String).gather(numbers)
+
+
+def _items(entries: Prefixed) -> pl.DataFrame:
+    """One row for each message's own fields and for each item of its lists, in order, with a column a field."""
+    places = np.array([_place(name) for name in entries.names], np.int64)
+    slots, slot_of = np.unique(places[:, :3], axis=0, return_inverse=True)
+    known = np.flatnonzero(places[entries.keys, 0] >= 0)
+    keys = entries.keys[known]
+    numbers, item_of = np.unique(entries.rows[known] * len(slots) + slot_of[keys], return_inverse=True)
+    row, slot = np.divmod(numbers, len(slots))
+    message = np.cumsum((np.diff(row, prepend=-1) != 0) | (np.diff(slots[slot, 0], prepend=-1) != 0))
+    # The entry that gives each field of each item. Of several, the first counts.
+    none = len(entries.values)
+    source = np.full((len(_FIELDS), len(numbers)), none)
+    source[places[keys, 3][::-1], item_of[::-1]] = known[::-1]
+    values = pl.concat([entries.values, entries.values.clear(1)], rechunk=True)
+    for field in map(_FIELDS.index, ("role", "tool_call_id")):
+        source[field] = _of_message(source[field], message, values)
+    fields = {name: values.gather(at) for name, at in zip(_FIELDS, source, strict=True)}
+    return pl.DataFrame({"row": row, "message": message, "list": slots[slot, 1], **fields})
+
+
+def _of_message(source: np.ndarray, message: np.ndarray, values: pl.Series) -> np.ndarray:
+    """For a field that all the items of a message share, the entry that has it. Of several, the greatest counts."""
+    none = len(values) - 1
+    given = np.flatnonzero(source != none)
+    if (np.diff(message[given]) == 0).any():
+        given = given[values.gather(source[given]).arg_sort().to_numpy()]
+    shared = np.full(len(message) + 1, none)
+    shared[message[given]] = source[given]
+    return shared.take(message)
+
+
+@lru_cache(maxsize=16_384)
+def _place(key: str) -> tuple[int, int, int, int]:
+    """The numbers of a key's message, list, item and field, with -1 for those that it lacks."""
+    if not (found := _KEY.fullmatch(key)):
+        return -1, -1, -1, -1
+    within = _CALLS if found["lone"] or found["list"] == "tool_calls" else _CONTENTS if found["list"] else _OWN
+    return int(found["message"]), within, int(found["item"] or found["piece"] or -1), _FIELDS.index(found["field"])

@@ -1,11 +1,11 @@
 -- The token counts in a raw response of OpenAI, Anthropic, Bedrock, Gemini or Ollama, bare or in a framework's envelope.
 WITH found AS (
     SELECT row, lower(replace(coalesce(
-        single(raw_response, [
+        object_at(raw_response, [
             '$.usage', '$.usage_metadata', '$.usageMetadata', '$.token_usage', '$.response_usage', '$.raw.usage',
             '$.raw.usage_metadata', '$.response.usage', '$.llm_output.token_usage', '$.llm_output.usage',
             '$.llmOutput.tokenUsage', '$.generations[0][0].message.kwargs.usage_metadata'
-        ])[1]::VARCHAR,
+        ]),
         CASE WHEN json_exists(raw_response, '$.eval_count') THEN raw_response END
     ), '_', '')) AS usage
     FROM input

@@ -7,8 +7,10 @@ for a span that lacks the first attribute it names. Of several, the first that i
 from dataclasses import dataclass
 
 from spangate.core import duck
+from spangate.trajectory.dialects.formats import Messages
 
-Facts = dict[str, str | tuple[str, ...]]
+Expression = str | Messages
+Facts = dict[str, Expression | tuple[Expression, ...]]
 
 PARTS = "STRUCT(kind VARCHAR, role VARCHAR, id VARCHAR, name VARCHAR, text VARCHAR, failed BOOLEAN)[]"
 
@@ -89,7 +91,7 @@ class Dialect:
     # Whether it writes text attributes as JSON strings, quotes included.
     quotes_text: bool = False
 
-    def expressions(self, fact: str) -> tuple[str, ...]:
+    def expressions(self, fact: str) -> tuple[Expression, ...]:
         if fact == "dialect":
             return (duck.literal(self.name),) if self.marker else ()
         return _options(self.facts, fact)
@@ -100,18 +102,12 @@ def combined(*mappings: Facts) -> Facts:
     return {fact: tuple(option for mapping in mappings for option in _options(mapping, fact)) for fact in names}
 
 
-def _options(facts: Facts, fact: str) -> tuple[str, ...]:
+def _options(facts: Facts, fact: str) -> tuple[Expression, ...]:
     given = facts.get(fact, ())
-    return (given,) if isinstance(given, str) else given
+    return given if isinstance(given, tuple) else (given,)
 
 
 def roles(subject: str, otherwise: str | None = None, **values: tuple[str, ...]) -> str:
     """An expression for the `role` fact: each keyword lists the values of `subject` that mean it."""
     cases = (f"WHEN {subject} IN ({', '.join(map(duck.literal, v))}) THEN '{role}'" for role, v in values.items())
     return f"CASE {' '.join(cases)} ELSE {duck.literal(otherwise) if otherwise else 'NULL'} END"
-
-
-def content_parts(messages: str, part: str) -> str:
-    """An expression for `input` or `output`. `part` reads the item `p` in the content of the message `m`."""
-    parts = f"flatten(list_transform({messages}, lambda m: list_transform(listed(m, ['$.content']), lambda p: {part})))"
-    return f"nullif(list_filter({parts}, lambda found: found IS NOT NULL), [])"

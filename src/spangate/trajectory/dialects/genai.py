@@ -1,5 +1,6 @@
 """The OpenTelemetry GenAI conventions. Most other dialects borrow some of these names."""
 
+from spangate.trajectory.dialects import formats
 from spangate.trajectory.dialects.dialect import Dialect, roles
 
 NO_CHAT_MODEL = "(?i)embed|rerank"
@@ -117,8 +118,8 @@ ATTRIBUTES = Dialect(
         "total_tokens": (*_usage("total_tokens"), "{llm.usage.total_tokens}"),
         "output_tokens": _usage("output_tokens", "completion_tokens"),
         "cost_usd": "{gen_ai.usage.cost}",
-        "input": ("genai_parts({gen_ai.input.messages})", "event_parts({events:gen_ai.}, '%.message')"),
-        "output": ("genai_parts({gen_ai.output.messages})", "event_parts({events:gen_ai.}, '%.choice')"),
+        "input": (formats.genai("{gen_ai.input.messages}"), formats.events("{events:gen_ai.}", "%.message")),
+        "output": (formats.genai("{gen_ai.output.messages}"), formats.events("{events:gen_ai.}", "%.choice")),
         "wants_tool": "regexp_matches({gen_ai.response.finish_reasons}, '(?i)tool|function_call')",
         "garbled": "NOT json_valid({gen_ai.output.messages})",
         "tool_definitions": "{gen_ai.tool.definitions}",

@@ -1,6 +1,7 @@
 """Genkit. The `generate` span around a tool loop repeats its last reply, so only the actions inside it count."""
 
-from spangate.trajectory.dialects.dialect import Dialect, content_parts, roles
+from spangate.trajectory.dialects import formats
+from spangate.trajectory.dialects.dialect import Dialect, roles
 
 _SUBTYPE, _INPUT, _OUTPUT = "{genkit:metadata:subtype}", "{genkit:input}", "{genkit:output}"
 
@@ -44,8 +45,8 @@ DIALECT = Dialect(
         "output_tokens": _usage("outputTokens"),
         "reasoning_tokens": _usage("thoughtsTokens"),
         "total_tokens": _usage("totalTokens"),
-        "input": _of_model(content_parts(f"listed({_INPUT}, ['$.messages'])", _PART)),
-        "output": _of_model(content_parts(f"single({_OUTPUT}, ['$.message', '$.candidates[0].message'])", _PART)),
+        "input": formats.contents(_of_model(f"array_at({_INPUT}, ['$.messages'])"), _PART),
+        "output": formats.contents(_of_model(f"single({_OUTPUT}, ['$.message', '$.candidates[0].message'])"), _PART),
         "tool": "{genkit:name}",
         "arguments": _INPUT,
         "result": (f"field({_OUTPUT}, '$')", _OUTPUT),

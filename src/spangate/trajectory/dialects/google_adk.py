@@ -1,5 +1,6 @@
 """Google's Agent Development Kit. With content capture off, it writes {} in place of the content."""
 
+from spangate.trajectory.dialects import formats
 from spangate.trajectory.dialects.dialect import Dialect, roles
 
 _REQUEST, _RESPONSE = "{gcp.vertex.agent.llm_request}", "{gcp.vertex.agent.llm_response}"
@@ -35,8 +36,8 @@ DIALECT = Dialect(
     {
         "role": _ROLE,
         "conversation_id": "{gcp.vertex.agent.session_id}",
-        "input": f"chat_parts(listed({_REQUEST}, ['$.contents']), NULL)",
-        "output": f"chat_parts(single({_RESPONSE}, ['$.content']), 'assistant')",
+        "input": formats.chat(f"array_at({_REQUEST}, ['$.contents'])"),
+        "output": formats.chat(f"single({_RESPONSE}, ['$.content'])", "'assistant'"),
         "raw_response": _RESPONSE,
         # Its own output count has left out thinking in some versions.
         "reasoning_tokens": _usage("thoughts_token_count"),

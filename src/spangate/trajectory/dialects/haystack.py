@@ -1,6 +1,7 @@
 """Haystack's own tracer: the steps of an Agent, and the chat generators of a pipeline."""
 
-from spangate.trajectory.dialects.dialect import Dialect, Facts, content_parts
+from spangate.trajectory.dialects import formats
+from spangate.trajectory.dialects.dialect import Dialect, Facts
 
 _PART = """CASE
     WHEN json_exists(p, '$.tool_call') THEN part('call', 'assistant', field(p, '$.tool_call.id'),
@@ -24,8 +25,8 @@ def _model_call(request: str, response: str) -> Facts:
         "cache_write_tokens": meta("usage.cache_creation_input_tokens"),
         "output_tokens": meta("usage.completion_tokens", "usage.output_tokens"),
         "total_tokens": meta("usage.total_tokens"),
-        "input": content_parts(f"listed({request}, ['$.messages'])", _PART),
-        "output": content_parts(f"single({response}, ['$.replies[0]'])", _PART),
+        "input": formats.contents(f"array_at({request}, ['$.messages'])", _PART),
+        "output": formats.contents(f"single({response}, ['$.replies[0]'])", _PART),
     }
 
 

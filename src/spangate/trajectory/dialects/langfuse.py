@@ -3,7 +3,7 @@
 An observation's input and output are whatever the application passed, so each is tried in several shapes.
 """
 
-from spangate.trajectory.dialects import langchain
+from spangate.trajectory.dialects import formats, langchain
 from spangate.trajectory.dialects.dialect import Dialect, combined, roles
 
 _TYPE = "lower({langfuse.observation.type})"
@@ -41,40 +41,43 @@ def _tokens(plain: str, details: str) -> str:
     return f"CASE WHEN {adds_up} THEN {_sum(_USAGE, plain)} ELSE {with_details} - {repeats} END"
 
 
-def _parts(messages: str, default_role: str) -> str:
+def _chat(array: str, default_role: str, then: str | None = None) -> formats.Messages:
     """Chat messages or bare content blocks, with what the LangChain handler adds to them."""
     # The handler lists the offered tools as messages.
     is_message = "json_type(item) = 'OBJECT' AND NOT json_exists(item, '$.content.function')"
-    kept = f"list_filter({messages}, lambda item: {is_message})"
+    kept = f"list_filter({formats.ITEMS}, lambda item: {is_message})"
     as_chat = """CASE
         WHEN field(item, '$.type') IN ('text', 'tool_use', 'thinking') THEN json_object('content', [item])
         WHEN json_exists(item, '$.additional_kwargs.tool_calls[0]') AND NOT json_exists(item, '$.tool_calls[0]')
             THEN json_merge_patch(item, json_object('tool_calls', json_extract(item, '$.additional_kwargs.tool_calls')))
         ELSE item
     END"""
-    return f"chat_parts(list_transform({kept}, lambda item: {as_chat}), {default_role})"
+    reader = f"chat_parts(list_transform({kept}, lambda item: {as_chat}), {default_role})"
+    return formats.Messages(array, reader, then)
 
 
-def _items(items: str) -> str:
+def _items(array: str) -> formats.Messages:
     """Items of OpenAI's Responses API, where there are any that are no plain messages."""
-    is_item = "regexp_matches(field(item, '$.type'), '^(reasoning|.+_call(_output)?)$')"
-    return f"CASE WHEN len(list_filter({items}, lambda item: {is_item})) > 0 THEN item_parts(to_json({items})) END"
+    is_item = "regexp_matches(type, '^(reasoning|.+_call(_output)?)$')"
+    has_items = f"len(list_filter(json_extract_string(given, '$[*].type'), lambda type: {is_item})) > 0"
+    return formats.Messages(f"list_filter([{array}], lambda given: {has_items})[1]", "item_parts(messages)")
 
 
-def _with_named_responses(parts: str) -> str:
-    """The JavaScript handler gives a tool's reply the tool's name as its role, and no id. Replies come in order."""
-    calls = "list_filter(history, lambda c: c.kind = 'call' AND lower(c.name) = p.role)"
-    nth = "len(list_filter(history[:i], lambda r: r.role = p.role))"
-    return f"""list_transform([{parts}], lambda history: list_transform(history, lambda p, i: CASE
-        WHEN p.role IN ('system', 'user', 'assistant', 'tool') OR len({calls}) = 0 THEN p
-        ELSE part('response', 'tool', {calls}[{nth}].id, {calls}[1].name, p.text)
-    END))[1]"""
+# The JavaScript handler gives a tool's reply the tool's name as its role, and no id. Replies come in order.
+_CALLS = "list_filter(parts, lambda c: c.kind = 'call' AND lower(c.name) = p.role)"
+_NTH = "len(list_filter(parts[:i], lambda r: r.role = p.role))"
+_WITH_NAMED_RESPONSES = f"""list_transform(parts, lambda p, i: CASE
+    WHEN p.role IN ('system', 'user', 'assistant', 'tool') THEN p
+    WHEN len({_CALLS}) = 0 THEN p
+    ELSE part('response', 'tool', {_CALLS}[{_NTH}].id, {_CALLS}[1].name, p.text)
+END)"""
 
-
-_HISTORY = f"listed({_INPUT}, ['$', '$.messages', '$.input', '$.contents', '$.kwargs.messages', '$.args[0]'])"
+_HISTORY = f"array_at({_INPUT}, ['$', '$.messages', '$.input', '$.contents', '$.kwargs.messages', '$.args[0]'])"
 _REPLY = f"""CASE WHEN {_OUTPUT} <> '' AND {_IS_GENERATION} THEN CASE
     WHEN list_has_any(json_keys({_OUTPUT}), ['role', 'content', 'tool_calls', 'call_id']) THEN single({_OUTPUT}, ['$'])
-    ELSE coalesce(listed({_OUTPUT}, ['$', '$.output']), single({_OUTPUT}, ['$.choices[0]', '$.candidates[0].content']))
+    ELSE coalesce(
+        array_at({_OUTPUT}, ['$', '$.output']), single({_OUTPUT}, ['$.choices[0]', '$.candidates[0].content'])
+    )
 END END"""
 # Not JSON, and not the stand-in that the SDK writes for an object that it cannot serialize.
 _IS_TEXT = "NOT json_valid({0}) AND NOT regexp_matches({0}, '^<[^<>]*>$')"
@@ -141,9 +144,9 @@ ATTRIBUTES = Dialect(
         "cost_usd": f"nullif(coalesce({_sum(_COST, 'total')}, {_sum(_COST, '.*')}),"
         f" CASE WHEN NOT {_IS_GENERATION} THEN 0 END)",
         "input": (
-            f"CASE WHEN json_exists({_INPUT}, '$[0].parts[0].type') THEN genai_parts({_INPUT}) END",
+            formats.genai(f"CASE WHEN json_exists({_INPUT}, '$[0].parts[0].type') THEN {_INPUT} END"),
             _items(_HISTORY),
-            _with_named_responses(_parts(_HISTORY, "NULL")),
+            _chat(_HISTORY, "NULL", _WITH_NAMED_RESPONSES),
             f"CASE WHEN {_IS_TEXT.format(_INPUT)} THEN said('user', {_INPUT}) END",
             f"CASE WHEN json_type({_INPUT}, '$.args[0]') = 'VARCHAR' AND NOT {_IS_GENERATION}"
             f" THEN said('user', field({_INPUT}, '$.args[0]')) END",
@@ -151,10 +154,10 @@ ATTRIBUTES = Dialect(
         "output": (
             f"CASE WHEN {_IS_TEXT.format(_TRACE_OUTPUT)} AND NOT {_IS_GENERATION}"
             f" THEN said('assistant', {_TRACE_OUTPUT}) END",
-            f"CASE WHEN json_exists({_OUTPUT}, '$[0].parts[0].type') THEN genai_parts({_OUTPUT}) END",
+            formats.genai(f"CASE WHEN json_exists({_OUTPUT}, '$[0].parts[0].type') THEN {_OUTPUT} END"),
             _items(_REPLY),
-            _parts(_REPLY, "'assistant'"),
-            f"chat_parts(single({_OUTPUT}, ['$.messages[#-1]']), NULL)",
+            _chat(_REPLY, "'assistant'"),
+            formats.chat(f"single({_OUTPUT}, ['$.messages[#-1]'])"),
             f"CASE WHEN {_IS_TEXT.format(_OUTPUT)} AND ({_IS_GENERATION} OR {_TYPE} IN ('agent', 'chain', 'span'))"
             f" THEN said('assistant', {_OUTPUT}) END",
             # A model's structured answer.

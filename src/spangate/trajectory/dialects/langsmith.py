@@ -1,6 +1,6 @@
 """LangSmith's OpenTelemetry export, which puts every span's input and output in two attributes."""
 
-from spangate.trajectory.dialects import langchain
+from spangate.trajectory.dialects import formats, langchain
 from spangate.trajectory.dialects.dialect import Dialect, combined, roles
 
 _METADATA = "langsmith.metadata."
@@ -38,9 +38,10 @@ DIALECT = Dialect(
             "cached_tokens": _detail("input", "cache_read"),
             "cache_write_tokens": (f"nullif({_BY_LIFETIME}, 0)", _detail("input", "cache_creation")),
             "reasoning_tokens": _detail("output", "reasoning"),
-            "input": "chat_parts(listed({gen_ai.prompt}, ['$.messages[0]', '$.messages']), NULL)",
-            "output": "chat_parts(single({gen_ai.completion},"
-            " ['$.generations[0][0]', '$.choices[0]', '$.messages[#-1]']), 'assistant')",
+            "input": formats.chat("array_at({gen_ai.prompt}, ['$.messages[0]', '$.messages'])"),
+            "output": formats.chat(
+                "single({gen_ai.completion}, ['$.generations[0][0]', '$.choices[0]', '$.messages[#-1]'])", "'assistant'"
+            ),
             "tool": ("{gen_ai.tool.name}", "{langsmith.trace.name}"),
             # With inputs and outputs hidden, it writes {} for both.
             "arguments": "CASE WHEN {gen_ai.prompt} <> '{}' OR {gen_ai.completion} <> '{}' THEN {gen_ai.prompt} END",

@@ -1,5 +1,6 @@
 """LiteLLM's `otel` callback, in a program or in its proxy, and the callback's second version (`LITELLM_OTEL_V2`)."""
 
+from spangate.trajectory.dialects import formats
 from spangate.trajectory.dialects.dialect import Dialect
 
 _CALL_TYPE = "{llm.request.type}"
@@ -73,8 +74,8 @@ def _raw_request(provider: str) -> Dialect:
             "input_tokens": _count(usage, "prompt_tokens"),
             "cached_tokens": _count(usage, "cached_tokens"),
             "output_tokens": _count(usage, "completion_tokens"),
-            "input": f"chat_parts(listed(from_python({{llm.{provider}.messages}}), ['$']), NULL)",
-            "output": f"chat_parts(single(from_python({choices}), ['$[0]']), 'assistant')",
+            "input": formats.chat(f"from_python({{llm.{provider}.messages}})"),
+            "output": formats.chat(f"single(from_python({choices}), ['$[0]'])", "'assistant'"),
             "wants_tool": f"regexp_matches({choices}, '''finish_reason'': ''(tool|function)_call')",
         },
     )
@@ -86,10 +87,8 @@ SECOND_VERSION = Dialect(
     "litellm.call_type",
     {
         "cost_usd": "{litellm.cost.total}",
-        "input": f"CASE WHEN NOT json_exists({_INPUT}, '$[0].parts')"
-        f" THEN chat_parts(listed({_INPUT}, ['$']), NULL) END",
-        "output": f"CASE WHEN NOT json_exists({_OUTPUT}, '$[0].parts')"
-        f" THEN chat_parts(listed({_OUTPUT}, ['$']), 'assistant') END",
+        "input": formats.chat(f"CASE WHEN NOT json_exists({_INPUT}, '$[0].parts') THEN {_INPUT} END"),
+        "output": formats.chat(f"CASE WHEN NOT json_exists({_OUTPUT}, '$[0].parts') THEN {_OUTPUT} END", "'assistant'"),
     },
 )
 

@@ -1,5 +1,6 @@
 """LiveKit Agents. Newer versions put content under `lk.pii.`."""
 
+from spangate.trajectory.dialects import formats
 from spangate.trajectory.dialects.dialect import Dialect
 
 TOOLS = Dialect(
@@ -23,7 +24,7 @@ _EVENTS = f"list_transform({{events:gen_ai.}}, lambda e: struct_update(e, body :
 MODEL_CALLS = Dialect(
     "livekit",
     "lk.llm_metrics",
-    {"input": f"event_parts({_EVENTS}, '%.message')", "output": f"event_parts({_EVENTS}, '%.choice')"},
+    {"input": formats.events(_EVENTS, "%.message"), "output": formats.events(_EVENTS, "%.choice")},
 )
 
 DIALECTS = (TOOLS, MODEL_CALLS)

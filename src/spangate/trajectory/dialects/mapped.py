@@ -1,6 +1,7 @@
 """The attributes that `trajectory.mapped` adds to the spans that `[[runs.spans]]` selects."""
 
-from spangate.trajectory.dialects.dialect import Dialect
+from spangate.trajectory.dialects import formats
+from spangate.trajectory.dialects.dialect import Dialect, Expression
 
 PREFIX = "spangate.mapped."
 
@@ -10,13 +11,15 @@ _KIND, _INPUT, _OUTPUT, _ERROR = (f"{{{PREFIX}{part}}}" for part in ("kind", "in
 _FAILED = f"lower({_ERROR}) NOT IN ('', 'false', '0', 'null', 'none', 'ok', 'success')"
 
 
-def _messages(document: str, lists: str, role: str) -> tuple[str, ...]:
+def _messages(document: str, lists: str, role: str) -> tuple[Expression, ...]:
     """GenAI messages, chat messages in a list or alone, or else plain text."""
     alone = f"single({document}, ['$.choices[0]', '$.candidates[0]', '$'])"
     return (
-        f"nullif(list_filter(genai_parts({document}),"
-        f""" lambda p: p.kind IS NOT NULL AND contains({document}, '"parts"')), [])""",
-        f"chat_parts(coalesce(listed({document}, {lists}), {alone}), '{role}')",
+        formats.Messages(
+            f"""CASE WHEN contains({document}, '"parts"') THEN {document} END""",
+            "non_empty(list_filter(genai_parts(messages), lambda p: p.kind IS NOT NULL))",
+        ),
+        formats.chat(f"coalesce(array_at({document}, {lists}), {alone})", f"'{role}'"),
         f"CASE WHEN NOT regexp_matches({document}, '^\\s*\\[') THEN said('{role}', {document}) END",
     )
 

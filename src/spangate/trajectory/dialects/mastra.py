@@ -4,6 +4,7 @@ A `model_generation` span is the whole tool loop, and each `model_step` in it is
 Newer versions put a `model_inference` span in each step, which has the call's usage but not its output.
 """
 
+from spangate.trajectory.dialects import formats
 from spangate.trajectory.dialects.dialect import Dialect, roles
 
 _METADATA = "mastra.metadata."
@@ -45,7 +46,7 @@ DIALECTS = (
             ),
             "cached_tokens": "{gen_ai.usage.cached_input_tokens}",
             "input": (
-                "chat_parts(listed({mastra.model_step.input}, ['$', '$.body.messages', '$.body.input']), NULL)",
+                formats.chat("array_at({mastra.model_step.input}, ['$', '$.body.messages', '$.body.input'])"),
                 "CASE WHEN regexp_matches({mastra.agent_run.input}, '^[^[{]')"
                 " THEN said('user', {mastra.agent_run.input}) END",
             ),

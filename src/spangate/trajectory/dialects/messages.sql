@@ -6,6 +6,21 @@
 
 CREATE OR REPLACE MACRO non_empty(items) AS list_filter([items], lambda given: len(given) > 0)[1];
 
+-- The items of a JSON array.
+CREATE OR REPLACE MACRO items(given) AS from_json(given, '["JSON"]');
+
+-- The array, or the object, at the first of several paths that has one. `json_extract` writes no space before a value.
+CREATE OR REPLACE MACRO array_at(document, paths) AS
+    list_filter(json_extract(document, paths), lambda found: starts_with(found, '['))[1]::VARCHAR;
+
+CREATE OR REPLACE MACRO object_at(document, paths) AS
+    list_filter(json_extract(document, paths), lambda found: starts_with(found, '{'))[1]::VARCHAR;
+
+CREATE OR REPLACE MACRO listed(document, paths) AS items(array_at(document, paths));
+
+-- An array of the one message at the first of several paths that has it.
+CREATE OR REPLACE MACRO single(document, paths) AS '[' || object_at(document, paths) || ']';
+
 CREATE OR REPLACE MACRO part(kind, role, id, name, text, failed := NULL) AS {
     kind: kind::VARCHAR, role: role::VARCHAR, id: nullif(id::VARCHAR, ''), name: name::VARCHAR,
     text: text::VARCHAR, failed: failed::BOOLEAN
@@ -117,10 +132,7 @@ CREATE OR REPLACE MACRO block_parts(content, role) AS list_filter(list_transform
 -- One chat message: {role, content, tool_calls}, bare or inside LangChain's or a choice's envelope.
 CREATE OR REPLACE MACRO chat_message(message, default_role) AS list_transform(
     [from_json(
-        coalesce(first_of(list_transform(
-            json_extract(message, ['$.kwargs', '$.data', '$.message.kwargs', '$.message']),
-            lambda inner_message: CASE WHEN json_type(inner_message) = 'OBJECT' THEN inner_message END
-        )), message),
+        coalesce(object_at(message, ['$.kwargs', '$.data', '$.message.kwargs', '$.message']), message),
         '{"role": "VARCHAR", "type": "VARCHAR", "content": "VARCHAR", "parts": "VARCHAR", "message": "VARCHAR",
           "tool_calls": "VARCHAR", "tool_call_id": "VARCHAR", "id": "VARCHAR", "name": "VARCHAR", "status": "VARCHAR"}'
     )],
@@ -158,15 +170,6 @@ CREATE OR REPLACE MACRO message_parts(messages) AS flatten(list_transform(
 CREATE OR REPLACE MACRO chat_parts(messages, default_role) AS
     non_empty(message_parts(list_transform(messages, lambda each_message: chat_message(each_message, default_role))));
 
--- The messages at the first of several paths that has any.
-CREATE OR REPLACE MACRO listed(document, paths) AS from_json(
-    list_filter(json_extract(document, paths), lambda found: json_type(found) = 'ARRAY')[1], '["JSON"]'
-);
-
--- The one message at the first of several paths that has it.
-CREATE OR REPLACE MACRO single(document, paths) AS
-    list_filter(json_extract(document, paths), lambda found: json_type(found) = 'OBJECT')[:1];
-
 -- The items of OpenAI's Responses API. A call that holds its own outcome is one that the provider ran.
 CREATE OR REPLACE MACRO item_parts(items) AS flatten(list_transform(
     from_json(items, '[{
@@ -192,33 +195,25 @@ CREATE OR REPLACE MACRO item_parts(items) AS flatten(list_transform(
     END
 ));
 
--- The reply in a provider's raw response, or in a bare message.
-CREATE OR REPLACE MACRO reply_parts(document) AS CASE
-    WHEN json_exists(document, '$.output[0].type') THEN non_empty(item_parts(field(document, '$.output')))
-    WHEN json_exists(document, '$.choices[0].text') THEN said('assistant', field(document, '$.choices[0].text'))
-    ELSE chat_parts(list_filter(
-        json_extract(document, [
-            '$.choices[0].message', '$.candidates[0].content', '$.output.message', '$.message', '$.content', '$', '$[#-1]'
-        ]),
-        lambda found: json_extract_string(found, '$.role') IN ('assistant', 'model')
-    )[:1], NULL)
-END;
+-- The chat message with the reply, in a provider's raw response or bare.
+CREATE OR REPLACE MACRO reply_message(document) AS '[' || list_filter(
+    json_extract(document, [
+        '$.choices[0].message', '$.candidates[0].content', '$.output.message', '$.message', '$.content', '$', '$[#-1]'
+    ]),
+    lambda found: json_extract_string(found, '$.role') IN ('assistant', 'model')
+)[1] || ']';
 
--- The messages in a provider's raw request, or in a bare list.
-CREATE OR REPLACE MACRO request_parts(document) AS CASE
-    WHEN json_type(document, '$.input') = 'ARRAY' THEN non_empty(item_parts(field(document, '$.input')))
-    ELSE chat_parts(list_filter(
-        listed(document, ['$.messages', '$.contents', '$']), lambda found: json_exists(found, '$.role')
-    ), NULL)
-END;
-
--- Events named gen_ai.ROLE.message or gen_ai.choice. A log record has a body, a span event has attributes.
-CREATE OR REPLACE MACRO event_parts(events, pattern) AS non_empty(message_parts(list_transform(
+-- Events named gen_ai.ROLE.message or gen_ai.choice, as a JSON array. A log record has a body, a span event attributes.
+CREATE OR REPLACE MACRO event_messages(events, pattern) AS to_json(non_empty(list_transform(
     list_filter(events, lambda e: e.name LIKE pattern),
-    lambda e: chat_message(
-        coalesce(e.body, e.attributes['gen_ai.event.content'], to_json(e.attributes)::VARCHAR),
-        replace(split_part(e.name, '.', 2), 'choice', 'assistant')
-    )
+    lambda e: {
+        message: coalesce(e.body, e.attributes['gen_ai.event.content'], to_json(e.attributes)::VARCHAR),
+        role: replace(string_split(e.name, '.')[2], 'choice', 'assistant')
+    }
+)));
+
+CREATE OR REPLACE MACRO event_parts(messages) AS non_empty(message_parts(list_transform(
+    from_json(messages, '[{"message": "VARCHAR", "role": "VARCHAR"}]'), lambda e: chat_message(e.message, e.role)
 )));
 
 -- LangChain's ToolMessage, in whichever envelope a tracer put it. NULL for a tool's bare result.

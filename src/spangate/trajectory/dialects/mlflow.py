@@ -1,6 +1,6 @@
 """MLflow Tracing, which encodes every attribute as JSON."""
 
-from spangate.trajectory.dialects import langchain
+from spangate.trajectory.dialects import formats, langchain
 from spangate.trajectory.dialects.dialect import Dialect, combined, roles
 
 # AutoGen's own messages: a model's request and reply, and the events of an agent's run.
@@ -20,8 +20,8 @@ _AUTOGEN_CALL = "{mlflow.message.format} = 'autogen' AND {mlflow.spanType} = 'LL
 _AUTOGEN_RUN = """{mlflow.chat.tools} IS NOT NULL AND contains({mlflow.spanOutputs}, '"ToolCallRequestEvent"')"""
 
 
-def _autogen(when: str, messages: str) -> str:
-    return f"CASE WHEN {when} THEN nullif(flatten(list_transform({messages}, lambda m: {_AUTOGEN_MESSAGE})), []) END"
+def _autogen(when: str, array: str) -> formats.Messages:
+    return formats.each(f"CASE WHEN {when} THEN {array} END", _AUTOGEN_MESSAGE)
 
 
 DIALECT = Dialect(
@@ -55,14 +55,16 @@ DIALECT = Dialect(
             "raw_response": "{mlflow.spanOutputs}",
             "cost_usd": "field({mlflow.llm.cost}, '$.total_cost')",
             "input": (
-                _autogen(_AUTOGEN_CALL, "listed({mlflow.spanInputs}, ['$.messages'])"),
-                "chat_parts(listed({mlflow.spanInputs}, ['$.messages', '$[0]']), NULL)",
+                _autogen(_AUTOGEN_CALL, "array_at({mlflow.spanInputs}, ['$.messages'])"),
+                formats.chat("array_at({mlflow.spanInputs}, ['$.messages', '$[0]'])"),
             ),
             "output": (
                 _autogen(_AUTOGEN_CALL, "single({mlflow.spanOutputs}, ['$'])"),
-                _autogen(_AUTOGEN_RUN, "listed({mlflow.spanOutputs}, ['$.messages'])"),
-                "chat_parts(single({mlflow.spanOutputs},"
-                " ['$.choices[0]', '$.generations[0][0]', '$.messages[#-1]']), 'assistant')",
+                _autogen(_AUTOGEN_RUN, "array_at({mlflow.spanOutputs}, ['$.messages'])"),
+                formats.chat(
+                    "single({mlflow.spanOutputs}, ['$.choices[0]', '$.generations[0][0]', '$.messages[#-1]'])",
+                    "'assistant'",
+                ),
             ),
             "tool_definitions": "{mlflow.chat.tools}",
             "tool": "{span:name}",

@@ -1,6 +1,6 @@
 """OpenInference, for LangChain, LlamaIndex, OpenAI Agents, smolagents and others."""
 
-from spangate.trajectory.dialects import genai, langchain
+from spangate.trajectory.dialects import formats, genai, langchain
 from spangate.trajectory.dialects.dialect import Dialect, combined, roles
 
 _KIND = "{openinference.span.kind}"
@@ -44,13 +44,13 @@ DIALECT = Dialect(
             "input": "{messages:llm.input_messages.}",
             "output": (
                 "{messages:llm.output_messages.}",
-                "chat_parts(single({output.value}, ['$.messages[#-1]']), NULL)",
+                formats.chat("single({output.value}, ['$.messages[#-1]'])"),
                 # An agent's output is its answer unless it is a dump of some object.
                 rf"CASE WHEN NOT regexp_matches({{output.value}}, '^(__REDACTED__|\w+\(|[\[{{<])')"
                 f" AND {_KIND} = 'AGENT' THEN said('assistant', {{output.value}}) END",
             ),
             "wants_tool": "regexp_matches({llm.finish_reason}, 'tool|function_call')",
-            "tool_definitions": "to_json({under:llm.tools.})",
+            "tool_definitions": "{under:llm.tools.}",
             "answer_tools": "CASE WHEN contains({span:scope_name}, 'smolagents') THEN ['final_answer'] END",
             "tool": "{tool.name}",
             "call_id": ("{tool.id}", "{tool_call.id}"),

@@ -1,6 +1,6 @@
 """OpenLLMetry (Traceloop). Newer versions use the standard names, but keep their envelopes inside them."""
 
-from spangate.trajectory.dialects import langchain
+from spangate.trajectory.dialects import formats, langchain
 from spangate.trajectory.dialects.dialect import Dialect, combined, roles
 
 _PROPERTY = "traceloop.association.properties."
@@ -41,7 +41,7 @@ ENTITIES = Dialect(
         langchain.resume(f"field({_INPUT}, '$.inputs')", f"{{{_PROPERTY}thread_id}}", f"{{{_PROPERTY}langgraph_node}}"),
         {
             "role": roles("{traceloop.span.kind}", tool=("tool",), agent=("agent",), handoff=("handoff",)),
-            "output": f"chat_parts(single({_OUTPUT}, ['$.outputs.messages[#-1]']), NULL)",
+            "output": formats.chat(f"single({_OUTPUT}, ['$.outputs.messages[#-1]'])"),
             "tool": ("{gen_ai.tool.name}", "{traceloop.entity.name}"),
             "call_id": (f"{{{_PROPERTY}lc_tool_call_id}}", f"field({_INPUT}, '$.kwargs.tool_call_id')"),
             "arguments": (
@@ -66,7 +66,7 @@ MODEL_CALLS = Dialect(
     "llm.request.type",
     {
         "role": roles("{llm.request.type}", model=("chat", "completion"), chain=("embedding", "rerank")),
-        "tool_definitions": "to_json({under:llm.request.functions.})",
+        "tool_definitions": "{under:llm.request.functions.}",
         "wants_tool": "regexp_matches({gen_ai.completion.0.finish_reason}, 'tool|function_call')",
     },
 )

@@ -1,5 +1,6 @@
 """Semantic Kernel. It follows the GenAI conventions, but also calls a prompt a tool, and keeps some older names."""
 
+from spangate.trajectory.dialects import formats
 from spangate.trajectory.dialects.dialect import Dialect
 
 # The application runs a prompt as a kernel function. `invoke_prompt` gives that function 16 random letters as a name.
@@ -13,11 +14,11 @@ _QUOTED = r"""(''(?:[^''\\]|\\.)*''|"(?:[^"\\]|\\.)*")"""
 _PROMPT_REPLY = rf"regexp_extract({{gen_ai.tool.call.result}}, '\bTextContent\(.*?, text={_QUOTED}', 1)"
 
 
-def _event_messages(event: str, attribute: str, default_role: str) -> str:
+def _event_messages(event: str, attribute: str, default_role: str) -> formats.Messages:
     messages = (
         f"list_filter({{events:{event}}}, lambda e: e.attributes['{attribute}'] <> '')[1].attributes['{attribute}']"
     )
-    return f"chat_parts(listed({messages}, ['$']), {default_role})"
+    return formats.chat(messages, default_role)
 
 
 # The span around the model and tool calls of one request.
@@ -36,11 +37,11 @@ ATTRIBUTES = Dialect(
         "output_tokens": "{gen_ai.response.completion_tokens}",
         "wants_tool": "regexp_matches({gen_ai.response.finish_reason}, '(?i)tool|function_?call')",
         "input": (
-            "chat_parts(listed({gen_ai.agent.invocation_input}, ['$']), NULL)",
+            formats.chat("{gen_ai.agent.invocation_input}"),
             _event_messages("gen_ai.content.prompt", "gen_ai.prompt", "NULL"),
         ),
         "output": (
-            "chat_parts(listed({gen_ai.agent.invocation_output}, ['$'])[-1:], 'assistant')",
+            formats.chat("to_json(items({gen_ai.agent.invocation_output})[-1:])", "'assistant'"),
             _event_messages("gen_ai.content.completion", "gen_ai.completion", "'assistant'"),
             f"CASE WHEN {_RETURNS_MESSAGES} THEN said('assistant', field(from_python({_PROMPT_REPLY}), '$')) END",
         ),

@@ -1,5 +1,6 @@
 """The Vercel AI SDK. Version 7 uses the standard names, unless its `LegacyOpenTelemetry` is chosen."""
 
+from spangate.trajectory.dialects import formats
 from spangate.trajectory.dialects.dialect import Dialect, roles
 
 _METADATA = "ai.telemetry.metadata."
@@ -32,7 +33,7 @@ OPERATIONS = Dialect(
         "reasoning_tokens": ("{ai.usage.reasoningTokens}", "{ai.usage.outputTokenDetails.reasoningTokens}"),
         "total_tokens": "{ai.usage.totalTokens}",
         "output_tokens": ("{ai.usage.outputTokens}", "{ai.usage.completionTokens}"),
-        "input": "chat_parts(listed({ai.prompt.messages}, ['$']), NULL)",
+        "input": formats.chat("{ai.prompt.messages}"),
         "output": (
             "list_concat(list_transform(listed({ai.response.toolCalls}, ['$']), lambda c: part('call', 'assistant',"
             " field(c, '$.toolCallId'), field(c, '$.toolName'), coalesce(field(c, '$.input'), field(c, '$.args')))),"
