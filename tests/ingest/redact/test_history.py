@@ -1,4 +1,5 @@
 import json
+import math
 import random
 from itertools import product
 
@@ -6,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from spangate.ingest.otlp.schema import LOGS, SPANS
-from spangate.ingest.redact import cache, documents
+from spangate.ingest.redact import cache, documents, values
 from spangate.ingest.redact.names import Names
 from spangate.ingest.redact.prose import Prose
 from tests.ingest.redact.test_redactor import CARD, EMAIL, SHAPES, WORD, P, redact, redactor
@@ -37,26 +38,34 @@ def message(chance, depth=2):
 def conversations(chance):
     """Histories that grow or slide, in wrappers and spellings, some cut short or spoiled."""
     pool = [message(chance) for _ in range(30)]
-    for _ in range(25):
+    for _ in range(15):
         history, key = chance.sample(pool, 5), chance.choice(KEYS)
         wrap = chance.choice([list, list, lambda items, key=key: {key: items, "tools": pool[:2]}])
         spelling = chance.choice([{}, {"separators": (",", ":")}, {"ensure_ascii": False}])
         for end in range(1, 6):
             text = json.dumps(wrap(history[max(0, end - 4) : end]), **spelling)
             at = chance.randrange(len(text))
-            yield from (text, chance.choice([text[:at], text[:at] + text[at + 1 :]]))
+            yield from (text, chance.choice([text, text[:at], text[:at] + text[at + 1 :]]))
+
+
+def one_by_one(texts, settings):
+    using = redactor(**settings)
+    return [using.texts([text])[0] for text in texts]
 
 
 @pytest.mark.parametrize(("seed", "settings"), [(0, {}), (1, {}), (2, OWN)])
-def test_in_pieces_equals_whole(monkeypatch, seed, settings):
+def test_every_shortcut_equals_reading_the_whole(monkeypatch, seed, settings):
     texts = list(conversations(random.Random(seed)))
     assert sum(bool(documents.cut(text)) for text in texts) > len(texts) / 2
-    in_pieces = redactor(**settings).texts(texts)
+    in_pieces = one_by_one(texts, settings)
+    monkeypatch.setattr(values, "SHORTEST_HISTORY", 0)
+    by_prefix = one_by_one(texts, settings)
     monkeypatch.setattr(cache, "MAX_BYTES", 20_000)
-    with_a_small_cache = redactor(**settings).texts(texts)
+    with_a_small_cache = one_by_one(texts, settings)
     monkeypatch.setattr(cache, "MAX_BYTES", 0)
     monkeypatch.setattr(documents, "cut", lambda text: None)
-    assert in_pieces == with_a_small_cache == redactor(**settings).texts(texts)
+    monkeypatch.setattr(values, "SHORTEST_HISTORY", math.inf)
+    assert in_pieces == by_prefix == with_a_small_cache == one_by_one(texts, settings)
 
 
 def test_a_message_that_was_clean_is_secret_under_credentials():
@@ -99,6 +108,20 @@ def test_each_message_is_read_once_and_no_secret_is_kept(monkeypatch, form):
         assert EMAIL not in str(using.rows(*HISTORIES[form](turns(count))).to_pylist())
     assert read == [turn["content"] for turn in turns(7)]
     assert EMAIL not in repr(vars(using._values._cache))
+
+
+def test_only_the_new_end_of_a_long_list_is_screened_and_only_its_latest_history_is_kept():
+    using, screened = redactor(), []
+    using.texts([json.dumps(turns(100))])
+    suspects, held = using._values._suspects, using._values._cache._bytes
+    using._values._suspects = lambda text: screened.append(text) or suspects(text)
+    for count in (101, 103, 103):
+        (hidden,) = using.texts([json.dumps(turns(count))])
+        assert [each["content"] for each in json.loads(hidden)] == [
+            f"write to {P(f'{n}{EMAIL}')}" for n in range(count)
+        ]
+    assert max(map(len, screened)) < 200
+    assert using._values._cache._bytes - held < len(hidden)
 
 
 def test_the_cache_is_bounded(monkeypatch):

@@ -22,7 +22,7 @@ _NUMBER = r"-?[0-9]++(?:\.[0-9]++)?(?:[eE][+-]?[0-9]++)?"
 _OTHER = rf"[\s\[\]{{}},:]++|(?:{_NUMBER}|true|false|null|NaN|-?Infinity)(?=\s*+(?:[,\]}}]|\Z))"
 _DOCUMENT = re.compile(rf'\s*+(?=[\[{{"])(?:"{_BODY}(?:{_END})|{_OTHER})*+')
 _CLOSED_DOCUMENT = re.compile(rf'\s*+(?=[\[{{"])(?:"{_BODY}"|{_OTHER})*+')
-_FIRST_OBJECT = re.compile(r'\[*+\{"')
+_FIRST_OBJECT = re.compile(r'[\[ ]*+\{"')
 _TOKEN = re.compile(rf'"({_BODY})({_END})(\s*+:)?|({_NUMBER})|[\[\]{{}}]')
 _LOGPROB = re.compile(r'\s*+"(?:[^"\\]|\\.){0,64}+",\s*+"(?:logprob|bytes)"')
 _DECODER = json.JSONDecoder(strict=False)
@@ -58,10 +58,14 @@ def cut(text: str) -> Cut | None:
     head, end = _FIRST_OBJECT.match(text), text.rfind("}")
     if not head or end < 0 or text[end + 1 :].strip("]"):
         return None
-    # A document is written with a space after every colon and comma, or with none.
-    separator = '}, {"' if text.startswith('": ', text.find('":')) else '},{"'
+    separator = separator_of(text)
     pieces = text[head.end() : end].split(separator)
     return Cut(head[0], separator, pieces, text[end:]) if len(pieces) > 1 else None
+
+
+def separator_of(text: str) -> str:
+    """What stands between two objects. A document has a space after every colon and comma, or after none."""
+    return '}, {"' if text.startswith('": ', text.find('":')) else '},{"'
 
 
 def enclose(piece: str) -> str:

@@ -1,4 +1,8 @@
-"""Redact one value, whatever it holds. A list of messages is cut up, so that each is redacted only once."""
+"""Redact one value, whatever it holds, without reading again the messages that earlier values held.
+
+There are three shortcuts, from the fastest to the most general. Each gives exactly what `_whole` would.
+A list may extend one that was seen before; a document may be made of objects that were; or all of a text was.
+"""
 
 from functools import partial
 
@@ -17,6 +21,8 @@ _MAX_CACHED_NESTING = 3
 _MAX_PASSES = 4
 # A context is copied for each piece, so a deeper one would make the time quadratic.
 _DEEPEST_CONTEXT = 16
+# A shorter list is screened in less time than its start is looked up.
+SHORTEST_HISTORY = 1024
 
 
 class Values:
@@ -27,6 +33,10 @@ class Values:
         self._cache = Cache()
 
     def redact(self, text: str, role: Role, nesting: int = 0) -> str:
+        is_history = len(text) >= SHORTEST_HISTORY and role is Role.PLAIN and nesting <= _MAX_CACHED_NESTING
+        return (is_history and self._extended(text, nesting)) or self._screened(text, role, nesting)
+
+    def _screened(self, text: str, role: Role, nesting: int) -> str:
         if not (role in SECRET_ROLES or self._suspects(text)) or role.spares(text):
             return text
         if nesting > _MAX_CACHED_NESTING:
@@ -54,8 +64,27 @@ class Values:
                 return text
         return self._pseudonyms.of(text)
 
+    def _extended(self, text: str, nesting: int) -> str | None:
+        """Redact only what follows the longest list that this one extends. None if it is no list of objects."""
+        if not (text.startswith('[{"') and text.endswith("}]")):
+            return None
+        opened = text[:-1]
+        length, start, key = self._cache.take_prefix(opened, documents.separator_of(text))
+        if length == len(opened):
+            hidden = f"{start}]" if start else text
+        else:
+            # The known start is whole JSON, and the rest must be, so neither changes how the other is read.
+            rest = f"[{text[length + 1 :]}" if length else text
+            if not documents.is_one_value(rest):
+                return None
+            hidden = self._screened(rest, Role.PLAIN, nesting)
+            if length:
+                hidden = f"{start or text[:length]},{hidden[1:]}" if start or hidden != rest else text
+        self._cache.add_prefix(key, opened, None if hidden == text else hidden[:-1])
+        return hidden
+
     def _in_pieces(self, text: str, nesting: int) -> str | None:
-        """What `_whole` would return, or None if the text cannot be cut.
+        """Redact only the objects that are new. None if the text cannot be cut.
 
         A cut can fall inside `"credentials": [...]`, so each piece is read in the context that the last one left.
         """
