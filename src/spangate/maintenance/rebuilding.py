@@ -23,7 +23,7 @@ class _DraftTable:
         self._table = table
         # Runs take their revision from the version, and those who follow the real table compare it with theirs.
         self._snapshot = Snapshot(table.snapshot().version, {})
-        self.marks: dict[str, int] = {}
+        self.drafted_marks: dict[str, int] = {}
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._table, name)
@@ -32,7 +32,10 @@ class _DraftTable:
         return self._snapshot
 
     def mark(self, name: str) -> int:
-        return self.marks.get(name, 0)
+        return self.drafted_marks.get(name, 0)
+
+    def marks(self, *names: str) -> dict[str, int]:
+        return {name: self.mark(name) for name in names}
 
     def commit(
         self, add: Sequence[File], remove: Iterable[str] = (), *, marks: Mapping[str, int] | None = None, **_: bool
@@ -40,7 +43,7 @@ class _DraftTable:
         gone = set(remove)
         files = {name: file for name, file in self._snapshot.files.items() if name not in gone}
         self._snapshot = Snapshot(self._snapshot.version, files | {file.name: file for file in add})
-        self.marks |= marks or {}
+        self.drafted_marks |= marks or {}
 
 
 class _Draft:
@@ -74,7 +77,7 @@ def rebuild(store: Store) -> dict[str, Any]:
         except inspection.UNREADABLE as error:
             raise SpangateError(f"the runs stay as they were: {error}; see spangate store check") from error
         runs, steps = (draft[name].snapshot().files.values() for name in _DRAFTED)
-        marks = draft.drafts["runs"].marks | {"withdrawn": clock.now_us()}
+        marks = draft.drafts["runs"].drafted_marks | {"withdrawn": clock.now_us()}
         parts.commit(store, list(runs), store["runs"].snapshot().files, marks=marks)
         dropped = _drop_damaged_scorings(store)
     return {"runs": sum(f.rows for f in runs), "steps": sum(f.rows for f in steps), "dropped_scorings": dropped}

@@ -19,7 +19,7 @@ from spangate.store.table import Table
 Keys: TypeAlias = pa.Array | pa.ChunkedArray | Sequence[str]
 _MOST_BYTES = np.iinfo(np.uint32).max
 # What `Lookup.sizes` adds for each row, since working on a row takes memory however short it is.
-_ROW_BYTES = 2048
+ROW_BYTES = 2048
 
 
 def keys_of(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
@@ -134,7 +134,7 @@ class Lookup:
         merging = []
         for place, group, piece in zip(own, groups, pieces, strict=False):
             unique, counts = np.unique(piece, return_counts=True)
-            sizes = np.minimum(counts * (group.bytes // max(group.rows, 1) + _ROW_BYTES), _MOST_BYTES)
+            sizes = np.minimum(counts * (group.bytes // max(group.rows, 1) + ROW_BYTES), _MOST_BYTES)
             merging.append(_Tier(unique, np.full(len(unique), place, np.uint32), sizes.astype(np.uint32)))
         entries = sum(len(tier.hashes) for tier in merging)
         if not entries:

@@ -1,25 +1,72 @@
-"""Keep a store's runs and steps up to date with its spans."""
+"""Keep a store's runs and steps up to date with its spans.
 
-from collections.abc import Iterator
+The `runs` table has a mark for each source table: the version up to which all its rows are in runs. A live server
+defers open runs (see `backlog`) and holds the marks behind them, so any other process, and the same one after a
+restart, finds them again by reading on from the marks.
+"""
 
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spangate.core import clock
 from spangate.store import lookup, parts
 from spangate.store.store import Store
 from spangate.store.table import File
-from spangate.trajectory import duplicate_calls, sampled
+from spangate.trajectory import arrivals, duplicate_calls, sampled
+from spangate.trajectory.arrivals import SOURCES
+from spangate.trajectory.backlog import Backlog, Deferred
 from spangate.trajectory.build import NOTHING, Trajectories
 from spangate.trajectory.build_config import BuildConfig
 from spangate.trajectory.sessions import stored as sessions
 from spangate.trajectory.sessions.stored import Uncommitted
 
 _CONFIG_FILE = "recipe.json"
-# Each with its column of trace ids. Sampled runs go first, so that spans which came after them find them.
-_SOURCES = {"sampled": "trace_ids", "spans": "trace_id", "logs": "trace_id"}
-# How much new data one pass takes on, which bounds its memory.
-_PASS_ROWS = 20_000
-_PASS_BYTES = 8 << 20
+# The version of `spans` up to which every trace was built after its root span came. Reading on from the other marks
+# skips those traces.
+_ROOTS = "roots"
+_MARKS = ("recipe", _ROOTS, *SOURCES)
+# The decoded spans and log records that one pass takes on, which bounds its memory.
+_PASS_BYTES = 96 << 20
+_KEPT_IN_MEMORY = {"spans": 256 << 20, "logs": 128 << 20}
+
+# Given the backlog and the size of each of its traces, which of them to build.
+_Choice = Callable[[Backlog, np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Built(Trajectories):
+    """What one commit to `runs` did. `parts` hold exactly these runs, and `replaced` has the ids that it took out."""
+
+    version: int
+    parts: list[File]
+    replaced: pa.Array
+
+
+@dataclass
+class _Progress:
+    """How far this process has read a store. It changes only under the `derive` lock."""
+
+    # The marks as this process left them. If the table has others, it starts again from those.
+    marks: dict[str, int] = field(default_factory=dict)
+    backlog: Backlog = field(default_factory=lambda: Backlog({}))
+    # The files in the backlog, each with its table and the version that it came after.
+    files: dict[str, tuple[str, int]] = field(default_factory=dict)
+    # The newest version of each source table that any thread has asked for.
+    goal: dict[str, int] = field(default_factory=lambda: dict.fromkeys(SOURCES, 0))
+    # For threads without the lock: the versions that had been read when a pass last reached the goal, and what it left.
+    reached: tuple[dict[str, int], Deferred] = field(default_factory=lambda: ({}, Deferred()))
+
+    @property
+    def has_read_all(self) -> bool:
+        return all(self.backlog.seen[source] >= version for source, version in self.goal.items())
+
+
+_progress: WeakKeyDictionary[Store, _Progress] = WeakKeyDictionary()
 
 
 def stored_config(store: Store) -> BuildConfig:
@@ -35,20 +82,45 @@ def adopt(store: Store, config: BuildConfig) -> None:
 
 
 def catch_up(store: Store) -> None:
-    """Rebuild every run that has new spans. Any process may call this; they take turns."""
-    if not _behind(store, stored_config(store)):
-        return
-    with store.lock("derive"):
-        config = stored_config(store)
-        if store["runs"].mark("recipe") != config.fingerprint:
-            marks = {"recipe": config.fingerprint} | dict.fromkeys(_SOURCES, 0)
-            parts.commit(store, [], store["runs"].snapshot().files, marks=marks)
-        for source in _SOURCES:
-            for version, files in _passes(store, source):
-                new = [traces for file in files for traces in _traces_in(store, source, file.name)]
-                traces = pa.chunked_array(new, pa.string())
-                built, replaced = _rebuild(store, traces, config)
-                _commit(store, built, replaced, {source: version})
+    """Build every run that has new spans, deferred or not. Any process may call this; they take turns."""
+    versions = _versions(store)
+    while _is_behind(store, versions):
+        _pass(store, versions, lambda backlog, _: backlog.having_rows_up_to(versions))
+
+
+def build_due(store: Store, urgent: Iterable[str] = (), deferred_before: int = 0) -> Iterator[Built]:
+    """Build the runs that are due, and defer the other open ones. No lock is held while the caller has an item.
+
+    The `urgent` traces are due, and so is any that has waited since before `deferred_before`, in microseconds.
+    """
+    versions, now, wanted = _versions(store), clock.now_us(), set(urgent)
+    progress = _progress.setdefault(store, _Progress())
+
+    def due(backlog: Backlog, sizes: np.ndarray) -> np.ndarray:
+        asked = np.fromiter((trace in wanted for trace in backlog.traces), bool, len(backlog))
+        return asked | (backlog.since() < deferred_before) | (backlog.due_at(sizes) <= now)
+
+    read, left = progress.reached
+    is_unread = any(read.get(source, 0) < version for source, version in versions.items())
+    # Another process may have built what this one deferred.
+    is_outdated = left.traces and progress.marks != store["runs"].marks(*_MARKS)
+    more = is_unread or is_outdated or left.has_due(now, deferred_before) or bool(wanted and left.traces)
+    more = more or _has_other_config(store)
+    while more:
+        built, more = _pass(store, versions, due)
+        if built:
+            yield built
+
+
+def deferred(store: Store) -> Deferred:
+    """What the last `build_due` left for later."""
+    return _progress.get(store, _Progress()).reached[1]
+
+
+def keep_spans_in_memory(store: Store) -> None:
+    """From now on, build what this process appends to the store without reading it back."""
+    for source, capacity in _KEPT_IN_MEMORY.items():
+        store[source].recent.capacity = capacity
 
 
 def preview(store: Store, traces: lookup.Keys, uncommitted: Uncommitted) -> Trajectories:
@@ -56,35 +128,119 @@ def preview(store: Store, traces: lookup.Keys, uncommitted: Uncommitted) -> Traj
     return _rebuild(store, traces, stored_config(store), uncommitted)[0]
 
 
-def _behind(store: Store, config: BuildConfig) -> bool:
+def _versions(store: Store) -> dict[str, int]:
+    return {source: store[source].snapshot().version for source in SOURCES}
+
+
+def _is_behind(store: Store, versions: Mapping[str, int]) -> bool:
+    marks = store["runs"].marks(*SOURCES)
+    return any(marks[source] < version for source, version in versions.items()) or _has_other_config(store)
+
+
+def _has_other_config(store: Store) -> bool:
     runs = store["runs"]
-    stale = any(runs.mark(source) < store[source].snapshot().version for source in _SOURCES)
-    return stale or (runs.snapshot().version > 0 and runs.mark("recipe") != config.fingerprint)
+    return runs.snapshot().version > 0 and runs.mark("recipe") != stored_config(store).fingerprint
 
 
-def _passes(store: Store, source: str) -> Iterator[tuple[int, list[File]]]:
-    files: list[File] = []
-    done = reached = store["runs"].mark(source)
-    for reached, added in store[source].added_since(done):
-        files += added
-        if sum(f.rows for f in files) >= _PASS_ROWS or sum(f.size for f in files) >= _PASS_BYTES:
-            yield reached, files
-            files, done = [], reached
-    if files or reached > done:
-        yield reached, files
+def _pass(store: Store, versions: Mapping[str, int], choose: _Choice) -> tuple[Built | None, bool]:
+    """Read on towards `versions`, and build as many due traces as fit. Also returns whether work is left."""
+    with store.lock("derive"):
+        progress, config = _progress.setdefault(store, _Progress()), stored_config(store)
+        _resume(store, progress, config)
+        # Until the pass has succeeded, the backlog may not match the marks.
+        marks, progress.marks, backlog = progress.marks, {}, progress.backlog
+        progress.goal = {source: max(version, progress.goal[source]) for source, version in versions.items()}
+        if not progress.has_read_all and _sizes(store, backlog.traces)[backlog.ended()].sum() < _PASS_BYTES:
+            _read_on(store, progress, marks[_ROOTS])
+        traces = backlog.traces
+        sizes = _sizes(store, traces)
+        # An open trace may have its root span in a file that is yet to be read.
+        due = np.flatnonzero(backlog.ended() | (choose(backlog, sizes) if progress.has_read_all else False))
+        fitting = due[: max(1, int(np.searchsorted(np.cumsum(sizes[due]), _PASS_BYTES, "right")))]
+        built, replaced, covered = _rebuild(store, [traces[position] for position in fitting], config)
+        backlog.remove(covered.to_pylist())
+        reached = backlog.built_through() | {_ROOTS: backlog.roots_built_through()}
+        moved = {name: version for name, version in reached.items() if version > marks[name]}
+        if marks["recipe"] != config.fingerprint:
+            moved["recipe"] = config.fingerprint
+        result = None
+        if built.runs.num_rows or replaced or moved.keys() & set(SOURCES):
+            result = _commit(store, built, replaced, moved)
+            marks = marks | moved
+        _release_files(store, progress, marks)
+        if progress.has_read_all:
+            progress.reached = dict(backlog.seen), backlog.summary(_sizes(store, backlog.traces))
+        progress.marks = marks
+        is_news = built.runs.num_rows or replaced
+        return result if is_news else None, len(fitting) < len(due) or not progress.has_read_all
 
 
-def _traces_in(store: Store, source: str, file: str) -> Iterator[pa.Array]:
-    traces = lookup.keys_of(store[source].read(file, [_SOURCES[source]])[0])[0]
-    yield traces
-    if source == "logs" and traces.null_count:
-        yield sessions.new_in(store[source], file)
+def _resume(store: Store, progress: _Progress, config: BuildConfig) -> None:
+    """See that the backlog goes on from the table's marks, which are reset if the runs were built another way."""
+    runs = store["runs"]
+    if _has_other_config(store):
+        marks = dict.fromkeys(_MARKS, 0) | {"recipe": config.fingerprint}
+        parts.commit(store, [], runs.snapshot().files, marks=marks)
+        progress.marks = {}
+    marks = runs.marks(*_MARKS)
+    if marks != progress.marks:
+        _release_files(store, progress, marks)
+        progress.backlog, progress.files = Backlog({source: marks[source] for source in SOURCES}), {}
+        progress.marks, progress.reached = marks, ({}, progress.reached[1])
+
+
+def _read_on(store: Store, progress: _Progress, roots_built: int) -> None:
+    """Add about one pass's worth of new files to the backlog."""
+    backlog, size, opened = progress.backlog, 0, set[str]()
+    for source, version, files in _unread(store, progress):
+        is_new_commit = version > backlog.seen[source]
+        for file in files:
+            if size >= _PASS_BYTES:
+                break
+            if file.name in progress.files:
+                continue
+            for arrival in arrivals.in_file(store, source, file.name):
+                if arrival.ends and source == "spans" and is_new_commit and version <= roots_built:
+                    backlog.add_built(arrival.trace)
+                    continue
+                if not arrival.ends and arrival.trace not in backlog:
+                    opened.add(arrival.trace)
+                backlog.add(source, arrival)
+            progress.files[file.name] = source, backlog.seen[source]
+            size += store[source].decoded_bytes(file.name) + file.rows * lookup.ROW_BYTES
+        else:
+            backlog.seen[source] = max(version, backlog.seen[source])
+            continue
+        break
+    runs = store.lookup("runs", "trace_ids").rows(list(opened), ["trace_ids", "has_top_span"])
+    backlog.note_finished(lookup.keys_of(runs.filter(runs["has_top_span"])["trace_ids"])[0].to_pylist())
+
+
+def _unread(store: Store, progress: _Progress) -> Iterator[tuple[str, int, list[File]]]:
+    for source in SOURCES:
+        for version, files in store[source].added_since(progress.backlog.seen[source]):
+            yield source, version, files
+
+
+def _release_files(store: Store, progress: _Progress, marks: Mapping[str, int]) -> None:
+    for name, (source, after) in list(progress.files.items()):
+        if after < marks[source]:
+            store[source].recent.forget([name])
+            del progress.files[name]
+
+
+def _sizes(store: Store, traces: list[str]) -> np.ndarray:
+    keys = pa.array(traces, pa.string())
+    if not traces:
+        return np.zeros(0, np.int64)
+    sizes: np.ndarray = store.lookup("spans", "trace_id").sizes(keys) + store.lookup("logs", "trace_id").sizes(keys)
+    return np.maximum(sizes, lookup.ROW_BYTES)
 
 
 def _rebuild(
     store: Store, traces: lookup.Keys, config: BuildConfig, uncommitted: Uncommitted = ()
-) -> tuple[Trajectories, dict[str, pa.Table]]:
-    """Build the runs of `traces`, and find the stored runs that they replace, by part.
+) -> tuple[Trajectories, dict[str, pa.Table], pa.Array]:
+    """Build the runs of `traces`. Also returns the stored runs that they replace, by part, and every trace read.
 
     A trace can share its run id with stored runs, whose traces are then needed too, so this repeats until none does.
     """
@@ -97,7 +253,7 @@ def _rebuild(
         theirs = [lookup.keys_of(runs["trace_ids"])[0] for runs in replaced.values()]
         wanted = lookup.distinct(pa.chunked_array([wanted, *theirs]))
         if len(wanted) == built_from:
-            return built, replaced
+            return built, replaced, wanted
         wanted, spans, logs = sessions.gather(store, wanted, uncommitted)
         built, built_from = sampled.build_beside(store, wanted, spans, logs, config), len(wanted)
 
@@ -112,18 +268,27 @@ def _stored_runs(store: Store, traces: pa.Array, given_ids: lookup.Keys, built: 
     return found
 
 
-def _commit(store: Store, built: Trajectories, replaced: dict[str, pa.Table], marks: dict[str, int]) -> None:
+def _commit(store: Store, built: Trajectories, replaced: dict[str, pa.Table], marks: dict[str, int]) -> Built:
     snapshot = store["runs"].snapshot()
-    added = []
+    copies = []
     for name, runs in replaced.items():
         run_ids = pc.unique(runs["run_id"])
         if len(run_ids) < snapshot.files[name].rows:
-            added.append(parts.without(store, name, run_ids))
+            copies.append(parts.without(store, name, run_ids))
+    built, added = _write(store, built, snapshot.version + 1)
+    parts.commit(store, [*copies, *added], replaced, marks=marks)
+    gone = pa.chunked_array([chunk for runs in replaced.values() for chunk in runs["run_id"].chunks], pa.string())
+    return Built(built.runs, built.steps, snapshot.version + 1, added, lookup.distinct(gone))
+
+
+def _write(store: Store, built: Trajectories, revision: int) -> tuple[Trajectories, list[File]]:
+    """Give the runs their revision, and write them as parts that no commit names yet."""
     at = built.runs.schema.get_field_index("revision")
-    runs = built.runs.set_column(at, "revision", pa.repeat(snapshot.version + 1, built.runs.num_rows))
+    runs = built.runs.set_column(at, "revision", pa.repeat(revision, built.runs.num_rows))
+    added = []
     # Runs that still lack their top span will change soon. Apart, they cause no rewriting of the others.
     for finished in (True, False):
         some = runs.filter(pc.equal(runs["has_top_span"], finished))
         if some.num_rows:
             added.append(parts.write(store, [some], [lookup.having(built.steps, "run_id", some["run_id"])]))
-    parts.commit(store, added, replaced, marks=marks)
+    return Trajectories(runs, built.steps), added

@@ -16,6 +16,11 @@ ACTIVE_ROLES = [*STEP_ROLES, "agent"]
 
 # Span.flags, from trace.proto.
 _REMOTE_IS_KNOWN, _PARENT_IS_REMOTE = 0x100, 0x200
+HAS_REMOTE_PARENT = (
+    pl.when(pl.col("flags") & _REMOTE_IS_KNOWN != 0)
+    .then(pl.col("flags") & _PARENT_IS_REMOTE != 0)
+    .otherwise(pl.col("kind").is_in(["server", "consumer"]))
+)
 
 
 @dataclass(frozen=True)
@@ -95,9 +100,7 @@ def _nodes(spans: pa.Table, columns: Columns) -> pl.DataFrame:
         .pipe(unread_signs.of_spans, columns.attributes)
         .with_columns(
             service=pl.lit("") if service is None else pl.Series(service).fill_null(""),
-            remote_parent=pl.when(pl.col("flags") & _REMOTE_IS_KNOWN != 0)
-            .then(pl.col("flags") & _PARENT_IS_REMOTE != 0)
-            .otherwise(pl.col("kind").is_in(["server", "consumer"])),
+            remote_parent=HAS_REMOTE_PARENT,
             lossy=pl.col("dropped_attributes") + pl.col("dropped_events") + columns.dropped_from_logs > 0,
             role=pl.coalesce("role", pl.when(pl.col("dialect").is_not_null()).then(pl.lit("chain"))),
         )
