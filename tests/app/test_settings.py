@@ -46,3 +46,15 @@ def test_new_settings_rebuild_the_runs_and_stay_with_the_store(store, monkeypatc
         patch.setenv("SPANGATE_RUNS_GROUP_BY", "conversation")
         operations.open_store(store.path)
     assert query(store, "SELECT run_id, len(trace_ids) FROM runs") == [("c", 9)]
+
+
+def test_a_command_with_other_settings_leaves_a_live_servers_runs_alone(store, monkeypatch, caplog):
+    ingest(store, *(Trace(attributes={"gen_ai.conversation.id": "c"}).finished() for _ in range(2)))
+    server = operations.open_store(store.path, serves=True)
+    version = store["runs"].snapshot().version
+    monkeypatch.setenv("SPANGATE_RUNS_GROUP_BY", "conversation")
+    assert query(store, "SELECT count(*) FROM runs") == [(2,)]
+    assert store["runs"].snapshot().version == version
+    assert "restart it to change them" in caplog.text
+    operations.open_store(server.path, serves=True)
+    assert query(store, "SELECT count(*) FROM runs") == [(1,)]

@@ -70,7 +70,7 @@ def test_findings_equal_one_machines_when_runs_are_spread_and_a_receiver_is_kill
 
     ingest(store, merged(trace.request() for trace in traces))
     score(store, contract(contract="refund", rules=[FIRST, {"id": "once", "at_most_once": {"tool": "refund"}}]))
-    expected, shared = query(store, FINDINGS), operations.open_store(url)
+    expected, shared = query(store, FINDINGS), operations.open_store(url, writes=True)
     assert len(expected) == 40 + 24
     eventually(lambda: query(shared, FINDINGS) == expected, 120)
     counts = "SELECT (SELECT count(*) FROM spans), (SELECT count(*) FROM runs), (SELECT count(*) FROM steps)"
@@ -81,11 +81,11 @@ def test_nothing_is_decided_on_what_a_dead_receiver_may_hold(url, link, start, t
     policy = {"max_run_time": "1s", "settle": "1s", "exposure": {"min_runs": 1}, "health": {"max_scorer_lag": "1h"}}
     rules = tmp_path / "refund.yaml"
     canaries.write_contract(rules, rules=[FIRST, *canaries.CONTRACT["rules"]], canary=policy)
-    shared = operations.open_store(url)
+    shared = operations.open_store(url, writes=True)
     doomed = start(*as_receiver("doomed"))
     (name,) = (each.name for each in receivers.listed(shared))
     monkeypatch.delenv("SPANGATE_S3_ENDPOINT")
-    shared = operations.open_store(url)
+    shared = operations.open_store(url, writes=True)
     alive, judge = together(partial(start, *as_receiver("alive")), partial(start, "--role", "gate", "--rules", rules))
     for release in ("careful", "harmful", "plainly-harmful"):
         canaries.declare(judge, release, release)
@@ -171,7 +171,7 @@ def test_an_outage_under_load_loses_and_doubles_nothing(url, link, start, tmp_pa
         for sender in senders:
             sender.result()
     eventually(lambda: server.client.get("/readyz").json()["status"] == "ok", 120)
-    shared, db = operations.open_store(url), duck.connect()
+    shared, db = operations.open_store(url, writes=True), duck.connect()
     assert operations.refresh(shared) == []
     views.attach(db, shared)
     assert sorted(span for (span,) in db.sql("SELECT span_id FROM spans").fetchall()) == sorted(acknowledged)

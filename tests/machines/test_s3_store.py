@@ -50,7 +50,7 @@ def test_commands_give_what_they_give_on_a_folder(url, tmp_path):
 
 
 def test_polars_and_deltalake_read_it_without_spangate(url, s3_port):
-    store = operations.open_store(url)
+    store = operations.open_store(url, writes=True)
     repeated = run("repeated")
     for request in [repeated, repeated, *(run(f"r{n}") for n in range(6))]:
         ingest(store, request)
@@ -83,24 +83,24 @@ assert "spangate" not in sys.modules
 def test_a_large_file_is_read_by_ranges(url):
     noise = random.Random(1)
     rows = decode(*(run(f"r{n}", result=noise.randbytes(20_000).hex()) for n in range(300)))
-    operations.open_store(url)["spans"].append(rows)
-    spans = operations.open_store(url)["spans"]
+    operations.open_store(url, writes=True)["spans"].append(rows)
+    spans = operations.open_store(url, writes=True)["spans"]
     (file,) = spans.snapshot().files.values()
     assert file.size > 4 << 20
     assert pa.concat_tables(spans.stream(file.name)).equals(rows)
 
 
 def test_writers_that_race_each_commit_once(url):
-    tables = [operations.open_store(url)["spans"] for _ in range(4)]
+    tables = [operations.open_store(url, writes=True)["spans"] for _ in range(4)]
     batches = [[decode(run(f"r{writer}-{n}")) for n in range(6)] for writer in range(4)]
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda table, own: [table.append(rows) for rows in own], tables, batches))
-    snapshot = operations.open_store(url)["spans"].snapshot()
+    snapshot = operations.open_store(url, writes=True)["spans"].snapshot()
     assert (snapshot.version, len(snapshot.files)) == (24, 24)
 
 
 def test_a_commit_whose_reply_is_lost_counts_once(url, link):
-    spans, lost = operations.open_store(url)["spans"], []
+    spans, lost = operations.open_store(url, writes=True)["spans"], []
 
     def lose_one_reply(data):
         if data.startswith(b"PUT") and b"_delta_log" in data and not lost:
@@ -115,7 +115,7 @@ def test_a_commit_whose_reply_is_lost_counts_once(url, link):
 
 
 def test_a_lease_lasts_while_it_is_renewed(url):
-    first, second = operations.open_store(url), operations.open_store(url)
+    first, second = operations.open_store(url, writes=True), operations.open_store(url, writes=True)
     order = []
 
     def wait_in_line():
@@ -132,9 +132,9 @@ def test_a_lease_lasts_while_it_is_renewed(url):
 
 
 def test_a_holder_that_lost_its_lease_cannot_commit(url, link, monkeypatch):
-    cut_off = operations.open_store(url)
+    cut_off = operations.open_store(url, writes=True)
     monkeypatch.delenv("SPANGATE_S3_ENDPOINT")
-    other = operations.open_store(url)
+    other = operations.open_store(url, writes=True)
     with cut_off.lock("derive"):
         link.cut()
         ingest(other, run("r"))
@@ -146,7 +146,7 @@ def test_a_holder_that_lost_its_lease_cannot_commit(url, link, monkeypatch):
 
 
 def test_sql_from_the_network_reaches_only_the_tables(url, tmp_path):
-    store = operations.open_store(url)
+    store = operations.open_store(url, writes=True)
     ingest(store, run("r"))
     (tmp_path / "private.csv").write_text("a\n1\n")
     joined = "SELECT a.attributes['gen_ai.tool.name'] FROM spans a JOIN spans b ON a.parent_span_id = b.span_id"
@@ -157,15 +157,15 @@ def test_sql_from_the_network_reaches_only_the_tables(url, tmp_path):
 
 
 def test_the_redaction_key_is_never_in_the_bucket(url, monkeypatch):
-    store = operations.open_store(url)
+    store = operations.open_store(url, writes=True)
     ingest(store, run("r"))
     assert "redaction.key" not in store.folder.names()
     monkeypatch.setenv("SPANGATE_REDACTION_KEY", "some other key entirely")
     with pytest.raises(SpangateError, match="another key"):
-        ingest(operations.open_store(url), run("s"))
+        ingest(operations.open_store(url, writes=True), run("s"))
     monkeypatch.delenv("SPANGATE_REDACTION_KEY")
     with pytest.raises(SpangateError, match="SPANGATE_REDACTION_KEY"):
-        ingest(operations.open_store(url), run("s"))
+        ingest(operations.open_store(url, writes=True), run("s"))
     monkeypatch.setenv("SPANGATE_S3_READ_ONLY", "true")
     assert query(store, "SELECT run_id FROM runs") == [("r",)]
 

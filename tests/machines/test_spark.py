@@ -35,7 +35,7 @@ def turn(part, n):
 
 
 def test_spark_finds_what_the_local_engine_does_although_a_worker_is_killed(url, tmp_path):
-    store, rules = operations.open_store(url), write_contract(tmp_path / "refund.yaml", rules=RULES)
+    store, rules = operations.open_store(url, writes=True), write_contract(tmp_path / "refund.yaml", rules=RULES)
     for part in range(6):
         ingest(store, merged(turn(part, n) for n in range(20)))
     report(store, *({"run_id": f"run-0-{n}", "passed": n % 2 == 0} for n in range(20)))

@@ -59,7 +59,7 @@ def test_rules_still_work_on_pseudonyms(store):
 
 def test_a_supplied_key_is_not_stored_and_no_other_is_taken(tmp_path, monkeypatch):
     def load():
-        store = operations.open_store(tmp_path / "store")
+        store = operations.open_store(tmp_path / "store", writes=True)
         report(store, {"run_id": "r", "passed": True})
         return store
 

@@ -8,7 +8,7 @@ import spangate
 from spangate.store import compaction, log
 from spangate.store.store import Store
 from spangate.store.writer import Writer
-from tests.support.pipeline import decode, ingest, query
+from tests.support.pipeline import cli, decode, ingest, query
 from tests.support.spans import Trace
 
 COLUMNS = {
@@ -36,6 +36,15 @@ def test_an_empty_store_has_every_table_and_column(tmp_path):
             frame = reader.table(name)
             assert frame.is_empty()
             assert set(columns.split()) <= set(frame.columns)
+
+
+@pytest.mark.parametrize(
+    "command", [["sql", "SELECT 1"], ["show", "r"], ["doctor"], ["canary", "list"], ["receivers", "list"]]
+)
+def test_a_reading_command_names_a_missing_store_and_creates_none(tmp_path, command):
+    typo = tmp_path / "typo"
+    assert f"no store at {typo}" in " ".join(cli(*command, "--store", typo, expect=2).stderr.split())
+    assert not typo.exists()
 
 
 def test_a_reader_gives_frames_and_keeps_its_snapshot_until_refreshed(tmp_path):

@@ -27,7 +27,7 @@ class Place:
             self.folder = S3Folder(self.location, S3Settings())
 
     def open(self):
-        return operations.open_store(self.location)
+        return operations.open_store(self.location, writes=True)
 
     @contextmanager
     def read_only(self):

@@ -31,13 +31,14 @@ from spangate.scoring import batch, overview, run_report, scorecard
 from spangate.scoring.evaluator import EVALUATOR_VERSION
 from spangate.scoring.scored import record
 from spangate.scoring.selection import EVERYTHING, Selection
-from spangate.store import receivers, views
+from spangate.store import receivers, serving, views
 from spangate.store.store import Store
-from spangate.trajectory import builder
+from spangate.trajectory import backlog, builder
 
 _logger = logging.getLogger(__name__)
 _MOST_EXAMINED = 3
 _WAIT_FOR_SERVER_S = 5
+_WAIT_FOR_OPEN_RUNS_S = backlog.BUSY_WAIT_S + 15
 
 
 class ContractRequest(Section):
@@ -84,12 +85,25 @@ class GateRequest(ContractRequest):
         return reasons
 
 
-def open_store(location: str | os.PathLike[str], log_dir: Path | None = None) -> Store:
-    """A store under the user's settings."""
+def open_store(
+    location: str | os.PathLike[str], log_dir: Path | None = None, *, writes: bool = False, serves: bool = False
+) -> Store:
+    """A store under the user's settings. Only a command that `writes` to it or `serves` it creates a missing one.
+
+    While a server runs, only another server changes how runs are built, since that rebuilds them all.
+    """
     chosen = settings.load()
-    store = Store(location, chosen.redaction, chosen.s3, log_dir=log_dir)
-    if chosen.config is not None and store.writable:
-        builder.adopt(store, chosen.config)
+    store = Store(location, chosen.redaction, chosen.s3, log_dir=log_dir, create=writes or serves)
+    if serves:
+        serving.announce(store)
+    if chosen.config is None or not store.writable:
+        return store
+    if not builder.adopt(store, chosen.config, unless=lambda: not serves and serving.is_served(store)):
+        _logger.warning(
+            "a server is running on %s with other [runs] or [prices], which are used here too; "
+            "restart it to change them",
+            store.location,
+        )
     return store
 
 
@@ -102,7 +116,7 @@ def connect(store: Store) -> duck.Connection:
 
 
 def refresh(store: Store, must_be_whole: bool = False) -> list[receivers.Watermark]:
-    """Bring the tables up to everything acknowledged so far. A read-only store is read as it is.
+    """Bring the tables up to everything acknowledged so far. In a read-only store, only a server can.
 
     Returns the receivers that may hold more.
     """
@@ -114,6 +128,10 @@ def refresh(store: Store, must_be_whole: bool = False) -> list[receivers.Waterma
     if store.writable:
         store.absorb_log()
         builder.catch_up(store)
+    elif not must_be_whole and not builder.wait_until_built(
+        store, _WAIT_FOR_OPEN_RUNS_S if serving.is_served(store) else 0
+    ):
+        _logger.warning("%s is read-only here, and some of its spans have not been made into runs", store.location)
     return behind
 
 
@@ -193,12 +211,8 @@ def _unread(store: Store) -> str | None:
         time.sleep(0.1)
     if waiting:
         return f"{count(len(waiting), 'log file')} with acknowledged spans or outcomes cannot be read into it"
-    stored = {source: store[source].snapshot().version for source in ("spans", "logs")}
-    while any(store["runs"].mark(source) < version for source, version in stored.items()):
-        if time.monotonic() > deadline:
-            return "some of its spans have not been made into runs"
-        time.sleep(0.1)
-    return None
+    patience = _WAIT_FOR_OPEN_RUNS_S if serving.is_served(store) else deadline - time.monotonic()
+    return None if builder.wait_until_built(store, patience) else "some of its spans have not been made into runs"
 
 
 def _assess(

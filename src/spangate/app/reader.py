@@ -17,7 +17,8 @@ class Reader:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         from spangate.app import operations
 
-        self._store = operations.open_store(path)
+        # A program may start before the server that fills its store, so a missing one is made.
+        self._store = operations.open_store(path, writes=True)
         self._connection = operations.connect(self._store)
 
     @property

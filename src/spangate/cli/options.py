@@ -61,14 +61,16 @@ def selection_of(
     return validated(Selection, given | {"where": where, "agent": agent}, "the filters")
 
 
-def open_backend(store: str, server: str | None, contracts: Mapping[str, Contract] | None = None) -> Backend:
+def open_backend(
+    store: str, server: str | None, contracts: Mapping[str, Contract] | None = None, *, writes: bool = False
+) -> Backend:
     from spangate.app.backend import Local
     from spangate.app.remote_backend import RemoteBackend
 
-    return RemoteBackend(server) if server else Local(open_store(store), contracts=contracts)
+    return RemoteBackend(server) if server else Local(open_store(store, writes=writes), contracts=contracts)
 
 
-def open_store(location: str, log_dir: Path | None = None) -> Store:
+def open_store(location: str, log_dir: Path | None = None, *, writes: bool = False, serves: bool = False) -> Store:
     from spangate.app import operations
 
-    return operations.open_store(location, log_dir)
+    return operations.open_store(location, log_dir, writes=writes, serves=serves)

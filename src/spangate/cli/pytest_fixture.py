@@ -37,7 +37,7 @@ def run(
     target = targets.one_of(name, command, url, [*folders, *file.folders, *sys.path])
     tasks = plan.choose(file, ids, smoke, holdout=False)
     planned = plan.Plan(file, target, "pytest", tasks, trials or file.scenarios.trials, seed, is_subset=True)
-    backend = Local(operations.open_store(store))
+    backend = Local(operations.open_store(store, writes=True))
     report = evaluation.evaluate(backend, planned, options)
     # A gate about other tasks than these has nothing to say.
     against = [

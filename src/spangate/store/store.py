@@ -26,7 +26,7 @@ _GUARDED = {"derive": ("runs", "steps"), "canaries": ("canary_events",)}
 
 
 class Store:
-    """Opens the store at `location`, and creates it if there is none. `log_dir` moves its log out of it.
+    """Opens the store at `location`, and with `create` makes it if there is none. `log_dir` moves its log out of it.
 
     A store of an earlier spangate is upgraded if it is writable, and otherwise read as if it had been.
     """
@@ -52,7 +52,7 @@ class Store:
         self._known = marker.Marker.of(TABLES)
         if self.folder.modified(marker.NAME) is None:
             if not create:
-                raise SpangateError(f"there is no store at {self.location}")
+                raise SpangateError(f"there is no store at {self.location}; `spangate ingest` or `serve` makes one")
             self._create()
         found = marker.read(self.folder, self._known)
         if found != self._known and self.writable:

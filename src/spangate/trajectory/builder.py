@@ -5,6 +5,7 @@ defers open runs (see `backlog`) and holds the marks behind them, so any other p
 restart, finds them again by reading on from the marks.
 """
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
@@ -73,18 +74,34 @@ def stored_config(store: Store) -> BuildConfig:
     return BuildConfig.model_validate_json(store.note(_CONFIG_FILE) or "{}")
 
 
-def adopt(store: Store, config: BuildConfig) -> None:
-    """From now on build the store's runs this way. The next `catch_up` rebuilds those that it has."""
+def adopt(store: Store, config: BuildConfig, unless: Callable[[], bool] = lambda: False) -> bool:
+    """From now on build the store's runs this way. The next `catch_up` rebuilds those that it has.
+
+    Returns False, and changes nothing, if the store has another config and `unless` holds.
+    """
     if config != stored_config(store):
         with store.lock("derive"):
+            if unless():
+                return False
             sampled.check_change(store, stored_config(store), config)
             store.write_note(_CONFIG_FILE, config.model_dump_json().encode())
+    return True
+
+
+def wait_until_built(store: Store, timeout_s: float) -> bool:
+    """For a process that cannot write. Returns whether another has built all that is stored now."""
+    versions, deadline = _versions(store), time.monotonic() + timeout_s
+    while _is_behind(store, versions):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.1)
+    return True
 
 
 def catch_up(store: Store) -> None:
     """Build every run that has new spans, deferred or not. Any process may call this; they take turns."""
     versions = _versions(store)
-    while _is_behind(store, versions):
+    while _is_behind(store, versions) or _has_other_config(store):
         _pass(store, versions, lambda backlog, _: backlog.having_rows_up_to(versions))
 
 
@@ -134,7 +151,7 @@ def _versions(store: Store) -> dict[str, int]:
 
 def _is_behind(store: Store, versions: Mapping[str, int]) -> bool:
     marks = store["runs"].marks(*SOURCES)
-    return any(marks[source] < version for source, version in versions.items()) or _has_other_config(store)
+    return any(marks[source] < version for source, version in versions.items())
 
 
 def _has_other_config(store: Store) -> bool:

@@ -67,7 +67,10 @@ def start(
     given = {"contract": contract or next(iter(contracts)), "release": release, "baseline": baseline}
     options = {"environment": environment, "agent": agent, "since": moment(since), "weight": weight, "shadow": shadow}
     stated = {key: value for key, value in (given | options).items() if value is not None}
-    declaration, backend = validated(Declaration, stated, "the canary"), open_backend(store, server, contracts)
+    declaration, backend = (
+        validated(Declaration, stated, "the canary"),
+        open_backend(store, server, contracts, writes=True),
+    )
     # A server freezes its own copy of the contract.
     if own := contracts.get(declaration.contract):
         served = backend.call(endpoints.CONTRACTS, None).get(own.name)

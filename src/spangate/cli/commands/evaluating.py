@@ -78,7 +78,7 @@ def run(
         options = evaluation.Options(
             jobs, resume, baseline, otlp_grpc, otlp_port, span_wait, strict=strict, progress=progress, stop=stop
         )
-        report = evaluation.evaluate(open_backend(store, server), planned, options)
+        report = evaluation.evaluate(open_backend(store, server, writes=True), planned, options)
     for warning in report["evaluation"]["warnings"]:
         terminal.note(f"warning: {warning}")
     documents = {

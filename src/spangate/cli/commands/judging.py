@@ -134,8 +134,6 @@ def _with_judges(rules: Path) -> Contract:
 def _current(location: str) -> Store:
     from spangate.app import operations
 
-    if "://" not in location and not Path(location).expanduser().exists():
-        raise SpangateError(f"there is no store at {location}; name one with --store")
     store = open_store(location)
     operations.refresh(store)
     return store

@@ -48,7 +48,7 @@ def ingest(
 
     paths, seen = _existing(files), Seen()
     with _reading(paths, partial(_records, seen)) as records:
-        report = open_backend(store, server).ingest(records)
+        report = open_backend(store, server, writes=True).ingest(records)
     for error in seen.problems():
         report.note(str(error))
     spans, logs = report.stored["spans"], report.stored["logs"]
@@ -71,7 +71,7 @@ def outcomes(
 
     paths = _existing(files)
     with _reading(paths, outcome_files.read) as read:
-        loaded = open_backend(store, server).load_outcomes(read)
+        loaded = open_backend(store, server, writes=True).load_outcomes(read)
     if format_ is Format.JSON:
         terminal.print_json(loaded.to_json())
         return

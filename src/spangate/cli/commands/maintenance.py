@@ -163,9 +163,6 @@ def erase(
 
 
 def _existing(location: str, to_change: bool = False) -> Store:
-    """A mistyped path should not give a new store, and a report that all is well."""
-    if "://" not in location and not Path(location).expanduser().exists():
-        raise SpangateError(f"there is no store at {location}; name one with --store")
     store = open_store(location)
     if to_change and not store.writable:
         raise SpangateError(f"{location} is read-only")

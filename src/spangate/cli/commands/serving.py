@@ -57,7 +57,7 @@ def serve(
             "set tokens (SPANGATE_ACCESS_ADMIN_TOKEN and the others), or pass --allow-unauthenticated"
         )
     contracts = Contracts(rules)
-    opened = open_store(store, log_dir)
+    opened = open_store(store, log_dir, serves=True)
     no_contracts = "none; add --rules to score runs" if role.decides else "none; the gate scores runs"
     pruner = Pruner.if_wanted(opened, chosen.retention, chosen.sampling, list(contracts.current.values()))
 
