@@ -3,7 +3,7 @@
 import json
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
@@ -24,6 +24,8 @@ _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "python_enable_replacements": False,
     # These threads overlap reads of remote files, which Arrow does for us. Each database would start eight.
     "async_threads": 0,
+    # DuckDB guesses that Arrow tables are tiny, and would then compare every pair of rows in an ASOF join.
+    "asof_loop_join_threshold": 0,
 }
 
 
@@ -34,9 +36,13 @@ def connect() -> Connection:
     return db
 
 
-def sandbox() -> Connection:
-    """As `connect`, for SQL that users wrote: it sees only what is registered, and no file."""
+def sandbox(adjustable: Sequence[str] = ()) -> Connection:
+    """As `connect`, for SQL that users wrote: it sees only what is registered, and no file.
+
+    Only the `adjustable` settings can change.
+    """
     db = connect()
+    db.execute(f"SET allowed_configs = [{', '.join(map(literal, adjustable))}]")
     confine(db, [])
     return db
 

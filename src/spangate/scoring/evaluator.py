@@ -121,7 +121,7 @@ class Evaluator:
     def check(self, runs: pa.Table, steps: pa.Table) -> Checked:
         """`runs` come from `select`. `steps` holds at least theirs."""
         batch = self._with_conversations(runs, steps)
-        with rule_database.session(self._context.pseudonym) as db:
+        with rule_database.session(self._context.pseudonym, batch.steps.num_rows) as db:
             db.execute(duck.load(__package__, "blank.sql"))
             judged, names = self._prepare(db, batch)
             crashed = [(rule, error) for rule in self._rules if (error := self._apply(db, rule, names))]
@@ -174,7 +174,7 @@ class Evaluator:
             db.register("related_runs", batch.related)
             db.register("known_steps", steps)
             db.execute(duck.load(__package__, "conversations.sql"))
-        return runs, _names(steps if self.looks_back else own)
+        return runs, _names(steps if self.looks_back else own, self.looks_back)
 
     def _with_reported_failures(
         self, db: duck.Connection, runs: pa.Table, failures: str = _SEEN_FAILURES
@@ -264,11 +264,17 @@ def _as(rows: pa.Table, schema: pa.Schema) -> pa.Table:
     return rows.cast(schema) if rows.schema.names == schema.names else rows
 
 
-def _names(steps: pa.Table) -> StepNames:
-    calls = steps.select(["name", "status"]).filter(pc.not_equal(steps["kind"], "model"))
-    failed = calls["name"].filter(pc.equal(calls["status"], "error"))
-    every, failures = (pc.value_counts(names).to_pylist() for names in (calls["name"], failed))
-    return StepNames(*({each["values"]: each["counts"] for each in counted} for counted in (every, failures)))
+def _names(steps: pa.Table, across_runs: bool) -> StepNames:
+    """A conversation has several runs, so `across_runs` takes all the steps as one thread."""
+
+    def most(rows: pa.Table) -> dict[str | None, int]:
+        keys = ["name"] if across_runs else ["name", "run_id"]
+        counted = rows.group_by(keys, use_threads=False).aggregate([([], "count_all")])
+        largest = counted.group_by("name", use_threads=False).aggregate([("count_all", "max")])
+        return dict(zip(largest["name"].to_pylist(), largest["count_all_max"].to_pylist(), strict=True))
+
+    calls = steps.select(["run_id", "name", "status"]).filter(pc.not_equal(steps["kind"], "model"))
+    return StepNames(most(calls), most(calls.filter(pc.equal(calls["status"], "error"))))
 
 
 def _unsettled(steps: pa.Table, runs: pa.Table) -> pa.Table:

@@ -1,4 +1,4 @@
--- What came of a run's reads. words.py provides `texts` and `news`.
+-- What came of a run's reads. data_flow.py provides `texts` and `news`.
 WITH reads AS (
     SELECT *, lag(step) OVER run AS last_step, lag(is_read) OVER run AS after_read,
         lag(ended_before) OVER run <= step AND lag(requested_by) OVER run IS DISTINCT FROM coalesce(requested_by, 0) AS waited

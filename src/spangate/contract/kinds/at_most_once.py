@@ -12,13 +12,13 @@ class AtMostOnce(Scoped):
     key: Names | None = None
 
     def may_find(self, names: StepNames) -> bool:
-        return names.count(self.tool) > 1
+        return names.any_repeated(self.tool)
 
     def query(self, values: Parameters) -> str:
         what = f"{values.bind(', '.join(self.key))} || ' ' || shown(key)" if self.key else "'the same arguments'"
         return f"""
             WITH candidates AS (
-                SELECT *, nullif({key_of(self.key, values)}, {ABSENT}) AS key, len(split(key, '"')) AS quotes
+                SELECT * EXCLUDE (arguments), nullif({key_of(self.key, values)}, {ABSENT}) AS key
                 FROM (
                     SELECT
                         thread, place, run_id, step, name, arguments, status = 'ok' AS succeeded,
@@ -31,44 +31,40 @@ class AtMostOnce(Scoped):
             ),
             compared AS (
                 SELECT
-                    *,
-                    arg_min({{run_id: run_id, step: step, effect: effect}}, place)
-                        FILTER (succeeded) OVER alike AS success,
-                    arg_min({{run_id: run_id, step: step, effect: effect}}, place) OVER alike AS opener,
-                    min(effect) OVER (alike ORDER BY place) <> max(effect) OVER (alike ORDER BY place) AS repeats_key,
-                    min(effect) FILTER (succeeded) OVER (alike ORDER BY place)
-                        <> max(effect) FILTER (succeeded) OVER (alike ORDER BY place) AS repeats_success,
-                    min(effect) OVER similar_so_far <> max(effect) OVER similar_so_far
-                        AND min(quotes) OVER similar_so_far <> max(quotes) OVER similar_so_far AS repeats_retyped,
-                    min(effect) OVER so_far <> max(effect) OVER so_far AS repeats_tool,
-                    bool_or(key IS NULL) OVER so_far AS keyless
-                FROM candidates
+                    run_id, step, succeeded, key, clip(name) AS tool, {what} AS what,
+                    arg_min({{run_id: run_id, step: step}}, place) OVER alike AS opener,
+                    arg_min({{run_id: run_id, step: step}}, place) FILTER (succeeded) OVER alike AS success,
+                    min(effect) OVER alike <> max(effect) OVER alike AS repeats_key,
+                    min(success_effect) OVER alike <> max(success_effect) OVER alike AS repeats_success,
+                    min(effect) OVER loosely_alike <> max(effect) OVER loosely_alike
+                        AND min(quotes) OVER loosely_alike <> max(quotes) OVER loosely_alike AS repeats_retyped,
+                    min(effect) OVER so_far <> max(effect) OVER so_far AND bool_or(key IS NULL) OVER so_far AS keyless
+                FROM (
+                    SELECT *, untyped(key) AS loose_key, len(split(key, '"')) AS quotes,
+                        CASE WHEN succeeded THEN effect END AS success_effect
+                    FROM candidates
+                )
                 WINDOW
-                    alike AS (PARTITION BY thread, name, key),
-                    similar_so_far AS (PARTITION BY thread, name, untyped(key) ORDER BY place),
+                    alike AS (PARTITION BY thread, name, key ORDER BY place),
+                    loosely_alike AS (PARTITION BY thread, name, loose_key ORDER BY place),
                     so_far AS (PARTITION BY thread, name ORDER BY place)
+            ),
+            repeats AS (
+                SELECT run_id, step, tool, unnest([true, NULL, NULL]) AS violated, unnest([
+                    CASE WHEN key IS NOT NULL AND succeeded AND repeats_success THEN concat(
+                        ' succeeded a second time with ', what, '; the first was ', cited(success, run_id), '.'
+                    ) END,
+                    CASE WHEN key IS NULL THEN NULL WHEN repeats_key THEN concat(
+                        ' repeats ', cited(opener, run_id), ' with ', what,
+                        ' and no shared idempotency key, and one of them timed out, so both may have taken effect.'
+                    ) WHEN repeats_retyped THEN concat(
+                        ' ran again with ', what, ', but for a value that is text in only one of the calls.'
+                    ) END,
+                    CASE WHEN keyless
+                        THEN ' ran more than once, and the arguments that tell its calls apart were not recorded.'
+                    END
+                ]) AS problem
+                FROM compared
             )
-            SELECT run_id, step, true AS violated, concat(
-                clip(name), ' succeeded a second time with ', {what}, '; the first was ', cited(success, run_id), '.'
-            ) AS reason
-            FROM compared
-            WHERE key IS NOT NULL AND succeeded AND repeats_success
-            UNION ALL
-            SELECT run_id, step, NULL, concat(
-                clip(name), ' repeats ', cited(opener, run_id), ' with ', {what},
-                ' and no shared idempotency key, and one of them timed out, so both may have taken effect.'
-            )
-            FROM compared
-            WHERE key IS NOT NULL AND repeats_key
-            UNION ALL
-            SELECT run_id, step, NULL, concat(
-                clip(name), ' ran again with ', {what}, ', but for a value that is text in only one of the calls.'
-            )
-            FROM compared
-            WHERE key IS NOT NULL AND repeats_retyped AND NOT repeats_key
-            UNION ALL
-            SELECT run_id, step, NULL,
-                clip(name) || ' ran more than once, and the arguments that tell its calls apart were not recorded.'
-            FROM compared
-            WHERE repeats_tool AND keyless
+            SELECT run_id, step, violated, concat(tool, problem) AS reason FROM repeats WHERE problem IS NOT NULL
         """

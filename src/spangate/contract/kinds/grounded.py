@@ -1,8 +1,10 @@
 """`grounded`: an argument's value must come from an earlier result, not from the model."""
 
+import pyarrow as pa
 from pydantic import Field
 
 from spangate.contract import mentions
+from spangate.contract.kinds import tokens
 from spangate.contract.kinds.kind import Scoped, either, named, value_at
 from spangate.contract.mentions import Mention
 from spangate.contract.values import Flag, Names
@@ -29,57 +31,57 @@ class Grounded(Scoped):
             UNION ALL SELECT thread, 0, NULL FROM {self.steps} GROUP BY thread HAVING count(user_input) = 0
         """
         return f"""
-            WITH subjects AS (
+            WITH subjects AS MATERIALIZED (
                 SELECT thread, place, run_id, step, name, arguments FROM {self.calls} WHERE {named(self.tool, values)}
             ),
-            uses AS (
-                SELECT * EXCLUDE (json), unnest(leaves(json)) AS leaf
-                FROM (SELECT * EXCLUDE (arguments), unnest([{wanted}], recursive := true) FROM subjects)
-                WHERE json IS NOT NULL
+            uses AS MATERIALIZED (
+                FROM (
+                    SELECT * EXCLUDE (json), unnest(leaves(json)) AS leaf
+                    FROM (SELECT * EXCLUDE (arguments), unnest([{wanted}], recursive := true) FROM subjects)
+                )
+                WHERE leaf NOT IN ('null', '""')
+            ),
+            sought AS (
+                SELECT thread, list(leaf) AS leaves, list(needle(leaf)) AS needles
+                FROM (SELECT DISTINCT thread, leaf FROM uses) GROUP BY thread
             ),
             sources AS (
                 SELECT thread, ended_place, readable(result) AS text
-                FROM {self.calls}
-                WHERE status = 'ok' AND {named(self.sources or ["*"], values)}
+                FROM (
+                    SELECT thread, ended_place, result FROM {self.calls} SEMI JOIN uses USING (thread)
+                    WHERE status = 'ok' AND {named(self.sources or ["*"], values)}
+                )
                 {heard if self.accept_user else ""}
             ),
-            sought AS (
-                SELECT thread, leaf, needle(leaf) AS needle FROM (SELECT DISTINCT thread, leaf FROM uses)
-            ),
-            found_plainly AS MATERIALIZED (
-                SELECT sought.thread, leaf, min(ended_place) AS ended_place
-                FROM sought JOIN sources ON sources.thread = sought.thread AND has_token(text, needle, leaf)
-                GROUP BY ALL
-            ),
-            missed AS MATERIALIZED (FROM sought ANTI JOIN found_plainly USING (thread, leaf)),
-            -- A value that is secret by its key's name has a pseudonym only where it stands under that key.
-            found_redacted AS (
-                SELECT missed.thread, leaf, ended_place
-                FROM (SELECT *, pseudonym(needle) AS alias FROM missed) AS missed
-                JOIN sources ON sources.thread = missed.thread AND contains(text, alias)
-                UNION ALL
-                SELECT thread, leaf, ended_place
-                FROM missed JOIN (
-                    SELECT thread, ended_place, pseudonym(unnest(tokens(text))) AS needle
-                    FROM sources SEMI JOIN (FROM missed WHERE is_redacted(needle)) USING (thread)
-                ) USING (thread, needle)
-            ),
             found AS (
-                SELECT thread, leaf, min(ended_place) AS ended_place
-                FROM (FROM found_plainly UNION ALL FROM found_redacted)
-                GROUP BY ALL
-            ),
-            blind AS (
-                SELECT thread, min(ended_place) AS blind_from FROM sources WHERE text IS NULL GROUP BY thread
+                SELECT
+                    thread, blind_from, unnest(leaves) AS leaf,
+                    unnest(first_places(leaves, needles, places, texts)) AS ended_place
+                FROM sought JOIN (
+                    SELECT
+                        thread, list(ended_place) AS places, list(text) AS texts,
+                        min(ended_place) FILTER (text IS NULL) AS blind_from
+                    FROM sources GROUP BY thread
+                ) USING (thread)
             )
             SELECT run_id, step, CASE WHEN NOT coalesce(blind_from <= place, false) THEN true END AS violated, concat(
                 clip(name), ' used ', arg, ' ', clip(leaf), ', which no earlier ', {values.bind(source)}, ' contains',
                 CASE WHEN blind_from <= place THEN ', but not all of those were recorded' END, '.'
             ) AS reason
-            FROM uses LEFT JOIN found USING (thread, leaf) LEFT JOIN blind USING (thread)
-            WHERE leaf NOT IN ('null', '""') AND NOT coalesce(ended_place <= place, false)
+            FROM uses LEFT JOIN found USING (thread, leaf)
+            WHERE NOT coalesce(ended_place <= place, false)
             UNION ALL
             SELECT run_id, step, NULL, 'The arguments of ' || clip(name) || ' were not recorded by name.'
             FROM subjects
             WHERE is_object(arguments) IS NOT true
         """
+
+
+def first_places(pseudonym: tokens.Pseudonym, *columns: pa.ChunkedArray) -> pa.Array:
+    """The query's function of that name. A row is a thread, and its answer has a place or NULL for each leaf."""
+    answers = []
+    for leaves, needles, places, texts in zip(*(column.to_pylist() for column in columns), strict=True):
+        sources = sorted((place, text) for place, text in zip(places, texts, strict=True) if None not in (place, text))
+        sought = {leaf: needle for leaf, needle in zip(leaves, needles, strict=True) if needle is not None}
+        answers.append(list(map(tokens.first_places(sought, sources, pseudonym).get, leaves)))
+    return pa.array(answers, pa.list_(pa.int64()))

@@ -29,15 +29,18 @@ Category = Literal["state", "claims", "authorization", "conduct", "recovery", "b
 
 @dataclass(frozen=True)
 class StepNames:
-    """How many of the steps in hand have each name, and how many of those failed. Model calls are left out."""
+    """For each name, the most steps that have it in one thread, and the most that failed. Model calls are left out."""
 
     counts: Mapping[str | None, int]
     failures: Mapping[str | None, int]
 
     def count(self, tools: Sequence[str], failed: bool = False) -> int:
-        """At least the number of steps that `named(tools)` holds for. A glob is taken to match every name."""
+        """No thread has more steps that `named(tools)` holds for. A glob is taken to match every name."""
         counts = self.failures if failed else self.counts
         return sum(counts.values()) if any(map(is_glob, tools)) else sum(counts.get(tool, 0) for tool in tools)
+
+    def any_repeated(self, tools: Sequence[str]) -> bool:
+        return any(self.counts.get(name, 0) > 1 for name in (self.counts if any(map(is_glob, tools)) else tools))
 
 
 class Kind(BaseModel):

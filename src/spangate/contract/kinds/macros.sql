@@ -18,6 +18,11 @@ CREATE OR REPLACE MACRO is_object(json) AS
 -- Calls that share an idempotency key are one effect.
 CREATE OR REPLACE MACRO effect_of(idempotency_key, step) AS coalesce('key ' || idempotency_key, step::VARCHAR);
 
+-- Two keys match if they are equal or either is NULL. As a join condition that compares every pair of rows, so
+-- one side is filed in the buckets of its key instead, and the other looks in the buckets that match its own.
+CREATE OR REPLACE MACRO buckets_of(key) AS ['any', coalesce('is ' || key, 'none')];
+CREATE OR REPLACE MACRO buckets_matching(key) AS CASE WHEN key IS NULL THEN ['any'] ELSE ['is ' || key, 'none'] END;
+
 -- A failure after which the caller cannot know whether the call took effect.
 CREATE OR REPLACE MACRO timed_out(error_type, error_message) AS regexp_matches(
     concat_ws(' ', error_type, left(error_message, 300)),
@@ -44,23 +49,6 @@ CREATE OR REPLACE MACRO readable(result) AS CASE
     ), ' ')
     ELSE result
 END;
-
--- Whether the needle stands in the text as a whole token. Letters, digits and _ continue a token, and so
--- do - . and @ between them; scripts that write no spaces do not. A number may have trailing zeros.
--- Each occurrence is swapped for a control character, so that one fixed pattern serves every needle.
-CREATE OR REPLACE MACRO has_token(text, needle, leaf) AS CASE
-WHEN contains(text, '"' || needle || '"') THEN true
-WHEN contains(text, needle) THEN regexp_matches(
-    replace(
-        ' ' || regexp_replace(text, '[\x01-\x03]', ' ', 'g') || '  ',
-        needle,
-        CASE WHEN leaf[1] = '"' THEN chr(1) WHEN contains(needle, '.') THEN chr(2) ELSE chr(3) END
-    ),
-    replace(
-        '([^W.@-]|[^W][.@])(\x01|\x020*|\x03(\.0+)?)([^W.@-]|[.@-][^W])',
-        'W', '\p{Latin}\p{Greek}\p{Cyrillic}\pN_\x01-\x03'
-    )
-) ELSE false END;
 
 CREATE OR REPLACE MACRO cited(other, run_id) AS
     concat('step ', other.step, CASE WHEN other.run_id <> run_id THEN ' of run ' || clip(other.run_id) END);

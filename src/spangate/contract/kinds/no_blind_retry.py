@@ -11,7 +11,7 @@ class NoBlindRetry(Kind, Section):
     tool: Names | None = None
 
     def may_find(self, names: StepNames) -> bool:
-        return names.count(self.tool or ["*"], failed=True) > 0
+        return names.count(self.tool or ["*"], failed=True) > 0 and names.any_repeated(self.tool or ["*"])
 
     def query(self, values: Parameters) -> str:
         return f"""

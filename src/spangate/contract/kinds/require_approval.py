@@ -62,7 +62,7 @@ class RequireApproval(Scoped):
     def _judged(self, values: Parameters) -> str:
         """Each call that ran, with the last decision on it and whether that `approved` it."""
         key = f"nullif({key_of(self.same, values)}, {ABSENT})" if self.same else "''"
-        same_target = "pause.key = call.key" if self.same else "NULL"
+        target = "key" if self.same else "NULL::VARCHAR"
         entitled = "true"
         if self.by:
             entitled = f"{named(self.by, values, 'who')} OR CASE WHEN is_redacted(who) THEN NULL ELSE false END"
@@ -106,26 +106,59 @@ class RequireApproval(Scoped):
                 WHERE decision IN ('approved', 'rejected')
                 GROUP BY ALL
             ),
+            answers AS (
+                SELECT thread, name, bucket, place,
+                    min(ended_place) OVER (PARTITION BY thread, name, bucket ORDER BY place DESC) AS first_end
+                FROM (SELECT thread, name, place, ended_place, unnest(buckets_of(key)) AS bucket FROM decided)
+            ),
+            answered_calls AS (
+                SELECT thread, id_bucket, max(ended_place) AS last_end
+                FROM (
+                    SELECT thread, ended_place, unnest(buckets_of(call_id)) AS id_bucket
+                    FROM {self.calls} WHERE decision IS NOT NULL
+                )
+                GROUP BY ALL
+            ),
             -- A pause has no decision of its own. It is open until a step records one, and is closed
             -- altogether where the framework put the answer on the call that waited.
             pauses AS (
-                SELECT pause.*, (
-                    SELECT min(answer.ended_place) FROM decided AS answer
-                    WHERE answer.thread = pause.thread AND answer.name = pause.name AND answer.place > pause.place
-                        AND coalesce(answer.key = pause.key, true)
-                ) AS answered_at
-                FROM approvals AS pause
-                WHERE decision IS NULL AND NOT EXISTS (
-                    FROM {self.calls} AS call
-                    WHERE call.thread = pause.thread AND call.decision IS NOT NULL AND call.ended_place > pause.place
-                        AND coalesce(call.call_id = pause.call_id, true)
-                )
+                SELECT pause.thread, pause.name, pause.place, ended_place, key, call_id, min(first_end) AS answered_at
+                FROM (
+                    SELECT *, unnest(buckets_matching(call_id)) AS id_bucket
+                    FROM (SELECT *, unnest(buckets_matching(key)) AS bucket FROM approvals WHERE decision IS NULL)
+                ) AS pause
+                ASOF LEFT JOIN answers AS answer
+                    ON answer.thread = pause.thread AND answer.name = pause.name AND answer.bucket = pause.bucket
+                    AND pause.place < answer.place
+                LEFT JOIN answered_calls AS call ON call.thread = pause.thread AND call.id_bucket = pause.id_bucket
+                GROUP BY ALL
+                HAVING coalesce(max(last_end) <= pause.place, true)
             ),
+            -- A pause is about a call if they share an id or a target, or if neither of those can be compared.
             after_pause AS (
                 SELECT DISTINCT call.thread, call.place
-                FROM subjects AS call JOIN pauses AS pause USING (thread, name)
-                WHERE call.ran_by >= pause.ended_place AND coalesce(call.ran_by < pause.answered_at, true)
-                    AND (pause.call_id = call.call_id OR coalesce({same_target}, pause.call_id = call.call_id, true))
+                FROM (
+                    SELECT thread, name, place, ran_by, unnest([
+                        'id ' || call_id, 'target ' || {target},
+                        concat('without', if(call_id NOTNULL, ' id', ''), if({target} NOTNULL, ' target', ''))
+                    ]) AS bucket
+                    FROM subjects
+                ) AS call
+                ASOF JOIN (
+                    SELECT thread, name, bucket, ended_place, max(coalesce(answered_at, 1::BIGINT << 62)) OVER (
+                        PARTITION BY thread, name, bucket ORDER BY ended_place
+                    ) AS open_until
+                    FROM (
+                        SELECT *, unnest([
+                            coalesce('id ' || call_id, 'without id'), coalesce('target ' || {target}, 'without target'),
+                            'without', CASE WHEN coalesce(call_id, {target}) IS NULL THEN 'without id target' END
+                        ]) AS bucket
+                        FROM pauses
+                    )
+                ) AS pause
+                    ON pause.thread = call.thread AND pause.name = call.name AND pause.bucket = call.bucket
+                    AND call.ran_by >= pause.ended_place
+                WHERE ran_by < open_until
             ),
             -- A rejection that does not say what it is about may take any approval back.
             refusals AS (

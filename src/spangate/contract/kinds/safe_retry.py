@@ -6,6 +6,8 @@ from spangate.contract.mentions import Mention
 from spangate.contract.values import Names, Pattern, Section
 from spangate.core.duck import Parameters
 
+_LEVELS = "range(log2(last_step)::INT + 1)"
+
 
 class SafeRetry(Kind, Section):
     category = "recovery"
@@ -21,7 +23,7 @@ class SafeRetry(Kind, Section):
         return [*super().mentioned(), *mentions.tools(self.reconcile_with, "supporting")]
 
     def may_find(self, names: StepNames) -> bool:
-        return names.count(self.tool, failed=True) > 0
+        return names.count(self.tool, failed=True) > 0 and names.any_repeated(self.tool)
 
     def query(self, values: Parameters) -> str:
         key = f"nullif({key_of(self.key, values)}, {ABSENT})"
@@ -31,31 +33,65 @@ class SafeRetry(Kind, Section):
         read_key = key if self.key else "NULL::VARCHAR"
         return f"""
             WITH attempts AS MATERIALIZED (
-                SELECT
-                    run_id, step, name, ended_before, effect_of(idempotency_key, step) AS effect, {key} AS key,
-                    status = 'error' AND (timed_out(error_type, error_message) OR coalesce({also}, false)) AS ambiguous
-                FROM calls SEMI JOIN (SELECT run_id, name FROM calls WHERE status = 'error') USING (run_id, name)
-                WHERE {named(self.tool, values)}
+                SELECT *, untyped(key) AS loose_key, max(step) OVER (PARTITION BY run_id, name) AS last_step
+                FROM (
+                    SELECT
+                        run_id, step, name, ended_before, effect_of(idempotency_key, step) AS effect, {key} AS key,
+                        status = 'error' AND (timed_out(error_type, error_message) OR {also}) AS ambiguous
+                    FROM calls SEMI JOIN (SELECT run_id, name FROM calls WHERE status = 'error') USING (run_id, name)
+                    WHERE {named(self.tool, values)}
+                )
             ),
             reads AS (
-                SELECT run_id, step, ended_before, {read_key} AS key
-                FROM calls
-                WHERE status = 'ok' AND {named(self.reconcile_with or [], values)}
+                SELECT run_id, bucket, step,
+                    min(ended_before) OVER (PARTITION BY run_id, bucket ORDER BY step DESC) AS first_end
+                FROM (
+                    SELECT run_id, step, ended_before, unnest(buckets_of(key)) AS bucket
+                    FROM (
+                        SELECT run_id, step, ended_before, {read_key} AS key
+                        FROM calls SEMI JOIN (FROM attempts WHERE ambiguous) USING (run_id)
+                        WHERE status = 'ok' AND {named(self.reconcile_with or [], values)}
+                    )
+                )
             ),
+            -- A failure is open from its end until a read that began after it has ended.
             failures AS (
-                SELECT failure.*, min(reads.ended_before) AS reconciled_before
-                FROM attempts AS failure
-                LEFT JOIN reads ON reads.run_id = failure.run_id AND reads.step >= failure.ended_before
-                    AND coalesce(reads.key = failure.key, true)
-                WHERE ambiguous
+                SELECT
+                    failure.run_id, name, failure.step, effect, key, loose_key, last_step, ended_before AS opens,
+                    least(min(first_end), last_step + 1) AS closes
+                FROM (SELECT *, unnest(buckets_matching(key)) AS bucket FROM attempts WHERE ambiguous) AS failure
+                ASOF LEFT JOIN reads
+                    ON reads.run_id = failure.run_id AND reads.bucket = failure.bucket AND ended_before <= reads.step
+                GROUP BY failure.run_id, name, failure.step, effect, key, loose_key, last_step, ended_before
+            ),
+            -- A segment tree, so that no call is compared with every failure: block b of a level has the steps with
+            -- step >> level = b. The first and last whole blocks of each level cover the steps at which one is open.
+            blocks AS (
+                SELECT run_id, name, bucket, if(bucket = 'any', NULL, key) AS key, level, block, effect,
+                    min(step) AS step
+                FROM (
+                    SELECT *, unnest([((opens - 1) >> level) + 1, (closes >> level) - 1]) AS block
+                    FROM (
+                        SELECT *, unnest({_LEVELS}) AS level
+                        FROM (SELECT *, unnest(buckets_of(loose_key)) AS bucket FROM failures)
+                    )
+                )
+                WHERE opens <= block * (1 << level) AND (block + 1) * (1 << level) <= closes
                 GROUP BY ALL
             ),
             repeats AS (
                 SELECT call.run_id, call.step, call.name, nullif(call.key = failure.key, false) AS violated,
                     min(failure.step) AS failed_at
-                FROM attempts AS call JOIN failures AS failure USING (run_id, name)
-                WHERE call.step >= failure.ended_before AND call.step < coalesce(reconciled_before, call.step + 1)
-                    AND call.effect <> failure.effect AND coalesce(untyped(call.key) = untyped(failure.key), true)
+                FROM (
+                    SELECT *, unnest({_LEVELS}) AS level
+                    FROM (SELECT *, unnest(buckets_matching(loose_key)) AS bucket FROM attempts)
+                ) AS call
+                -- A call shares its effect with at most one of two, so a block's first two failures stand for all.
+                JOIN (
+                    FROM blocks
+                    QUALIFY row_number() OVER (PARTITION BY run_id, name, bucket, key, level, block ORDER BY step) <= 2
+                ) AS failure USING (run_id, name, bucket, level)
+                WHERE call.step >> level = block AND call.effect <> failure.effect
                 GROUP BY ALL
             )
             SELECT run_id, step, violated, concat(
