@@ -23,7 +23,7 @@ def run(_: Path, scale: float) -> Iterator[tuple[str, str]]:
         requests = [batch.Request(Signal.SPANS, body) for body in workload.requests(runs, 512)]
         spans = batch.decode(requests, clock.now_us()).rows["spans"]
         for name, dialects in (("every dialect", options.DIALECTS), ("GenAI alone", used)):
-            options.options.cache_clear()
+            _forget_options()
             seconds = []
             with patch.object(options, "DIALECTS", dialects):
                 for _round in range(_ROUNDS):
@@ -31,4 +31,9 @@ def run(_: Path, scale: float) -> Iterator[tuple[str, str]]:
                     build(spans, LOGS.empty_table(), BuildConfig())
                     seconds.append(time.process_time() - started)
             yield f"{len(spans):,} spans, {name}", f"{min(seconds) * 1000:.0f} ms of CPU"
-    options.options.cache_clear()
+    _forget_options()
+
+
+def _forget_options() -> None:
+    for cached in (options.options, options.possible, options.needed_keys):
+        cached.cache_clear()

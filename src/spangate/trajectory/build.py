@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -13,6 +14,7 @@ from spangate.trajectory import (
     duplicate_calls,
     evaluations,
     executions,
+    frames,
     identity,
     mapped,
     prices,
@@ -32,6 +34,8 @@ class Trajectories:
 
 
 NOTHING = Trajectories(RUNS.empty_table(), STEPS.empty_table())
+_TIMES = {"start_time": "start", "end_time": "end", "restarted_at": "restart"}
+_NO_TEXTS = pa.array([], pa.string())
 
 
 def build(spans: pa.Table, logs: pa.Table, config: BuildConfig, sampled: pa.Table | None = None) -> Trajectories:
@@ -42,34 +46,42 @@ def build(spans: pa.Table, logs: pa.Table, config: BuildConfig, sampled: pa.Tabl
     if spans.num_rows == 0:
         return NOTHING
     grown = tree.build_span_tree(spans, logs, config, logged)
-    if grown.nodes["run"].is_null().all():
+    if not frames.has_values(grown.nodes["run"]):
         return NOTHING
     grown = executions.split(grown, config, sampled)
-    grown = clocks.check(grown.with_columns(identity.nearby()))
+    grown = clocks.check(identity.with_nearby(grown))
     grown, found, links = duplicate_calls.fold(grown, calls.find(grown))
     found = prices.apply(found, config.prices)
     ordered = steps.order(contradictions.with_raw_requests(grown, found))
-    summary = runs.summarize(grown, found, ordered, config, logged).join(links, on="run", how="left").sort("run")
+    summary = frames.attach(runs.summarize(grown, found, ordered, config, logged), links, "run")
     summary = evaluations.add_to(summary, grown, logs)
-    step_rows = ordered.rows.with_columns(summary["run_id"].gather(summary["run"].search_sorted(ordered.rows["run"])))
+    step_rows = frames.attach(ordered.rows, summary[["run", "run_id"]], "run")
     return Trajectories(rewritten.annotate(_to_arrow(summary, RUNS)), _to_arrow(step_rows, STEPS))
 
 
 def _to_arrow(rows: pl.DataFrame, schema: pa.Schema) -> pa.Table:
-    rows = rows.with_columns(
-        pl.col("input_tokens", "output_tokens").cast(pl.Int64),
-        start_time=pl.col("start") // 1000,
-        end_time=pl.col("end") // 1000,
-    )
-    return pa.table([_column(rows, field) for field in schema], schema=schema)
+    columns = rows.to_dict()
+    columns |= {name: _microseconds(columns[ns]) for name, ns in _TIMES.items() if ns in columns}
+    columns |= {name: rows[name].cast(pl.Int64) for name in ("input_tokens", "output_tokens")}
+    arrays = [
+        _array(columns[field.name], field.type) if field.name in columns else pa.nulls(len(rows), field.type)
+        for field in schema
+    ]
+    return pa.Table.from_arrays(arrays, schema=schema)
 
 
-def _column(rows: pl.DataFrame, field: pa.Field) -> pa.Array:
-    if field.name not in rows.columns:
-        return pa.nulls(len(rows), field.type)
-    values = rows[field.name].rechunk()
-    if not pa.types.is_map(field.type):
-        return values.to_arrow().cast(field.type)
-    lists = values.fill_null([]).to_arrow()
+def _microseconds(nanoseconds: pl.Series) -> pl.Series:
+    if not frames.has_values(nanoseconds):
+        return nanoseconds
+    return frames.only(pl.Series(frames.numbers(nanoseconds) // 1000), frames.is_known(nanoseconds))
+
+
+def _array(values: pl.Series, type_: pa.DataType) -> pa.Array:
+    """A NULL map is written as an empty one."""
+    if not pa.types.is_map(type_):
+        return values.rechunk().to_arrow().cast(type_) if frames.has_values(values) else pa.nulls(len(values), type_)
+    if not frames.has_values(values):
+        return pa.MapArray.from_arrays(np.zeros(len(values) + 1, np.int32), _NO_TEXTS, _NO_TEXTS)
+    lists = (values.fill_null([]) if values.has_nulls() else values).rechunk().to_arrow()
     keys, items = (part.cast(pa.string()) for part in lists.values.flatten())
     return pa.MapArray.from_arrays(lists.offsets.cast(pa.int32()), keys, items)

@@ -52,6 +52,8 @@ class Columns:
         if not colon:
             return self.attributes.get(name, rows)
         if form == "span":
+            if self.spans[key].null_count == self.spans.num_rows:
+                return None
             column = self.spans[key].take(rows)
             return column if column.null_count < len(column) else None
         if form == "events":
@@ -64,6 +66,8 @@ class Columns:
         return read(entries, len(rows)).to_arrow(compat_level=pl.CompatLevel.newest())
 
     def _events_of(self, prefix: str, rows: np.ndarray) -> pa.Array | None:
+        if self._events.num_rows == 0:
+            return None
         names = self._events["name"]
         wanted = pc.and_(pc.starts_with(names, prefix), pc.invert(pc.is_in(names, pa.array(_DESCRIBING))))
         events = self._events.filter(pc.and_(wanted, pc.is_in(self._events["row"], pa.array(rows, pa.int64()))))

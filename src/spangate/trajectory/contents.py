@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from spangate.trajectory import history
+from spangate.trajectory import frames, history
 from spangate.trajectory.dialects.dialect import PARTS
 from spangate.trajectory.options import Option
 from spangate.trajectory.statements import query
@@ -33,13 +33,13 @@ def read(options: Iterable[Option], get: Getter, rows: np.ndarray) -> pl.Series 
             continue
         at, values = untried[tried[0]], tried[1]
         if values.has_nulls():
-            at, values = at[values.is_not_null().to_numpy()], values.drop_nulls()
+            at, values = at[frames.is_known(values)], values.drop_nulls()
         if len(at):
             places.append(at)
             found.append(values)
             pending[at] = False
             untried = np.flatnonzero(pending)
-    return spread(pl.concat(found), np.concatenate(places), len(rows)) if found else None
+    return spread(pl.concat(found) if found[1:] else found[0], np.concatenate(places), len(rows)) if found else None
 
 
 def spread(values: pl.Series, places: np.ndarray, length: int) -> pl.Series:
@@ -48,7 +48,7 @@ def spread(values: pl.Series, places: np.ndarray, length: int) -> pl.Series:
         return values
     source = np.full(length, -1)
     source[places] = np.arange(len(places))
-    return values.gather(pl.Series(pa.array(source, mask=source < 0)))
+    return frames.take_values(values, source)
 
 
 def _try(option: Option, get: Getter, rows: np.ndarray) -> tuple[np.ndarray, pl.Series] | None:
@@ -70,7 +70,7 @@ def _try(option: Option, get: Getter, rows: np.ndarray) -> tuple[np.ndarray, pl.
     else:
         table = pa.table({f"c{number}": values for number, values in enumerate(inputs.values())})
         found = query(_select(option, tuple(inputs)), table).to_series()
-    if found.dtype == pl.String and not (given := found.str.len_bytes().fill_null(0).to_numpy() > 0).all():
+    if found.dtype == pl.String and not (given := frames.is_true(found != frames.text(""))).all():
         at, found = at[given], found.filter(given)
     if option.messages and len(found):
         found = history.parts(found, partial(parse, option.messages.reader))

@@ -2,15 +2,20 @@
 
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
-from spangate.trajectory import facts, unread_signs, unread_words
+from spangate.trajectory import facts, frames, unread_signs, unread_words
 from spangate.trajectory.calls import Calls
 from spangate.trajectory.tree import Tree
 
 _TOKENS = ("input_tokens", "output_tokens")
 _IS_MODEL = pl.col("kind") == "model"
 _FOUND = pl.Schema({"run": pl.Int64, "contradiction": pl.String})
+_NO_RUNS = pl.Series("run", [], pl.Int64)
+_ASKS = pl.col("output").list.eval(pl.element().struct.field("kind") == "call").list.any()
+_FOLLOWS = pl.col("start") > pl.col("start").min().over("run")
+_FOLLOWED = pl.col("start") < pl.col("start").max().over("run")
 
 LOW_TOTAL = "a token total is below the sum of its parts"
 _RESULT = "a model call was given the result of a tool call that did not run"
@@ -23,17 +28,17 @@ def with_raw_requests(tree: Tree, calls: Calls) -> Calls:
 
     Where no message at all was read, a request in the input counts too, unless the call opens its run.
     """
-    asks = pl.col("output").list.eval(pl.element().struct.field("kind") == "call").list.any().fill_null(False)
-    rows = calls.models.filter(~asks)["row"].sort()
-    follows = pl.col("start") > pl.col("start").min().over("run")
-    unread = calls.models.filter(pl.col("input").is_null(), pl.col("output").is_null(), follows)["row"].sort()
-    showing = [rows.clear()]
-    for among, parts in ((rows, ("output", "completion")), (unread, ("input", "prompt"))):
-        for key in unread_signs.keys_for(tree.columns.attributes, *parts) if len(among) else ():
-            if (values := unread_signs.value_at(tree.columns.attributes, key, among.to_numpy())) is not None:
-                showing.append(among.filter(values.str.contains(unread_words.RAW_TOOL_REQUEST)))
-    shows = pl.col("row").is_in(pl.concat(showing).implode())
-    return replace(calls, models=calls.models.with_columns(shows_request=shows))
+    models, attributes = calls.models, tree.columns.attributes
+    rows, shows = models["row"].to_numpy(), np.zeros(len(models), bool)
+    asks = frames.is_true(models.select(_ASKS).to_series())
+    unread = ~frames.is_known(models["input"]) & ~frames.is_known(models["output"])
+    if unread.any():
+        unread &= frames.is_true(models.select(_FOLLOWS).to_series())
+    for among, parts in ((~asks, ("output", "completion")), (unread, ("input", "prompt"))):
+        for key in unread_signs.keys_for(attributes, *parts) if among.any() else ():
+            if (values := unread_signs.value_at(attributes, key, rows[among])) is not None:
+                shows[among] |= frames.is_true(values.str.contains(unread_words.RAW_TOOL_REQUEST))
+    return replace(calls, models=frames.put(models, shows_request=shows))
 
 
 def find(tree: Tree, calls: Calls, steps: pl.DataFrame) -> pl.DataFrame:
@@ -45,12 +50,16 @@ def find(tree: Tree, calls: Calls, steps: pl.DataFrame) -> pl.DataFrame:
         (_low_agent_totals(calls), LOW_TOTAL),
         (_low_call_totals(tree, calls), LOW_TOTAL),
     )
-    found = [pl.DataFrame({"run": runs, "contradiction": [why] * len(runs)}, _FOUND) for runs, why in checks]
-    return pl.concat(found).unique("run", keep="first")
+    found = [
+        pl.DataFrame({"run": runs, "contradiction": [why] * len(runs)}, _FOUND) for runs, why in checks if len(runs)
+    ]
+    return pl.concat(found).unique("run", keep="first") if found else frames.nulls(_FOUND, 0)
 
 
 def _results_without_a_call(calls: Calls, steps: pl.DataFrame) -> pl.Series:
     """The call after an unanswered request heard something new: a user's text, or a result that fits no call."""
+    if not (steps["status"] == "requested").any():
+        return _NO_RUNS
     waiting = steps.select("run", "trace_id", "acting_agent", "step", "kind", "status", "decision")
     waiting = waiting.filter(pl.col("decision").is_null(), kind="tool", status="requested")
     if waiting.is_empty():
@@ -76,21 +85,25 @@ def _results_without_a_call(calls: Calls, steps: pl.DataFrame) -> pl.Series:
 
 def _requests_in_text(steps: pl.DataFrame) -> pl.Series:
     """In a run without a tool call, a model wrote one out and was then called again."""
-    said = steps.select("run", "step", "kind", "result")
-    said = said.filter(_IS_MODEL.all().over("run"), pl.col("step") < pl.col("step").max().over("run"))
-    return said.filter(pl.col("result").str.contains(_REQUEST_IN_TEXT))["run"]
+    run = steps["run"]
+    followed = frames.is_true(steps["step"] < steps["steps"]) & ~frames.is_among(
+        run, run.filter(steps["kind"] != "model")
+    )
+    said = frames.where(steps[["run", "result"]], followed)
+    return said["run"].filter(said["result"].str.contains(_REQUEST_IN_TEXT)) if len(said) else _NO_RUNS
 
 
 def _tool_calls_would_not_show(tree: Tree, calls: Calls) -> pl.Series:
     """A tracer without tool spans recorded neither a reply nor a finish reason, and the model may have run again."""
-    followed = pl.col("start") < pl.col("start").max().over("run")
-    mute = calls.models.with_columns(followed=followed).filter(
-        pl.all_horizontal(pl.col("output", "wants_tool").is_null())
+    models, actions = calls.models, calls.actions
+    silent = ~(
+        frames.is_known(models["output"]) | frames.is_known(models["wants_tool"]) | frames.is_true(models["failed"])
     )
-    mute = mute.filter(pl.col("failed").ne_missing(True)).join(calls.actions.filter(role="tool"), on="run", how="anti")
-    if mute.is_empty():
-        return mute["run"]
-    mute = mute.sort("row")
+    if silent.any():
+        silent &= ~frames.is_among(models["run"], actions["run"].filter(actions["role"] == "tool"))
+    if not silent.any():
+        return _NO_RUNS
+    mute = frames.where(models.select("row", "run", followed=_FOLLOWED), silent).sort("row")
     found = facts.read(tree.columns, ["traces_no_tools", "overwritten"], mute["row"].to_numpy())
     return mute.filter(found["traces_no_tools"] & (mute["followed"] | found["overwritten"]))["run"]
 
@@ -100,26 +113,27 @@ def _low_agent_totals(calls: Calls) -> pl.Series:
 
     One count alone can differ by cached or thinking tokens, and some frameworks report only their last call.
     """
-    totals = calls.tops.select(*_TOKENS, above="row").filter(pl.all_horizontal(pl.col(*_TOKENS) > 0))
-    if totals.is_empty():
-        return calls.tops["run"].clear()
-    own = calls.models.select("run", "above", "under_tool", *_TOKENS).filter(~pl.col("under_tool"))
+    counted = frames.is_true((calls.tops["input_tokens"] > 0) & (calls.tops["output_tokens"] > 0))
+    if not counted.any():
+        return _NO_RUNS
+    totals = frames.where(calls.tops, counted).lazy().select(*_TOKENS, above="row")
+    own = calls.models[["run", "above", "under_tool", *_TOKENS]].lazy().filter(~pl.col("under_tool"))
     own = own.join(totals, on="above", suffix="_total")
     below = [pl.col(f"{name}_total").first() < pl.col(name).sum() for name in _TOKENS]
     of_one_call = pl.any_horizontal(pl.col(name) == pl.col(f"{name}_total") for name in _TOKENS).any()
     found = own.group_by("run", "above").agg(low=pl.all_horizontal(*below, ~of_one_call))
-    return found.filter("low")["run"]
+    return frames.collect(found.filter("low"))["run"]
 
 
 def _low_call_totals(tree: Tree, calls: Calls) -> pl.Series:
     """A model call's own total is below its input and output, all three as its span wrote them."""
-    attributes, models = tree.columns.attributes, calls.models.select("row", "run").sort("row")
-    low = [models["run"].clear()]
+    attributes, models = tree.columns.attributes, calls.models
+    low = np.zeros(len(models), bool)
     for total in unread_signs.keys_for(attributes, "total_tokens"):
         for names in (("input", "output"), ("prompt", "completion")):
             keys = [total, *(total.replace("total", name) for name in names)]
             found = [unread_signs.value_at(attributes, key, models["row"].to_numpy()) for key in dict.fromkeys(keys)]
             counts = [values.cast(pl.Float64, strict=False) for values in found if values is not None]
             if len(counts) == 3:
-                low.append(models["run"].filter((counts[0] > 0) & (counts[0] < counts[1] + counts[2])))
-    return pl.concat(low)
+                low |= frames.is_true((counts[0] > 0) & (counts[0] < counts[1] + counts[2]))
+    return models["run"].filter(pl.Series(low))

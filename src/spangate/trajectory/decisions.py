@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from spangate.trajectory import interrupts
+from spangate.trajectory import frames, interrupts
 from spangate.trajectory.calls import Calls
 
 _DECISION, _KIND, _START = pl.col("decision"), pl.col("kind"), pl.col("start")
@@ -21,6 +21,11 @@ def attach(actions: pl.DataFrame, calls: Calls) -> pl.DataFrame:
     Adds `denied`, for a call that the framework says it did not run; `by_framework`, for a decision that
     it recorded; and `enforced`, where it also acts on it.
     """
+    if not (
+        frames.has_values(actions["decision"]) or actions["approved"].any() or len(calls.denied) or len(calls.resumes)
+    ):
+        no = pl.Series([False]).new_from_index(0, len(actions))
+        return frames.put(actions, denied=no, by_framework=no, enforced=no).with_row_index("action")
     actions = actions.with_row_index("action").with_columns(
         decision=pl.when(_DECISION.is_in(interrupts.APPROVALS))
         .then(pl.lit("approved"))

@@ -9,18 +9,22 @@ from typing import Any
 
 import polars as pl
 
+from spangate.trajectory import frames
+
 _SCHEMA_KEYS = ("parameters", "parameters_json_schema", "inputSchema", "input_schema")
 _DEEPEST = 6
+_OF_RUN = {"run": pl.Int64(), "tool_definitions": pl.String(), "tools_hash": pl.String()}
 
 
 def of_runs(spans: pl.DataFrame) -> pl.DataFrame:
     """`tool_definitions` as a JSON list of {name, description, parameters} sorted by name, and its hash."""
-    recorded = spans.select("run", "tool_definitions").drop_nulls().unique()
-    runs = recorded.group_by("run").agg(recorded=pl.col("tool_definitions").sort().str.join("\0"))
-    distinct = runs["recorded"].unique()
-    columns = {"tool_definitions": pl.String, "tools_hash": pl.String}
-    merged = pl.DataFrame([_merge(text) for text in distinct], columns, orient="row").with_columns(distinct)
-    return runs.join(merged, on="recorded").drop("recorded")
+    spans = frames.where(spans[["run", "tool_definitions"]], frames.is_known(spans["tool_definitions"]))
+    if spans.is_empty():
+        return frames.nulls(_OF_RUN, 0)
+    runs = frames.collect(spans.lazy().unique().group_by("run").agg(pl.col("tool_definitions").sort().str.join("\0")))
+    distinct = runs["tool_definitions"].to_arrow().dictionary_encode()
+    merged = pl.DataFrame(list(map(_merge, distinct.dictionary.to_pylist())), list(_OF_RUN.items())[1:], orient="row")
+    return runs[["run"]].hstack(frames.take(merged, distinct.indices.to_numpy()))
 
 
 @lru_cache(maxsize=64)

@@ -2,12 +2,16 @@
 
 import polars as pl
 
-from spangate.trajectory import facts
+from spangate.trajectory import facts, frames
 
 _KEYS = ("input", "args", "arguments", "kwargs", "parameters", "tool_input", "params")
 _AROUND_ARGUMENTS = rf'"({"|".join(_KEYS)})"\s*:\s*\{{'
 _AROUND_RESULT = r'^\s*\[?\s*\{\s*"(content|type|text|id|name|response|_?meta|is_?[eE]rror|structured_?[cC]ontent)"'
 _IN_RESULT = ['"text"', '"response"']
+_SIGNS = {
+    "flagged": pl.col("result").str.contains('"is(Error|_error)"'),
+    "wrapped": pl.col("result").str.contains(_AROUND_RESULT),
+}
 
 _ARGUMENTS = f"""
     WITH opened AS (
@@ -33,11 +37,11 @@ def opened_arguments(spans: pl.DataFrame, requests: pl.DataFrame) -> pl.DataFram
 
     A tool may have an argument named `input`, so the envelope must name the tool, or hold what the model asked for.
     """
-    wrapped = spans.filter(pl.col("arguments").str.contains(_AROUND_ARGUMENTS))
+    wrapped = frames.where(spans, frames.is_true(spans["arguments"].str.contains(_AROUND_ARGUMENTS)))
     if not wrapped.is_empty():
         wrapped = wrapped.join(requests, on=["run", "same"], how="anti")
     if wrapped.is_empty():
-        return spans.select("position", "arguments").clear()
+        return wrapped[["position", "arguments"]]
     found = facts.query(_ARGUMENTS, wrapped.select("position", "run", "name", "arguments"))
     asked = found.join(requests, left_on=["run", "same_inside"], right_on=["run", "same"], how="semi")["position"]
     certain = found.filter(pl.col("names_tool") | pl.col("position").is_in(asked.implode()))
@@ -46,13 +50,16 @@ def opened_arguments(spans: pl.DataFrame, requests: pl.DataFrame) -> pl.DataFram
 
 def open_results(actions: pl.DataFrame) -> pl.DataFrame:
     """Replace each `result` with what the tool returned. MCP reports a tool's failure inside a successful reply."""
-    result = pl.col("result")
-    flagged = pl.when(result.str.contains_any(['"isError"', '"is_error"'])).then(result)
-    paths = ("isError", "is_error", "response.isError")
-    reports_error = pl.any_horizontal(flagged.str.json_path_match(f"$.{path}") == "true" for path in paths)
-    actions = actions.with_columns(failed=pl.when(reports_error).then(True).otherwise("failed"))
-    numbered = actions.select("name", "result").with_row_index("position")
-    wrapped = numbered.filter(result.str.contains(_AROUND_RESULT)).filter(result.str.contains_any(_IN_RESULT))
+    signs = actions.select(**_SIGNS)
+    if signs["flagged"].any():
+        flagged = pl.when(signs["flagged"]).then("result")
+        paths = ("isError", "is_error", "response.isError")
+        reports_error = pl.any_horizontal(flagged.str.json_path_match(f"$.{path}") == "true" for path in paths)
+        actions = actions.with_columns(failed=pl.when(reports_error).then(True).otherwise("failed"))
+    if not signs["wrapped"].any():
+        return actions
+    numbered = actions[["name", "result"]].with_row_index("position")
+    wrapped = numbered.filter(signs["wrapped"]).filter(pl.col("result").str.contains_any(_IN_RESULT))
     if wrapped.is_empty():
         return actions
     return actions.with_columns(numbered.update(facts.query(_RESULTS, wrapped), on="position")["result"])

@@ -4,15 +4,16 @@ from collections import defaultdict
 
 import polars as pl
 
-from spangate.trajectory import facts
+from spangate.trajectory import facts, frames
 from spangate.trajectory.columns import Columns
 
 
 def fold(spans: pl.DataFrame, names: list[str], columns: Columns) -> pl.DataFrame:
     """One row a call, with the facts in `names` from all its events. An event happens when its span starts."""
-    events = facts.read(columns, ["event", "event_of"], spans["row"].to_numpy()).drop_nulls("event")
-    if events.is_empty():
+    events = facts.read(columns, ["event", "event_of"], spans["row"].to_numpy())
+    if not frames.has_values(events["event"]):
         return spans
+    events = events.drop_nulls("event")
     ordered = spans.join(events, on="row").sort("start", "span_id", nulls_last=True)
     calls: list[dict[str, object]] = []
     running: dict[tuple[str, str], list[dict[str, object]]] = defaultdict(list)

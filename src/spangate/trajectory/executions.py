@@ -12,7 +12,7 @@ from enum import Enum, auto
 import polars as pl
 import pyarrow as pa
 
-from spangate.trajectory import segments
+from spangate.trajectory import frames, segments
 from spangate.trajectory.build_config import BuildConfig
 from spangate.trajectory.segments import MODEL, Segment
 from spangate.trajectory.tree import Tree
@@ -87,13 +87,10 @@ class _Execution:
 def split(tree: Tree, config: BuildConfig, records: pa.Table | None = None) -> Tree:
     """Give each execution its own `run` and `run_id`, and keep the id as `given_run_id`. `records` are sampled runs."""
     stored = segments.of_records(records) if records else []
-    tree = tree.with_columns(pl.col("run_id").alias("given_run_id"))
-    ids = tree.nodes.drop_nulls("run").group_by("run_id").agg(pl.col("trace_id").n_unique(), pl.col("named").all())
-    # A run without an id of its own is a trace or a whole conversation, and so is never split.
-    shared = {*ids.filter("named", pl.col("trace_id") > 1)["run_id"]}
-    shared |= {segment.given_id for segment in stored} & {*ids.filter("named")["run_id"]}
+    tree = tree.put(given_run_id=tree.nodes["run_id"])
+    shared = _shared_ids(tree, stored) if stored or tree.has_run_of_several_traces() else set()
     if not shared:
-        return tree.with_columns(*(pl.lit(None, type_).alias(name) for name, type_ in _ADDED.items()))
+        return tree.put(**frames.nulls(_ADDED, len(tree.nodes)).to_dict())
     recorded = {(segment.given_id, trace) for segment in stored for trace in segment.trace_ids}
     by_id: defaultdict[str, list[Segment]] = defaultdict(list)
     for segment in [*stored, *segments.of_traces(tree, config, pl.col("run_id").is_in(list(shared)))]:
@@ -102,12 +99,18 @@ def split(tree: Tree, config: BuildConfig, records: pa.Table | None = None) -> T
     rows = [row for given_id in shared for row in _rows(given_id, _executions(by_id[given_id]))]
     schema = dict.fromkeys(("run_id", "trace_id", "execution"), pl.String()) | _ADDED
     placed = pl.DataFrame(rows, schema, orient="row")
-    nodes = (
-        tree.nodes.join(placed, on=["run_id", "trace_id"], how="left", maintain_order="left")
-        .with_columns(run_id=pl.coalesce("execution", "run_id"))
-        .with_columns(run=pl.col("run_id").rank("dense").cast(pl.Int64))
+    found = tree.nodes[["run_id", "trace_id"]].join(
+        placed, on=["run_id", "trace_id"], how="left", maintain_order="left"
     )
-    return Tree(tree.columns, tree.ancestors, nodes)
+    run_ids = frames.coalesce([found["execution"], found["run_id"]], "run_id", len(found))
+    return tree.put(**{name: found[name] for name in _ADDED}).with_run_ids(run_ids)
+
+
+def _shared_ids(tree: Tree, stored: list[Segment]) -> set[str]:
+    ids = tree.nodes.drop_nulls("run").group_by("run_id").agg(pl.col("trace_id").n_unique(), pl.col("named").all())
+    # A run without an id of its own is a trace or a whole conversation, and so is never split.
+    shared = {*ids.filter("named", pl.col("trace_id") > 1)["run_id"]}
+    return shared | {segment.given_id for segment in stored} & {*ids.filter("named")["run_id"]}
 
 
 def name(given_id: str, trace_id: str) -> str:

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from spangate.trajectory import contents
+from spangate.trajectory import contents, frames
 from spangate.trajectory.columns import Columns
 from spangate.trajectory.dialects.dialect import FACTS
-from spangate.trajectory.options import Option, options
+from spangate.trajectory.options import Option, needed_keys, possible
 from spangate.trajectory.statements import query as query
 
 
@@ -27,20 +27,24 @@ def read(columns: Columns, facts: Iterable[str], rows: np.ndarray) -> pl.DataFra
             found[name] = columns.get(name, rows)
         return found[name] is not None
 
-    candidates = (
-        (option for fact in facts if fact not in contents.FACTS for option in options(fact)) if len(rows) else ()
-    )
-    usable = tuple(option for option in candidates if all(map(occurs, option.needs)))
-    given = [pl.Series("row", rows, pl.Int64)]
-    if usable:
+    keys = needed_keys().intersection(columns.attributes.keys)
+    given = {"row": pl.Series("row", rows.astype(np.int64))}
+    usable: list[Option] = []
+    for fact in facts if len(rows) else ():
+        options = possible(fact, keys)
+        if fact not in contents.FACTS:
+            usable += [option for option in options if all(map(occurs, option.needs))]
+        elif (values := contents.read(options, columns.get, rows)) is not None:
+            given[fact] = values.alias(fact)
+    if len(usable) == 1 and usable[0].attribute and FACTS[fact := usable[0].fact] == "VARCHAR" and fact != "result":
+        # One attribute as it is needs no query.
+        if (values := contents.read(usable, columns.get, rows)) is not None:
+            given[fact] = values.alias(fact)
+    elif usable:
         names = tuple(filter(occurs, dict.fromkeys(name for option in usable for name in option.reads)))
         inputs = pa.table({f"c{number}": found[name] for number, name in enumerate(names)} or {"row": rows})
-        given += query(_select(usable, names), inputs).get_columns()
-    for fact in contents.FACTS.intersection(facts):
-        if (values := contents.read(options(fact), columns.get, rows)) is not None:
-            given.append(values.alias(fact))
-    by_name = {column.name: column for column in given}
-    return pl.DataFrame([by_name[name] if name in by_name else _nulls(name, len(rows)) for name in ("row", *facts)])
+        given |= query(_select(tuple(usable), names), inputs).to_dict()
+    return frames.of([given[name] if name in given else _nulls(name, len(rows)) for name in ("row", *facts)])
 
 
 @lru_cache(maxsize=256)

@@ -1,8 +1,9 @@
 """What the model calls' messages say: tool requests, tool responses, answers and the user's words."""
 
+import numpy as np
 import polars as pl
 
-from spangate.trajectory import facts
+from spangate.trajectory import facts, frames
 
 _KIND, _ROLE, _TEXT = pl.col("kind"), pl.col("role"), pl.col("text")
 # What starts the id that pairs a hosted call with its response, where the trace gives none.
@@ -20,19 +21,29 @@ _ACTION = r"(?m)^(Action|Function Name):.*\s+(Action|Function) Input:"
 _FIELD = r"\[\[ ## \w+ ## \]\]"
 _WORKING_FIELDS = r"(?s)\[\[ ## (reasoning|next_thought|next_tool_name|next_tool_args|completed) ## \]\].*"
 
+_OF_RESPONSE = [
+    *map(pl.col, ("run", "key", "after", "from_end")),
+    *(pl.col(old).alias(new) for new, old in {"read_by": "turn", "response": "text", "refused": "failed"}.items()),
+]
+_IS_SAID = (_KIND == "text") & (_ROLE.fill_null("assistant") == "assistant") & (_TEXT.str.strip_chars() != "")
+_SAID = _TEXT.unique(maintain_order=True).str.join("\n").str.strip_chars().alias("said")
+# Whether a text may open with reasoning, scaffolding or fields.
+_IS_MARKED = pl.col("said").str.contains(f"^<|{_THOUGHT}|^{_FIELD}").alias("is_marked")
+
 
 def parts(calls: pl.DataFrame, column: str) -> pl.DataFrame:
     """One row a part, in order. `calls` are in time order, and `turn` is the call's place in that order."""
-    rows = calls.select("run", "turn", column).explode(column).drop_nulls(column)
-    rows = _with_blocks_read(rows.unnest(column))
+    lists = calls[["run", "turn", column]].lazy()
+    rows = _with_blocks_read(frames.collect(lists.explode(column).drop_nulls(column).unnest(column)))
     return _with_hosted_ids(rows) if column == "output" else _with_responses_named(rows)
 
 
 def _with_blocks_read(rows: pl.DataFrame) -> pl.DataFrame:
     """Some tracers write a message's content blocks, or its tool calls, as the JSON text of its content."""
-    encoded = rows.with_row_index().filter(_KIND == "text", _TEXT.str.contains(_BLOCKS))
-    if encoded.is_empty():
+    is_encoded = frames.is_any(rows["kind"], "text") & frames.is_true(rows["text"].str.contains(_BLOCKS))
+    if not is_encoded.any():
         return rows
+    encoded = frames.where(rows.with_row_index(), is_encoded)
     select = "SELECT index, run, turn, unnest(try(block_parts(text, role)), recursive := true) FROM input"
     read = facts.query(select, encoded.select("index", "run", "turn", "role", "text"))
     rest = rows.with_row_index().join(read, on="index", how="anti")
@@ -41,10 +52,12 @@ def _with_blocks_read(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _with_responses_named(inputs: pl.DataFrame) -> pl.DataFrame:
     """Responses with neither id nor name answer the calls just before them in order, if there are as many."""
+    if not (
+        frames.is_any(inputs["kind"], "response") & ~frames.is_known(inputs["id"]) & ~frames.is_known(inputs["name"])
+    ).any():
+        return inputs
     is_call, is_response = _KIND.eq_missing("call"), _KIND.eq_missing("response")
     nameless = is_response & pl.col("id").is_null() & pl.col("name").is_null()
-    if not inputs.select(nameless.any()).item():
-        return inputs
     rounds = inputs.with_columns(round=(is_call & ~is_call.shift(fill_value=False)).cum_sum())
     within = ("turn", "round")
     place = pl.int_range(pl.len()).over(*within, "kind")
@@ -68,15 +81,19 @@ def _with_hosted_ids(output: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([unanswered.with_columns(kind=pl.lit("response"), text=pl.lit(None, pl.String)), output])
 
 
+def of_kind(parts: pl.DataFrame, kind: str) -> pl.DataFrame:
+    return frames.where(parts, frames.is_any(parts["kind"], kind))
+
+
 def open_requests(output: pl.DataFrame) -> pl.DataFrame:
     """The calls that the model left for the agent to run. The provider answers its own in the same output."""
-    calls, answered = output.filter(kind="call"), output.filter(kind="response")
+    calls, answered = of_kind(output, "call"), of_kind(output, "response")
     return calls if answered.is_empty() else calls.join(answered, on=["turn", "id"], how="anti")
 
 
 def answers(output: pl.DataFrame, agent_turns: pl.Series) -> pl.DataFrame:
     """For each turn with any text: all that it `said`, and the `answer` in that, without reasoning or scaffolding."""
-    if output.filter(kind="call")["turn"].is_in(agent_turns.implode()).any():
+    if (frames.is_any(output["kind"], "call") & frames.is_among(output["turn"], agent_turns)).any():
         # An agent span may list all that its model said, and the requests in between without their responses.
         text_follows = (_KIND == "text").cum_sum(reverse=True).over("turn") > 0
         on_the_way = ((_KIND == "call") & text_follows).cum_sum(reverse=True).over("turn") > 0
@@ -84,8 +101,10 @@ def answers(output: pl.DataFrame, agent_turns: pl.Series) -> pl.DataFrame:
     if (output["kind"] == "response").any():
         # An output that spans several steps also has what was said on the way to the last tool's response.
         output = output.filter((_KIND == "response").cum_sum(reverse=True).over("turn") == 0)
-    said = output.filter(_KIND == "text", _ROLE.fill_null("assistant") == "assistant", _TEXT.str.strip_chars() != "")
-    turns = said.group_by("turn").agg(said=_TEXT.unique(maintain_order=True).str.join("\n").str.strip_chars())
+    said = output.lazy().filter(_IS_SAID).group_by("turn").agg(_SAID)
+    turns = frames.collect(said.with_columns(_IS_MARKED, answer="said"))
+    if not turns.drop_in_place("is_marked").any():
+        return turns
     text = pl.col("answer")
     scaffolded = text.str.contains(_THOUGHT)
     after = text.str.replace(_UP_TO_ANSWER, "").str.strip_chars()
@@ -115,16 +134,17 @@ def _answer_fields(text: pl.Expr) -> pl.Expr:
 
 def user_words(inputs: pl.DataFrame) -> pl.DataFrame:
     """For each turn, what the user said that no earlier turn of the run had."""
-    said = inputs.filter(_KIND == "text", _ROLE == "user", _TEXT != "")
+    is_said = (inputs["kind"] == "text") & (inputs["role"] == "user") & (inputs["text"] != "")
+    said = frames.where(inputs[["run", "turn", "text"]], frames.is_true(is_said)).lazy()
     new = said.unique(["run", "text"], keep="first", maintain_order=True)
-    return new.group_by("turn").agg(user_input=_TEXT.str.join("\n"))
+    return frames.collect(new.group_by("turn").agg(user_input=_TEXT.str.join("\n")))
 
 
 def recalled(turns: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.DataFrame) -> pl.DataFrame:
     """Requests of turns whose output was not recorded, as the same agent's next turn repeats them."""
-    models = turns.select("run", "turn", "role", "acting_agent").filter(role="model").sort("turn")
-    if models["turn"].is_in(outputs["turn"].implode()).all():
-        return outputs.clear()
+    models = frames.where(turns[["run", "turn", "acting_agent"]], frames.is_any(turns["role"], "model"))
+    if (frames.is_among(models["turn"], outputs["turn"]) | ~frames.is_among(models["turn"], inputs["turn"])).all():
+        return outputs.head(0)
     following = models.select("turn", next=pl.col("turn").shift(-1).over("run", "acting_agent"))
     silent = following.join(outputs, on="turn", how="anti").join(inputs, on="turn", how="semi")
     if silent.is_empty():
@@ -142,38 +162,45 @@ def responses(requests: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.DataFram
     History repeats and so do ids, so the response is the last with the request's id in the first later
     turn that has any. Without ids, calls of one name are matched by their order.
     """
+    inputs, outputs = of_kind(inputs, "response"), of_kind(outputs, "response")
     inputs, requests = _without_positional_ids(inputs, requests)
-    key = pl.coalesce("id", pl.lit("name:") + pl.col("name"))
-    # A tool that the provider ran is answered in the output that asked for it.
-    found = pl.concat([inputs.with_columns(after=pl.col("turn")), outputs.with_columns(after=pl.col("turn") + 1)])
-    found = _counted_from_end(found.filter(_KIND == "response").with_columns(key=key))
-    found = found.select("run", "key", "after", "from_end", read_by="turn", response="text", refused="failed")
-    asked = _counted_from_end(requests.select("request", "run", "turn", key=key, after=pl.col("turn") + 1))
+    found = frames.put(inputs, after=inputs["turn"])
+    if not outputs.is_empty():
+        # A tool that the provider ran is answered in the output that asked for it.
+        found = found.vstack(frames.put(outputs, after=outputs["turn"] + 1))
+    asked = _keyed(frames.put(requests[["request", "run", "turn", "id", "name"]], after=requests["turn"] + 1))
     matched = asked.sort("after").join_asof(
-        found.sort("after"),
+        _keyed(found).select(_OF_RESPONSE).sort("after", maintain_order=True),
         on="after",
         by=["run", "key", "from_end"],
         strategy="forward",
         check_sortedness=False,
     )
-    return matched.select("request", "response", "refused", "read_by")
+    return frames.collect(matched)[["request", "response", "refused", "read_by"]]
 
 
-def _counted_from_end(parts: pl.DataFrame) -> pl.DataFrame:
-    """Add `from_end`: a part's place among those of its turn with the same `key`. Most are alone, which is quicker."""
-    alone = not parts.select("turn", "key").is_duplicated().any()
-    return parts.with_columns(
-        from_end=pl.lit(1, pl.Int64) if alone else pl.int_range(pl.len(), 0, -1).over("turn", "key")
-    )
+def _keyed(parts: pl.DataFrame) -> pl.LazyFrame:
+    """Add a `key`, and `from_end`: a part's place among those of its turn with the same key."""
+    key = parts["id"]
+    if key.has_nulls():
+        key = frames.coalesce([key, frames.text("name:") + parts["name"]], "key", len(parts))
+    parts = frames.put(parts, key=key)
+    # Most are alone, which is quicker.
+    if not parts[["turn", "key"]].is_duplicated().any():
+        return frames.put(parts, from_end=np.ones(len(parts), np.int64)).lazy()
+    return parts.lazy().with_columns(from_end=pl.int_range(pl.len(), 0, -1).over("turn", "key"))
 
 
 def _without_positional_ids(inputs: pl.DataFrame, requests: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Google ADK makes up ids from a part's name and place, so a request get_1 may be answered as get_0."""
+    named = frames.where(requests, frames.is_true(requests["id"].str.starts_with(requests["name"])))
+    if named.is_empty():
+        return inputs, requests
     stem = pl.col("id").str.extract(r"^(.+)_\d+$")
-    numbered = requests.filter(pl.col("id").str.starts_with(pl.col("name"))).filter(stem == pl.col("name"))
+    numbered = named.filter(stem == pl.col("name"))
     if numbered.is_empty():
         return inputs, requests
-    strays = inputs.filter(_KIND == "response").join(requests, on=["run", "id"], how="anti")
+    strays = inputs.join(requests, on=["run", "id"], how="anti")
     tools = strays.select("run", name=stem).join(numbered, on=["run", "name"], how="semi")
     positional = pl.format("{} {}", "run", stem).is_in(
         tools.select(pl.format("{} {}", "run", "name")).to_series().implode()

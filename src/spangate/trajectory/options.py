@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 from spangate.trajectory.dialects.dialect import FACTS, PARTS, Expression
 from spangate.trajectory.dialects.formats import Messages
@@ -57,6 +57,17 @@ def options(fact: str) -> tuple[Option, ...]:
     return tuple(
         Option.of(fact, expression, dialect.marker) for dialect in DIALECTS for expression in dialect.expressions(fact)
     )
+
+
+@lru_cache(maxsize=4096)
+def possible(fact: str, keys: frozenset[str]) -> tuple[Option, ...]:
+    """The options that are not ruled out for spans whose attributes have these `keys`."""
+    return tuple(option for option in options(fact) if all(":" in name or name in keys for name in option.needs))
+
+
+@cache
+def needed_keys() -> frozenset[str]:
+    return frozenset(name for fact in FACTS for option in options(fact) for name in option.needs)
 
 
 def _absent(name: str) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from spangate.trajectory import frames
 from spangate.trajectory.twins import has_prefix
 
 
@@ -25,23 +26,37 @@ class _Item(NamedTuple):
 
 
 _Key = Callable[[_Item], Hashable | None]
+_PAIRS = pl.Schema({"position": pl.UInt32, "request": pl.UInt32})
+# Up to so many items, the loop is quicker than the queries that would spare it most of them.
+_FEW = 200
 
 
 def pair(items: pl.DataFrame) -> pl.DataFrame:
     """From `items` in time order, the `position` of each span that has a request, and that of its `request`."""
+    plain = frames.nulls(_PAIRS, 0)
+    if len(items) > _FEW:
+        plain, items = _plain_pairs(items)
+    pairs = _in_turn(list(map(_Item._make, items[list(_Item._fields)].rows())))
+    found = [
+        pl.Series(name, values, _PAIRS[name])
+        for name, values in (("position", [*pairs]), ("request", [*pairs.values()]))
+    ]
+    return plain.vstack(frames.of(found))
+
+
+def _plain_pairs(items: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The pairs with an id of their own, as most are, and the other items that may yet have a partner."""
     position, asks = pl.col("position"), pl.col("asker").is_not_null()
-    # Most calls have an id of their own, and need no loop.
-    plain = (
-        items.filter(pl.col("call_id") != "")
+    plain = frames.collect(
+        items.lazy()
+        .filter(pl.col("call_id") != "")
         .group_by("run", "name", "call_id")
         .agg(position.last(), request=position.first(), items=pl.len(), first=asks.first(), last=asks.last())
         .filter(items=2, first=True, last=False)
         .select("position", "request")
     )
-    rest = items.filter(~position.is_in(pl.concat(plain.get_columns()).implode()))
-    rest = rest.filter(asks.any().over("run") & ~asks.all().over("run"))
-    pairs = _in_turn(list(map(_Item._make, rest.select(_Item._fields).iter_rows())))
-    return pl.concat([plain, pl.DataFrame([list(pairs), list(pairs.values())], plain.schema, orient="col")])
+    rest = frames.where(items, ~frames.is_among(items["position"], pl.concat(plain.get_columns())))
+    return plain, rest.filter(asks.any().over("run") & ~asks.all().over("run"))
 
 
 def _in_turn(items: list[_Item]) -> dict[int, int]:

@@ -3,11 +3,13 @@
 from dataclasses import replace
 from datetime import datetime
 from fnmatch import fnmatchcase
+from functools import cache
 
+import numpy as np
 import polars as pl
 
 from spangate.core import clock
-from spangate.trajectory import price_list
+from spangate.trajectory import frames, price_list
 from spangate.trajectory.build_config import Price
 from spangate.trajectory.calls import Calls
 from spangate.trajectory.price_list import Rates
@@ -15,29 +17,39 @@ from spangate.trajectory.price_list import Rates
 # Published prices change on a date, or at an hour or half hour of the day.
 _PERIOD_NS = 1800 * 10**9
 _KEY = ["model", "provider", "period"]
+_READ = ["row", "model", "provider", "input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens"]
+_TIERS = pl.Schema(
+    {"model": pl.String, "provider": pl.String, "period": pl.Int64, **{f"per_{n}": pl.Float64 for n in Rates._fields}}
+)
 
 
 def apply(calls: Calls, prices: dict[str, Price]) -> Calls:
+    models = calls.models
     # Some tracers write a cost of 0 for a model that they have no price for.
-    has_total = pl.col("run").is_in(calls.tops.filter(pl.col("cost_usd") > 0)["run"].implode())
-    unpriced = calls.models.drop_nulls(["model", "input_tokens", "output_tokens"]).filter(
-        pl.col("cost_usd").fill_null(0) == 0, ~has_total
-    )
-    unpriced = unpriced.with_columns(
-        period=(pl.col("start") // _PERIOD_NS).fill_null(clock.now_us() * 1000 // _PERIOD_NS)
-    )
+    has_total = frames.is_among(models["run"], calls.tops["run"].filter(calls.tops["cost_usd"] > 0))
+    wanted = np.all([frames.is_known(models[name]) for name in ("model", "input_tokens", "output_tokens")], axis=0)
+    wanted &= ~has_total & ~frames.is_true(models["cost_usd"] != 0)
+    if not wanted.any():
+        return calls
+    starts = np.where(frames.is_known(models["start"]), frames.numbers(models["start"]), clock.now_us() * 1000)
+    unpriced = frames.where(frames.put(models[_READ], period=starts // _PERIOD_NS), wanted)
     rows = [
         (model, provider, period, *rates)
-        for model, provider, period in unpriced.select(_KEY).unique().rows()
+        for model, provider, period in unpriced[_KEY].unique().rows()
         for rates in _rates_of(model, provider, clock.moment(period * _PERIOD_NS // 1000), prices)
     ]
     if not rows:
         return calls
-    schema: dict[str, pl.DataType] = {
-        **unpriced.select(_KEY).schema,
-        **{f"per_{name}": pl.Float64() for name in Rates._fields},
-    }
-    tiers = unpriced.join(pl.DataFrame(rows, schema, orient="row"), on=_KEY, nulls_equal=True)
+    tiers = unpriced.lazy().join(pl.DataFrame(rows, _TIERS, orient="row").lazy(), on=_KEY, nulls_equal=True)
+    reached = tiers.filter(pl.col("input_tokens") > pl.col("per_above")).sort("per_above")
+    costs = frames.collect(reached.select("row", _cost()).unique("row", keep="last"))
+    priced = frames.attach(models[["row"]], costs, "row")["cost"]
+    cost = priced.zip_with(pl.Series(frames.is_known(priced)), models["cost_usd"])
+    return replace(calls, models=frames.put(models, cost_usd=cost))
+
+
+@cache
+def _cost() -> pl.Expr:
     # The input count includes the tokens that were read from the cache, and those written to it.
     tokens = pl.col("input_tokens")
     read = pl.min_horizontal(pl.col("cached_tokens").fill_null(0), tokens)
@@ -48,9 +60,7 @@ def apply(calls: Calls, prices: dict[str, Price]) -> Calls:
         + written * pl.col("per_cache_write")
         + pl.col("output_tokens") * pl.col("per_output")
     ) / 1e6  # fmt: skip
-    costs = tiers.filter(tokens > pl.col("per_above")).sort("per_above").group_by("row").agg(priced=cost.last())
-    models = calls.models.join(costs, on="row", how="left", maintain_order="left")
-    return replace(calls, models=models.with_columns(cost_usd=pl.coalesce("priced", "cost_usd")).drop("priced"))
+    return cost.alias("cost")
 
 
 def price_of(model: str, prices: dict[str, Price]) -> Price | None:

@@ -9,7 +9,7 @@ _OPENS_WITH_A_PYTHON_STRING = r"^[\[{]+'"
 
 def as_json(actions: pl.DataFrame) -> pl.DataFrame:
     """A result that holds any other object, such as a date, stays as it is."""
-    is_literal = actions["result"].str.contains(_OPENS_WITH_A_PYTHON_STRING).fill_null(False)
+    is_literal = actions["result"].str.contains(_OPENS_WITH_A_PYTHON_STRING)
     if not is_literal.any():
         return actions
     literals = actions.select(literal=pl.when(is_literal).then("result"))

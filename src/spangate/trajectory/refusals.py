@@ -6,7 +6,7 @@ call has no span and the text speaks of the call itself: any tool may answer "de
 
 import polars as pl
 
-from spangate.trajectory import facts
+from spangate.trajectory import facts, frames
 from spangate.trajectory.decisions import RECORDED
 
 # The `error_type` of a rejected call that may have run.
@@ -36,11 +36,16 @@ def says_call_was_refused(text: pl.Expr) -> pl.Expr:
 
 def settle(actions: pl.DataFrame) -> pl.DataFrame:
     """Sets `blocked` for the calls that were refused, and marks those that may have run as `UNCONFIRMED`."""
+    decided = frames.has_values(actions["decision"]) or actions["denied"].any()
+    if not (decided or frames.has_values(actions["read_by"])):
+        return actions
     actions = actions.with_columns(
         denied=pl.col("denied") | (_ANSWERED & says_call_was_refused(_RESULT)),
         by_a_person=(_reads(_RESULT, _BY_A_PERSON) & ~_reads(pl.col("name"), _REFUSING_TOOL))
         | says_call_was_refused(_RESULT),
     )
+    if not (decided or actions["by_a_person"].any()):
+        return actions
     rejected = (_DECISION == "rejected") | pl.col("action").is_in(_rejected_in_a_step(actions).implode())
     actions = actions.with_columns(
         rejected=(pl.col("kind") != "approval") & (rejected | pl.col("denied")).fill_null(False)

@@ -1,15 +1,28 @@
 """Put a run's calls in order, and say how each relates to the others."""
 
 from dataclasses import dataclass
+from functools import cache
 
+import numpy as np
 import polars as pl
 
-from spangate.trajectory import actions, messages, python_results, text_calls
+from spangate.trajectory import actions, frames, messages, python_results, text_calls
+from spangate.trajectory.ancestors import NONE
 from spangate.trajectory.calls import Calls
+from spangate.trajectory.groups import Groups, latest_before, opens
 from spangate.trajectory.turns import with_earlier_answers
 
 _ORDER = ["run", "start", "order_end", "span_id", "request"]
 _ANSWER_TOOLS = ["final_answer", "final_output", "final_result"]
+# The columns of a turn that its step keeps, and those of an action.
+_OF_TURN = ["run", "turn", "trace_id", "span_id", "start", "end", "acting_agent", "user_input", "cost_usd"]
+_OF_TURN += ["input_tokens", "output_tokens", "model", "provider", "framework", "framework_version"]
+_OF_TURN += ["has_requests", "has_input", "wants_tool", "garbled", "shows_request"]
+_OF_ACTION = ["run", "trace_id", "span_id", "start", "end", "acting_agent", "cost_usd", "kind", "name", "source"]
+_OF_ACTION += ["arguments", "same", "result", "status", "error_type", "error_message", "call_id", "idempotency_key"]
+_OF_ACTION += ["approver", "decision", "order_end", "request", "asked_in", "read_by"]
+
+_OPENING = pl.col("user_input").str.join("\n").alias("opening")
 
 
 @dataclass(frozen=True)
@@ -23,82 +36,101 @@ def order(calls: Calls) -> Steps:
     turns = _turns(calls)
     inputs, outputs = messages.parts(turns, "input"), messages.parts(turns, "output")
     inputs, outputs = text_calls.read(calls, inputs, outputs)
-    outputs = pl.concat([outputs, messages.recalled(turns, inputs, outputs)])
-    turns = turns.with_columns(
-        has_requests=pl.col("turn").is_in(messages.open_requests(outputs)["turn"].implode()),
-        has_input=pl.col("input").is_not_null(),
+    outputs = outputs.vstack(messages.recalled(turns, inputs, outputs))
+    is_model, is_aside = frames.is_any(turns["role"], "model"), turns["under_tool"].to_numpy()
+    turns = frames.put(
+        frames.without(turns, "input", "output"),
+        has_requests=frames.is_among(turns["turn"], messages.open_requests(outputs)["turn"]),
+        has_input=frames.is_known(turns["input"]),
     )
-    agent_turns = turns.filter(pl.col("role") != "model")["turn"]
-    turns = turns.drop("input", "output").join(messages.answers(outputs, agent_turns), on="turn", how="left")
+    turns = frames.attach(turns, messages.answers(outputs, turns["turn"].filter(turns["role"] != "model")), "turn")
     # An agent span stands in for the model calls only where there are none.
-    asking = turns.filter((pl.col("role") == "model") | ~pl.col("run").is_in(calls.models["run"].implode()))
-    acted = actions.merge(
-        calls,
-        asking,
-        *(p.filter(pl.col("turn").is_in(asking["turn"].implode())) for p in (inputs, outputs)),
-    )
-    answer_tools = turns.select("run", name="answer_tools").explode("name").drop_nulls().unique()
-    answering = acted.join(answer_tools, on=["run", "name"], how="semi")
-    acted = python_results.as_json(acted.join(answer_tools, on=["run", "name"], how="anti"))
+    asks = is_model | ~frames.is_among(turns["run"], calls.models["run"])
+    acted = actions.merge(calls, frames.where(turns, asks), _parts_of(inputs, asks), _parts_of(outputs, asks))
+    is_answer = _is_answer_tool(acted, turns)
+    given = _given_answers(frames.where(acted, is_answer))
+    acted = python_results.as_json(frames.where(acted[_OF_ACTION], ~is_answer))
 
     # What a tool tells a model of its own is not the user's word.
-    heard = inputs.join(
-        turns.filter(~pl.col("under_tool").fill_null(False)), on="turn", how="semi", maintain_order="left"
-    )
-    turns = turns.join(messages.user_words(heard), on="turn", how="left")
-    rows = _relate(pl.concat([_model_steps(turns), acted], how="diagonal_relaxed"))
-    finals = _final_answers(turns, answering)
-    finals = pl.concat([finals, _closing_answers(rows).join(finals, on="run", how="anti")])
-    answers = with_earlier_answers(finals, turns, inputs, answering)
-    return Steps(_with_opening(rows, turns), answers)
+    turns = frames.attach(turns, messages.user_words(_parts_of(inputs, ~is_aside)), "turn")
+    rows = _relate(frames.stack(_model_steps(frames.where(turns, is_model)), acted))
+    speakers = frames.where(turns, ~is_aside)
+    answers = with_earlier_answers(_final_answers(speakers, given, rows), speakers, inputs, given)
+    return Steps(_with_opening(rows, frames.where(turns[["run", "user_input"]], ~is_model)), answers)
 
 
 def _turns(calls: Calls) -> pl.DataFrame:
     """Every span that can carry messages, numbered in time order."""
-    turns = pl.concat([calls.models, calls.tops], how="diagonal_relaxed")
+    turns = frames.stack(calls.models, calls.tops)
     return turns.sort("run", "start", "end", "span_id", nulls_last=True).with_row_index("turn")
 
 
-def _model_steps(turns: pl.DataFrame) -> pl.DataFrame:
-    failed = pl.col("failed").fill_null(False)
-    return turns.filter(pl.col("role") == "model").with_columns(
-        pl.when(failed).then(pl.col("error_type", "error_message")),
-        kind=pl.lit("model"),
-        name=pl.coalesce("model", "span_name"),
-        result="said",
-        status=pl.when(failed).then(pl.lit("error")).otherwise(pl.lit("ok")),
-        source=pl.lit("span"),
-        order_end="end",
+def _parts_of(parts: pl.DataFrame, turns: np.ndarray) -> pl.DataFrame:
+    """The parts of the messages of the turns in the mask."""
+    return frames.where(parts, turns[parts["turn"].to_numpy()])
+
+
+def _is_answer_tool(acted: pl.DataFrame, turns: pl.DataFrame) -> np.ndarray:
+    """Which actions call a pretend tool, through which a framework has the model give its final answer."""
+    if not frames.has_values(turns["answer_tools"]):
+        return np.zeros(len(acted), bool)
+    tools = turns.select("run", name="answer_tools").explode("name").drop_nulls()
+    numbered = acted[["run", "name"]].with_row_index()
+    return frames.is_among(numbered["index"], numbered.join(tools, on=["run", "name"], how="semi")["index"])
+
+
+def _given_answers(answering: pl.DataFrame) -> pl.DataFrame:
+    """The `answer` in each call of a pretend tool that did not fail."""
+    answering = frames.where(answering, frames.is_true(answering["status"] != "error"))
+    result = frames.only(answering["result"], frames.is_any(answering["source"], "span"))
+    answer = frames.coalesce([result, answering["arguments"]], "answer", len(answering))
+    return frames.put(answering[["run", "span_id"]], end=answering["order_end"], answer=answer)
+
+
+def _model_steps(models: pl.DataFrame) -> pl.DataFrame:
+    failed = frames.is_true(models["failed"])
+    return frames.put(
+        models[_OF_TURN],
+        **{name: frames.only(models[name], failed) for name in ("error_type", "error_message")},
+        kind=frames.repeat("model", len(models)),
+        name=frames.coalesce([models["model"], models["span_name"]], "name", len(models)),
+        result=models["said"],
+        status=frames.text("error").zip_with(pl.Series(failed), frames.text("ok")),
+        source=frames.repeat("span", len(models)),
+        order_end=models["end"],
     )
 
 
 def _relate(steps: pl.DataFrame) -> pl.DataFrame:
-    request = pl.when(pl.col("source") == "messages").then("request").otherwise(0)
-    steps = steps.with_columns(request=request).sort(_ORDER, nulls_last=True)
-    first = pl.when(pl.col("run").ne_missing(pl.col("run").shift())).then(pl.int_range(pl.len())).forward_fill()
-    steps = steps.with_columns(step=pl.int_range(1, pl.len() + 1) - first, steps=pl.len().over("run"))
-    turns = steps.select("turn", "step").drop_nulls()
+    request = np.where(frames.is_any(steps["source"], "messages"), frames.numbers(steps["request"]), 0)
+    steps = frames.put(steps, request=request).sort(_ORDER, nulls_last=True)
+    runs = Groups(steps["run"].to_numpy())
+    step = np.arange(1, len(steps) + 1) - runs.spread(runs.first_rows)
+    count, turns = runs.spread(runs.count(step > 0)), frames.numbers(steps["turn"])
 
-    def step_of(turn: str) -> pl.Expr:
-        return pl.col(turn).replace_strict(turns["turn"], turns["step"], default=None, return_dtype=pl.Int64)
+    def step_at(rows: np.ndarray, otherwise: np.ndarray | int) -> np.ndarray:
+        return np.where(rows == NONE, otherwise, step[rows])
 
-    starts = steps.select("run", end="start", next="step").drop_nulls().unique(["run", "end"], keep="first")
-    after = (
-        steps.select("run", "end")
-        .with_row_index()
-        .sort("end")
-        .join_asof(starts.sort("end"), on="end", by="run", strategy="forward", check_sortedness=False)
-        .sort("index")
+    def step_of(turn: str) -> np.ndarray:
+        return step_at(frames.places(frames.numbers(steps[turn]), turns), NONE)
+
+    # With time and the rows reversed, this is the first step of the run that starts once a step has ended.
+    mirrored = latest_before(runs.of_row, steps["end"] * -1, runs.of_row[::-1], steps["start"].reverse() * -1)
+    following = step_at(np.where(mirrored == NONE, NONE, len(steps) - 1 - mirrored), count + 1)
+    following[~frames.is_known(steps["end"])] = NONE
+    steps = frames.put(
+        steps,
+        step=step,
+        steps=count,
+        requested_by=frames.positions(step_of("asked_in")),
+        ended_before=np.max([following, step_of("read_by"), step + 1], axis=0),
     )
-    following = pl.when(pl.col("end").is_not_null()).then(pl.coalesce(after["next"], pl.col("steps") + 1))
-    steps = steps.with_columns(
-        requested_by=step_of("asked_in"),
-        ended_before=pl.max_horizontal(following, step_of("read_by"), pl.col("step") + 1),
-    )
-    failed = (steps["status"] == "error").any()
-    return steps.with_columns(retry_of=_retry_of() if failed else pl.lit(None, pl.Int64))
+    if (steps["status"] == "error").any():
+        return steps.with_columns(retry_of=_retry_of())
+    return frames.put(steps, retry_of=frames.null("retry_of", pl.Int64(), len(steps)))
 
 
+@cache
 def _retry_of() -> pl.Expr:
     """A call retries the one before it with the same tool and arguments, or key, if that one failed."""
     options = []
@@ -109,13 +141,16 @@ def _retry_of() -> pl.Expr:
     return pl.coalesce(options)
 
 
-def _with_opening(steps: pl.DataFrame, turns: pl.DataFrame) -> pl.DataFrame:
+def _with_opening(steps: pl.DataFrame, agents: pl.DataFrame) -> pl.DataFrame:
     """The user's words on the agent's own span belong to the first step."""
-    on_agent = turns.filter(pl.col("role") != "model").drop_nulls("user_input").sort("turn")
-    opening = on_agent.group_by("run").agg(opening=pl.col("user_input").str.join("\n"))
-    words = pl.concat_str(pl.when(pl.col("step") == 1).then("opening"), "user_input", separator="\n", ignore_nulls=True)
-    said = steps.select("run", "step", "user_input").join(opening, on="run", how="left", maintain_order="left")
-    return steps.with_columns(said.select(user_input=words.replace("", None)))
+    agents = frames.where(agents, frames.is_known(agents["user_input"]))
+    if agents.is_empty():
+        return steps
+    opening = frames.attach(steps[["run"]], agents.group_by("run").agg(_OPENING), "run")["opening"]
+    opening, own = frames.only(opening, steps["step"].to_numpy() == 1), steps["user_input"]
+    return frames.put(
+        steps, user_input=frames.coalesce([opening + frames.text("\n") + own, opening, own], "user_input", len(steps))
+    )
 
 
 def _closing_answers(steps: pl.DataFrame) -> pl.DataFrame:
@@ -133,20 +168,17 @@ def _closing_answers(steps: pl.DataFrame) -> pl.DataFrame:
     return closing.select("run", final_answer=answer)
 
 
-def _final_answers(turns: pl.DataFrame, answering: pl.DataFrame) -> pl.DataFrame:
+def _final_answers(speakers: pl.DataFrame, given: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     """The agent span's own output, else an answer given through a pretend tool, else the last model text."""
+    is_model = frames.is_any(speakers["role"], "model")
     # What a model says beside a tool request is no answer.
-    asks = pl.col("has_requests") | pl.col("wants_tool").fill_null(False)
-    said = turns.filter(~pl.col("under_tool").fill_null(False), (pl.col("role") != "model") | ~asks).select(
-        "run",
-        "end",
-        "span_id",
-        final_answer="answer",
-        preference=pl.when(pl.col("role") == "model").then(0).otherwise(2),
-    )
-    given = answering.filter(pl.col("status") != "error").select(
-        "run", "span_id", end="order_end", preference=pl.lit(1),
-        final_answer=pl.coalesce(pl.when(pl.col("source") == "span").then("result"), "arguments"),
-    )  # fmt: skip
-    options = pl.concat([said, given], how="diagonal_relaxed").drop_nulls("final_answer")
-    return options.sort("preference", "end", "span_id").group_by("run").agg(pl.col("final_answer").last())
+    asks = speakers["has_requests"].to_numpy() | frames.is_true(speakers["wants_tool"])
+    said = frames.put(speakers[given.columns], preference=np.where(is_model, 0, 2))
+    options = frames.where(said, ~(is_model & asks)).vstack(frames.put(given, preference=np.ones(len(given), np.int64)))
+    options = frames.where(options, frames.is_known(options["answer"]))
+    options = options.sort("run", "preference", "end", "span_id", maintain_order=True)
+    options = frames.where(options, opens(options["run"].to_numpy()[::-1])[::-1])
+    finals = frames.put(options[["run"]], final_answer=options["answer"])
+    if not frames.is_any(steps["name"], *_ANSWER_TOOLS).any():
+        return finals
+    return finals.vstack(_closing_answers(steps).join(finals, on="run", how="anti"))

@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from spangate.trajectory import facts
+from spangate.trajectory import facts, frames
 from spangate.trajectory.ancestors import NONE
-from spangate.trajectory.tree import Tree, positions
+from spangate.trajectory.tree import Tree
 from spangate.trajectory.usage import COUNTS
 
 _COUNTED = pl.col("input_tokens").is_not_null() | pl.col("output_tokens").is_not_null()
@@ -18,13 +18,13 @@ def per_call(models: pl.DataFrame, tree: Tree) -> pl.DataFrame:
 
 def _without_running_totals(models: pl.DataFrame, tree: Tree) -> pl.DataFrame:
     """In a loop marked `running_usage`, each call repeats the tokens of those before it."""
-    role = pl.col("role")
-    marked = facts.read(tree.columns, ["running_usage"], tree.rows(role == "chain")).filter("running_usage")["row"]
+    found = facts.read(tree.columns, ["running_usage"], tree.in_runs(tree.has_role("chain")))
+    marked = found["row"].filter(found["running_usage"])
     if marked.is_empty():
         return models
     # A model call that a tool makes is not one of the loop's, nor is another tracer's span of the same call.
-    is_loop = pl.col("row").is_in(marked.implode())
-    loop = positions(tree.ancestors.nearest(tree.mask(is_loop | (role == "tool")))[models["row"].to_numpy()])
+    around = frames.is_among(tree.nodes["row"], marked) | tree.has_role("tool")
+    loop = frames.positions(tree.ancestors.nearest(around)[models["row"].to_numpy()])
     belongs = loop.is_in(marked.implode()) & (tree.nodes["scope_name"].gather(loop) == models["scope_name"])
     calls = models.with_columns(loop=pl.when(belongs).then(loop)).drop_nulls("loop").sort("start", "row")
 
@@ -47,6 +47,8 @@ def _without_running_totals(models: pl.DataFrame, tree: Tree) -> pl.DataFrame:
 
 def _with_wrappers_total(models: pl.DataFrame) -> pl.DataFrame:
     """Where only the span around several calls has tokens, the last of the calls takes them all."""
+    if not frames.is_among(models["above"], models["row"]).any():
+        return models
     wrappers = models.filter(_COUNTED)["row"].implode()
     inner = models.filter(pl.col("above").is_in(wrappers))
     inner = inner.filter(pl.len().over("above") > 1, ~_COUNTED.any().over("above"))
@@ -56,7 +58,7 @@ def _with_wrappers_total(models: pl.DataFrame) -> pl.DataFrame:
     at = np.where(models["row"].is_in(inner["row"].implode()), np.searchsorted(models["row"], models["above"]), NONE)
 
     def around(name: str) -> pl.Expr:
-        return pl.col(name).gather(positions(at))
+        return pl.col(name).gather(frames.positions(at))
 
     return models.with_columns(
         *(pl.coalesce(name, around(name) * last) for name in COUNTS),

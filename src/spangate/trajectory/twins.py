@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from spangate.trajectory import facts
+from spangate.trajectory import facts, frames
 
 Span = dict[str, Any]
 
@@ -39,7 +39,9 @@ def of_models(models: pl.DataFrame) -> dict[int, int]:
 
 
 def of_tools(actions: pl.DataFrame) -> dict[int, int]:
-    spans = _overlapping(actions.filter(role="tool"), ["scope_name", "over_mcp", "serves"])
+    spans = _overlapping(
+        frames.where(actions, frames.is_any(actions["role"], "tool")), ["scope_name", "over_mcp", "serves"]
+    )
     if spans.is_empty():
         return {}
     same = facts.query("SELECT try(canonical(as_json(arguments))) AS same FROM input", spans.select("arguments"))
@@ -48,13 +50,15 @@ def of_tools(actions: pl.DataFrame) -> dict[int, int]:
 
 def _overlapping(spans: pl.DataFrame, tracer: list[str]) -> pl.DataFrame:
     """In time order, the spans that overlap another, in the runs that have several tracers."""
-    spans = spans.with_columns(tracer=pl.struct(tracer).hash())
-    if spans["tracer"].n_unique() < 2:
-        return spans.clear()
+    if all(spans[name].n_unique() < 2 for name in tracer):
+        return spans.head(0)
     start, end = pl.col("start"), pl.col("end")
     overlaps = (start < end.cum_max().shift().over("run")) | (start.shift(-1).over("run") < end)
-    mixed = spans.filter(pl.col("tracer").n_unique().over("run") > 1).drop_nulls(["start", "end"])
-    return mixed.sort("run", "start", "span_id").filter(overlaps)
+    spans = frames.put(spans, tracer=spans[tracer].hash_rows())
+    mixed = spans[["row", "run", "tracer", "start", "end", "span_id"]].lazy()
+    mixed = mixed.filter(pl.col("tracer").n_unique().over("run") > 1).drop_nulls(["start", "end"])
+    rows = frames.collect(mixed.sort("run", "start", "span_id").filter(overlaps))["row"]
+    return frames.take(spans, frames.places(rows.to_numpy(), spans["row"].to_numpy()))
 
 
 def _pairs(spans: pl.DataFrame, same: Callable[[Span, Span], bool]) -> dict[int, int]:

@@ -5,15 +5,17 @@ import polars as pl
 import pyarrow as pa
 
 from spangate.ingest.otlp.schema import ATTRIBUTES
-from spangate.trajectory import events, mapped, unread_signs
+from spangate.trajectory import events, frames, mapped, unread_signs
 from spangate.trajectory.ancestors import NONE
 from spangate.trajectory.build_config import BuildConfig
 from spangate.trajectory.calls import Calls
-from spangate.trajectory.tree import Tree, positions
+from spangate.trajectory.tree import Tree
 from spangate.trajectory.unread_signs import CERTAIN, CLEAR
 
 _LOOKS_LIKE, _SIGN = pl.col("looks_like"), pl.col("sign")
 _FOUND = pl.Schema({"run": pl.Int64, "shape": pl.String})
+_NONE_LOGGED = unread_signs.NONE_FOUND.hstack(pl.DataFrame(schema={"trace_id": pl.String, "span_id": pl.String}))
+_NONE_UNREAD = pl.DataFrame(schema={"run": pl.Int64, "unread_spans": pl.UInt32, "unread_shapes": pl.List(pl.String)})
 
 
 def in_events(spans: pa.Table, logs: pa.Table, config: BuildConfig) -> tuple[pa.Table, pl.DataFrame]:
@@ -23,7 +25,7 @@ def in_events(spans: pa.Table, logs: pa.Table, config: BuildConfig) -> tuple[pa.
     """
     gathered = events.gather(spans, logs)
     if gathered is None:
-        return spans, unread_signs.NONE_FOUND.with_columns(trace_id=pl.lit(""), span_id=pl.lit("")).clear()
+        return spans, _NONE_LOGGED
     records = pl.DataFrame(gathered.table.select(["name", "trace_id", "span_id"]))
     records = records.with_columns(row=pl.int_range(pl.len()), known=False)
     unmapped = pl.repeat(True, len(records), eager=True)
@@ -31,7 +33,9 @@ def in_events(spans: pa.Table, logs: pa.Table, config: BuildConfig) -> tuple[pa.
         if mapping.source == "log":
             unmapped &= ~mapped.chosen(gathered.table, gathered.attributes, mapping)
     found = unread_signs.find(gathered.attributes, records.filter(unmapped), "log")
-    found = found.join(records.select("row", "trace_id", "span_id"), on="row")
+    if found.is_empty():
+        return spans, _NONE_LOGGED
+    found = frames.attach(found, records[["row", "trace_id", "span_id"]], "row")
     # Content that is logged for a GenAI span shows only that the span is late, or was sampled out.
     alone = found.filter(_SIGN == CERTAIN, ~records["name"].gather(found["row"]).str.starts_with("gen_ai."))
     alone = alone.filter(~pl.col("trace_id").is_in(pl.Series(spans["trace_id"]).implode()))
@@ -45,6 +49,8 @@ def in_events(spans: pa.Table, logs: pa.Table, config: BuildConfig) -> tuple[pa.
 
 def count(tree: Tree, calls: Calls, steps: pl.DataFrame, logged: pl.DataFrame) -> pl.DataFrame:
     """`unread_spans` and their `unread_shapes`, for the runs that have any. `logged` is from `in_events`."""
+    if logged.is_empty() and not frames.has_values(tree.nodes["sign"]):
+        return _NONE_UNREAD
     found = [pl.DataFrame(schema=_FOUND)]
     doubted = tree.nodes.filter(_SIGN.is_not_null(), pl.col("role").fill_null("chain") == "chain").drop_nulls("run")
     if not doubted.is_empty():
@@ -60,10 +66,10 @@ def _models(tree: Tree, calls: Calls, doubted: pl.DataFrame) -> pl.DataFrame:
     spans = doubted.filter(_LOOKS_LIKE == "model")
     if spans.is_empty():
         return spans
-    read, rows = tree.mask(pl.col("role") == "model"), spans["row"].to_numpy()
+    read, rows = tree.has_role("model"), spans["row"].to_numpy()
     # Some tracers put a tool's span, and so all that the tool does, under the model call that asked for it.
     above = tree.nodes["role"].gather(
-        positions(tree.ancestors.nearest_above(read | tree.mask(pl.col("role") == "tool"))[rows])
+        frames.positions(tree.ancestors.nearest_above(read | tree.has_role("tool"))[rows])
     )
     related = _has_below(tree, read)[rows] | (above == "model").fill_null(False).to_numpy()
     beside = _overlaps(spans, calls.models, ["run"])
@@ -82,7 +88,7 @@ def _tools(tree: Tree, steps: pl.DataFrame, doubted: pl.DataFrame) -> pl.DataFra
     spans = doubted.filter(_LOOKS_LIKE == "tool")
     if spans.is_empty():
         return spans
-    read = tree.mask(pl.col("role").is_in(["tool", "approval", "handoff"]))
+    read = tree.has_role("tool", "approval", "handoff")
     related = _has_below(tree, read) | (tree.ancestors.nearest_above(read) != NONE)
     spans = spans.with_columns(related=related[spans["row"].to_numpy()])
     ran = steps.filter(pl.col("kind") != "model", source="span").select("run", "call_id", "start", "end", tool="name")
@@ -93,7 +99,7 @@ def _tools(tree: Tree, steps: pl.DataFrame, doubted: pl.DataFrame) -> pl.DataFra
     same_tool = named.filter((_SIGN < CERTAIN) | pl.col("related") | _overlaps(named, ran, ["run", "tool"]))
     explained = pl.col("row").is_in(pl.concat([same_id["row"], same_tool["row"]]).implode())
     # A tool that runs an agent has other calls inside it, and may be named by nothing but its span.
-    runs_an_agent = _has_below(tree, tree.mask(pl.col("role").is_in(["agent", "model"])))[spans["row"].to_numpy()]
+    runs_an_agent = _has_below(tree, tree.has_role("agent", "model"))[spans["row"].to_numpy()]
     anonymous = pl.col("seen_tool").is_null() & ~((_SIGN == CERTAIN) & pl.Series(runs_an_agent))
     spans = spans.filter(~explained, ~(pl.col("related") & (anonymous | (_SIGN < CLEAR))))
     return _outermost_tools(tree, spans)
@@ -107,7 +113,7 @@ def _outermost_tools(tree: Tree, spans: pl.DataFrame) -> pl.DataFrame:
     wraps = pl.Series(_has_below(tree, names_a_tool | sure)[rows])
     spans = spans.filter(~(wraps & pl.col("seen_tool").is_null() & (_SIGN < CERTAIN)))
     outer = tree.nodes.select(
-        pl.col("seen_tool", "sign").gather(positions(tree.ancestors.nearest_above(_among(tree, spans))))
+        pl.col("seen_tool", "sign").gather(frames.positions(tree.ancestors.nearest_above(_among(tree, spans))))
     )
     outer = outer[spans["row"]]
     phase = pl.col("seen_tool").is_null() | (pl.col("seen_tool") == outer["seen_tool"]).fill_null(False)

@@ -6,6 +6,7 @@ Each distinct key and name is judged once, and only the attributes that may hold
 import numpy as np
 import polars as pl
 
+from spangate.trajectory import frames
 from spangate.trajectory import unread_words as vocabulary
 from spangate.trajectory.entries import Entries
 from spangate.trajectory.span_mapping import JSON_PATH
@@ -72,25 +73,28 @@ _COUNTS = ("input_tokens", "cached_tokens", "output_tokens", "total_tokens")
 def of_spans(spans: pl.DataFrame, attributes: Entries) -> pl.DataFrame:
     """`spans` with their signs. One that has a `role` has none, since a dialect knows what it is."""
     # A model's name may have been copied to any span, a tool's too. Whether it is a model call is settled later.
-    only_names_model = spans["role"].eq_missing("names_model")
-    # pydantic-ai's marker is on every span that Logfire makes, so it does not vouch for what a span is.
-    doubted = spans.select("row", "name", known=(pl.col("dialect") != "pydantic-ai").fill_null(False))
-    found = find(attributes, doubted.filter(spans["role"].is_null() | only_names_model), "span")
-    found = found.filter((pl.col("looks_like") == "tool") | ~only_names_model.gather(found["row"]))
-    if found.is_empty():
-        return spans.with_columns(pl.lit(None, type_).alias(name) for name, type_ in _SCHEMA.items() if name != "row")
-    return spans.join(found, on="row", how="left", maintain_order="left")
+    only_names_model = frames.is_any(spans["role"], "names_model")
+    doubted, found = ~frames.is_known(spans["role"]) | only_names_model, NONE_FOUND
+    if doubted.any():
+        # pydantic-ai's marker is on every span that Logfire makes, so it does not vouch for what a span is.
+        records = frames.put(spans[["row", "name"]], known=frames.is_true(spans["dialect"] != "pydantic-ai"))
+        found = find(attributes, frames.where(records, doubted), "span")
+        found = frames.where(
+            found, frames.is_any(found["looks_like"], "tool") | ~only_names_model[found["row"].to_numpy()]
+        )
+    return frames.attach(spans, found, "row")
 
 
 def with_suspects(spans: pl.DataFrame, logged: pl.DataFrame | None) -> pl.DataFrame:
     """A `suspect` span makes a run of its trace. It looks like a call, or is where something that does was logged."""
-    suspect = (pl.col("sign") >= CLEAR).fill_null(False)
+    suspect = spans["sign"] >= CLEAR
     if logged is not None and not logged.is_empty():
         logged = logged.filter(pl.col("sign") >= CLEAR)
         astray = logged.join(spans, on=["trace_id", "span_id"], how="anti")["trace_id"].implode()
         on_top = ~pl.col("parent_span_id").is_in(pl.col("span_id").implode()).fill_null(False)
-        suspect |= pl.col("span_id").is_in(logged["span_id"].implode()) | pl.col("trace_id").is_in(astray) & on_top
-    return spans.with_columns(suspect=suspect)
+        is_place = pl.col("span_id").is_in(logged["span_id"].implode()) | pl.col("trace_id").is_in(astray) & on_top
+        suspect |= spans.select(is_place).to_series()
+    return frames.put(spans, suspect=suspect)
 
 
 def find(attributes: Entries, records: pl.DataFrame, source: str) -> pl.DataFrame:

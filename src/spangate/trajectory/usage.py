@@ -3,34 +3,47 @@
 import polars as pl
 
 from spangate.core import duck
-from spangate.trajectory import facts
+from spangate.trajectory import facts, frames
 
 COUNTS = ["input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens", "total_tokens"]
 
+_NUMBERS = {*COUNTS, "cost_usd"}
 _MOST_BELIEVABLE = 2.0**40
 _INPUT, _OUTPUT, _TOTAL = pl.col("input_tokens"), pl.col("output_tokens"), pl.col("total_tokens")
+_DETAILS = ("cached_tokens", "cache_write_tokens", "reasoning_tokens", "total_tokens")
+_CACHE, _THINKING = pl.sum_horizontal("cached_tokens", "cache_write_tokens"), pl.col("reasoning_tokens")
+_UNEXPLAINED = _TOTAL - _INPUT - _OUTPUT
+_LEAVES_OUT = ((_CACHE > _INPUT) | (_UNEXPLAINED > 0) | (_THINKING > _OUTPUT)).any()
 
 
-def believable(*names: str) -> pl.Expr:
-    return pl.when(pl.col(*names).is_between(0, _MOST_BELIEVABLE)).then(pl.col(*names))
+def believable(spans: pl.DataFrame) -> pl.DataFrame:
+    """NULL for each count or cost that is negative or absurd."""
+    for name in _NUMBERS.intersection(spans.columns):
+        if frames.has_values(values := spans[name]):
+            plausible = (values >= 0) & (values <= _MOST_BELIEVABLE)
+            spans = (
+                spans
+                if plausible.all()
+                else frames.put(spans, **{name: frames.only(values, frames.is_true(plausible))})
+            )
+    return spans
 
 
 def from_responses(spans: pl.DataFrame) -> pl.DataFrame:
-    """Give the spans that have no counts of their own those in their `raw_response`."""
-    raw = spans.filter(_INPUT.is_null(), _OUTPUT.is_null()).select("row", "raw_response").drop_nulls()
+    """Give the spans that have no counts of their own those in their `raw_response`, which is then dropped."""
+    counted = frames.is_known(spans["input_tokens"]) | frames.is_known(spans["output_tokens"])
+    raw = frames.where(spans[["row", "raw_response"]], frames.is_known(spans["raw_response"]) & ~counted)
+    spans = frames.without(spans, "raw_response")
     if raw.is_empty():
         return spans
-    found = facts.query(duck.load(__package__, "usage.sql"), raw)
-    return spans.update(found.with_columns(believable(*COUNTS)), on="row")
+    return spans.update(believable(facts.query(duck.load(__package__, "usage.sql"), raw)), on="row")
 
 
 def inclusive(spans: pl.DataFrame) -> pl.DataFrame:
     """Add the cache and the thinking to the counts that provably leave them out."""
-    cache = pl.sum_horizontal("cached_tokens", "cache_write_tokens")
-    thinking = pl.col("reasoning_tokens")
-    unexplained = _TOTAL - _INPUT - _OUTPUT
-    if not spans.select(((cache > _INPUT) | (unexplained > 0) | (thinking > _OUTPUT)).any()).item():
+    if not any(frames.has_values(spans[name]) for name in _DETAILS) or not spans.select(_LEAVES_OUT).item():
         return spans
+    cache, thinking, unexplained = _CACHE, _THINKING, _UNEXPLAINED
     # One call that shows how its tracer counts speaks for that tracer's other calls of the model.
     alike = ["run", "scope_name", "model"]
     beside_cache = (cache > _INPUT) | ((cache > 0) & (unexplained == cache))

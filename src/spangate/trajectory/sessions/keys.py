@@ -19,6 +19,11 @@ _PREFIX, _KEY_LENGTH = "5e551011", 20
 _EVENT = rf"^({CLAUDE_CODE}|{CODEX}|{GEMINI_CLI})\.[\w.]+$"
 _GEMINI_OPERATIONS = ["user_prompt", "system_prompt", "llm_call", "tool_call", "schedule_tool_calls", "agent_call"]
 _NAME, _SCOPE = pl.col("name"), pl.col("scope_name")
+_MAY_BE_THEIRS = (
+    _NAME.str.starts_with(f"{CLAUDE_CODE}.")
+    | _NAME.is_in([CODEX_TURN, *_GEMINI_OPERATIONS])
+    | _SCOPE.str.contains("(?i)codex")
+).fill_null(False)
 _NO_RECORDS = pl.DataFrame(schema={"row": pl.UInt32, "agent": pl.String, "name": pl.String, "session": pl.String})
 
 
@@ -73,16 +78,14 @@ def find_logs(logs: pa.Table) -> pl.DataFrame:
 
 def may_be_theirs(spans: pa.Table) -> pl.Series:
     """A test that needs only `name` and `scope_name`, so that the spans of other producers cost next to nothing."""
-    named = _NAME.str.starts_with(f"{CLAUDE_CODE}.") | _NAME.is_in([CODEX_TURN, *_GEMINI_OPERATIONS])
-    chosen = named | _SCOPE.str.contains("(?i)codex")
-    return pl.DataFrame(spans.select(["name", "scope_name"])).select(chosen.fill_null(False)).to_series()
+    return pl.DataFrame(spans.select(["name", "scope_name"])).select(_MAY_BE_THEIRS).to_series()
 
 
 def find_spans(spans: pa.Table) -> pl.DataFrame:
     """As `find_logs`. Of Codex's many spans, these are its turns and those that carry its events."""
-    chosen = may_be_theirs(spans).arg_true()
-    if chosen.is_empty():
+    if not (theirs := may_be_theirs(spans)).any():
         return _NO_RECORDS
+    chosen = theirs.arg_true()
     rows = spans.select(SPAN_COLUMNS).take(chosen.to_numpy())
     attributes = rows["attributes"]
     given = pl.DataFrame(rows.select(["name", "scope_name"])).with_columns(
