@@ -22,6 +22,7 @@ from spangate.store import disk
 _HEADER = struct.Struct("<II")
 # A schema alone is longer. Up to four bytes of 0xFF, as erased flash reads, would match a checksum of the same.
 _SHORTEST_STREAM = 16
+_ON_THIS_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
 _logger = logging.getLogger(__name__)
 
 
@@ -43,20 +44,21 @@ class Segment:
             self.remove()
             raise
 
-    def append(self, tables: Mapping[str, pa.Table]) -> None:
-        """Returns once the rows are synced. After an OSError the tail may be torn: append no more."""
-        size = 0
-        for name, rows in tables.items():
-            payload = _serialize(name, rows)
+    def append(self, tables: Mapping[str, pa.Table]) -> dict[str, pa.Table]:
+        """Returns the rows as it keeps them, once synced. After an OSError the tail may be torn: append no more."""
+        payloads = {name: _serialize(name, rows) for name, rows in tables.items()}
+        for payload in payloads.values():
             for part in (_HEADER.pack(len(payload), zlib.crc32(payload)), payload):
                 unwritten = memoryview(part)
                 while unwritten:
                     unwritten = unwritten[self._file.write(unwritten) :]
-            size += len(payload)
         os.fsync(self._file.fileno())
-        self.size += size
-        for name, rows in tables.items():
+        self.size += sum(map(len, payloads.values()))
+        # The given rows share buffers with the whole decoded request, which is as large again and not redacted.
+        kept = dict(map(_deserialize, payloads.values()))
+        for name, rows in kept.items():
             self.rows[name].append(rows)
+        return kept
 
     def remove(self) -> None:
         self.path.unlink(missing_ok=True)
@@ -79,8 +81,8 @@ def read_segment(file: BinaryIO) -> tuple[dict[str, list[pa.Table]], bool]:
         if length == 0:
             return found, damaged or any(data[start:])
         if len(payload) == length >= _SHORTEST_STREAM and zlib.crc32(payload) == checksum:
-            rows = pa.ipc.open_stream(pa.py_buffer(bytes(payload))).read_all()
-            found[rows.schema.metadata[b"table"].decode()].append(rows.replace_schema_metadata(None))
+            name, rows = _deserialize(bytes(payload))
+            found[name].append(rows)
         elif position < len(data):
             damaged = True
     return found, damaged
@@ -96,3 +98,9 @@ def _serialize(name: str, rows: pa.Table) -> memoryview:
     with pa.ipc.new_stream(sink, rows.schema.with_metadata({"table": name})) as writer:
         writer.write_table(rows)
     return memoryview(sink.getvalue()).cast("B")
+
+
+def _deserialize(payload: bytes | memoryview) -> tuple[str, pa.Table]:
+    """The table's name, and rows that point into the payload."""
+    rows = pa.ipc.open_stream(pa.py_buffer(payload), options=_ON_THIS_THREAD).read_all()
+    return rows.schema.metadata[b"table"].decode(), rows.replace_schema_metadata(None)

@@ -45,14 +45,14 @@ class Writer:
                 if self._open is None or self._open.size >= _SEGMENT_BYTES:
                     self._open = Segment(self._store.log_folder)
                     self._segments.append(self._open)
-                self._open.append(tables)
+                stored = self._open.append(tables)
             except OSError as error:
                 if self._open is not None and not self._open.rows:
                     self._segments.remove(self._open)
                     self._open.remove()
                 self._open = None
                 raise UnavailableError(f"cannot write to the store: {error.strerror}") from error
-        self.on_append(tables)
+        self.on_append(stored)
 
     def commit(self) -> None:
         """Move the log's rows into the tables. What fails stays in the log for the next call."""

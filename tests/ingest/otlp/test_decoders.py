@@ -131,6 +131,14 @@ def test_bad_utf8_spoils_only_its_value():
     assert row["attributes"] == {"bad": "a\ufffdb", "good": "é"}
 
 
+def test_bad_utf8_within_a_message_spoils_only_its_string():
+    trace = Trace()
+    trace.span("s", {"said": [{"role": "user", "parts": [{"content": "aXb", "n": 1}]}]})
+    body = trace.request().SerializeToString().replace(b"aXb", b"a\xffb")
+    ((_, said),) = batch.decode([batch.Request(Signal.SPANS, body)], 1).rows["spans"]["attributes"][0].as_py()
+    assert json.loads(said) == [{"role": "user", "parts": [{"content": "a\ufffdb", "n": 1}]}]
+
+
 def json_span(**fields):
     span = {"traceId": "AB" * 16, "spanId": "Cd" * 8, "name": "s"} | fields
     other = {"traceId": "ab" * 16, "spanId": "11" * 8, "name": "other"}

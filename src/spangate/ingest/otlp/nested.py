@@ -3,11 +3,13 @@
 import base64
 import json
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import orjson
 from google.protobuf.message import DecodeError
+from opentelemetry.proto.common.v1.common_pb2 import KeyValueList
 
 from spangate.ingest.otlp import wire
 from spangate.ingest.otlp.schema import MAX_VALUE_DEPTH
@@ -44,6 +46,11 @@ class Renderer:
     def _items(self, form: str, payload: bytes, depth: int) -> list[Any] | dict[str, Any]:
         if form == "array_value":
             return _doubles(payload) or [self._plain(item, depth) for item in wire.parse(wire.ARRAY, payload).values]
+        # A map within a list is most often a message. Parsing all its levels at once takes half the time, but
+        # fails on bad UTF-8 and at 100 levels of protobuf, which is less than the deepest value allowed here.
+        if depth == 2:
+            with suppress(DecodeError):
+                return _parsed_map(KeyValueList.FromString(payload))
         return {
             entry.key.decode(errors="replace"): self._plain(entry.value, depth)
             for entry in wire.parse(wire.KVLIST, payload).values
@@ -56,6 +63,21 @@ class Renderer:
         if form in FORMS:
             return orjson.Fragment(self._json(form, getattr(value, form), depth + 1))
         return scalar(getattr(value, form)) if form in _SCALARS else None
+
+
+def _parsed_map(parsed: Any) -> dict[str, Any]:
+    return {entry.key: (value := entry.value).string_value or _parsed(value) for entry in parsed.values}
+
+
+def _parsed(value: Any) -> Any:
+    form = value.WhichOneof("value")
+    if form == "kvlist_value":
+        return _parsed_map(value.kvlist_value)
+    if form == "array_value":
+        return [_parsed(item) for item in value.array_value.values]
+    if form == "string_value":
+        return value.string_value
+    return scalar(getattr(value, form)) if form in _SCALARS else None
 
 
 def scalar(value: float | bytes) -> float | str:
