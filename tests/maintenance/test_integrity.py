@@ -85,7 +85,7 @@ def test_a_run_in_two_parts_and_a_part_without_steps_are_found(filled):
 
 
 def test_a_reader_sees_every_run_at_every_moment_of_a_rebuild(filled, monkeypatch):
-    monkeypatch.setattr(builder, "_PASS_BYTES", 1)
+    monkeypatch.setattr(builder, "PASS_BYTES", 1)
     reader, seen = Store(filled.path), []
 
     def then_read(method):

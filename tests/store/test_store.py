@@ -164,6 +164,14 @@ def test_a_reader_does_not_depend_on_a_stalled_server(store):
     assert query(store, "SELECT count(*) FROM spans") == [(2,)]
 
 
+def test_a_merge_is_bounded_by_decoded_bytes(store, monkeypatch):
+    monkeypatch.setattr(compaction, "_MERGED_BYTES", 900_000)
+    for size in [200_000] * 9 + [400_000]:
+        store["labels"].append(pa.Table.from_pylist([{"note": "x" * size}], store["labels"].schema))
+    compaction.compact(store)
+    assert sorted(file.rows for file in store["labels"].snapshot().files.values()) == [1, 1, 4, 4]
+
+
 def test_compaction_drops_repeats_and_disturbs_no_reader(store):
     requests = [refund(f"r{number}") for number in range(9)]
     for request in [*requests, requests[0]]:

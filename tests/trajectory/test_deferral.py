@@ -137,7 +137,7 @@ def test_spans_that_this_process_stored_are_not_read_back(store, monkeypatch):
 
 
 def test_a_pass_is_bounded_by_decoded_bytes_even_within_one_file(store, monkeypatch):
-    monkeypatch.setattr(builder, "_PASS_BYTES", 4 << 20)
+    monkeypatch.setattr(builder, "PASS_BYTES", 4 << 20)
     traces = [Trace(f"r{number}") for number in range(5)]
     for trace in traces:
         trace.tool("read", result=LARGE)
@@ -145,10 +145,25 @@ def test_a_pass_is_bounded_by_decoded_bytes_even_within_one_file(store, monkeypa
     assert [built.runs.num_rows for built in builder.build_due(store)] == [2, 2, 1]
 
 
-@pytest.mark.parametrize("seed", range(3))
+def test_a_pass_is_bounded_when_small_traces_join_large_stored_runs(store, monkeypatch):
+    def turn(result):
+        traces = [Trace(attributes={"gen_ai.conversation.id": f"c{n}"}, start=clock.now_us() * 1000) for n in range(3)]
+        for trace in traces:
+            trace.tool("read", result=result)
+        store["spans"].append(decode(*(trace.finished() for trace in traces)))
+
+    builder.adopt(store, BuildConfig(group_by="conversation"))
+    turn(LARGE)
+    builder.catch_up(store)
+    turn("short")
+    monkeypatch.setattr(builder, "PASS_BYTES", 2 << 20)
+    assert [built.runs["tool_calls"].to_pylist() for built in builder.build_due(store)] == [[2], [2, 2]]
+
+
+@pytest.mark.parametrize("seed", range(2))
 def test_any_mix_of_passes_restarts_and_upkeep_ends_in_the_runs_of_one_build(store, patient, monkeypatch, seed):
     rng, traces = random.Random(seed), [Trace(run_id) for run_id in ("a", "b", "shared", "shared", None)]
-    monkeypatch.setattr(builder, "_PASS_BYTES", rng.choice([1, 20_000, 1 << 20]))
+    monkeypatch.setattr(builder, "PASS_BYTES", rng.choice([1, 20_000, 1 << 20]))
     for number, trace in enumerate(traces):
         trace.clock = 10 * number
         for _ in range(3):

@@ -1,8 +1,8 @@
 """Merge small files into larger ones, and delete files that no reader can still be using."""
 
 import time
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import polars as pl
 import pyarrow as pa
@@ -11,10 +11,12 @@ from spangate.store import parts
 from spangate.store.store import Store
 from spangate.store.table import File, Table
 
-# Files merge with others of about their size, so that a row is rewritten only a few times.
-_FAN_IN = 8
-_SMALLEST = 64 << 10
-_ENOUGH_BYTES, _ENOUGH_ROWS = 4 << 20, 50_000
+# Files merge with others of about their size, so that a row is rewritten only a few times. For files under each size on
+# disk, the fewest and the most that one merge takes. The largest are cheap to keep and dear to rewrite, so they wait.
+_TIERS = ((64 << 10, 8, 64), (512 << 10, 8, 8), (4 << 20, 24, 24))
+_ENOUGH_ROWS = 50_000
+# The most that one merge decodes. Conversations reach it in a file of 2 MB. A part is scored whole, so it gets less.
+_MERGED_BYTES, _MERGED_PART_BYTES = 128 << 20, 64 << 20
 KEEP_REMOVED_S = 3600
 
 _SAME_ROW = {"spans": ["trace_id", "span_id"], "outcomes": ["outcome_id"]}
@@ -23,13 +25,13 @@ _SAME_ROW = {"spans": ["trace_id", "span_id"], "outcomes": ["outcome_id"]}
 def compact(store: Store) -> None:
     """One round of merges. Readers keep the files of their snapshot."""
     with store.lock("derive"):
-        for name, table in store.tables.items():
-            if name == "runs":
-                _compact_parts(store)
-            elif name != "steps":
-                for group in _groups(mergeable(store, name)):
-                    merged = table.write(_first_copies(table, group, _SAME_ROW.get(name)))
-                    table.commit([merged], group, rearranges=True)
+        parts.align_steps(store)
+        planned = [(name, group) for name in store.tables if name != "steps" for group in _plan(store, name)]
+    for name, group in planned:
+        # Once for each merge, so that runs are built in between.
+        with store.lock("derive"):
+            if store[name].snapshot().files.keys() >= set(group):
+                _merge(store, name, group)
 
 
 def vacuum(store: Store, keep_s: float = KEEP_REMOVED_S) -> None:
@@ -58,26 +60,40 @@ def mergeable(store: Store, name: str) -> list[File]:
     return list(files.values())
 
 
-def _compact_parts(store: Store) -> None:
-    parts.align_steps(store)
+def _plan(store: Store, name: str) -> Iterator[list[str]]:
+    if name != "runs":
+        return _groups(mergeable(store, name), store[name].decoded_bytes, _MERGED_BYTES)
     steps = store["steps"].snapshot().files
     sized = [
         File(f.name, steps[f.name].rows, f.size + steps[f.name].size) for f in store["runs"].snapshot().files.values()
     ]
-    for group in _groups(sized):
-        merged = parts.write(store, _stream(store["runs"], group), _stream(store["steps"], group))
+    return _groups(sized, partial(parts.decoded_bytes, store), _MERGED_PART_BYTES)
+
+
+def _merge(store: Store, name: str, group: list[str]) -> None:
+    table = store[name]
+    if name == "runs":
+        merged = parts.write(store, _stream(table, group), _stream(store["steps"], group))
         parts.commit(store, [merged], group, rearranges=True)
+    else:
+        table.commit([table.write(_first_copies(table, group, _SAME_ROW.get(name)))], group, rearranges=True)
 
 
-def _groups(files: Iterable[File]) -> Iterator[list[str]]:
-    tiers: defaultdict[int, list[str]] = defaultdict(list)
-    for file in sorted(files, key=lambda file: file.name):
-        if file.size < _ENOUGH_BYTES and file.rows < _ENOUGH_ROWS:
-            tiers[((file.size // _SMALLEST).bit_length() + 2) // 3].append(file.name)
-    for tier, names in tiers.items():
-        most = _FAN_IN if tier else _FAN_IN**2
-        for start in range(0, len(names) - _FAN_IN + 1, most):
-            yield names[start : start + most]
+def _groups(files: Iterable[File], decoded_bytes: Callable[[str], int], most_bytes: int) -> Iterator[list[str]]:
+    small = sorted((file for file in files if file.rows < _ENOUGH_ROWS), key=lambda file: file.name)
+    smallest = 0
+    for under, fewest, most in _TIERS:
+        names = [file.name for file in small if smallest <= file.size < under]
+        smallest, group, size = under, list[str](), 0
+        for name in names if len(names) >= _TIERS[0][1] else ():
+            if (own := decoded_bytes(name)) > most_bytes // 4:
+                continue
+            if len(group) == most or size + own > most_bytes:
+                yield group
+                group, size = [], 0
+            group, size = [*group, name], size + own
+        if len(group) >= fewest:
+            yield group
 
 
 def _stream(table: Table, names: list[str]) -> Iterator[pa.Table]:
@@ -95,5 +111,6 @@ def _first_copies(table: Table, names: list[str], key: list[str] | None) -> Iter
     keep = ordered.select("index", first=pl.struct(key).is_first_distinct()).sort("index")["first"].to_numpy()
     position = 0
     for rows in _stream(table, names):
-        yield rows.filter(keep[position : position + rows.num_rows])
+        kept = keep[position : position + rows.num_rows]
+        yield rows if kept.all() else rows.filter(kept)
         position += rows.num_rows

@@ -20,6 +20,10 @@ def write(store: Store, runs: Iterable[pa.Table], steps: Iterable[pa.Table]) -> 
     return store["runs"].write(runs, name)
 
 
+def decoded_bytes(store: Store, name: str) -> int:
+    return store["runs"].decoded_bytes(name) + store["steps"].decoded_bytes(name)
+
+
 def without(store: Store, name: str, run_ids: pa.Array) -> File:
     """A copy of a part, less some of its runs."""
 

@@ -26,7 +26,7 @@ __all__ = ["File", "Snapshot", "Table", "new_file_name"]
 _CHECKPOINT_EVERY = 100
 _COMMIT_ATTEMPTS = 40
 _LONGEST_PAUSE_S = 0.5
-_KEPT_FOOTERS = 20_000
+_KEPT_FOOTERS = 200_000
 
 
 def new_file_name() -> str:

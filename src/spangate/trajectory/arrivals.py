@@ -6,12 +6,14 @@ import pyarrow as pa
 from spangate.core import clock
 from spangate.store import lookup
 from spangate.store.store import Store
+from spangate.store.table import File
 from spangate.trajectory.backlog import Arrival
 from spangate.trajectory.sessions import stored as sessions
 from spangate.trajectory.tree import HAS_REMOTE_PARENT
 
 # The tables that runs are built from. Sampled runs go first, so that spans which came after them find them.
-SOURCES = ("sampled", "spans", "logs")
+TRACE_COLUMNS = {"sampled": "trace_ids", "spans": "trace_id", "logs": "trace_id"}
+SOURCES = tuple(TRACE_COLUMNS)
 _START = pl.col("start_unix_nano")
 _OF_SPANS = (
     pl.col("parent_span_id").is_null().any(),
@@ -34,6 +36,11 @@ def in_file(store: Store, source: str, file: str) -> list[Arrival]:
     if source == "logs" and rows["trace_id"].null_count:
         found += _due(sessions.new_in(table, file), now)
     return found
+
+
+def weight(store: Store, source: str, file: File) -> int:
+    """About how many bytes of memory it takes to build from all of a file."""
+    return store[source].decoded_bytes(file.name) + file.rows * lookup.ROW_BYTES
 
 
 def _due(traces: pa.Array, now: int) -> list[Arrival]:

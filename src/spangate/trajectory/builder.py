@@ -11,41 +11,30 @@ from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from spangate.core import clock
 from spangate.store import lookup, parts
 from spangate.store.store import Store
 from spangate.store.table import File
-from spangate.trajectory import arrivals, duplicate_calls, sampled
+from spangate.trajectory import arrivals, replacing, sampled
 from spangate.trajectory.arrivals import SOURCES
 from spangate.trajectory.backlog import Backlog, Deferred
-from spangate.trajectory.build import NOTHING, Trajectories
+from spangate.trajectory.build import Trajectories
 from spangate.trajectory.build_config import BuildConfig
-from spangate.trajectory.sessions import stored as sessions
+from spangate.trajectory.replacing import Built
 from spangate.trajectory.sessions.stored import Uncommitted
 
 _CONFIG_FILE = "recipe.json"
 # The version of `spans` up to which every trace was built after its root span came. Reading on from the other marks
 # skips those traces.
-_ROOTS = "roots"
-_MARKS = ("recipe", _ROOTS, *SOURCES)
+ROOTS = "roots"
+_MARKS = ("recipe", ROOTS, *SOURCES)
 # The decoded spans and log records that one pass takes on, which bounds its memory.
-_PASS_BYTES = 96 << 20
+PASS_BYTES = 96 << 20
 _KEPT_IN_MEMORY = {"spans": 256 << 20, "logs": 128 << 20}
 
 # Given the backlog and the size of each of its traces, which of them to build.
 _Choice = Callable[[Backlog, np.ndarray], np.ndarray]
-
-
-@dataclass(frozen=True)
-class Built(Trajectories):
-    """What one commit to `runs` did. `parts` hold exactly these runs, and `replaced` has the ids that it took out."""
-
-    version: int
-    parts: list[File]
-    replaced: pa.Array
 
 
 @dataclass
@@ -142,7 +131,7 @@ def keep_spans_in_memory(store: Store) -> None:
 
 def preview(store: Store, traces: lookup.Keys, uncommitted: Uncommitted) -> Trajectories:
     """The runs of `traces` as they are with the spans that are acknowledged but not yet in the tables."""
-    return _rebuild(store, traces, stored_config(store), uncommitted)[0]
+    return replacing.prepare(store, traces, stored_config(store), uncommitted).built
 
 
 def _versions(store: Store) -> dict[str, int]:
@@ -163,47 +152,52 @@ def _pass(store: Store, versions: Mapping[str, int], choose: _Choice) -> tuple[B
     """Read on towards `versions`, and build as many due traces as fit. Also returns whether work is left."""
     with store.lock("derive"):
         progress, config = _progress.setdefault(store, _Progress()), stored_config(store)
-        _resume(store, progress, config)
-        # Until the pass has succeeded, the backlog may not match the marks.
-        marks, progress.marks, backlog = progress.marks, {}, progress.backlog
+        marks = _resume(store, progress, config)
         progress.goal = {source: max(version, progress.goal[source]) for source, version in versions.items()}
-        if not progress.has_read_all and _sizes(store, backlog.traces)[backlog.ended()].sum() < _PASS_BYTES:
-            _read_on(store, progress, marks[_ROOTS])
-        traces = backlog.traces
-        sizes = _sizes(store, traces)
+        backlog = progress.backlog
+        if not progress.has_read_all and replacing.sizes(store, backlog.traces)[backlog.ended()].sum() < PASS_BYTES:
+            _read_on(store, progress, marks[ROOTS])
+        traces = np.array(backlog.traces, object)
+        sizes = replacing.sizes(store, backlog.traces)
         # An open trace may have its root span in a file that is yet to be read.
-        due = np.flatnonzero(backlog.ended() | (choose(backlog, sizes) if progress.has_read_all else False))
-        fitting = due[: max(1, int(np.searchsorted(np.cumsum(sizes[due]), _PASS_BYTES, "right")))]
-        built, replaced, covered = _rebuild(store, [traces[position] for position in fitting], config)
-        backlog.remove(covered.to_pylist())
-        reached = backlog.built_through() | {_ROOTS: backlog.roots_built_through()}
+        due = backlog.ended() | (choose(backlog, sizes) if progress.has_read_all else False)
+        chosen = traces[due][: replacing.fitting(sizes[due], PASS_BYTES)].tolist()
+        replacement = replacing.prepare(store, chosen, config, most_bytes=PASS_BYTES)
+        backlog.remove(replacement.traces.to_pylist())
+        left = np.fromiter((trace in backlog for trace in traces), bool, len(traces))
+
+        reached = backlog.built_through() | {ROOTS: backlog.roots_built_through()}
         moved = {name: version for name, version in reached.items() if version > marks[name]}
-        if marks["recipe"] != config.fingerprint:
+        changes_runs, built = bool(replacement.built.runs.num_rows or replacement.replaced), None
+        if changes_runs or moved.keys() & set(SOURCES):
             moved["recipe"] = config.fingerprint
-        result = None
-        if built.runs.num_rows or replaced or moved.keys() & set(SOURCES):
-            result = _commit(store, built, replaced, moved)
-            marks = marks | moved
+            built = replacing.commit(store, replacement, moved)
+            marks |= moved
         _release_files(store, progress, marks)
-        if progress.has_read_all:
-            progress.reached = dict(backlog.seen), backlog.summary(_sizes(store, backlog.traces))
         progress.marks = marks
-        is_news = built.runs.num_rows or replaced
-        return result if is_news else None, len(fitting) < len(due) or not progress.has_read_all
+        if progress.has_read_all:
+            progress.reached = dict(backlog.seen), backlog.summary(sizes[left])
+        return built if changes_runs else None, bool((due & left).any()) or not progress.has_read_all
 
 
-def _resume(store: Store, progress: _Progress, config: BuildConfig) -> None:
-    """See that the backlog goes on from the table's marks, which are reset if the runs were built another way."""
-    runs = store["runs"]
+def current_marks(store: Store, config: BuildConfig) -> dict[str, int]:
+    """Call with the `derive` lock held. If the runs were built under another config, it first removes them all."""
     if _has_other_config(store):
         marks = dict.fromkeys(_MARKS, 0) | {"recipe": config.fingerprint}
-        parts.commit(store, [], runs.snapshot().files, marks=marks)
-        progress.marks = {}
-    marks = runs.marks(*_MARKS)
+        parts.commit(store, [], store["runs"].snapshot().files, marks=marks)
+    return store["runs"].marks(*_MARKS)
+
+
+def _resume(store: Store, progress: _Progress, config: BuildConfig) -> dict[str, int]:
+    """See that the backlog goes on from the table's marks, and return those."""
+    marks = current_marks(store, config)
     if marks != progress.marks:
         _release_files(store, progress, marks)
         progress.backlog, progress.files = Backlog({source: marks[source] for source in SOURCES}), {}
-        progress.marks, progress.reached = marks, ({}, progress.reached[1])
+        progress.reached = {}, progress.reached[1]
+    # If the pass fails, the backlog may no longer match the marks.
+    progress.marks = {}
+    return marks
 
 
 def _read_on(store: Store, progress: _Progress, roots_built: int) -> None:
@@ -212,7 +206,7 @@ def _read_on(store: Store, progress: _Progress, roots_built: int) -> None:
     for source, version, files in _unread(store, progress):
         is_new_commit = version > backlog.seen[source]
         for file in files:
-            if size >= _PASS_BYTES:
+            if size >= PASS_BYTES:
                 break
             if file.name in progress.files:
                 continue
@@ -224,7 +218,7 @@ def _read_on(store: Store, progress: _Progress, roots_built: int) -> None:
                     opened.add(arrival.trace)
                 backlog.add(source, arrival)
             progress.files[file.name] = source, backlog.seen[source]
-            size += store[source].decoded_bytes(file.name) + file.rows * lookup.ROW_BYTES
+            size += arrivals.weight(store, source, file)
         else:
             backlog.seen[source] = max(version, backlog.seen[source])
             continue
@@ -244,68 +238,3 @@ def _release_files(store: Store, progress: _Progress, marks: Mapping[str, int]) 
         if after < marks[source]:
             store[source].recent.forget([name])
             del progress.files[name]
-
-
-def _sizes(store: Store, traces: list[str]) -> np.ndarray:
-    keys = pa.array(traces, pa.string())
-    if not traces:
-        return np.zeros(0, np.int64)
-    sizes: np.ndarray = store.lookup("spans", "trace_id").sizes(keys) + store.lookup("logs", "trace_id").sizes(keys)
-    return np.maximum(sizes, lookup.ROW_BYTES)
-
-
-def _rebuild(
-    store: Store, traces: lookup.Keys, config: BuildConfig, uncommitted: Uncommitted = ()
-) -> tuple[Trajectories, dict[str, pa.Table], pa.Array]:
-    """Build the runs of `traces`. Also returns the stored runs that they replace, by part, and every trace read.
-
-    A trace can share its run id with stored runs, whose traces are then needed too, so this repeats until none does.
-    """
-    wanted = lookup.distinct(traces)
-    built, built_from = NOTHING, 0
-    replaced: dict[str, pa.Table] = {}
-    while True:
-        ids = [chunk for runs in (built.runs, *replaced.values()) for chunk in runs["given_run_id"].chunks]
-        replaced = _stored_runs(store, wanted, pa.chunked_array(ids, pa.string()), built.runs)
-        theirs = [lookup.keys_of(runs["trace_ids"])[0] for runs in replaced.values()]
-        wanted = lookup.distinct(pa.chunked_array([wanted, *theirs]))
-        if len(wanted) == built_from:
-            return built, replaced, wanted
-        wanted, spans, logs = sessions.gather(store, wanted, uncommitted)
-        built, built_from = sampled.build_beside(store, wanted, spans, logs, config), len(wanted)
-
-
-def _stored_runs(store: Store, traces: pa.Array, given_ids: lookup.Keys, built: pa.Table) -> dict[str, pa.Table]:
-    linked = duplicate_calls.counterparts(lookup.keys_of(built["links"])[0].to_pylist())
-    found: dict[str, pa.Table] = {}
-    wanted = {"trace_ids": traces, "run_id": built["run_id"], "given_run_id": given_ids, "links": linked}
-    for column, keys in wanted.items():
-        for name, runs in store.lookup("runs", column).by_file(keys, list(wanted)).items():
-            found[name] = pa.concat_tables([found[name], runs]) if name in found else runs
-    return found
-
-
-def _commit(store: Store, built: Trajectories, replaced: dict[str, pa.Table], marks: dict[str, int]) -> Built:
-    snapshot = store["runs"].snapshot()
-    copies = []
-    for name, runs in replaced.items():
-        run_ids = pc.unique(runs["run_id"])
-        if len(run_ids) < snapshot.files[name].rows:
-            copies.append(parts.without(store, name, run_ids))
-    built, added = _write(store, built, snapshot.version + 1)
-    parts.commit(store, [*copies, *added], replaced, marks=marks)
-    gone = pa.chunked_array([chunk for runs in replaced.values() for chunk in runs["run_id"].chunks], pa.string())
-    return Built(built.runs, built.steps, snapshot.version + 1, added, lookup.distinct(gone))
-
-
-def _write(store: Store, built: Trajectories, revision: int) -> tuple[Trajectories, list[File]]:
-    """Give the runs their revision, and write them as parts that no commit names yet."""
-    at = built.runs.schema.get_field_index("revision")
-    runs = built.runs.set_column(at, "revision", pa.repeat(revision, built.runs.num_rows))
-    added = []
-    # Runs that still lack their top span will change soon. Apart, they cause no rewriting of the others.
-    for finished in (True, False):
-        some = runs.filter(pc.equal(runs["has_top_span"], finished))
-        if some.num_rows:
-            added.append(parts.write(store, [some], [lookup.having(built.steps, "run_id", some["run_id"])]))
-    return Trajectories(runs, built.steps), added
