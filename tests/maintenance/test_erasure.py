@@ -61,7 +61,7 @@ def test_no_file_holds_an_erased_run(store):
     (store.log_folder / "b.damaged").write_bytes(data)
     words = ["alice", alice.trace_id.hex(), *(span.span_id.hex() for span in alice.spans)]
     holders = {path.split("/")[0] for path in files_with(store, *words)}
-    assert holders == {*store.tables, "log"} - {"sampled", "gaps", "verdicts", "labels"}
+    assert holders == {*store.tables, "log", "results"} - {"sampled", "gaps", "verdicts", "labels"}
 
     chosen = Selection(where="user_id = 'user-alice'")
     assert erasure.erase(store, [], chosen, dry_run=True)["runs"] == ["run-alice"]

@@ -142,7 +142,7 @@ def test_superseded_scorings_go_and_a_canarys_stay(store):
     ingest(store, run("r"))
     drafts = [contract(version=str(n), rules=[{"id": f"rule-{n}", "forbid_tools": "delete"}]) for n in range(2)]
     declare(store, CONTRACT)
-    for scored in (CONTRACT, CONTRACT, *drafts, drafts[1], contract(contract="another")):
+    for scored in (CONTRACT, drafts[1], CONTRACT, *drafts, contract(contract="another")):
         score(store, scored)
     current = query(store, "FROM findings"), query(store, "FROM scores ORDER BY contract")
     assert pruner(store, dry_run=True).prune([])["superseded_scores"] == 3

@@ -29,7 +29,6 @@ from spangate.reports.gate import GateReport, Verdict
 from spangate.reports.score import RunListing, RunReport, Scorecard
 from spangate.scoring import batch, overview, run_report, scorecard
 from spangate.scoring.evaluator import EVALUATOR_VERSION
-from spangate.scoring.scored import record
 from spangate.scoring.selection import EVERYTHING, Selection
 from spangate.store import receivers, serving, views
 from spangate.store.store import Store
@@ -225,5 +224,5 @@ def _assess(
 ) -> batch.Assessment:
     assessment = with_judged_claims(store, batch.assess(store, contract, selection, facts, engine))
     if keep and store.writable:
-        record(store, assessment.scored)
+        assessment.scored.record(store)
     return assessment

@@ -101,7 +101,7 @@ class Supervisor:
             releases = set(pc.unique(runs["release"]).to_pylist())
             for key, tracker in list(trackers.items()):
                 if not tracker.monitors or len(tracker.observations) or releases & set(tracker.selection.releases):
-                    attempt(key, tracker.take, runs, steps)
+                    attempt(key, tracker.take, runs, steps())
         for key, tracker in list(trackers.items()):
             attempt(key, tracker.take_outcomes, self._changes.new_outcomes)
         for key in wanted.keys() - self._trackers.keys():

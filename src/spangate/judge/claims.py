@@ -26,7 +26,5 @@ def with_judged_claims(store: Store, assessment: Assessment) -> Assessment:
     claimed = pl.coalesce("claimed", pl.col("run_id").replace_strict(said, default=None, return_dtype=pl.Boolean))
     runs = scored.runs
     for column in known.select(claimed=claimed, false_success=claimed & ~pl.col("verified")):
-        runs = runs.set_column(
-            runs.schema.get_field_index(column.name), column.name, column.to_arrow().cast(pa.bool_())
-        )
+        runs = runs.with_column(column.name, column.to_arrow().cast(pa.bool_()))
     return replace(assessment, scored=replace(scored, runs=runs), versions=versions)

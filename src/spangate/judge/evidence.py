@@ -35,7 +35,7 @@ def add(
         versions = versions | {table: store[table].snapshot().version for table in ("verdicts", "labels")}
         verdicts = Verdicts(store, prompt.judge_hashes(scored.contract)[name])
         passed = run_ids.replace_strict(verdicts.current(run_ids), default=None, return_dtype=pl.Boolean)
-        scored = replace(scored, runs=scored.runs.append_column(column, passed.to_arrow().cast(pa.bool_())))
+        scored = replace(scored, runs=scored.runs.with_column(column, passed.to_arrow().cast(pa.bool_())))
         calibrations[name] = calibration_of(store, scored.contract, name, verdicts)
     claim = scored.contract.outcome.claim
     if claim and claim.judge and (on_claims := [m.name for m in metrics if m.name in CLAIM_RATES]):

@@ -11,6 +11,10 @@ from spangate.contract.model import Contract
 from spangate.core import duck
 
 RUN_COLUMNS = ["run_id", "agent", "start_time", "evidence"]
+SCORED_COLUMNS = [
+    *("run_id", "start_time", "claimed", "verified"),
+    *("first_rule", "undecided", "broken_blocker", "boundary_attempted"),
+]
 STEP_COLUMNS = ["run_id", "step", "kind", "name", "status"]
 
 

@@ -60,7 +60,8 @@ def _ranked(store: Store, assessment: Assessment) -> pl.DataFrame:
         records.latest_verdicts(store, [], {}),
         records.standing(store["labels"].schema.empty_table()),
     )
-    return risk.rank(assessment.scored.runs, pa.concat_tables(outlines), no_verdicts, no_labels)
+    scored = assessment.scored.runs.select(risk.SCORED_COLUMNS)
+    return risk.rank(scored, pa.concat_tables(outlines), no_verdicts, no_labels)
 
 
 def _wanted(store: Store, assessment: Assessment, ranked: pl.DataFrame, name: str) -> list[str]:

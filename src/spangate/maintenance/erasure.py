@@ -19,7 +19,7 @@ from spangate.maintenance.removal import Targets
 from spangate.scoring import context
 from spangate.scoring.evaluator import Evaluator
 from spangate.scoring.selection import Selection
-from spangate.store import receivers
+from spangate.store import receivers, result_upkeep
 from spangate.store.store import Store
 from spangate.trajectory import builder
 
@@ -57,6 +57,7 @@ def erase(store: Store, ids: Sequence[str], where: Selection | None, dry_run: bo
             with store.lock("derive"):
                 removed = removal.remove(store, targets, at_once=True) + _unquote(store, targets)
                 gone, remaining = _delete_copies(store, targets, started)
+                result_upkeep.sweep(store, erasing=True)
             rows, deleted = rows + removed, deleted + gone
             if number and not (removed or remaining):
                 store.write_note(_UNFINISHED, b"")

@@ -13,6 +13,7 @@ from spangate.maintenance.retention import Retention
 from spangate.maintenance.sampling import Sampler
 from spangate.maintenance.scorings import Scorings
 from spangate.maintenance.settings import RetentionSettings, SamplingSettings
+from spangate.store import result_upkeep
 from spangate.store.store import Store
 from spangate.trajectory import builder
 
@@ -34,7 +35,7 @@ class Pruner:
         resumes: bool = False,
         dry_run: bool = False,
     ) -> None:
-        self._store, self._canaries = store, Registry(store)
+        self._store, self._canaries, self._dry_run = store, Registry(store), dry_run
         self._retention = Retention(store, retention, dry_run) if retention.enabled else None
         self._sampler = Sampler(store, sampling, resumes, dry_run) if sampling.enabled else None
         self._scorings = Scorings(store, dry_run)
@@ -57,6 +58,9 @@ class Pruner:
         steps = self._steps(contracts, now or clock.now_us())
         while not self._stopping.is_set() and (step := next(steps, None)) is not None:
             counts += step
+        if not self._dry_run and (counts["expired_runs"] or counts["sampled_runs"]):
+            with self._store.lock("derive"):
+                result_upkeep.sweep(self._store)
         return {name: counts[name] for name in _COUNTS}
 
     def stop(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any, cast
 from spangate.core import clock
 from spangate.errors import SpangateError
 from spangate.maintenance import inspection
-from spangate.store import parts
+from spangate.store import parts, result_upkeep
 from spangate.store.lookup import Lookup
 from spangate.store.store import Store
 from spangate.store.table import File, Snapshot, Table
@@ -79,6 +79,7 @@ def rebuild(store: Store) -> dict[str, Any]:
         runs, steps = (draft[name].snapshot().files.values() for name in _DRAFTED)
         marks = draft.drafts["runs"].drafted_marks | {"withdrawn": clock.now_us()}
         parts.commit(store, list(runs), store["runs"].snapshot().files, marks=marks)
+        result_upkeep.clear(store)
         dropped = _drop_damaged_scorings(store)
     return {"runs": sum(f.rows for f in runs), "steps": sum(f.rows for f in steps), "dropped_scorings": dropped}
 

@@ -30,11 +30,11 @@ def of_store(store: Store) -> Context:
         raise
     except (SpangateError, OSError):
         # Scoring needs no key. With it, a value that was redacted in one place is also found where it was not.
-        return Context(partial(_conversations, store))
-    return Context(partial(_conversations, store), pseudonym)
+        return Context(partial(conversations, store))
+    return Context(partial(conversations, store), pseudonym)
 
 
-def _conversations(store: Store, ids: pa.ChunkedArray) -> tuple[pa.Table, pa.Table]:
+def conversations(store: Store, ids: pa.ChunkedArray) -> tuple[pa.Table, pa.Table]:
     runs, steps = parts.find(store, "conversation_id", ids)
     return with_gaps(runs, store.lookup("gaps", "conversation_id").rows(ids)), steps
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import duckdb
@@ -47,8 +47,8 @@ class Checked:
 
     runs: pa.Table
     findings: pa.Table
-    # The runs of the same parts that do not count, as `left_out.SCHEMA`, if they were asked for.
-    left_out: pa.Table | None = None
+    # The columns of `runs` that each wanted group of facts added.
+    facts: dict[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -137,8 +137,8 @@ class Evaluator:
                     skipped = f"SELECT {values.bind(rule.id)}, run_id FROM ({scope}) WHERE NOT applies"
                     duck.execute(db, f"INSERT INTO skips {skipped}", values)
             findings = self._findings(db, batch)
-            checked = facts.of_runs(db, self.contract, judged, self._wanted)
-        return Checked(self.sampled_results.recall_facts(runs, checked), findings)
+            checked, columns = facts.of_runs(db, self.contract, judged, self._wanted)
+        return Checked(self.sampled_results.recall_facts(runs, checked), findings, columns)
 
     def as_judged(self, runs: pa.Table, steps: pa.Table) -> pa.Table:
         """The steps as rules see them: a result that `failed_when` matches is an error."""

@@ -17,9 +17,14 @@ from spangate.scoring import claims, coverage, data_flow
 IN_OWN_SQL = frozenset({"coverage", "errors", "fields", "habits", "tools"})
 
 
-def of_runs(db: duck.Connection, contract: Contract, runs: pa.Table, wanted: Iterable[str]) -> pa.Table:
-    """`runs`, less their bulky columns, with the wanted facts. `db` is the evaluator's, after the rules have run."""
-    joins = ""
+def of_runs(
+    db: duck.Connection, contract: Contract, runs: pa.Table, wanted: Iterable[str]
+) -> tuple[pa.Table, dict[str, list[str]]]:
+    """`runs`, less their bulky columns, with the wanted facts; and the columns of each group of facts.
+
+    `db` is the evaluator's, after the rules have run.
+    """
+    joins, columns = "", {}
     for number, group in enumerate(wanted):
         values = duck.Parameters()
         statement = f"CREATE OR REPLACE TEMP TABLE facts_{number} AS {query(group, contract, values)}"
@@ -31,6 +36,7 @@ def of_runs(db: duck.Connection, contract: Contract, runs: pa.Table, wanted: Ite
         except duckdb.Error as error:
             raise SpangateError(f"{group} cannot be computed: {duck.first_line(error)}") from None
         joins += f" LEFT JOIN facts_{number} USING (run_id)"
+        columns[group] = [name for name in db.table(f"facts_{number}").columns if name != "run_id"]
     values = duck.Parameters()
     added = f"""
         SELECT run_id, coalesce(skipped, []) AS skipped, * EXCLUDE (run_id, skipped)
@@ -42,7 +48,7 @@ def of_runs(db: duck.Connection, contract: Contract, runs: pa.Table, wanted: Ite
     asked_for = contract.model_dump_json(include={"gates", "canary"}, exclude_defaults=True).lower()
     texts = ("final_answer", "earlier_answers", "tool_definitions")
     kept = runs.drop_columns(["links", "evaluation_results", *(name for name in texts if name not in asked_for)])
-    return pa.table(kept.columns + found.columns, kept.column_names + found.column_names)
+    return pa.table(kept.columns + found.columns, kept.column_names + found.column_names), columns
 
 
 def query(group: str, contract: Contract, values: duck.Parameters) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 
 from spangate.contract.model import Contract
@@ -10,9 +11,12 @@ from spangate.core import duck
 from spangate.ingest.otlp.schema import TEXT, TIME
 from spangate.scoring.context import Context
 from spangate.scoring.evaluator import Evaluator
+from spangate.scoring.scored import rule_verdicts
 from spangate.scoring.selection import STARTED, Selection
+from spangate.store import lookup
 
 NOT_APPLICABLE, NO_RELEASE = "applies_to", "no release"
+COLUMNS = ["run_id", "agent", "origin", "has_top_span", "clock_problem", "start_time", "last_received_at"]
 
 SCHEMA = pa.schema(
     [
@@ -37,28 +41,43 @@ class LeftOut:
 
     def among(self, runs: pa.Table, steps: Callable[[], pa.Table], selection: Selection) -> pa.Table:
         """`runs` are those of any release that were not selected. `steps` gives their steps if they are needed."""
-        values, db = duck.Parameters(), duck.scratch()
-        db.register("given", runs)
-        filters = "".join(
-            f"WHEN try({test}) IS NOT true THEN {values.bind(name)} "
-            for name, test in selection.filters(values).items()
-        )
-        query = f"""
-            SELECT
-                run_id, CASE {filters} WHEN release IS NULL THEN '{NO_RELEASE}' ELSE '{NOT_APPLICABLE}' END AS why,
-                {selection.release(values)} AS release, agent, origin, has_top_span, {STARTED} AS started,
-                last_received_at
-            FROM given AS run
-            WHERE run.release IS NULL OR {selection.release(values)} IS NOT NULL
-        """
-        found = duck.fetch(db, query, values)
-        db.register("found", found)
-        unasked = duck.fetch(
-            db, f"FROM given SEMI JOIN (FROM found WHERE why IN ('{NO_RELEASE}', '{NOT_APPLICABLE}')) USING (run_id)"
-        )
+        runs = runs.filter(may_count(runs, selection))
+        found = reasons(runs, selection)
+        unasked = runs.filter(is_unasked(found))
         if unasked.num_rows == 0 or not self._contract.blockers:
             return found.append_column("broken_blocker", pa.nulls(found.num_rows, TEXT)).cast(SCHEMA)
         checked = self._evaluator.check(self._evaluator.select(unasked, Selection(all_apply=True)), steps())
-        db.register("findings", checked.findings)
-        broken = "SELECT run_id, min(rule_id) AS broken_blocker FROM findings WHERE verdict = 'violated' GROUP BY 1"
-        return duck.fetch(db, f"FROM found LEFT JOIN ({broken}) USING (run_id)").cast(SCHEMA)
+        broken = rule_verdicts(self._contract, found["run_id"], checked.findings)["broken_blocker"]
+        return found.append_column("broken_blocker", broken).cast(SCHEMA)
+
+
+def may_count(runs: pa.Table, selection: Selection) -> np.ndarray:
+    """For each run, whether it has a selected release or none."""
+    values = duck.Parameters()
+    with duck.scratch() as db:
+        db.register("run", runs)
+        query = f"SELECT release IS NULL OR {selection.release(values)} IS NOT NULL FROM run"
+        found: np.ndarray = duck.fetch(db, query, values)[0].to_numpy()
+    return found
+
+
+def reasons(runs: pa.Table, selection: Selection) -> pa.Table:
+    """SCHEMA less `broken_blocker`, in the order of the runs. They have COLUMNS, and those that the selection reads."""
+    values = duck.Parameters()
+    filters = "".join(
+        f"WHEN try({test}) IS NOT true THEN {values.bind(name)} " for name, test in selection.filters(values).items()
+    )
+    query = f"""
+        SELECT
+            run_id, CASE {filters} WHEN release IS NULL THEN '{NO_RELEASE}' ELSE '{NOT_APPLICABLE}' END AS why,
+            {selection.release(values)} AS release, agent, origin, has_top_span, {STARTED} AS started, last_received_at
+        FROM run
+    """
+    with duck.scratch() as db:
+        db.register("run", runs)
+        return duck.fetch(db, query, values)
+
+
+def is_unasked(found: pa.Table) -> np.ndarray:
+    """For each row of `reasons`, whether no filter left it out, so that its blockers are looked for."""
+    return lookup.among(found, "why", [NO_RELEASE, NOT_APPLICABLE])

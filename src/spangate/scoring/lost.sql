@@ -1,4 +1,4 @@
--- Required checks whose run has no spans; and runs without the top span that would say whose they are.
+-- `outcomes` has only required checks. Gives those whose run has no spans; and runs without the top span that would say whose they are.
 WITH strays AS (
     SELECT
         *,
@@ -9,9 +9,8 @@ WITH strays AS (
                 AND own.source IS NOT DISTINCT FROM stray.source
         ) AS stands
     FROM outcomes AS stray ANTI JOIN runs USING (run_id)
-    WHERE check_name IN $required::VARCHAR[]
-        -- A pass that came too early leaves its run unknown, and shows no other to be missing.
-        AND NOT (passed AND nearest_run IS NOT NULL AND given_run_id IS NOT NULL)
+    -- A pass that came too early leaves its run unknown, and shows no other to be missing.
+    WHERE NOT (passed AND nearest_run IS NOT NULL AND given_run_id IS NOT NULL)
 )
 SELECT
     coalesce(run_id, given_run_id || ' (another execution)', key) AS name,
@@ -22,7 +21,6 @@ FROM strays
 GROUP BY 1, 2
 UNION ALL
 SELECT run_id, NULL, origin, start_time
-FROM runs
-WHERE NOT has_top_span
-    AND coalesce(start_time >= $since::TIMESTAMPTZ, true) AND coalesce(start_time < $until::TIMESTAMPTZ, true)
+FROM rootless
+WHERE coalesce(start_time >= $since::TIMESTAMPTZ, true) AND coalesce(start_time < $until::TIMESTAMPTZ, true)
 ORDER BY 1, 2

@@ -1,39 +1,49 @@
 """Find the outcomes that count for some runs, without reading those of all the others."""
 
+from collections.abc import Sequence
+
 import polars as pl
 import pyarrow as pa
 
 from spangate.core import duck
+from spangate.ingest.otlp.schema import TEXT, TIME
 from spangate.store import lookup, views
 from spangate.store.schemas import OUTCOMES
 from spangate.store.store import Store
 from spangate.trajectory import executions
 
-# What store/outcomes.sql reads of a run.
-_COLUMNS = [
+# What store/outcomes.sql reads of a run and of an outcome.
+RUN_COLUMNS = [
     *("run_id", "given_run_id", "trace_ids", "keys", "release", "releases"),
     *("start_time", "end_time", "last_received_at", "restarted_at", "clock_problem", "evidence", "task_id"),
 ]
-_COUNTED = """
-    SELECT
-        run_id, key::VARCHAR AS key, check_name, passed, observed_at, received_at, effect, for_release, source,
-        given_run_id, nearest_run, nearest_release
-    FROM stored_counted_outcomes
-"""
+OUTCOME_COLUMNS = [name for name in OUTCOMES.names if name not in ("expected", "observed")]
+_COUNTED = pa.schema(
+    [
+        *((name, TEXT) for name in ("run_id", "key", "check_name", "effect", "for_release", "source")),
+        *((name, TEXT) for name in ("given_run_id", "nearest_run", "nearest_release")),
+        *((name, TIME) for name in ("observed_at", "received_at")),
+        ("passed", pa.bool_()),
+    ]
+)
 
 
-def all_outcomes(store: Store) -> pa.Table:
-    def whole(name: str, columns: list[str]) -> pa.Table:
-        table = store[name]
-        pieces = (table.read(file, columns) for file in table.snapshot().files)
-        return pa.concat_tables([table.schema.empty_table().select(columns), *pieces])
-
-    return duck.fetch(_session(whole("outcomes", OUTCOMES.names), whole("runs", _COLUMNS)), _COUNTED)
+def counted(stored: pa.Table, runs: pa.Table, also: Sequence[str] = ()) -> pa.Table:
+    """Of some stored outcomes, the one that counts for each run and check. `also` names more of their columns."""
+    schema = pa.schema([*_COUNTED, *map(stored.schema.field, also)])
+    if stored.num_rows == 0:
+        return schema.empty_table()
+    columns = ", ".join("key::VARCHAR AS key" if name == "key" else name for name in schema.names)
+    with _session(stored, runs) as db:
+        return duck.fetch(db, f"SELECT {columns} FROM stored_counted_outcomes")
 
 
 def outcomes_of(store: Store, runs: pa.Table) -> pa.Table:
     """The outcomes that count for `runs`. It may hold some of other runs, which are not to be relied on."""
-    return duck.fetch(session(store, stored_for(store, runs)), _COUNTED)
+    if runs.num_rows == 0 or not store["outcomes"].snapshot().files:
+        return _COUNTED.empty_table()
+    stored = stored_for(store, runs)
+    return counted(stored, candidates(store, stored)) if stored.num_rows else _COUNTED.empty_table()
 
 
 def unmatched(store: Store, stored: pa.Table, only_lost: bool = False) -> pa.Table:
@@ -62,10 +72,17 @@ def keyed_like(store: Store, runs: pa.Table) -> pa.Table:
     return store.lookup("outcomes", "key").rows(lookup.keys_of(runs["keys"])[0])
 
 
+def rivals(store: Store, runs: pa.Table) -> pa.ChunkedArray:
+    """The ids of the runs that share a keyed outcome with any of `runs`."""
+    if not store["outcomes"].snapshot().files:
+        return runs["run_id"][:0]
+    return candidates(store, keyed_like(store, runs))["run_id"]
+
+
 def candidates(store: Store, outcomes: pa.Table) -> pa.Table:
     """The runs that share an id or a key with any of `outcomes`."""
-    keyed = store.lookup("runs", "keys").rows(lookup.keys_of(outcomes["key"])[0], _COLUMNS)
-    return _with_others(namesakes(store, outcomes["run_id"], _COLUMNS), keyed)
+    keyed = store.lookup("runs", "keys").rows(lookup.keys_of(outcomes["key"])[0], RUN_COLUMNS)
+    return _with_others(namesakes(store, outcomes["run_id"], RUN_COLUMNS), keyed)
 
 
 def namesakes(store: Store, names: lookup.Keys, columns: list[str]) -> pa.Table:

@@ -1,16 +1,32 @@
 """Checked runs joined with their outcomes: the table that every figure is counted from."""
 
+import json
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from spangate.contract.model import Contract
-from spangate.core import clock, duck
-from spangate.ingest.otlp.schema import TIME
-from spangate.scoring.evaluator import EVALUATOR_VERSION, Checked
-from spangate.store.store import Store
+from spangate.core import duck
+from spangate.scoring.columns import Column, combinations
+from spangate.scoring.evaluator import Checked
+
+_OF_CHECKS = pa.schema(
+    {
+        "verified": pa.bool_(),
+        "failed_check": pa.string(),
+        "other_failed_checks": pa.list_(pa.string()),
+        "bad_effect": pa.bool_(),
+        "reversed": pa.bool_(),
+    }
+)
+# The columns that `outcome_verdicts` gives.
+OF_OUTCOMES = pa.schema([*_OF_CHECKS, ("false_success", pa.bool_()), ("passed", pa.bool_())])
 
 
 @dataclass(frozen=True)
@@ -22,36 +38,89 @@ class Scored:
 
 def join_outcomes(contract: Contract, checked: Sequence[Checked], outcomes: pa.Table) -> Scored:
     """`outcomes` has the one that counts for each run and check."""
-    findings = pa.concat_tables(part.findings for part in checked)
-    db = duck.scratch()
-    runs = pa.concat_tables(part.runs for part in checked)
-    db.register(
-        "checked", runs.select(["run_id", "task_family", "claimed"]).append_column("place", [np.arange(len(runs))])
-    )
-    db.register("findings", findings)
-    db.register("outcomes", outcomes)
-    families = contract.outcome.by_family
-    checks = pa.array([sorted(set(names)) for names in families.values()], pa.list_(pa.string()))
-    db.register("families", pa.table({"task_family": pa.array(list(families), pa.string()), "checks": checks}))
+    runs, findings = pa.concat_tables(p.runs for p in checked), pa.concat_tables(p.findings for p in checked)
+    runs = side_by_side(runs, rule_verdicts(contract, runs["run_id"], findings))
+    return Scored(contract, with_outcomes(contract, runs, outcomes), findings)
+
+
+def with_outcomes(contract: Contract, runs: pa.Table, outcomes: pa.Table) -> pa.Table:
+    """`runs` have the columns of `rule_verdicts`."""
+    verdicts = outcome_verdicts(contract, runs, checks_of(runs["run_id"], outcomes))
+    return side_by_side(runs, pa.table({name: column.expanded() for name, column in verdicts.items()}))
+
+
+def rule_verdicts(contract: Contract, run_ids: pa.ChunkedArray, findings: pa.Table) -> pa.Table:
+    """A row for each run, with the columns of scores.sql."""
     has_boundary = any(rule.category == "authorization" for rule in contract.rules)
-    parameters = {"required": sorted(set(contract.outcome.require)), "has_boundary": has_boundary}
-    verdicts = db.sql(duck.load(__package__, "scores.sql"), params=parameters).to_arrow_table()
-    return Scored(
-        contract, pa.table(runs.columns + verdicts.columns, runs.schema.names + verdicts.schema.names), findings
+    if findings.num_rows == 0:
+        return _of_clean_run(has_boundary, findings.schema).take(np.zeros(len(run_ids), np.uint8))
+    return _rule_verdicts(has_boundary, run_ids, findings)
+
+
+def checks_of(run_ids: pa.ChunkedArray, outcomes: pa.Table) -> pa.ChunkedArray:
+    """For each run, JSON of the name, result and effect of its counted outcomes, or NULL. Few runs differ in it."""
+    if outcomes.num_rows == 0:
+        return pa.chunked_array([pa.nulls(len(run_ids), pa.string())])
+    found = pl.DataFrame(outcomes.select(["run_id", "check_name", "passed", "effect"])).sort("check_name")
+    found = found.select("run_id", check=pl.struct("check_name", "passed", "effect").struct.json_encode())
+    found = found.group_by("run_id").agg("check").with_columns(check="[" + pl.col("check").list.join(",") + "]")
+    checks = pl.DataFrame({"run_id": run_ids}).join(found, "run_id", "left", maintain_order="left")["check"]
+    return pa.chunked_array([checks.to_arrow().cast(pa.string())])
+
+
+def outcome_verdicts(contract: Contract, runs: pa.Table, checks: pa.ChunkedArray) -> dict[str, Column]:
+    """`runs` have `task_family`, `claimed` and `rules_held`. Runs with the same checks are judged once."""
+    reported, required = Column.of(checks), required_checks(contract, runs["task_family"])
+    every = np.arange(runs.num_rows)
+    pairs, places = combinations(
+        [reported.places(every), required.places(every)], [len(reported.values), len(required.values)]
     )
-
-
-def record(store: Store, scored: Scored) -> None:
-    """Findings go first: they count only once the scores of the same moment are there."""
-    contract = scored.contract
-    stamp = {
-        "contract": pa.scalar(contract.name),
-        "contract_hash": pa.scalar(contract.hash),
-        "contract_version": pa.scalar(contract.version, pa.string()),
-        "evaluator_version": pa.scalar(EVALUATOR_VERSION),
-        "scored_at": pa.scalar(clock.now_us(), TIME),
+    given = zip(reported.values.take(pairs[0]).to_pylist(), required.values.take(pairs[1]).to_pylist(), strict=True)
+    judged = pa.Table.from_pylist([_judge(json.loads(text or "[]"), names) for text, names in given], _OF_CHECKS)
+    columns = {name: Column(judged[name].combine_chunks(), places) for name in _OF_CHECKS.names}
+    verified = columns["verified"].expanded()
+    return columns | {
+        "false_success": Column(pc.and_kleene(runs["claimed"], pc.invert(verified)).combine_chunks()),
+        "passed": Column(pc.and_kleene(runs["rules_held"], verified).combine_chunks()),
     }
-    for name, rows in (("findings", scored.findings), ("scores", scored.runs)):
-        schema = store[name].schema
-        columns = [pa.repeat(stamp[f.name], rows.num_rows) if f.name in stamp else rows[f.name] for f in schema]
-        store[name].append(pa.table(columns, schema=schema))
+
+
+def required_checks(contract: Contract, families: pa.ChunkedArray) -> Column:
+    """The names of the checks that each run must pass."""
+    by_family = contract.outcome.by_family
+    names = [sorted(set(each)) for each in (*by_family.values(), contract.outcome.require)]
+    places = pc.index_in(families.cast(pa.string()), value_set=pa.array(list(by_family), pa.string()))
+    return Column(pa.array(names, pa.list_(pa.string())), places.fill_null(len(by_family)).to_numpy())
+
+
+def side_by_side(*tables: pa.Table) -> pa.Table:
+    return pa.table({name: rows[name] for rows in tables for name in rows.column_names})
+
+
+def _judge(outcomes: list[dict[str, str]], required: list[str]) -> dict[str, object]:
+    """The `scores` view in store/views.sql works out `verified` the same way."""
+    failed = defaultdict(list)
+    for each in (each for each in outcomes if not each["passed"]):
+        failed[each["check_name"] in required].append(each)
+    effects = {each["effect"] for each in outcomes}
+    all_reported = bool(required) and set(required) <= {each["check_name"] for each in outcomes}
+    described = (f"{e['check_name']} ({e['effect']})" if e["effect"] else e["check_name"] for e in failed[True])
+    return {
+        "verified": False if failed[True] else all_reported or None,
+        "failed_check": min(described, default=None),
+        "other_failed_checks": [each["check_name"] for each in failed[False]] or None,
+        "bad_effect": bool(effects & {"duplicate", "partial"}),
+        "reversed": "reversed" in effects if outcomes else None,
+    }
+
+
+@cache
+def _of_clean_run(has_boundary: bool, findings: pa.Schema) -> pa.Table:
+    return _rule_verdicts(has_boundary, pa.chunked_array([[""]]), findings.empty_table())
+
+
+def _rule_verdicts(has_boundary: bool, run_ids: pa.ChunkedArray, findings: pa.Table) -> pa.Table:
+    with duck.scratch() as db:
+        db.register("checked", pa.table({"run_id": run_ids, "place": np.arange(len(run_ids))}))
+        db.register("findings", findings)
+        return duck.fetch(db, duck.load(__package__, "scores.sql").format(has_boundary=has_boundary))

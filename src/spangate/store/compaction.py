@@ -7,7 +7,7 @@ from functools import partial
 import polars as pl
 import pyarrow as pa
 
-from spangate.store import parts
+from spangate.store import parts, result_upkeep
 from spangate.store.store import Store
 from spangate.store.table import File, Table
 
@@ -32,6 +32,8 @@ def compact(store: Store) -> None:
         with store.lock("derive"):
             if store[name].snapshot().files.keys() >= set(group):
                 _merge(store, name, group)
+    with store.lock("derive"):
+        result_upkeep.merge(store)
 
 
 def vacuum(store: Store, keep_s: float = KEEP_REMOVED_S) -> None:
@@ -48,6 +50,7 @@ def vacuum(store: Store, keep_s: float = KEEP_REMOVED_S) -> None:
             for name, written in table.on_disk().items():
                 if name not in in_use and written < cutoff:
                     table.delete(name)
+        result_upkeep.sweep(store)
 
 
 def mergeable(store: Store, name: str) -> list[File]:

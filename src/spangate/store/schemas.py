@@ -90,7 +90,15 @@ FINDINGS = pa.schema(
         *_all(_BOOL, "executed crashed"),
     ]
 )
-SCORES = pa.schema([*_SCORING, *_all(_BOOL, "verified claimed false_success passed")])
+SCORES = pa.schema(
+    [
+        *_SCORING,
+        *_all(_BOOL, "verified claimed false_success passed rules_held"),
+        ("required_checks", _TEXTS),
+        ("last_received_at", TIME),
+        *_all(_INT, "inputs_version digest"),
+    ]
+)
 CANARY_EVENTS = pa.schema([("time", TIME), ("sequence", _INT), *_all(TEXT, "canary event detail")])
 DECISIONS = pa.schema([("time", TIME), *_all(TEXT, "contract contract_hash release baseline decision inputs report")])
 VERDICTS = pa.schema(

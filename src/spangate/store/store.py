@@ -16,6 +16,7 @@ from spangate.store import disk, format_1, log, marker, parquet, secret
 from spangate.store.folder import Folder
 from spangate.store.local_folder import LocalFolder
 from spangate.store.lookup import Lookup
+from spangate.store.result_cache import ResultCache
 from spangate.store.s3.settings import S3Settings
 from spangate.store.schemas import TABLES
 from spangate.store.table import Table
@@ -48,6 +49,7 @@ class Store:
             name: Table(self.folder.child(name), schema, format_1.COLUMNS.get(name, ()))
             for name, schema in TABLES.items()
         }
+        self.results = ResultCache(self.folder)
         self._lookups: dict[tuple[str, str], Lookup] = {}
         self._known = marker.Marker.of(TABLES)
         if self.folder.modified(marker.NAME) is None:

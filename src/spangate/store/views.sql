@@ -43,12 +43,41 @@ SELECT
 FROM stored_counted_outcomes;
 
 -- A trace is scored under its own id until its eval.run.id arrives; such a run is gone afterwards.
-CREATE OR REPLACE VIEW scores AS
+CREATE OR REPLACE VIEW stored_latest_scores AS
 FROM stored_scores SEMI JOIN stored_runs USING (run_id)
 QUALIFY row_number() OVER (PARTITION BY contract, run_id ORDER BY scored_at DESC) = 1;
 
+-- The latest scoring's rule results, joined with the outcomes as they are now, the way scoring/scored.py does it.
+-- A scoring of an earlier spangate does not say which checks it required, and is shown as it was made.
+CREATE OR REPLACE VIEW scores AS
+WITH checks AS (
+    SELECT run_id, list(check_name) FILTER (passed) AS passes, list(check_name) FILTER (NOT passed) AS failures
+    FROM stored_counted_outcomes
+    GROUP BY run_id
+),
+joined AS (
+    SELECT
+        score.*,
+        CASE
+            WHEN required_checks IS NULL THEN verified
+            WHEN list_has_any(failures, required_checks) THEN false
+            WHEN len(required_checks) > 0 AND list_has_all(passes, required_checks) THEN true
+        END AS verified_now,
+        CASE
+            WHEN required_checks IS NULL THEN passed
+            -- Spans that came later may break a rule.
+            WHEN rules_held AND run.last_received_at > score.last_received_at THEN NULL
+            ELSE rules_held
+        END AS held
+    FROM stored_latest_scores AS score JOIN stored_runs AS run USING (run_id) LEFT JOIN checks USING (run_id)
+)
+SELECT
+    contract, contract_hash, contract_version, evaluator_version, scored_at, run_id, verified_now AS verified, claimed,
+    claimed AND NOT verified_now AS false_success, verified_now AND held AS passed
+FROM joined;
+
 CREATE OR REPLACE VIEW findings AS
-FROM stored_findings SEMI JOIN scores USING (contract, contract_hash, run_id, scored_at);
+FROM stored_findings SEMI JOIN stored_latest_scores USING (contract, contract_hash, run_id, scored_at);
 
 CREATE OR REPLACE VIEW canary_events AS
 SELECT * REPLACE (detail::JSON AS detail)

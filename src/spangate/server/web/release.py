@@ -1,7 +1,7 @@
 """One release: its gates, as recorded or as they would decide now, and its figures from the stored scores."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -14,17 +14,14 @@ from spangate.core import clock, duck
 from spangate.errors import MalformedError, NotFoundError
 from spangate.gate import release as release_gate
 from spangate.scoring import batch
-from spangate.scoring.evaluator import Checked
 from spangate.scoring.overview import overview
+from spangate.scoring.results import Results
 from spangate.scoring.sample import NO_VALUE, Sample
-from spangate.scoring.selection import Selection
 from spangate.server.web import gates, recorded, run_index
 from spangate.server.web.background_cache import BackgroundCache, Cached, if_possible, stop_if_exiting, versions
 from spangate.server.web.page_request import PageRequest, Reading, page_router
 from spangate.server.web.recorded import Decision
 from spangate.server.web.run_index import RunIndex
-from spangate.store.store import Store
-from spangate.store.table import File
 
 Json = dict[str, Any]
 router = page_router()
@@ -145,9 +142,7 @@ def _preview(visit: PageRequest, request: GateRequest) -> Cached[Json] | None:
     return _previews.get(key, versions(store, "runs", "outcomes", "verdicts", "labels"), work, visit.deadline)
 
 
-def _interruptibly(
-    store: Store, contract: Contract, facts: Iterable[str], files: Sequence[File], selection: Selection
-) -> Iterator[Checked]:
-    for checked in batch.on_this_machine(store, contract, facts, files, selection):
+def _interruptibly(results: Results, work: Iterable[batch.Work]) -> Iterator[bytes]:
+    for each in work:
         stop_if_exiting()
-        yield checked
+        yield from each.do(results)

@@ -1,0 +1,159 @@
+"""Write scorings to the public `scores` and `findings` tables.
+
+Readers take each run's latest `scored_at`. That is the moment as of which the scoring read the store, and not when it
+was written, so a slow scoring of older data never hides a newer one.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spangate.contract.model import Contract
+from spangate.core import clock
+from spangate.ingest.otlp.schema import TIME
+from spangate.scoring import scored
+from spangate.scoring.evaluator import EVALUATOR_VERSION
+from spangate.scoring.run_table import RunTable
+from spangate.store import result_cache
+from spangate.store.store import Store
+from spangate.store.table import File, Snapshot
+
+_VERDICTS = ["verified", "claimed", "false_success", "passed", "rules_held"]
+_ORDER = ["scored_at", "inputs_version", "digest"]
+# More runs than this are found by reading the whole table, instead of by its index.
+_FEW_RUNS = 5000
+_SLICE_ROWS = 100_000
+
+
+@dataclass(frozen=True)
+class AsOf:
+    """The runs and the outcomes as they both were at one moment, in microseconds."""
+
+    runs: Snapshot
+    outcomes: Snapshot
+    moment: int
+
+    @classmethod
+    def now(cls, store: Store) -> "AsOf":
+        seen = store["runs"].snapshot(), store["outcomes"].snapshot()
+        while True:
+            moment, again = clock.now_us(), (store["runs"].snapshot(), store["outcomes"].snapshot())
+            if [each.version for each in again] == [each.version for each in seen]:
+                return cls(*seen, moment)
+            seen = again
+
+    @property
+    def version(self) -> int:
+        """Orders scorings where the clocks of their machines disagree."""
+        return self.runs.version + self.outcomes.version
+
+
+class Recording:
+    """Collects scorings of different runs, and stores them with one commit to each table."""
+
+    def __init__(self, store: Store, contract: Contract, as_of: AsOf) -> None:
+        self._store, self._contract, self._as_of = store, contract, as_of
+        self._files: dict[str, list[File]] = {"findings": [], "scores": []}
+
+    def add(self, runs: RunTable, findings: Callable[[], pa.Table], arrivals: np.ndarray | None = None) -> None:
+        """With `arrivals`, the time of each run's last outcome, a run is left out if its stored scoring is current."""
+        if runs.num_rows == 0:
+            return
+        digests, earlier = self._digests(runs), self._latest(runs["run_id"])
+        # A store that was restored from a backup can have scorings of versions that it has yet to reach.
+        is_newer = pl.col("inputs_version").is_between(self._as_of.version + 1, AsOf.now(self._store).version)
+        if arrivals is not None:
+            is_newer |= (pl.col("digest") == digests) & (pl.col("scored_at") >= arrivals)
+        rows = np.flatnonzero(~earlier.select(is_newer.fill_null(False)).to_series().to_numpy())
+        if len(rows) == 0:
+            return
+        moments = np.maximum(earlier["scored_at"].fill_null(0).to_numpy() + 1, self._as_of.moment)
+        if (found := findings()).num_rows:
+            owners = pc.index_in(found["run_id"], value_set=runs["run_id"].take(rows).combine_chunks())
+            at = pa.array(moments[rows], TIME).take(owners.drop_null())
+            self._write("findings", [found.filter(owners.is_valid()).append_column("scored_at", at)])
+        self._write("scores", self._scores(runs, rows, moments, digests))
+
+    def commit(self, marks: Mapping[str, int] | None = None) -> None:
+        """Findings go first: they count only once the scores of the same moment are there."""
+        if self._files["findings"]:
+            self._store["findings"].commit(self._files["findings"])
+        if self._files["scores"]:
+            self._store["scores"].commit(self._files["scores"], marks=marks)
+        self._files = {"findings": [], "scores": []}
+
+    def _digests(self, runs: RunTable) -> np.ndarray:
+        """They differ if anything that is recorded of a run may."""
+        (lists,) = runs.compute(["hash(violated, undecided, crashed)"])
+        known = pl.DataFrame(runs.select(["stamp", *_VERDICTS])).with_columns(
+            lists=pl.Series(lists.expanded()), contract=pl.lit(int(self._contract.hash[:15], 16) + EVALUATOR_VERSION)
+        )
+        return result_cache.hashes(known).view(np.int64)
+
+    def _latest(self, run_ids: pa.ChunkedArray) -> pl.DataFrame:
+        """The latest stored scoring of each run under the contract's name, with NULL where there is none."""
+        table, columns = self._store["scores"], ["run_id", "contract", *_ORDER]
+        pieces: Iterable[pa.Table] = (rows for name in table.snapshot().files for rows in table.stream(name, columns))
+        if len(run_ids) <= _FEW_RUNS:
+            pieces = [self._store.lookup("scores", "run_id").rows(run_ids, columns)]
+        wanted = pl.DataFrame({"run": pl.Series(run_ids).hash()}).with_row_index("row")
+        latest = np.zeros((len(_ORDER), len(run_ids)), np.int64)
+        for rows in _gathered(self._own(each) for each in pieces):
+            found = rows.join(wanted, "run")
+            places, moments = found["row"].to_numpy(), found["scored_at"].to_numpy()
+            np.maximum.at(latest[0], places, moments)
+            is_latest = latest[0][places] == moments
+            for values, name in zip(latest[1:], _ORDER[1:], strict=True):
+                values[places[is_latest]] = found[name].to_numpy()[is_latest]
+        return pl.DataFrame(dict(zip(_ORDER, latest, strict=True)))
+
+    def _own(self, scores: pa.Table) -> pl.DataFrame:
+        own = pl.DataFrame(scores).filter(contract=self._contract.name)
+        return own.select(pl.col(_ORDER).cast(pl.Int64).fill_null(0), run=pl.col("run_id").hash())
+
+    def _scores(self, runs: RunTable, rows: np.ndarray, moments: np.ndarray, digests: np.ndarray) -> Iterator[pa.Table]:
+        columns = runs.load(["run_id", "last_received_at", *_VERDICTS])
+        columns["required_checks"] = scored.required_checks(self._contract, runs["task_family"])
+        for start in range(0, len(rows), _SLICE_ROWS):
+            some = rows[start : start + _SLICE_ROWS]
+            own = {name: column.values.take(column.places(some)) for name, column in columns.items()}
+            yield pa.table(own | {"scored_at": pa.array(moments[some], TIME), "digest": digests[some]})
+
+    def _write(self, name: str, pieces: Iterable[pa.Table]) -> None:
+        table, contract = self._store[name], self._contract
+        same = {
+            "contract": contract.name,
+            "contract_hash": contract.hash,
+            "contract_version": contract.version,
+            "evaluator_version": EVALUATOR_VERSION,
+            "inputs_version": self._as_of.version,
+        }
+
+        def whole(rows: pa.Table) -> pa.Table:
+            fields = table.schema
+            columns = [
+                pa.repeat(pa.scalar(same[f.name], f.type), len(rows)) if f.name in same else rows[f.name]
+                for f in fields
+            ]
+            return pa.table(columns, schema=fields)
+
+        if (file := table.write(map(whole, pieces))).rows:
+            self._files[name].append(file)
+        else:
+            table.delete(file.name)
+
+
+def _gathered(pieces: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """In pieces of about a million rows, since each join costs as much as that."""
+    held: list[pl.DataFrame] = []
+    for piece in pieces:
+        held.append(piece)
+        if sum(map(len, held)) >= 10 * _SLICE_ROWS:
+            yield pl.concat(held)
+            held = []
+    if held:
+        yield pl.concat(held)

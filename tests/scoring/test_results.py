@@ -1,0 +1,254 @@
+"""Stored results: they are reused, and they always equal what a fresh evaluation gives."""
+
+import random
+import shutil
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+
+from spangate.core import clock, duck
+from spangate.maintenance import erasure
+from spangate.scoring import batch, context, matching, unseen_fields
+from spangate.scoring.evaluator import Evaluator
+from spangate.scoring.live import LiveScorer
+from spangate.scoring.results import Results
+from spangate.scoring.scored import join_outcomes
+from spangate.scoring.selection import Selection
+from spangate.store import compaction, result_upkeep
+from spangate.store.local_folder import LocalFolder
+from spangate.store.store import Store
+from tests.support.pipeline import contract, gate, ingest, query, report, score
+from tests.support.spans import SECOND, START, Trace, merged
+from tests.support.upkeep import files_with, later, pruner
+
+NO_DELETES = {"id": "no-deletes", "severity": "blocker", "forbid_tools": "delete"}
+LOOKS_BACK = {"id": "first", "require_before": {"tool": "refund", "earlier": "lookup", "scope": "conversation"}}
+OUTCOME = {"require": ["goal_state"]}
+CONTRACT = contract(rules=[NO_DELETES], outcome=OUTCOME)
+
+
+def run(name, *tools, release="v1", start=START, **attributes):
+    trace = Trace(name, release, attributes, start=start)
+    for tool in tools:
+        trace.tool(tool, {"order": name}, "done")
+    return trace
+
+
+def late_call(trace, tool):
+    return trace.request([trace.tool(tool, {"order": trace.run_id}, "done", at=(0, 1))])
+
+
+def whole(store, name):
+    table = store[name]
+    return pa.concat_tables([table.schema.empty_table(), *map(table.read, table.snapshot().files)])
+
+
+@pytest.fixture
+def evaluated(monkeypatch):
+    """The ids of the runs, and the groups of facts, of each evaluation."""
+    calls, check = [], Evaluator.check
+
+    def counting(self, runs, steps):
+        checked = check(self, runs, steps)
+        calls.extend([(sorted(runs["run_id"].to_pylist()), sorted(checked.facts))] if runs.num_rows else [])
+        return checked
+
+    monkeypatch.setattr(Evaluator, "check", counting)
+    return calls
+
+
+def test_only_new_runs_new_rules_and_new_facts_are_evaluated(store, evaluated):
+    first = run("a", "lookup")
+    ingest(store, merged([first.finished(), run("b", "delete").finished()]))
+    batch.assess(store, CONTRACT)
+    limits = {"gates": [{"metric": "false_success", "max": "5%"}], "version": "2", "outcome": {"require": ["other"]}}
+    batch.assess(Store(store.path), contract(rules=[NO_DELETES], **limits), Selection(releases=["v1"]))
+    report(store, {"run_id": "a", "passed": True})
+    assert LiveScorer(store, CONTRACT).catch_up() == 2
+    assert evaluated == [(["a", "b"], [])]
+    ingest(store, late_call(first, "lookup"))
+    for facts in (["tools"], ["tools", "errors"], ["errors"]):
+        batch.assess(store, CONTRACT, facts=facts)
+    batch.assess(store, contract(rules=[NO_DELETES | {"severity": "warning"}]))
+    assert evaluated[1:] == [(["a", "b"], ["tools"]), (["a", "b"], ["errors"]), (["a", "b"], [])]
+
+
+def test_a_rule_that_crashes_or_reads_the_time_is_evaluated_each_time(store, evaluated):
+    ingest(store, run("a", "lookup").finished())
+    for condition in ("name::INT > 0", "end_time > now()"):
+        rules = contract(rules=[{"id": "rule", "sql": f"SELECT run_id, step FROM steps WHERE {condition}"}])
+        for _ in range(2):
+            batch.assess(store, rules)
+    assert len(evaluated) == 4
+
+
+def test_a_read_only_store_is_only_a_miss(store, monkeypatch):
+    ingest(store, run("a", "delete").finished())
+    report(store, {"run_id": "a", "passed": True})
+    monkeypatch.setattr(LocalFolder, "writable", False)
+    assert gate(Store(store.path), CONTRACT)["decision"] == "fail"
+    assert not (store.path / "results").exists()
+
+
+@pytest.mark.parametrize("damage", ["delete", "cut", "flip"])
+def test_a_file_that_goes_or_is_damaged_under_a_reader_is_made_again(store, damage):
+    ingest(store, run("a", "delete").finished())
+    scored = batch.assess(store, CONTRACT).scored
+    (path,) = (store.path / "results").iterdir()
+    data = path.read_bytes()
+    path.write_bytes(data[:100] if damage == "cut" else data.replace(b"no-deletes", b"no-deletez"))
+    if damage == "delete":
+        shutil.rmtree(path.parent)
+    assert scored.runs["broken_blocker"].to_pylist() == ["no-deletes"]
+    assert batch.assess(Store(store.path), CONTRACT).scored.findings["rule_id"].to_pylist() == ["no-deletes"]
+
+
+def test_small_files_are_merged_and_still_found(store, evaluated):
+    ingest(store, merged(run(f"r{n}").finished() for n in range(8)))
+    runs, results = whole(store, "runs"), Results(store, CONTRACT)
+    for n in range(8):
+        results.score(runs.slice(n, 1), whole(store, "steps"))
+    compaction.compact(store)
+    assert len(list((store.path / "results").iterdir())) == 1
+    assert batch.assess(store, CONTRACT).scored.runs["run_id"].to_pylist() == runs["run_id"].to_pylist()
+    assert len(evaluated) == 8
+
+
+def test_retention_and_erasure_leave_no_result_of_a_run(store, monkeypatch):
+    monkeypatch.setattr(erasure, "PAUSE_S", 0)
+    ingest(store, merged([run("run-old", "delete").finished(), run("run-erased", "delete").finished()]))
+    runs, steps, slow = whole(store, "runs"), whole(store, "steps"), Results(store, contract())
+    batch.assess(store, CONTRACT)
+    erasure.erase(store, ["run-erased"], None)
+    assert slow.score(runs, steps).runs.num_rows == 2
+    assert files_with(store, "run-erased") == []
+    assert any(name.startswith("results/") for name in files_with(store, "run-old"))
+    pruner(store, {"max_age": "30d"}).prune([], later(31))
+    assert list((store.path / "results").iterdir()) == []
+
+
+@pytest.mark.parametrize("ahead_us", [0, 60_000_000])
+def test_a_slow_scoring_does_not_hide_a_newer_finding(store, monkeypatch, ahead_us):
+    trace, now = run("a", "lookup"), clock.now_us
+    ingest(store, trace.finished())
+    report(store, {"run_id": "a", "passed": True})
+    with monkeypatch.context() as patch:
+        patch.setattr(clock, "now_us", lambda: now() + ahead_us)
+        slow = batch.assess(store, CONTRACT)
+    ingest(store, late_call(trace, "delete"))
+    LiveScorer(store, CONTRACT).catch_up()
+    slow.scored.record(store)
+    assert query(store, "SELECT passed, rule_id FROM scores JOIN findings USING (run_id)") == [(False, "no-deletes")]
+
+
+def test_the_scores_view_follows_outcomes_and_spans_without_another_scoring(store):
+    trace, shown = run("a", "lookup", **{"eval.claimed_success": True}), "SELECT verified, passed FROM scores"
+    ingest(store, trace.finished())
+    score(store, CONTRACT, brief=True)
+    assert query(store, shown) == [(None, None)]
+    report(store, {"run_id": "a", "passed": True})
+    assert query(store, shown) == [(True, True)]
+    ingest(store, late_call(trace, "delete"))
+    assert query(store, shown) == [(True, None)]
+    report(store, {"run_id": "a", "passed": False, "source": "audit"})
+    assert query(store, shown) == [(False, False)]
+
+
+def test_a_scoring_is_written_only_where_it_is_new(store):
+    ingest(store, merged([run("a").finished(), run("b", "delete").finished()]))
+    LiveScorer(store, CONTRACT).catch_up()
+    batch.assess(store, CONTRACT).scored.record(store)
+    assert [store[name].snapshot().version for name in ("scores", "findings")] == [1, 1]
+    report(store, {"run_id": "a", "passed": True})
+    batch.assess(store, CONTRACT).scored.record(store)
+    assert whole(store, "scores")["run_id"].to_pylist().count("b") == 1
+    assert whole(store, "scores")["passed"].to_pylist().count(True) == 1
+
+
+class Traffic:
+    """Random changes to a store, of every kind that can change a result."""
+
+    def __init__(self, store, seed):
+        self.store, self.random, self.traces = store, random.Random(seed), []
+
+    def runs(self):
+        pick, requests = self.random.choice, []
+        for _ in range(4):
+            labels = {
+                "gen_ai.conversation.id": pick([None, "chat-1", "chat-2"]),
+                "eval.key.order": pick([None, "1", "2"]),
+                "eval.key.shop": "same",
+            }
+            tools = self.random.choices(["lookup", "refund", "refund", "delete"], k=pick([0, 1, 2]))
+            start = START + self.random.randrange(1000) * 200 * SECOND
+            trace = run(
+                f"r{self.random.randrange(12)}", *tools, release=pick(["v1", "v1", "v2"]), start=start, **labels
+            )
+            requests.append(trace.finished() if self.random.random() < 0.8 else trace.request())
+            self.traces.append(trace)
+        ingest(self.store, merged([*requests, late_call(pick(self.traces), pick(["lookup", "delete"]))]))
+
+    def outcomes(self):
+        pick = self.random.choice
+        names = [{"run_id": name} for name in [*whole(self.store, "runs")["run_id"].to_pylist(), "missing"]]
+        names += [{"key": {"order": order, "shop": "same"}} for order in "1123"]
+        times = (START // SECOND + self.random.randrange(200_000) for _ in range(5))
+        given = (
+            pick(names) | {"passed": pick([True, True, False]), "release": pick([None, None, "v1"]), "observed_at": at}
+            for at in times
+        )
+        report(self.store, *given)
+
+    def erase(self):
+        erasure.erase(self.store, [self.random.choice(whole(self.store, "runs")["run_id"].to_pylist())], None)
+
+    def sweep(self):
+        result_upkeep.sweep(self.store)
+
+
+def fresh(store, rules, selection, facts):
+    evaluator, runs = Evaluator(rules, context.of_store(store), wanted=facts), whole(store, "runs")
+    checked = evaluator.check(evaluator.select(runs, selection), whole(store, "steps"))
+    outcomes = matching.counted(whole(store, "outcomes"), runs)
+    period = {"since": None, "until": None}
+    with duck.scratch() as db:
+        db.register("outcomes", outcomes)
+        db.register("runs", runs)
+        db.register("rootless", runs.filter(~pc.field("has_top_span")))
+        lost = db.sql(duck.load("spangate.scoring", "lost.sql"), params=period).to_arrow_table()
+    marked = unseen_fields.mark_unknown(rules, checked)
+    return join_outcomes(rules, [checked], outcomes), join_outcomes(rules, [marked], outcomes), lost
+
+
+def assert_same(scored, expected):
+    def rows(runs):
+        found = runs.select(expected.runs.column_names).sort_by("run_id").to_pylist()
+        return [row | {"fields": sorted(map(str, row["fields"]))} for row in found]
+
+    assert rows(scored.runs) == rows(expected.runs)
+    assert scored.findings.to_pylist() == expected.findings.to_pylist()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_cached_results_equal_fresh_ones_after_any_change(store, monkeypatch, seed):
+    monkeypatch.setattr(erasure, "PAUSE_S", 0)
+    traffic, facts = Traffic(store, seed), ["fields"]
+    misspelt = {"id": "once", "at_most_once": {"tool": "refund", "key": ["orders"]}}
+    rules = contract(rules=[NO_DELETES, *[[LOOKS_BACK], [misspelt]][seed % 2]], outcome=OUTCOME)
+    changes = [traffic.runs, traffic.runs, traffic.outcomes, traffic.outcomes, traffic.erase, traffic.sweep]
+    traffic.runs()
+    for change in [traffic.outcomes, *traffic.random.sample(changes, len(changes))]:
+        change()
+        selection = Selection(releases=traffic.random.choice([[], ["v1"]]))
+        unmarked, expected, lost = fresh(store, rules, selection, facts)
+        assessment = batch.assess(store, rules, selection, facts)
+        assert_same(assessment.scored, expected)
+        assert assessment.lost.to_pylist() == lost.to_pylist()
+        assert_same(
+            Results(store, rules, facts).score(whole(store, "runs"), whole(store, "steps"), selection), unmarked
+        )
+        assessment.scored.record(store)
+    shown = {name: row for name, *row in query(store, "SELECT run_id, verified, passed FROM scores")}
+    for row in expected.runs.to_pylist():
+        assert shown[row["run_id"]] == [row["verified"], row["passed"]]
