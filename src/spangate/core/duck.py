@@ -138,7 +138,8 @@ def load(package: str | None, name: str) -> str:
 
 def literal(text: str) -> str:
     """For the few places, such as a view's definition, where DuckDB takes no parameter."""
-    return "'" + text.replace("'", "''") + "'"
+    quoted = "'" + text.replace("'", "''") + "'"
+    return "(" + quoted.replace("\0", "' || chr(0) || '") + ")" if "\0" in text else quoted
 
 
 def identifier(name: str) -> str:

@@ -26,6 +26,8 @@ class Column:
         if given.null_count == len(given):
             kind = given.type.value_type if pa.types.is_dictionary(given.type) else given.type
             return cls(pa.nulls(1, kind), np.zeros(len(given), np.uint8))
+        if len(given) > _PEEKED and pa.types.is_map(given.type):
+            return cls._of_maps(given.combine_chunks())
         if not (pa.types.is_dictionary(given.type) or _has_repeats(given)):
             return cls(given.combine_chunks())
         coded = pc.dictionary_encode(given).combine_chunks()
@@ -33,6 +35,23 @@ class Column:
         if codes.null_count:
             values, codes = pa.concat_arrays([values, pa.nulls(1, values.type)]), codes.fill_null(len(values))
         return cls(values, _narrowed(codes.to_numpy(), len(values)))
+
+    @classmethod
+    def _of_maps(cls, maps: pa.MapArray) -> "Column":
+        """Arrow cannot find equal maps. It can find equal bytes, so each map becomes the numbers of its texts."""
+        texts = (pc.dictionary_encode(each, null_encoding="encode").indices for each in (maps.keys, maps.items))
+        entries, offsets = (
+            np.column_stack([each.to_numpy() for each in texts]),
+            maps.offsets.to_numpy().astype(np.int64),
+        )
+        buffers = [None, pa.py_buffer(offsets * 2 * entries.itemsize), pa.py_buffer(entries.ravel())]
+        spelt = pa.Array.from_buffers(pa.large_binary(), len(maps), buffers)
+        coded = pc.dictionary_encode(
+            pc.if_else(maps.is_null(), None, spelt) if maps.null_count else spelt, null_encoding="encode"
+        )
+        codes, examples = coded.indices.to_numpy(), np.zeros(len(coded.dictionary), np.intp)
+        examples[codes] = np.arange(len(codes))
+        return cls(maps.take(examples), _narrowed(codes, len(examples)))
 
     def places(self, rows: np.ndarray) -> np.ndarray:
         """Where in `values` each of these runs has its value. `rows` ascend."""

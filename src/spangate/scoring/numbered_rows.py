@@ -1,10 +1,12 @@
 """The rows of one snapshot of a table, by number, read a few columns at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
+from spangate.core import threads
+from spangate.store import parquet
 from spangate.store.table import File, Table
 
 _SLICE_ROWS = 100_000
@@ -18,15 +20,22 @@ class NumberedRows:
         self._starts = np.cumsum([0, *(file.rows for file in files)])
         self.count = int(self._starts[-1])
 
-    def slices(self, columns: Sequence[str]) -> Iterator[tuple[int, pa.Table]]:
-        """All the rows, some files at a time, each piece with the number of its first row. Yields at least once."""
-        start, held = 0, [self._empty(columns)]
+    def slices(self, columns: Sequence[str], coded: Collection[str] = ()) -> Iterator[tuple[int, pa.Table]]:
+        """All the rows, some files at a time, each piece with the number of its first row. Yields at least once.
+
+        The columns of text in `coded` come as dictionaries.
+        """
+        empty = parquet.with_dictionaries(self._empty(columns).schema, coded).empty_table()
+        start, names = 0, []
         for file, end in zip(self.files, self._starts[1:].tolist(), strict=True):
-            held.append(self._table.read(file.name, columns))
+            names.append(file.name)
             if end - start >= _SLICE_ROWS and end < self.count:
-                yield start, pa.concat_tables(held)
-                start, held = end, [self._empty(columns)]
-        yield start, pa.concat_tables(held)
+                yield start, pa.concat_tables([empty, *self._read(names, columns, coded)])
+                start, names = end, []
+        yield start, pa.concat_tables([empty, *self._read(names, columns, coded)])
+
+    def _read(self, names: Sequence[str], columns: Sequence[str], coded: Collection[str]) -> list[pa.Table]:
+        return threads.mapped(lambda name: self._table.read(name, columns, coded=coded), names)
 
     def by_file(self, numbers: np.ndarray) -> Iterator[tuple[File, int, slice]]:
         """Each file that has any of some ascending numbers, with its first row's number and its share of them."""

@@ -1,5 +1,6 @@
 """A table of scored runs, whose columns are read on first use, and SQL expressions over them."""
 
+import copy
 import re
 import threading
 from collections import defaultdict
@@ -19,8 +20,8 @@ DISTINCT = ("run_id", "given_run_id", "trace_ids", "keys", "request_hash")
 # Up to this many runs, starting a query costs more than its rows do.
 _FEW_RUNS = 4096
 _TEXT, _WORD = re.compile(r"'[^']*'"), re.compile(r"\w+")
-# Signs that an expression may read columns that it does not name, or may differ between runs that are alike.
-_WHOLE_ROW = re.compile(r"\brun\b(?!\.\w)|\b(columns|over|random)\b|#")
+# Signs that an expression may read columns that it does not name.
+_WHOLE_ROW = re.compile(r"\brun\b(?!\.\w)|\bcolumns\b|#")
 
 
 class RunTable:
@@ -55,6 +56,12 @@ class RunTable:
         fields = [*(field for field in self.schema if field.name != name), pa.field(name, values.type)]
         table = RunTable(pa.schema(fields), self.num_rows, self._read)
         table._loaded = self._loaded | {name: Column.of(pa.table({name: values})[0])}
+        return table
+
+    def sharing_columns(self) -> "RunTable":
+        """A copy that shares the columns, those that are read later too, and none of the computed expressions."""
+        table = copy.copy(self)
+        table._computed = {}
         return table
 
     def load(self, names: Iterable[str]) -> dict[str, Column]:

@@ -69,7 +69,8 @@ class Sample:
     """Some rows of a table of runs. Samples of one table share all that is computed from it."""
 
     def __init__(self, table: RunTable, rows: np.ndarray) -> None:
-        self._table, self._rows = table, rows
+        """`rows` ascend."""
+        self._table, self.rows = table, rows
         self._last_among: tuple[str, Sample | None] = ("true", None)
 
     @classmethod
@@ -77,7 +78,7 @@ class Sample:
         return cls(RunTable.of(runs), np.arange(runs.num_rows, dtype=np.uint32))
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self.rows)
 
     def prepare(self, wanted: Iterable[str | Metric]) -> None:
         """Computes expressions and metrics together, which is faster than one by one as they are asked for."""
@@ -87,18 +88,18 @@ class Sample:
     def select(self, **expressions: str) -> pl.DataFrame:
         """A row for each run."""
         columns = self._table.compute(list(expressions.values()))
-        return _frame(expressions, (each.values.take(each.places(self._rows)) for each in columns))
+        return _frame(expressions, (each.values.take(each.places(self.rows)) for each in columns))
 
     def groups(self, **expressions: str) -> Groups:
         columns = self._table.compute(list(expressions.values()))
-        found, places = combinations([c.places(self._rows) for c in columns], [len(c.values) for c in columns])
+        found, places = combinations([c.places(self.rows) for c in columns], [len(c.values) for c in columns])
         values = (each.values.take(own) for each, own in zip(columns, found, strict=True))
         return Groups(_frame([*expressions, "runs"], [*values, np.bincount(places)]).with_row_index("group"), places)
 
     def counts(self, expression: str) -> dict[str, int]:
         """Each text that an expression gives, alone or in a list, with how often. In order, and without NULL."""
         column = self._column(expression)
-        present, places = renumbered(column.places(self._rows), len(column.values))
+        present, places = renumbered(column.places(self.rows), len(column.values))
         values, runs = column.values.take(present), np.bincount(places)
         if pa.types.is_nested(values.type):
             values, runs = pc.list_flatten(values), runs[pc.list_parent_indices(values)]
@@ -120,12 +121,12 @@ class Sample:
     def numbers(self, expression: str) -> np.ndarray:
         """Each run's value, NaN where it is NULL."""
         column = self._column(expression)
-        return column.numbers.take(column.places(self._rows))
+        return column.numbers.take(column.places(self.rows))
 
     def truths(self, condition: str) -> np.ndarray:
         """For each run, FALSE, TRUE or UNKNOWN."""
         column = self._column(condition)
-        return column.truths.take(column.places(self._rows))
+        return column.truths.take(column.places(self.rows))
 
     def _column(self, expression: str) -> Column:
         return self._table.compute([expression])[0]
@@ -136,12 +137,12 @@ class Sample:
 
     def keep(self, mask: pl.Series | np.ndarray) -> "Sample":
         mask = mask.fill_null(False).to_numpy() if isinstance(mask, pl.Series) else mask
-        return self if mask.all() else Sample(self._table, self._rows.compress(mask))
+        return self if mask.all() else Sample(self._table, self.rows.compress(mask))
 
     def where(self, condition: str | None) -> "Sample":
         if condition is None or condition == "true" or (truths := self._column(condition).truths == TRUE).all():
             return self
-        return self.keep(self.truths(condition) == TRUE) if truths.any() else Sample(self._table, self._rows[:0])
+        return self.keep(self.truths(condition) == TRUE) if truths.any() else Sample(self._table, self.rows[:0])
 
     def among(self, metric: Metric) -> "Sample":
         """The runs in a metric's denominator. Several metrics in a row often have the same."""
@@ -159,8 +160,8 @@ class Sample:
             return
         column = self._column(slice_value(label))
         names, ranks = column.ranked
-        present, places = renumbered(ranks.take(column.places(self._rows)), len(names) + 1)
-        pieces = np.split(self._rows.take(np.argsort(places, kind="stable")), np.cumsum(np.bincount(places))[:-1])
+        present, places = renumbered(ranks.take(column.places(self.rows)), len(names) + 1)
+        pieces = np.split(self.rows.take(np.argsort(places, kind="stable")), np.cumsum(np.bincount(places))[:-1])
         for rank, rows in zip(present.tolist(), pieces, strict=False):
             part = self if len(present) == 1 else Sample(self._table, rows)
             yield names[rank].as_py() if rank < len(names) else NO_VALUE, part
@@ -176,7 +177,7 @@ class Sample:
         """The ranks of the task ids among the table's, and each run's task as `task_runs` numbers them."""
         column = self._column("task_id")
         names, ranks = column.ranked
-        present, places = renumbered(ranks.take(column.places(self._rows)), len(names) + 1)
+        present, places = renumbered(ranks.take(column.places(self.rows)), len(names) + 1)
         named, tasks = present[present < len(names)], places.astype(np.intp)
         unnamed = np.flatnonzero(tasks == len(named))
         tasks[unnamed] += np.arange(len(unnamed))
@@ -295,7 +296,7 @@ class Sample:
         """A few run ids, the lowest first."""
         if len(self) == 0:
             return []
-        ids = self._column("run_id").values.take(self._rows)
+        ids = self._column("run_id").values.take(self.rows)
         return sorted(ids.take(pc.bottom_k_unstable(ids, MOST_EXAMPLES)).to_pylist())
 
     def examples(self, metric: Metric, where: pl.Expr, order: pl.Expr | None = None) -> list[str]:

@@ -1,6 +1,7 @@
 """A number for each run of some tasks: its percentile with tasks weighing alike, and bounds on that percentile."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Literal
@@ -16,7 +17,7 @@ from spangate.stats.weights import TaskRuns
 Side = Literal["min", "max"]
 _DRAWS = 1000
 # Task weights that a batch of draws holds in memory, and its most draws, for few tasks of many runs each.
-_BATCH, _MOST_AT_ONCE = 200_000, 50
+_BATCH, _MOST_AT_ONCE = 500_000, 50
 # In standard deviations, to each side.
 _WINDOW = 5
 _DEVIATIONS = NormalDist().inv_cdf(1 - ALPHA)
@@ -115,5 +116,11 @@ class _Ranked:
 
 def _draws(tasks: int) -> Iterator[np.ndarray]:
     chance, batch = np.random.default_rng(0), min(max(_BATCH // tasks, 1), _MOST_AT_ONCE)
-    for done in range(0, _DRAWS, batch):
-        yield chance.standard_exponential((min(batch, _DRAWS - done), tasks))
+    shapes = [(min(batch, _DRAWS - done), tasks) for done in range(0, _DRAWS, batch)]
+    # Drawing takes as long as using the draws, so the next batch is drawn meanwhile.
+    with ThreadPoolExecutor(1, "draws") as ahead:
+        coming = ahead.submit(chance.standard_exponential, shapes[0])
+        for shape in shapes[1:]:
+            drawn, coming = coming.result(), ahead.submit(chance.standard_exponential, shape)
+            yield drawn
+        yield coming.result()

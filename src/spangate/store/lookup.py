@@ -14,9 +14,11 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spangate.core import threads
 from spangate.store.table import Table
 
 Keys: TypeAlias = pa.Array | pa.ChunkedArray | Sequence[str]
+_MANY_PIECES = 16
 _MOST_BYTES = np.iinfo(np.uint32).max
 # What `Lookup.sizes` adds for each row, since working on a row takes memory however short it is.
 ROW_BYTES = 2048
@@ -109,8 +111,8 @@ class Lookup:
         for gone in self._places.keys() - current - names:
             for place in self._places.pop(gone):
                 del self._groups[place]
-        for name in names - self._places.keys():
-            self._add(name)
+        if new := list(names - self._places.keys()):
+            self._add(new)
         probes, nothing = _hashes(keys), np.zeros(0, np.uint32)
         order = np.argsort(probes)
         probes, found = probes[order], [(order[:0], nothing, nothing)]
@@ -124,18 +126,26 @@ class Lookup:
         keep = np.isin(places, [place for place in met if place in self._groups and self._groups[place][0] in names])
         return owners[keep], places[keep], sizes[keep]
 
-    def _add(self, name: str) -> None:
+    def _entries(self, name: str) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each row group of a file, the sorted hashes of its keys and the size of each key's rows."""
         keys, owners = keys_of(self._table.read(name, [self._column])[self._column])
-        groups = self._table.groups(name)
-        hashes, owners = _hashes(keys.drop_null()), owners[keys.is_valid().to_numpy(zero_copy_only=False)]
-        own = self._places[name] = list(islice(self._numbers, len(groups)))
-        self._groups |= {place: (name, group) for group, place in enumerate(own)}
-        pieces = np.split(hashes, np.searchsorted(owners, np.cumsum([group.rows for group in groups])))
-        merging = []
-        for place, group, piece in zip(own, groups, pieces, strict=False):
+        if keys.null_count:
+            keys, owners = keys.drop_null(), owners[keys.is_valid().to_numpy(zero_copy_only=False)]
+        groups, found = self._table.groups(name), []
+        pieces = np.split(_hashes(keys), np.searchsorted(owners, np.cumsum([group.rows for group in groups])))
+        for group, piece in zip(groups, pieces, strict=False):
             unique, counts = np.unique(piece, return_counts=True)
             sizes = np.minimum(counts * (group.bytes // max(group.rows, 1) + ROW_BYTES), _MOST_BYTES)
-            merging.append(_Tier(unique, np.full(len(unique), place, np.uint32), sizes.astype(np.uint32)))
+            found.append((unique, sizes.astype(np.uint32)))
+        return found
+
+    def _add(self, names: list[str]) -> None:
+        merging = []
+        for name, groups in zip(names, threads.mapped(self._entries, names), strict=True):
+            own = self._places[name] = list(islice(self._numbers, len(groups)))
+            self._groups |= {place: (name, group) for group, place in enumerate(own)}
+            for place, (hashes, sizes) in zip(own, groups, strict=True):
+                merging.append(_Tier(hashes, np.full(len(hashes), place, np.uint32), sizes))
         entries = sum(len(tier.hashes) for tier in merging)
         if not entries:
             return
@@ -143,7 +153,8 @@ class Lookup:
             merging.append(self._tiers.pop())
             entries += len(merging[-1].hashes)
         merged = _Tier(*map(np.concatenate, zip(*merging, strict=True)))
-        order = np.argsort(merged.hashes, kind="stable")
+        # A stable sort merges a few sorted pieces in one pass, and is the slower one for many.
+        order = np.argsort(merged.hashes, kind="stable" if len(merging) < _MANY_PIECES else None)
         # The entries of files that have gone are dropped only in large merges, where looking for them pays.
         if entries > len(self._groups):
             order = order[np.isin(merged.places, list(self._groups))[order]]

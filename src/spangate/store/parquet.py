@@ -12,6 +12,7 @@ from spangate.store.folder import Handle
 # A lookup reads whole row groups, so they are kept small.
 _GROUP_BYTES = 8 << 20
 _DISTINCT = {"span_id", "outcome_id", "start_time", "end_time", "start_unix_nano", "end_unix_nano"}
+_DICTIONARY = pa.dictionary(pa.int32(), pa.string())
 _FILTERED_ON = ["run_id", "trace_id", "start_time", "release", "contract", "contract_hash", "revision"]
 # The footer's own sizes are those after dictionary encoding, which says little about memory.
 _DECODED_BYTES = b"spangate.decoded_bytes"
@@ -56,15 +57,31 @@ def read(
     groups: Sequence[int] | None = None,
     columns: Sequence[str] | None = None,
     required: Collection[str] = (),
+    coded: Collection[str] = (),
 ) -> pa.Table:
-    """A column or nested field that was added after the file was written is NULL."""
-    with pq.ParquetFile(source) as file:
+    """A column or nested field that was added after the file was written is NULL.
+
+    The columns of text in `coded` come as dictionaries, which is several times faster where values repeat.
+    """
+    with _opened(source, [name for name in coded if columns is None or name in columns]) as file:
         chosen = range(file.num_row_groups) if groups is None else groups
         rows = file.read_row_groups(chosen, columns, use_threads=False)
         wanted = schema if columns is None else pa.schema([schema.field(name) for name in dict.fromkeys(columns)])
         if rows.column_names != wanted.names:
             _check_columns(file.schema_arrow.names, schema, required)
-    return conform(rows, wanted)
+    return conform(rows, with_dictionaries(wanted, coded))
+
+
+def _opened(source: Handle, coded: list[str]) -> pq.ParquetFile:
+    try:
+        return pq.ParquetFile(source, read_dictionary=coded)
+    except KeyError:
+        # The file is older than one of the columns.
+        return pq.ParquetFile(source)
+
+
+def with_dictionaries(schema: pa.Schema, coded: Collection[str]) -> pa.Schema:
+    return pa.schema(f.with_type(_DICTIONARY) if f.name in coded else f for f in schema) if coded else schema
 
 
 def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:

@@ -131,10 +131,16 @@ class Table:
         with self._delta("clean") as delta:
             delta.cleanup_metadata()
 
-    def read(self, name: str, columns: Sequence[str] | None = None, groups: Sequence[int] | None = None) -> pa.Table:
-        if (rows := self.recent.read(name, columns, groups)) is not None:
+    def read(
+        self,
+        name: str,
+        columns: Sequence[str] | None = None,
+        groups: Sequence[int] | None = None,
+        coded: Collection[str] = (),
+    ) -> pa.Table:
+        if not coded and (rows := self.recent.read(name, columns, groups)) is not None:
             return rows
-        return parquet.read(self.folder.source(name), self.schema, groups, columns, self._in_every_file)
+        return parquet.read(self.folder.source(name), self.schema, groups, columns, self._in_every_file, coded)
 
     def stream(self, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """A row group at a time, always from the file."""

@@ -1,18 +1,19 @@
-"""Which runs a list shows. Each filter is a condition on the catalogue."""
+"""Which runs a list shows. Each filter is a condition on the run index."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import reduce
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, model_validator
 
 from spangate.contract.metrics import BUDGETS
-from spangate.core.duck import Parameters
+from spangate.core import clock
+from spangate.core.duck import literal
 from spangate.core.messages import suggest
 from spangate.errors import MalformedError
-from spangate.scoring.sample import NO_VALUE, TOOL, slice_key
-from spangate.scoring.selection import moment
-from spangate.trajectory.releases import counts_for
+from spangate.scoring.sample import NO_VALUE, TOOL, Sample, slice_value
+from spangate.scoring.selection import moment, of_release
 
 # Each with its name in the form, and its condition.
 OUTCOMES = {
@@ -68,36 +69,42 @@ class Filters(BaseModel):
     def given(self, **changes: object) -> dict[str, object]:
         return self.model_dump(exclude_defaults=True) | changes
 
-    def condition(self, values: Parameters) -> str:
-        return " AND ".join(f"({test})" for test in ("true", *self._tests(values)))
+    def conditions(self) -> list[str]:
+        """SQL for each filter but `tasks_of`. Raises if one is malformed."""
+        return list(self._tests())
 
-    def _tests(self, values: Parameters) -> Iterator[str]:
+    def applied(self, everything: Sample) -> Sample:
+        everything.prepare(conditions := self.conditions())
+        rows = reduce(Sample.where, conditions, everything)
+        if self.tasks_of is None:
+            return rows
+        theirs = self.model_copy(update={"release": self.tasks_of, **dict.fromkeys(_NOT_SHARED)})
+        return rows.of_tasks(rows.shares_tasks(theirs.applied(everything)))
+
+    def _tests(self) -> Iterator[str]:
         if self.release is not None:
-            yield counts_for(values.bind(self.release))
-        if self.tasks_of is not None:
-            theirs = self.model_copy(update={"release": self.tasks_of, **dict.fromkeys(_NOT_SHARED)})
-            yield f"task_id IN (SELECT task_id FROM listed WHERE {theirs.condition(values)})"
+            yield of_release(self.release)
         for column, wanted in (("contract", self.contract), ("task_id", self.task)):
             if wanted is not None:
-                yield f"{column} = {values.bind(wanted)}"
+                yield f"{column} = {literal(wanted)}"
         if self.rule is not None:
-            yield f"{values.bind(self.rule)} IN {_VERDICTS[self.verdict]}"
+            yield f"{literal(self.rule)} IN {_VERDICTS[self.verdict]}"
         if self.outcome is not None:
             if self.outcome not in OUTCOMES:
                 raise MalformedError(f"unknown outcome {self.outcome!r}; {suggest(self.outcome, OUTCOMES)}")
             yield OUTCOMES[self.outcome][1]
         if self.claimed:
             yield _CLAIMS[self.claimed]
-        yield from (_label(label, values) for label in self.label)
+        yield from map(_label, self.label)
         if self.budget:
-            yield from _budget(self.budget, values)
+            yield from _budget(self.budget)
         times = {"start_time >=": self.since, "start_time <": self.until, "last_received_at <=": self.received_by}
         for test, time in times.items():
-            if time:
-                yield f"{test} {values.bind(_time(time))}"
+            if time and (at := _time(time)):
+                yield f"{test} make_timestamptz({clock.microseconds(at)})"
 
 
-def _label(label: str, values: Parameters) -> str:
+def _label(label: str) -> str:
     """A key may hold an equals sign, as a value may, so each of the first few is tried as the one between them."""
     words = label.split("=", 4)
     if len(words) == 1 or "\0" in label:
@@ -105,19 +112,17 @@ def _label(label: str, values: Parameters) -> str:
     if words[0] == TOOL:
         raise MalformedError("runs cannot be listed by tool here; the SQL page can, from the steps table")
     keys = (("=".join(words[:cut]), "=".join(words[cut:])) for cut in range(1, len(words)))
-    return " OR ".join(
-        f"coalesce({slice_key(key)}[1], {values.bind(NO_VALUE)}) = {values.bind(value)}" for key, value in keys
-    )
+    return " OR ".join(f"coalesce({slice_value(key)}, {literal(NO_VALUE)}) = {literal(value)}" for key, value in keys)
 
 
-def _budget(budget: str, values: Parameters) -> list[str]:
+def _budget(budget: str) -> list[str]:
     try:
         name, *ends = budget.split(":")
         value = f"({BUDGETS[name].value})::DOUBLE"
         if ends == ["unknown"]:
             return [f"isfinite({value}) IS NOT true"]
         tests = zip((">=", "<"), ends, strict=True)
-        return [f"isfinite({value})", *(f"{value} {test} {values.bind(float(end))}" for test, end in tests if end)]
+        return [f"isfinite({value})", *(f"{value} {test} '{float(end)}'::DOUBLE" for test, end in tests if end)]
     except (KeyError, ValueError):
         raise MalformedError(f"write the budget as NAME:LOW:HIGH, with one of {', '.join(BUDGETS)}") from None
 

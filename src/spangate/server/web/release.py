@@ -16,7 +16,7 @@ from spangate.gate import release as release_gate
 from spangate.scoring import batch
 from spangate.scoring.overview import overview
 from spangate.scoring.results import Results
-from spangate.scoring.sample import NO_VALUE, Sample
+from spangate.scoring.sample import NO_VALUE
 from spangate.server.web import gates, recorded, run_index
 from spangate.server.web.background_cache import BackgroundCache, Cached, if_possible, stop_if_exiting, versions
 from spangate.server.web.page_request import PageRequest, Reading, page_router
@@ -116,7 +116,7 @@ def _severities(known: Contract | None, listed: Cached[RunIndex] | None, part: J
 def _overview(visit: PageRequest, listed: Cached[RunIndex], release: str, contract: str | None) -> Cached[Json] | None:
     def work() -> Cached[Json]:
         scored = "contract IS NULL" if contract is None else f"contract = {duck.literal(contract)}"
-        sample = release_gate.runs_of(Sample.of(listed.value.runs), release).where(scored)
+        sample = release_gate.runs_of(listed.value.sample(), release).where(scored)
         return Cached(overview(sample), listed.as_of)
 
     kept = _overviews.get((visit.service.store, release, contract), listed.as_of, work, visit.deadline)

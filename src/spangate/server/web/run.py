@@ -119,9 +119,10 @@ def _comparison_view(visit: PageRequest, report: Json, other: str | None) -> Jso
 
 def _passing_run(listed: RunIndex, report: Json) -> str | None:
     """The latest of the same task that passed a contract which scored this run, from its own release if possible."""
-    own, values = report["run"], duck.Parameters()
-    condition = f"passed AND task_id = {values.bind(own['task_id'])} AND run_id <> {values.bind(own['run_id'])}"
-    if contracts := [score["contract"] for score in report["scores"]]:
-        condition += f" AND contract IN {values.bind(contracts)}"
-    found = listed.at(listed.places(condition, values)[:_MOST_CANDIDATES], "run_id, release").to_pylist()
+    own, contracts = report["run"], [duck.literal(score["contract"]) for score in report["scores"]]
+    if own["task_id"] is None:
+        return None
+    passing = listed.sample().where(f"task_id = {duck.literal(own['task_id'])}").where("passed")
+    passing = passing.where(f"contract IN ({', '.join(contracts)})" if contracts else None)
+    found = [each for each in listed.newest(passing, 0, _MOST_CANDIDATES) if each["run_id"] != own["run_id"]]
     return min(found, key=lambda each: each["release"] != own["release"])["run_id"] if found else None

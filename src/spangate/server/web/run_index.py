@@ -1,80 +1,152 @@
-"""Every run with its stored verdicts, in memory. Figures and lists of runs both come from it, so they agree."""
+"""Every run with its recorded verdicts. Figures and lists of runs both come from it, so they agree.
 
-from dataclasses import dataclass
-from datetime import datetime
+It holds what the first page needs. Any other column is read when a page first asks for it.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from spangate.core import duck
-from spangate.scoring.sample import NO_VALUE
+from spangate.core import clock
+from spangate.ingest.otlp.schema import TEXT, TIME
+from spangate.scoring.numbered_rows import NumberedRows
+from spangate.scoring.overview import STATE
+from spangate.scoring.run_table import RunTable
+from spangate.scoring.sample import NO_VALUE, SLICE_COLUMNS, Sample
+from spangate.server.web import last_outcomes
 from spangate.server.web.background_cache import BackgroundCache, Cached, versions
 from spangate.server.web.page_request import PageRequest
-from spangate.store import views
+from spangate.server.web.recorded_scores import RecordedScores
+from spangate.store.schemas import RUNS
 from spangate.store.store import Store
+from spangate.trajectory.releases import OF_RUN
 
 Json = dict[str, Any]
-# As in a gate, a run whose traces name several releases counts for each of them.
-_RELEASES = """
-    SELECT
-        release, contract, count(*) AS runs, countif(verified IS true)::BIGINT AS verified,
-        countif(verified IS NULL)::BIGINT AS unknown, countif(false_success IS true)::BIGINT AS false_success,
-        countif(outdated)::BIGINT AS outdated,
-        max(start_time) AS started_at, max(last_received_at) AS received_at, max(changed_at) AS changed_at,
-        max(revision) AS revision, list(DISTINCT contract_hash) AS hashes
-    FROM (
-        FROM listed
-        UNION ALL
-        SELECT * REPLACE (unnest(list_filter(list_distinct(map_values(releases)), lambda x: x <> release)) AS release)
-        FROM listed
-        WHERE cardinality(releases) > 1
-    )
-    GROUP BY release, contract
-    ORDER BY started_at DESC, release, contract
-"""
-_WHOLE = """
-    SELECT
-        (SELECT count(DISTINCT run_id) FROM listed WHERE evidence = 'partial'),
-        greatest(
-            (SELECT max(last_received_at) FROM listed WHERE NOT has_top_span),
-            (SELECT max(outcome_at) FROM reported ANTI JOIN listed USING (run_id))
-        )
-"""
-_REPORTED = "CREATE TABLE reported AS SELECT run_id, max(received_at) AS outcome_at FROM outcome_history GROUP BY 1"
-_RULES = "SELECT contract, rule_id, arg_max(severity, scored_at) FROM stored_findings GROUP BY ALL ORDER BY ALL"
+_HELD = ["run_id", "release", "releases", "start_time", "last_received_at", "revision", "evidence", "has_top_span"]
+_ON_FIRST_USE = [
+    *(name for name in SLICE_COLUMNS if name != "release"),
+    *("trial", "labels", "sample_probability", "duration_s", "steps", "tool_calls", "model_calls"),
+    *("input_tokens", "output_tokens", "cost_usd"),
+]
+_CODED = [*SLICE_COLUMNS, "evidence", "clock_problem"]
+_RULE_LISTS = ("violated", "undecided")
+_SCHEMA = pa.schema(
+    [
+        *map(RUNS.field, [*_HELD, *_ON_FIRST_USE]),
+        *((name, TEXT) for name in ("contract", "contract_hash")),
+        *((name, pa.bool_()) for name in ("outdated", "verified", "claimed", "false_success", "passed")),
+        *((name, pa.list_(TEXT)) for name in _RULE_LISTS),
+    ]
+)
+_SHOWN = {name: name for name in ("run_id", "release", "contract", "start_time", "evidence", "outdated", "violated")}
+_SHOWN_FROM_FILES = ["task_id", "duration_s", "steps"]
 
 
-@dataclass(frozen=True)
 class RunIndex:
-    runs: pa.Table
-    # Its rows' places, the newest run's first.
-    order: np.ndarray
-    # A summary for each release and contract, the latest first. Runs without a score have no contract.
-    releases: list[Json]
-    # For each contract, the severity of each rule that has a finding.
-    rules: dict[str, dict[str, str]]
-    partial_runs: int
-    # When the last outcome without a run came, or the last span of a run without its top one.
-    stray_at: datetime | None
+    """A row for each run and each contract that has scored it. `start_time` is `selection.STARTED`."""
 
-    def places(self, condition: str, values: duck.Parameters) -> np.ndarray:
-        """Which rows meet a condition, the newest run's first."""
-        met = np.zeros(len(self.runs), bool)
-        met[_select(self.runs, "place", condition, values)[0].to_numpy()] = True
-        return np.compress(met[self.order], self.order)
+    def __init__(self, store: Store) -> None:
+        self._stored = NumberedRows(store["runs"], list(store["runs"].snapshot().files.values()))
+        columns = list(dict.fromkeys([*_HELD, "clock_problem", *last_outcomes.RUN_COLUMNS]))
+        pieces = [(last_outcomes.described(rows), _held(rows)) for _, rows in self._stored.slices(columns, _CODED)]
+        described, runs = pl.concat(each for each, _ in pieces), pa.concat_tables(each for _, each in pieces)
+        reported_at, stray_at = last_outcomes.of_runs(store, described)
+        self._scores = RecordedScores(store, described["id"])
+        received_at = _microseconds(runs["last_received_at"])
+        self.partial_runs: int = pc.sum(runs["is_partial"], min_count=0).as_py()
+        stray_at = received_at.max(initial=stray_at, where=~runs["has_top_span"].fill_null(True).to_numpy())
+        # When the last outcome without a run came, or the last span of a run without its top one.
+        self.stray_at = clock.moment(int(stray_at)) if stray_at else None
 
-    def count_runs(self, condition: str, values: duck.Parameters) -> int:
+        changed_at, scores = np.maximum(received_at, reported_at)[self._scores.runs], self._scores.rows
+        outdated = pc.greater(changed_at, scores["scored_at"].cast(pa.int64())).fill_null(False)
+        self._ready = dict(zip(_HELD, self._by_row(runs.select(_HELD)).columns, strict=True)) | {"outdated": outdated}
+        self._ready |= {name: scores[name] for name in ("contract", "contract_hash", "claimed")}
+        # A score that is older than its run's last span or outcome says nothing of the run as it is.
+        self._ready |= {
+            name: pc.if_else(outdated, None, scores[name]) for name in ("verified", "false_success", "passed")
+        }
+        self._table = RunTable(_SCHEMA, len(changed_at), self._read)
+        self._table.load(list(self._ready))
+        # A summary for each release and contract, the latest first. Runs without a score have no contract.
+        self.releases = self._summaries(changed_at)
+
+    @property
+    def rules(self) -> dict[str, dict[str, str]]:
+        """For each contract, the severity of each rule that has a finding."""
+        return self._scores.findings[1]
+
+    def sample(self) -> Sample:
+        """All the rows. What is computed from it goes with it, so visitors' filters do not pile up."""
+        return Sample.of(self._table.sharing_columns())
+
+    def count_runs(self, rows: Sample) -> int:
         """Fewer than the rows, where several contracts have scored a run."""
-        return int(_select(self.runs, "count(DISTINCT run_id)", condition, values)[0][0].as_py())
+        return int(np.count_nonzero(np.diff(self._scores.runs[rows.rows], prepend=-1)))
 
-    def at(self, places: np.ndarray, columns: str) -> pa.Table:
-        """A few rows. Slices, since `take` would first join every column's chunks."""
-        return _select(pa.concat_tables([self.runs[:0], *(self.runs.slice(place, 1) for place in places)]), columns)
+    def newest(self, rows: Sample, skipped: int, most: int) -> list[Json]:
+        """Some of the rows as a list shows them, the newest run's first."""
+        if (end := min(skipped + most, len(rows))) <= skipped:
+            return []
+        # Only the runs that started between the page's first and its last need sorting.
+        ages = -_microseconds(self._table["start_time"])[rows.rows]
+        first, last = np.partition(ages, [skipped, end - 1])[[skipped, end - 1]]
+        near = rows.keep((ages >= first) & (ages <= last))
+        found = near.select(**_SHOWN, state=STATE).with_columns(run=self._scores.runs[near.rows])
+        found = found.sort(
+            "start_time", "run_id", "contract", descending=[True, False, False], nulls_last=[True, False, False]
+        )
+        found = found.slice(skipped - int((ages < first).sum()), end - skipped)
+        numbers, places = np.unique(found["run"].to_numpy(), return_inverse=True)
+        return found.hstack(pl.DataFrame(self._stored.take(numbers, _SHOWN_FROM_FILES).take(places))).to_dicts()
 
     def of_release(self, release: str) -> list[Json]:
         return [each for each in self.releases if each["release"] == release]
+
+    def _read(self, names: Sequence[str]) -> pa.Table:
+        found = {name: self._ready.pop(name) for name in names if name in self._ready}
+        found |= {name: self._scores.findings[0][name] for name in names if name in _RULE_LISTS}
+        if stored := [name for name in names if name not in found]:
+            rows = pa.concat_tables(rows for _, rows in self._stored.slices(stored, _CODED))
+            found |= zip(stored, self._by_row(rows).columns, strict=True)
+        return pa.table(found)
+
+    def _by_row(self, runs: pa.Table) -> pa.Table:
+        return runs if len(runs) == len(self._scores.runs) else runs.unify_dictionaries().take(self._scores.runs)
+
+    def _summaries(self, changed_at: np.ndarray) -> list[Json]:
+        """As in a gate, a run whose traces name several releases counts for each of them."""
+        kinds = {name: name for name in ("contract", "contract_hash", "verified", "false_success", "outdated")}
+        alike = self.sample().groups(release=f"list_distinct({OF_RUN})", **kinds)
+        stored = {"started_at": "start_time", "received_at": "last_received_at", "revision": "revision"}
+        moments = {name: _microseconds(self._table[column]) for name, column in stored.items()} | {
+            "changed_at": changed_at
+        }
+        latest = {name: np.zeros(len(alike.values), np.int64) for name in moments}
+        for name, values in moments.items():
+            np.maximum.at(latest[name], alike.places, values)
+        runs, verified = pl.col("runs"), pl.col("verified")
+        summaries = (
+            alike.values.with_columns(**latest)
+            .explode("release")
+            .group_by("release", "contract")
+            .agg(
+                runs.sum(),
+                (runs * verified).sum().alias("verified"),
+                (runs * verified.is_null()).sum().alias("unknown"),
+                *((runs * pl.col(name)).sum().alias(name) for name in ("false_success", "outdated")),
+                pl.col("started_at", "received_at", "changed_at").max().cast(pl.Datetime("us", "UTC")),
+                pl.col("revision").max(),
+                hashes=pl.col("contract_hash").unique(),
+            )
+        )
+        return summaries.sort(
+            "started_at", "release", "contract", descending=[True, False, False], nulls_last=True
+        ).to_dicts()
 
 
 _cache = BackgroundCache[RunIndex](most=1)
@@ -82,26 +154,23 @@ _cache = BackgroundCache[RunIndex](most=1)
 
 def get(visit: PageRequest) -> Cached[RunIndex] | None:
     store = visit.service.store
-    return _cache.get(store, versions(store, "runs", "scores", "outcomes"), lambda: read(store), visit.deadline)
+    return _cache.get(store, versions(store, "runs", "scores", "outcomes"), lambda: RunIndex(store), visit.deadline)
 
 
-def read(store: Store) -> RunIndex:
-    with duck.connect() as db:
-        views.attach(db, store)
-        db.execute(_REPORTED)
-        runs = db.sql(duck.load(__package__, "run_index.sql"), params={"no_value": NO_VALUE}).to_arrow_table(1 << 16)
-        db.register("listed", runs)
-        rules: dict[str, dict[str, str]] = {}
-        for contract, rule, severity in db.sql(_RULES).fetchall():
-            rules.setdefault(contract, {})[rule] = severity
-        partial, stray_at = (column[0].as_py() for column in duck.fetch(db, _WHOLE).columns)
-        releases = duck.fetch(db, _RELEASES).to_pylist()
-    keys = pl.DataFrame(runs.select(["start_time", "run_id", "contract"]))
-    order = keys.select(pl.arg_sort_by(keys.columns, descending=[True, False, False])).to_series().to_numpy()
-    return RunIndex(runs.append_column("place", [np.arange(len(runs))]), order, releases, rules, partial, stray_at)
+def _held(runs: pa.Table) -> pa.Table:
+    started = pc.coalesce(
+        pc.if_else(runs["clock_problem"].is_null(), runs["start_time"], None), runs["last_received_at"]
+    )
+    changes = {
+        "start_time": started.cast(TIME),
+        "release": pc.dictionary_encode(runs["release"].cast(TEXT).fill_null(NO_VALUE))
+        if runs["release"].null_count
+        else runs["release"],
+        "is_partial": pc.equal(runs["evidence"], "partial"),
+    }
+    return pa.table(dict(zip(_HELD, runs.select(_HELD).columns, strict=True)) | changes)
 
 
-def _select(runs: pa.Table, columns: str, condition: str = "true", values: duck.Parameters | None = None) -> pa.Table:
-    with duck.scratch() as db:
-        db.register("listed", runs)
-        return duck.fetch(db, f"SELECT {columns} FROM listed WHERE {condition}", values)
+def _microseconds(times: pa.ChunkedArray) -> np.ndarray:
+    found: np.ndarray = times.cast(pa.int64()).fill_null(0).to_numpy()
+    return found
