@@ -164,6 +164,16 @@ def test_a_reader_does_not_depend_on_a_stalled_server(store):
     assert query(store, "SELECT count(*) FROM spans") == [(2,)]
 
 
+def test_large_spans_are_stored_beside_the_others_of_their_trace_in_the_order_that_they_came(store):
+    first, second = Trace(), Trace()
+    sent = [
+        (trace, trace.tool(name, result="x" * 5000)) for trace, name in zip([first, second] * 2, "abcd", strict=True)
+    ]
+    store.append({"spans": [decode(trace.request([span])) for trace, span in sent]})
+    (file,) = store["spans"].snapshot().files
+    assert [name[-1] for name in store["spans"].read(file)["name"].to_pylist()] == list("acbd")
+
+
 def test_a_merge_is_bounded_by_decoded_bytes(store, monkeypatch):
     monkeypatch.setattr(compaction, "_MERGED_BYTES", 900_000)
     for size in [200_000] * 9 + [400_000]:

@@ -3,7 +3,9 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from spangate.errors import SpangateError
@@ -11,6 +13,7 @@ from spangate.store.folder import Handle
 
 # A lookup reads whole row groups, so they are kept small.
 _GROUP_BYTES = 8 << 20
+_LARGE_ROW_BYTES = 2048
 _DISTINCT = {"span_id", "outcome_id", "start_time", "end_time", "start_unix_nano", "end_unix_nano"}
 _DICTIONARY = pa.dictionary(pa.int32(), pa.string())
 _FILTERED_ON = ["run_id", "trace_id", "start_time", "release", "contract", "contract_hash", "revision"]
@@ -49,6 +52,18 @@ def write(sink: Handle, schema: pa.Schema, pieces: Iterable[pa.Table]) -> list[G
             written.append(Group(rows.num_rows, size))
         writer.add_key_value_metadata({_DECODED_BYTES: " ".join(str(group.bytes) for group in written)})
     return written
+
+
+def grouped(pieces: Sequence[pa.Table], column: str) -> Sequence[pa.Table]:
+    """The rows, with each moved up behind the earlier ones that have its key, if they are large enough to gain.
+
+    A conversation's spans repeat each other. Side by side they take half the space, and less time to compress.
+    """
+    if sum(piece.get_total_buffer_size() - _LARGE_ROW_BYTES * piece.num_rows for piece in pieces) <= 0:
+        return pieces
+    rows = pa.concat_tables(pieces)
+    keys = pc.dictionary_encode(rows[column].combine_chunks(), "encode").indices.to_numpy()
+    return pieces if (keys[1:] >= keys[:-1]).all() else [rows.take(np.argsort(keys, kind="stable"))]
 
 
 def read(

@@ -112,7 +112,7 @@ class Store:
 
     def append(self, rows: Mapping[str, Sequence[pa.Table]]) -> None:
         for name, pieces in rows.items():
-            self[name].append(*pieces)
+            self[name].append(*(parquet.grouped(pieces, "trace_id") if name == "spans" else pieces))
 
     def log_files(self, pattern: str) -> list[Path]:
         """In the logs within reach. Other machines' receivers have their own."""

@@ -11,8 +11,8 @@ from spangate.store.log import Segment
 from spangate.store.store import Store
 
 MAX_UNCOMMITTED_BYTES = 128 << 20
-# A segment becomes one file, and runs are built from whole files, so this bounds the memory of that too.
-_SEGMENT_BYTES = 16 << 20
+# A segment becomes one file, and a file of over half this size is never rewritten by compaction.
+_SEGMENT_BYTES = 64 << 20
 
 
 class Writer:
