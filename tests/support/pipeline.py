@@ -8,7 +8,6 @@ import time
 
 import grpc
 
-import spangate
 from spangate.app import loading, operations
 from spangate.contract.load import parse
 from spangate.core import clock
@@ -83,8 +82,8 @@ def gate(store, contract, release="v1", **options):
 
 
 def query(store, sql, *parameters):
-    with spangate.open(store.location) as reader:
-        return reader.connection.execute(sql, parameters).fetchall()
+    with operations.connect(operations.open_store(store.location), sql) as db:
+        return db.execute(sql, parameters).fetchall()
 
 
 def cli(*arguments, stdin=None, expect=0, own_process=False):

@@ -39,7 +39,7 @@ class Local:
 
     def sql(self, query: str) -> pa.RecordBatchReader:
         try:
-            return duck.stream(operations.connect(self.store), query)
+            return duck.stream(operations.connect(self.store, query), query)
         except duckdb.Error as error:
             raise SpangateError(str(error)) from None
 

@@ -106,11 +106,11 @@ def open_store(
     return store
 
 
-def connect(store: Store) -> duck.Connection:
-    """A new database with the store's views, as they are now."""
+def connect(store: Store, query: str | None = None) -> duck.Connection:
+    """A new database with the store's views, as they are now. For one `query`, only those that it needs."""
     db = duck.connect()
     views.define_pseudonym(db, store)
-    attach(db, store)
+    attach(db, store, query)
     return db
 
 
@@ -134,9 +134,9 @@ def refresh(store: Store, must_be_whole: bool = False) -> list[receivers.Waterma
     return behind
 
 
-def attach(db: duck.Connection, store: Store) -> None:
+def attach(db: duck.Connection, store: Store, query: str | None = None) -> None:
     refresh(store)
-    views.attach(db, store)
+    views.attach(db, store, query)
 
 
 def score(

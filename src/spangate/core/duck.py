@@ -55,24 +55,42 @@ def confine(db: Connection, folders: list[str]) -> None:
 
 def check_reads_only(query: str) -> None:
     """Raises ValueError unless the text is one SELECT that calls no table function with an effect."""
+    _nodes_of_select(query)
+
+
+def tables_read(query: str) -> set[str] | None:
+    """The tables that a SELECT names, less its own CTEs. None for any other text, and if it may read the catalog."""
+    try:
+        nodes = _nodes_of_select(query)
+    except (ValueError, duckdb.Error):
+        return None
+    if any(node.get("type") == "SHOW_REF" for node in nodes):
+        return None
+    own = {each["key"].lower() for node in nodes for each in node.get("cte_map", {}).get("map", ())}
+    return {node["table_name"].lower() for node in nodes if node.get("type") == "BASE_TABLE"} - own
+
+
+def _nodes_of_select(query: str) -> list[dict[str, Any]]:
     db = scratch()
     statements = db.extract_statements(query)
     if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
         raise ValueError("should be one SELECT statement")
     (tree,) = db.execute("SELECT json_serialize_sql(?)", [statements[0].query]).fetchall()[0]
-    if unknown := set(_table_functions(json.loads(tree))) - _PURE_TABLE_FUNCTIONS:
+    nodes = list(_nodes(json.loads(tree)))
+    if nodes[0].get("error") is True:
+        raise ValueError(nodes[0]["error_message"])
+    calls = (node["function"] for node in nodes if node.get("type") == "TABLE_FUNCTION")
+    if unknown := {str(call.get("function_name")).lower() for call in calls} - _PURE_TABLE_FUNCTIONS:
         raise ValueError(f"may read only the tables, and calls {min(unknown)}")
+    return nodes
 
 
-def _table_functions(tree: Any) -> Iterator[str]:
+def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
     if isinstance(tree, dict):
-        if tree.get("error") is True:
-            raise ValueError(tree["error_message"])
-        if tree.get("type") == "TABLE_FUNCTION":
-            yield str(tree["function"].get("function_name")).lower()
+        yield tree
         tree = list(tree.values())
     for item in tree if isinstance(tree, list) else ():
-        yield from _table_functions(item)
+        yield from _nodes(item)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ MAX_RESULT_BYTES = 256 << 20
 
 
 def run(store: Store, query: str) -> pa.Table:
-    with operations.connect(store) as db:
+    with operations.connect(store, query) as db:
         return run_on(db, store, query, MAX_SECONDS, MAX_RESULT_BYTES)
 
 

@@ -60,7 +60,7 @@ def _rows(store: Store, query: str, most: int) -> pa.Table:
         with duck.connect() as db:
             db.execute(f"SET memory_limit = '{_MEMORY}'")
             views.define_pseudonym(db, store)
-            views.attach(db, store)
+            views.attach(db, store, query)
             return querying.run_on(db, store, query, MAX_SECONDS, _MAX_RESULT_BYTES, most)
     finally:
         _room.release()

@@ -47,5 +47,7 @@ def _describe(store: Store, run_id: str) -> Json:
 
 def _read_spans(store: Store, traces: tuple[str, ...]) -> list[Json]:
     logged = sessions.logs_as_spans(store, traces, builder.stored_config(store))
-    with views.over(store, {"spans": pa.concat_tables([store.lookup("spans", "trace_id").rows(traces), logged])}) as db:
-        return list(rows_of(duck.fetch(db, "FROM spans ORDER BY start_unix_nano, end_unix_nano DESC, span_id")))
+    spans = pa.concat_tables([store.lookup("spans", "trace_id").rows(traces), logged])
+    query = "FROM spans ORDER BY start_unix_nano, end_unix_nano DESC, span_id"
+    with views.over(store, {"spans": spans}, query) as db:
+        return list(rows_of(duck.fetch(db, query)))
