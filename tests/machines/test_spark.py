@@ -7,9 +7,10 @@ import pytest
 
 from spangate.app import operations
 from spangate.contract.load import load
+from spangate.store.store import Store
 from tests.support import spark
 from tests.support.canaries import write_contract
-from tests.support.pipeline import eventually, gate, ingest, query, report
+from tests.support.pipeline import decode, eventually, gate, query, report
 from tests.support.spans import SECOND, START, Trace, merged
 
 pytestmark = pytest.mark.external
@@ -21,8 +22,16 @@ RULES = [
 ]
 FINDINGS = "SELECT run_id, rule_id, verdict, step, span_id, reason FROM findings ORDER BY ALL"
 SCORES = "SELECT run_id, verified, claimed, passed FROM scores ORDER BY ALL"
-# The command line, with each part a partition.
-SPANGATE = "from spangate.scoring import batch; batch._PARTITION_RUNS = 1; from spangate.cli.main import main; main()"
+# The command line, with each file a partition, and unable to build or evaluate a run itself.
+SPANGATE = """
+from spangate.cli.main import main
+from spangate.scoring import batch, evaluator
+from spangate.trajectory import backfill, replacing
+
+batch._PARTITION_RUNS, backfill._PASSES_A_PARTITION = 1, 0
+evaluator.Evaluator.check = replacing.prepare = None
+main()
+"""
 
 
 def turn(part, n):
@@ -34,13 +43,20 @@ def turn(part, n):
     return trace.finished()
 
 
-def test_spark_finds_what_the_local_engine_does_although_a_worker_is_killed(url, tmp_path):
-    store, rules = operations.open_store(url, writes=True), write_contract(tmp_path / "refund.yaml", rules=RULES)
+@pytest.mark.parametrize("place", ["folder", "s3"])
+def test_spark_finds_what_the_local_engine_does_although_a_worker_is_killed(place, request, tmp_path):
+    url = request.getfixturevalue("url") if place == "s3" else str(tmp_path / "shared")
+    store, local = operations.open_store(url, writes=True), Store(tmp_path / "local")
+    rules = write_contract(tmp_path / "refund.yaml", rules=RULES)
     for part in range(6):
-        ingest(store, merged(turn(part, n) for n in range(20)))
-    report(store, *({"run_id": f"run-0-{n}", "passed": n % 2 == 0} for n in range(20)))
-    expected = gate(store, load(rules))
-    findings, scores = query(store, FINDINGS), query(store, SCORES)
+        spans = decode(merged(turn(part, n) for n in range(20)))
+        store["spans"].append(spans)
+        local["spans"].append(spans)
+    for each in (store, local):
+        report(each, *({"run_id": f"run-0-{n}", "passed": n % 2 == 0} for n in range(20)))
+    expected = gate(local, load(rules))
+    findings, scores = query(local, FINDINGS), query(local, SCORES)
+    assert not store["runs"].snapshot().files
     assert {rule for _, rule, *_ in findings} == {rule["id"] for rule in RULES}
 
     properties = ", ".join(f'"{name}" = "{value}"' for name, value in spark.PROPERTIES.items())
@@ -60,5 +76,7 @@ def test_spark_finds_what_the_local_engine_does_although_a_worker_is_killed(url,
         assert "Finished task" in cluster.executor_log(1)
 
     assert (driver.returncode, json.loads(printed)) == (1, json.loads(json.dumps(expected)))
-    assert query(store, "SELECT count(DISTINCT scored_at) FROM stored_scores") == [(2,)]
+    assert query(store, "SELECT count(DISTINCT scored_at) FROM stored_scores") == [(1,)]
+    assert len(store["runs"].snapshot().files) == 6
+    assert query(store, "FROM steps ORDER BY run_id, step") == query(local, "FROM steps ORDER BY run_id, step")
     assert (query(store, FINDINGS), query(store, SCORES)) == (findings, scores)

@@ -114,7 +114,9 @@ def connect(store: Store, query: str | None = None) -> duck.Connection:
     return db
 
 
-def refresh(store: Store, must_be_whole: bool = False) -> list[receivers.Watermark]:
+def refresh(
+    store: Store, must_be_whole: bool = False, engine: batch.Engine = batch.on_this_machine
+) -> list[receivers.Watermark]:
     """Bring the tables up to everything acknowledged so far. In a read-only store, only a server can.
 
     Returns the receivers that may hold more.
@@ -126,7 +128,7 @@ def refresh(store: Store, must_be_whole: bool = False) -> list[receivers.Waterma
         _logger.warning(problem)
     if store.writable:
         store.absorb_log()
-        builder.catch_up(store)
+        engine.build(store)
     elif not must_be_whole and not builder.wait_until_built(
         store, _WAIT_FOR_OPEN_RUNS_S if serving.is_served(store) else 0
     ):
@@ -143,7 +145,7 @@ def score(
     store: Store, request: ScoreRequest, keep: bool = True, engine: batch.Engine = batch.on_this_machine
 ) -> Scorecard | RunListing:
     contract = request.contract
-    refresh(store)
+    refresh(store, engine=engine)
     if request.list_runs is None:
         facts = scorecard.facts_for(contract, request.by, request.brief)
         return scorecard.scorecard(
@@ -165,7 +167,7 @@ def gate(
     releases = [request.release, *filter(None, [request.baseline])]
     selection = request.selection.model_copy(update={"releases": releases})
     as_of = clock.iso(clock.now())
-    refresh(store, must_be_whole=True)
+    refresh(store, must_be_whole=True, engine=engine)
     unread = None if store.writable else _unread(store)
     stale = store["runs"].mark("recipe") != builder.stored_config(store).fingerprint and not store.writable
     assessment = _assess(store, request.contract, selection, release_gate.facts_for(request.contract), keep, engine)

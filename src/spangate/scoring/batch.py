@@ -1,7 +1,7 @@
 """Score all the selected runs of a store. What the result cache lacks is evaluated a few parts at a time."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,14 +17,16 @@ from spangate.scoring.results import Results
 from spangate.scoring.selection import EVERYTHING, Selection
 from spangate.scoring.stored_outcomes import StoredOutcomes
 from spangate.scoring.stored_scores import StoredScores
-from spangate.store import result_cache
+from spangate.store import parts, result_cache
 from spangate.store.result_cache import VERSION_COLUMNS, CachedRows
 from spangate.store.schemas import RUNS, STEPS
 from spangate.store.store import Store
 from spangate.store.table import File
+from spangate.trajectory import builder
 
 _PARTITION_RUNS = 20_000
-_PARTITION_BYTES = 20 << 20
+# In memory, where conversations take fifty times their files.
+_PARTITION_BYTES = 128 << 20
 _WHOLE_ROW = re.compile(r"\brun\b(?!\.\w)|\bcolumns\b|#")
 
 
@@ -60,13 +62,19 @@ class Work:
         return results.add(evaluator.select(runs, self.selection), steps, self.stamps, self.groups)
 
 
-# Does the work, and gives the result files that could not be stored.
-Engine = Callable[[Results, Iterable[Work]], Iterable[bytes]]
+class Engine:
+    """Where runs are built and evaluated. This one does both in this thread."""
+
+    def build(self, store: Store) -> None:
+        builder.catch_up(store)
+
+    def evaluate(self, results: Results, work: Iterable[Work]) -> Iterator[bytes]:
+        """Gives the result files that could not be stored."""
+        for each in work:
+            yield from each.do(results)
 
 
-def on_this_machine(results: Results, work: Iterable[Work]) -> Iterator[bytes]:
-    for each in work:
-        yield from each.do(results)
+on_this_machine = Engine()
 
 
 def assess(
@@ -108,13 +116,13 @@ class _Chosen:
             numbers, stamps = self.numbers[missing], self.stamps[missing]
             found = {file.name: (file, start, own) for file, start, own in runs.by_file(numbers)}
             for names in partitions(results.store, [file for file, _, _ in found.values()]):
-                parts = [found[name] for name in names]
-                rows = {file.name: numbers[own] - start for file, start, own in parts}
-                yield Work(selection, groups, rows, np.concatenate([stamps[own] for _, _, own in parts]))
+                some = [found[name] for name in names]
+                rows = {file.name: numbers[own] - start for file, start, own in some}
+                yield Work(selection, groups, rows, np.concatenate([stamps[own] for _, _, own in some]))
 
         if len(self.numbers) == 0:
             return None
-        return results.cached(self.stamps, self.oldest, lambda *lacking: engine(results, work(*lacking)))
+        return results.cached(self.stamps, self.oldest, lambda *lacking: engine.evaluate(results, work(*lacking)))
 
 
 @dataclass(frozen=True)
@@ -213,15 +221,15 @@ def _left_out(results: Results, runs: NumberedRows, survey: _Survey, selection: 
 
 def partitions(store: Store, files: Iterable[File]) -> Iterator[list[str]]:
     """Parts to take together. Their steps are what fills the memory."""
-    steps = store["steps"].snapshot().files
     names: list[str] = []
     runs = size = 0
     for file in files:
-        if runs >= _PARTITION_RUNS or size >= _PARTITION_BYTES:
+        own = parts.decoded_bytes(store, file.name)
+        if names and (runs >= _PARTITION_RUNS or size + own > _PARTITION_BYTES):
             yield names
             names, runs, size = [], 0, 0
         names.append(file.name)
-        runs, size = runs + file.rows, size + file.size + steps.get(file.name, file).size
+        runs, size = runs + file.rows, size + own
     yield names
 
 

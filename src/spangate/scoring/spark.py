@@ -1,14 +1,18 @@
-"""Check partitions on the executors of a Spark cluster, with the same evaluator as the local engine."""
+"""Build and evaluate on the executors of a Spark cluster, with the same code as the local engine.
 
+Tasks write their own parts and result files, and return only names. Parts are evaluated after they are committed:
+the revision of a part that never is would be used again, and a rule may look back into another task's runs.
+"""
+
+import atexit
 import hashlib
 import logging
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar
 
 from spangate.contract.model import Contract
 from spangate.errors import SpangateError, UnavailableError
@@ -18,70 +22,89 @@ from spangate.scoring.results import Results
 from spangate.scoring.spark_settings import SparkSettings
 from spangate.store.s3.settings import S3Settings
 from spangate.store.store import Store
+from spangate.store.table import File
+from spangate.trajectory import backfill
 
 _DEFAULTS = {"spark.app.name": "spangate", "spark.ui.enabled": "false", "spark.log.level": "WARN"}
-# Results pass through the driver's JVM, so one job takes only so many partitions.
+# Partitions pass through the driver's JVM, so one job takes only so many.
 _PARTITIONS_A_JOB = 256
+_Given = TypeVar("_Given")
+_Made = TypeVar("_Made")
+# An executor's process keeps its store, with the indexes of its tables, from one task to the next.
+_opened: dict[str, Store] = {}
 
 
-class SparkEngine:
+class SparkEngine(batch.Engine):
+    """The application starts when there is first work for it, and ends with the process."""
+
     def __init__(self, settings: SparkSettings) -> None:
         if not settings.master:
             raise SpangateError("--engine spark needs --spark-master, or spark.master in the settings")
         self._settings = settings
-
-    def __call__(self, results: Results, work: Iterable[batch.Work]) -> Iterator[bytes]:
-        task, waiting = _Task.of(results), iter(work)
-        with self._cluster() as cluster:
-            while some := list(islice(waiting, _PARTITIONS_A_JOB)):
-                yield from cluster.parallelize(some, len(some)).flatMap(task.evaluate).collect()
-
-    @contextmanager
-    def _cluster(self) -> Iterator[Any]:
         try:
             from py4j.protocol import Py4JError
-            from pyspark import SparkConf, SparkContext
             from pyspark.errors import PySparkException
         except ImportError:
             raise SpangateError("--engine spark needs pyspark; install spangate with the extra `spark`") from None
+        self._errors = (Py4JError, PySparkException)
+
+    def build(self, store: Store) -> None:
+        backfill.run(store, partial(self._spread, partial(_build, _StoreAddress.of(store))))
+
+    def evaluate(self, results: Results, work: Iterable[batch.Work]) -> Iterator[bytes]:
+        task = partial(_evaluate, _StoreAddress.of(results.store), results.contract.to_json(), results.facts)
+        return self._spread(task, work)
+
+    def _spread(self, task: Callable[[_Given], list[_Made]], partitions: Iterable[_Given]) -> Iterator[_Made]:
+        waiting = iter(partitions)
+        try:
+            while some := list(islice(waiting, _PARTITIONS_A_JOB)):
+                yield from self._cluster.parallelize(some, len(some)).flatMap(task).collect()
+        except self._errors as error:
+            raise UnavailableError(f"Spark at {self._settings.master} failed: {_cause(error)}") from None
+
+    @cached_property
+    def _cluster(self) -> Any:
+        from pyspark import SparkConf, SparkContext
+
         # It logs each error a second time, with a traceback.
         logging.getLogger("py4j").setLevel(logging.CRITICAL)
         given = {
             name: str(v).lower() if isinstance(v, bool) else str(v) for name, v in self._settings.properties.items()
         }
-        try:
-            conf = SparkConf().setAll(list((_DEFAULTS | given).items())).setMaster(self._settings.master)
-            with SparkContext(conf=conf) as cluster:
-                yield cluster
-        except (Py4JError, PySparkException) as error:
-            raise UnavailableError(f"Spark at {self._settings.master} failed: {_cause(error)}") from None
+        conf = SparkConf().setAll(list((_DEFAULTS | given).items())).setMaster(self._settings.master)
+        cluster = SparkContext(conf=conf)
+        atexit.register(cluster.stop)
+        return cluster
 
 
 @dataclass(frozen=True)
-class _Task:
-    """All that an executor needs, so that it depends on no settings of its own."""
+class _StoreAddress:
+    """All that an executor needs to open a store, so that it depends on no settings of its own."""
 
     code_hash: str
     location: str
     redaction: RedactionSettings
     s3: S3Settings
-    contract: dict[str, Any]
-    facts: list[str]
 
     @classmethod
-    def of(cls, results: Results) -> "_Task":
-        store = results.store
-        s3 = store.s3 if store.is_local else store.s3.completed()
-        return cls(_code_hash(), store.location, store.redaction, s3, results.contract.to_json(), results.facts)
+    def of(cls, store: Store) -> Self:
+        return cls(_code_hash(), store.location, store.redaction, store.s3 if store.is_local else store.s3.completed())
 
-    def evaluate(self, work: batch.Work) -> list[bytes]:
-        return work.do(self._results())
-
-    def _results(self) -> Results:
+    def open(self) -> Store:
         if _code_hash() != self.code_hash:
             raise SpangateError("an executor has another version of spangate than the driver; install the same")
-        store = Store(self.location, self.redaction, self.s3, create=False)
-        return Results(store, Contract(**self.contract), self.facts)
+        if self.location not in _opened:
+            _opened[self.location] = Store(self.location, self.redaction, self.s3, create=False)
+        return _opened[self.location]
+
+
+def _build(address: _StoreAddress, partition: backfill.Partition) -> list[File]:
+    return [part for part, _ in backfill.write_partition(address.open(), partition)]
+
+
+def _evaluate(address: _StoreAddress, contract: dict[str, Any], facts: list[str], work: batch.Work) -> list[bytes]:
+    return work.do(Results(address.open(), Contract(**contract), facts))
 
 
 @cache

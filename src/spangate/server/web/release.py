@@ -135,14 +135,15 @@ def _preview(visit: PageRequest, request: GateRequest) -> Cached[Json] | None:
     store, contract = visit.service.store, request.contract
 
     def work() -> Json:
-        report = operations.gate(store, request, keep=False, engine=_interruptibly)
+        report = operations.gate(store, request, keep=False, engine=_Interruptible())
         return gates.drawn(request, report, clock.now())
 
     key = (store, contract.hash, request.release, request.baseline, request.margin)
     return _previews.get(key, versions(store, "runs", "outcomes", "verdicts", "labels"), work, visit.deadline)
 
 
-def _interruptibly(results: Results, work: Iterable[batch.Work]) -> Iterator[bytes]:
-    for each in work:
-        stop_if_exiting()
-        yield from each.do(results)
+class _Interruptible(batch.Engine):
+    def evaluate(self, results: Results, work: Iterable[batch.Work]) -> Iterator[bytes]:
+        for each in work:
+            stop_if_exiting()
+            yield from each.do(results)
