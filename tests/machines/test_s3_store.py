@@ -49,6 +49,15 @@ def test_commands_give_what_they_give_on_a_folder(url, tmp_path):
     assert on_s3[3]["steps"] == in_folder[3]["steps"]
 
 
+def test_a_table_opens_from_its_checkpoint(url, monkeypatch):
+    monkeypatch.setattr("spangate.store.table._CHECKPOINT_EVERY", 3)
+    spans = operations.open_store(url, writes=True)["spans"]
+    for number in range(3):
+        spans.commit([spans.write([])], marks={f"mark {number}": number})
+    spans.folder.child("_delta_log").delete(f"{0:020}.json")
+    assert operations.open_store(url)["spans"].snapshot() == spans.snapshot()
+
+
 def test_polars_and_deltalake_read_it_without_spangate(url, s3_port):
     store = operations.open_store(url, writes=True)
     repeated = run("repeated")

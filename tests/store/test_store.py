@@ -3,10 +3,12 @@ import json
 import polars as pl
 import pyarrow as pa
 import pytest
+from deltalake import DeltaTable
 
 import spangate
 from spangate.store import compaction, log
 from spangate.store.store import Store
+from spangate.store.table import File
 from spangate.store.writer import Writer
 from tests.support.pipeline import cli, decode, ingest, query
 from tests.support.spans import Trace
@@ -83,6 +85,8 @@ def test_delta_rs_reads_every_commit_and_marks_outlive_the_commits_that_a_checkp
     table.commit([], marks={"early": 8})
     assert reopened.mark("early") == 8
     assert pl.read_delta(store.path / "spans").height == 4
+    (store.path / "spans" / "_delta_log" / "_last_checkpoint").write_bytes(b"")
+    assert Store(store.path)["spans"].snapshot() == table.snapshot()
 
 
 def test_a_file_knows_its_size_in_memory_however_well_it_compresses(store):
@@ -98,11 +102,14 @@ def test_a_file_knows_its_size_in_memory_however_well_it_compresses(store):
     assert (own, other) == (pytest.approx(rows.nbytes, rel=0.2), 0)
 
 
-@pytest.mark.parametrize("damage", [None, b"{", b"[1]"])
+@pytest.mark.parametrize("damage", [None, b"{", b"[1]", b""])
 def test_a_short_log_with_a_lost_or_damaged_commit_is_not_read_as_a_shorter_one(store, damage):
     for _ in range(3):
         store["spans"].append(decode(refund()))
-    assert Store(store.path)["spans"].snapshot() == store["spans"]._load()
+    snapshot, delta = Store(store.path)["spans"].snapshot(), DeltaTable(store.path / "spans")
+    listed = pa.table(delta.get_add_actions()).select(["path", "num_records", "size_bytes"]).to_pylist()
+    assert snapshot.version == delta.version()
+    assert snapshot.files == {row["path"]: File(*row.values()) for row in listed}
     commit = store.path / "spans" / "_delta_log" / f"{2:020}.json"
     commit.unlink() if damage is None else commit.write_bytes(damage)
     with pytest.raises(spangate.SpangateError, match="cannot read"):

@@ -23,7 +23,6 @@ class _DraftTable:
         self._table = table
         # Runs take their revision from the version, and those who follow the real table compare it with theirs.
         self._snapshot = Snapshot(table.snapshot().version, {})
-        self.drafted_marks: dict[str, int] = {}
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._table, name)
@@ -32,7 +31,7 @@ class _DraftTable:
         return self._snapshot
 
     def mark(self, name: str) -> int:
-        return self.drafted_marks.get(name, 0)
+        return self._snapshot.marks.get(name, 0)
 
     def marks(self, *names: str) -> dict[str, int]:
         return {name: self.mark(name) for name in names}
@@ -42,8 +41,8 @@ class _DraftTable:
     ) -> None:
         gone = set(remove)
         files = {name: file for name, file in self._snapshot.files.items() if name not in gone}
-        self._snapshot = Snapshot(self._snapshot.version, files | {file.name: file for file in add})
-        self.drafted_marks |= marks or {}
+        files |= {file.name: file for file in add}
+        self._snapshot = Snapshot(self._snapshot.version, files, self._snapshot.marks | dict(marks or {}))
 
 
 class _Draft:
@@ -77,7 +76,7 @@ def rebuild(store: Store) -> dict[str, Any]:
         except inspection.UNREADABLE as error:
             raise SpangateError(f"the runs stay as they were: {error}; see spangate store check") from error
         runs, steps = (draft[name].snapshot().files.values() for name in _DRAFTED)
-        marks = draft.drafts["runs"].drafted_marks | {"withdrawn": clock.now_us()}
+        marks = draft["runs"].snapshot().marks | {"withdrawn": clock.now_us()}
         parts.commit(store, list(runs), store["runs"].snapshot().files, marks=marks)
         result_upkeep.clear(store)
         dropped = _drop_damaged_scorings(store)

@@ -1,16 +1,20 @@
-"""The commit files of a Delta log: a JSON action on each line. Pure.
+"""The files of a Delta log: commits, with a JSON action on each line, and Parquet checkpoints of those actions.
 
-delta-rs replays the log for every commit that it writes, which takes 40 to 110 ms of CPU. A commit that only adds and
-removes files is simple enough to write here. Checkpoints and schema changes stay with delta-rs.
+delta-rs takes 40 to 110 ms of CPU to open a table or write a commit. Commits that only add and remove files are simple
+enough to read and write here. It still writes the checkpoints and schema changes, and trims the log.
 """
 
+import re
 import time
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import orjson
+import pyarrow.parquet as pq
+
+from spangate.store.folder import Handle
 
 Actions: TypeAlias = list[dict[str, Any]]
 
@@ -29,12 +33,35 @@ class File:
 class Snapshot:
     version: int
     files: dict[str, File]
-    # The marks of the commits that were applied one by one. Ask `Table.mark`, which also knows the earlier ones.
-    marks: dict[str, int] = field(default_factory=dict, compare=False)
+    marks: dict[str, int] = field(default_factory=dict)
 
 
 def name_of(version: int) -> str:
     return f"{version:020}.json"
+
+
+def before_checkpoint(pointer: bytes | None) -> str:
+    """A name that sorts just before the checkpoint that `_last_checkpoint` names. That file is only a hint."""
+    try:
+        return f"{orjson.loads(pointer or b'')['version']:020}"
+    except (ValueError, KeyError, TypeError):
+        return ""
+
+
+def last_checkpoint(names: Iterable[str]) -> tuple[int, str | None]:
+    """Its version and name, or 0 and None."""
+    found = (match for name in names if (match := re.fullmatch(r"(\d{20})\.checkpoint\.parquet", name)))
+    return max(((int(match[1]), match[0]) for match in found), default=(0, None))
+
+
+def last_version(names: Iterable[str]) -> int:
+    return max((int(name[:20]) for name in names if re.fullmatch(r"\d{20}\.json", name)), default=-1)
+
+
+def in_checkpoint(source: Handle) -> Actions:
+    with pq.ParquetFile(source) as file:
+        rows = file.read(["add.path", "add.size", "add.stats", "txn.appId", "txn.version"], use_threads=False)
+    return [{kind: action} for kind in rows.column_names for action in rows[kind].drop_null().to_pylist()]
 
 
 def creating(schema_json: str) -> bytes:
@@ -62,16 +89,20 @@ def changing(add: Iterable[File], remove: Iterable[str], marks: Mapping[str, int
 
 
 def decode(commit: bytes) -> Actions:
-    return [orjson.loads(line) for line in commit.splitlines()]
+    actions = [orjson.loads(line) for line in commit.splitlines()]
+    if not actions or not all(isinstance(action, dict) for action in actions):
+        raise ValueError("a commit is not a list of actions")
+    return actions
 
 
-def apply(snapshot: Snapshot, actions: Actions) -> Snapshot:
-    files = dict(snapshot.files)
-    for name in removed(actions):
-        files.pop(name, None)
-    files |= {action["add"]["path"]: _file(action["add"]) for action in actions if "add" in action}
-    marks = {action["txn"]["appId"]: action["txn"]["version"] for action in actions if "txn" in action}
-    return Snapshot(snapshot.version + 1, files, snapshot.marks | marks)
+def apply(snapshot: Snapshot, later: Sequence[Actions]) -> Snapshot:
+    files, marks = dict(snapshot.files), dict(snapshot.marks)
+    for actions in later:
+        for name in removed(actions):
+            files.pop(name, None)
+        files |= {action["add"]["path"]: _file(action["add"]) for action in actions if "add" in action}
+        marks |= {action["txn"]["appId"]: action["txn"]["version"] for action in actions if "txn" in action}
+    return Snapshot(snapshot.version + len(later), files, marks)
 
 
 def with_new_rows(actions: Actions) -> list[File]:

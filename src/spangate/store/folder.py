@@ -1,6 +1,6 @@
 """Where a store's files are: all that the tables and notes ask of a disk or an object store."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol, Self, TypeAlias
@@ -33,6 +33,9 @@ class Folder(Protocol):
     def names(self) -> list[str]:
         """Of its files and folders."""
 
+    def names_after(self, name: str) -> list[str]:
+        """Of the files that sort after `name`, in a folder that may be missing."""
+
     def files(self, suffix: str) -> dict[str, float]:
         """The files whose names end so, and when each was written."""
 
@@ -41,6 +44,8 @@ class Folder(Protocol):
     def size(self, name: str) -> int: ...
 
     def read(self, name: str) -> bytes | None: ...
+
+    def read_all(self, names: Sequence[str]) -> list[bytes | None]: ...
 
     def write(self, name: str, data: bytes) -> None:
         """Replace a small file, atomically and durably."""

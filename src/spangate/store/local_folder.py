@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Self
@@ -34,6 +34,9 @@ class LocalFolder:
     def names(self) -> list[str]:
         return [path.name for path in self.path.iterdir()]
 
+    def names_after(self, name: str) -> list[str]:
+        return [other for other in os.listdir(self.path) if other > name] if self.path.is_dir() else []  # noqa: PTH208
+
     def files(self, suffix: str) -> dict[str, float]:
         found = {path.name: self.modified(path.name) for path in self.path.glob(f"*{suffix}")}
         return {name: written for name, written in found.items() if written is not None}
@@ -52,6 +55,9 @@ class LocalFolder:
             return (self.path / name).read_bytes()
         except FileNotFoundError:
             return None
+
+    def read_all(self, names: Sequence[str]) -> list[bytes | None]:
+        return list(map(self.read, names))
 
     def write(self, name: str, data: bytes) -> None:
         disk.write_atomically(self.path / name, data)

@@ -17,7 +17,7 @@ from spangate.store.commits import File, Snapshot
 from spangate.store.folder import Folder
 from spangate.store.recent import RecentFiles
 
-# deltalake is imported where it is used, since most commands on a small store never need it.
+# deltalake is imported where it is used, since most commands never need it.
 if TYPE_CHECKING:
     from deltalake import DeltaTable
 
@@ -50,8 +50,6 @@ class Table:
         self._fence = _Fence()
         self._removals: dict[int, tuple[float, list[str]]] = {}
         self._snapshot = Snapshot(-1, {})
-        # The marks from before the commits in `_snapshot.marks`. None if those commits are the whole log.
-        self._earlier_marks: dict[str, int] | None = None
         self._groups: LRUCache[str, list[parquet.Group]] = LRUCache(_KEPT_FOOTERS)
         self.recent = RecentFiles()
 
@@ -81,9 +79,9 @@ class Table:
             if self._is_missing():
                 return Snapshot(0, {})
             if self._snapshot.version < 0:
-                self._snapshot = self._replay_short_log() or self._load()
+                self._snapshot = self._load()
             while (actions := self._actions(self._snapshot.version + 1)) is not None:
-                self._snapshot = commits.apply(self._snapshot, actions)
+                self._snapshot = commits.apply(self._snapshot, [actions])
             if self._log.modified(commits.name_of(self._snapshot.version)) is None:
                 self._snapshot = self._load()
             return self._snapshot
@@ -94,12 +92,8 @@ class Table:
 
     def marks(self, *names: str) -> dict[str, int]:
         """As `mark`, all from one version."""
-        with self._guard:
-            snapshot, earlier = self.snapshot(), self._earlier_marks
-            if earlier is not None and (unknown := set(names) - snapshot.marks.keys() - earlier.keys()):
-                with self._delta("read", snapshot.version) as delta:
-                    earlier |= {name: delta.transaction_version(name) or 0 for name in unknown}
-            return {name: snapshot.marks.get(name, (earlier or {}).get(name, 0)) for name in names}
+        recorded = self.snapshot().marks
+        return {name: recorded.get(name, 0) for name in names}
 
     def added_since(self, version: int) -> Iterator[tuple[int, list[File]]]:
         """The files of new rows in each later commit, with the version that they bring a reader up to."""
@@ -265,29 +259,20 @@ class Table:
     def _exists(self) -> bool:
         return any(self._log.modified(name) is not None for name in (commits.name_of(0), "_last_checkpoint"))
 
-    def _replay_short_log(self) -> Snapshot | None:
-        """Most tables have few commits, and delta-rs takes milliseconds to open each. It diagnoses a damaged log."""
-        if self._log.modified("_last_checkpoint") is not None:
-            return None
-        names = sorted(self._log.files(".json"))
-        if not 0 < len(names) <= _CHECKPOINT_EVERY or names != [commits.name_of(n) for n in range(len(names))]:
-            return None
-        snapshot = Snapshot(-1, {})
-        with suppress(ValueError, KeyError, TypeError):
-            for version in range(len(names)):
-                actions = self._actions(version)
-                if actions is None or not all(isinstance(action, dict) for action in actions):
-                    return None
-                snapshot = commits.apply(snapshot, actions)
-            return snapshot
-        return None
-
     def _load(self) -> Snapshot:
-        with self._delta("read") as delta:
-            listed = pa.table(delta.get_add_actions()).select(["path", "num_records", "size_bytes"])
-        files = [File(*row.values()) for row in listed.to_pylist()]
-        self._earlier_marks = {}
-        return Snapshot(delta.version(), {file.name: file for file in files})
+        """From the last checkpoint and the commits after it, of which none may be missing."""
+        with self._explaining("read", ValueError, KeyError, TypeError, pa.ArrowException):
+            names = self._log.names_after(commits.before_checkpoint(self._log.read("_last_checkpoint")))
+            version, checkpoint = commits.last_checkpoint(names)
+            snapshot = Snapshot(version - 1, {})
+            if checkpoint:
+                snapshot = commits.apply(snapshot, [commits.in_checkpoint(self._log.source(checkpoint))])
+                version += 1
+            versions = range(version, max(commits.last_version(names), 0) + 1)
+            later = self._log.read_all([commits.name_of(each) for each in versions])
+            if None in later:
+                raise ValueError(f"commit {versions[later.index(None)]} is missing from its _delta_log")
+            return commits.apply(snapshot, [commits.decode(commit or b"") for commit in later])
 
     def _removal(self, version: int) -> tuple[float, list[str]] | None:
         actions, made = self._actions(version), self._log.modified(commits.name_of(version))

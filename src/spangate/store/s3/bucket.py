@@ -77,6 +77,10 @@ class Bucket:
         objects = {each["path"].rpartition("/")[2]: each["last_modified"].timestamp() for each in found["objects"]}
         return objects, [each.rpartition("/")[2] for each in found["common_prefixes"]]
 
+    def keys_after(self, prefix: str, key: str) -> list[str]:
+        with self._asking(prefix):
+            return [each["path"] for each in self._client.list(prefix, offset=key).collect()]
+
     @contextmanager
     def _asking(self, key: str, writes: bool = False) -> Iterator[None]:
         place = f"s3://{self.name}/{key}"

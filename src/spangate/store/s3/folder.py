@@ -3,7 +3,8 @@
 import copy
 import re
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Self
 
@@ -21,6 +22,7 @@ from spangate.store.s3.settings import S3Settings
 
 # Only characters that the two clients, and other readers, spell the same way in a URL and in a key.
 _URL = re.compile(r"s3://([A-Za-z0-9][\w.-]*)((?:/(?!\.\.?(?:/|$))[\w.=-]+)*)/?", re.ASCII)
+_READS_AT_ONCE = 16
 
 
 class S3Folder:
@@ -58,6 +60,9 @@ class S3Folder:
         objects, prefixes = self._bucket.listing(self._prefix)
         return [*objects, *prefixes]
 
+    def names_after(self, name: str) -> list[str]:
+        return [key.removeprefix(self._key("")) for key in self._bucket.keys_after(self._prefix, self._key(name))]
+
     def files(self, suffix: str) -> dict[str, float]:
         objects, _ = self._bucket.listing(self._prefix)
         return {name: written for name, written in objects.items() if name.endswith(suffix)}
@@ -76,6 +81,10 @@ class S3Folder:
             return self._bucket.get(self._key(name))[0]
         except FileNotFoundError:
             return None
+
+    def read_all(self, names: Sequence[str]) -> list[bytes | None]:
+        with ThreadPoolExecutor(_READS_AT_ONCE) as threads:
+            return list(threads.map(self.read, names))
 
     def write(self, name: str, data: bytes) -> None:
         self._bucket.put(self._key(name), data)
