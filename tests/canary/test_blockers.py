@@ -20,7 +20,7 @@ def waits(request, **keys):
     """For each suspect, the seconds of silence that make it certain."""
     canary = Canary("c", Declaration(contract="test", release="v1"), contract(rules=RULES, **keys), LONG_AGO)
     built = trajectories(request)
-    suspects = BlockerCheck(canary).suspects(built.runs, built.steps, STARTED)
+    suspects = BlockerCheck(canary.contract).suspects([canary], built.runs, built.steps, STARTED)
     return [((s.certain_at or STARTED) - STARTED) / timedelta(seconds=1) for s in suspects]
 
 

@@ -2,22 +2,22 @@
 
 import random
 import time
+from unittest import mock
 
 import polars as pl
 import pyarrow as pa
 import pytest
 
 from spangate.app.canary_service import BacktestRequest, CanaryService
+from spangate.app.pipeline.flow import Pipeline
 from spangate.canary import flags, scored_runs
 from spangate.canary.canary import Declaration
 from spangate.canary.registry import Event, Registry
-from spangate.canary.supervisor import Supervisor
-from spangate.canary.watermarks import ReceiverWatermarks
 from spangate.core import clock
 from spangate.gate import decisions
 from spangate.scoring.selection import Selection
+from spangate.server.metrics import Metrics
 from spangate.store import outcomes
-from spangate.store.writer import Writer
 from tests.support.pipeline import contract, gate, ingest, report
 from tests.support.spans import SECOND, START, Trace
 
@@ -43,21 +43,23 @@ def contract_of(*signals, policy=None, **keys):
 
 
 class Server:
-    """A server's deciding, one round at a time."""
+    """A server's pipeline, with reading and deciding done apart."""
 
     def __init__(self, store, loaded, **declared):
-        self.registry, self.writer = Registry(store), Writer(store)
+        self.registry = Registry(store)
         declaration = Declaration(**{"contract": "test", "release": "v2", "since": SINCE} | declared)
         self.registry.declare("c", declaration, {"test": loaded})
-        self.supervisor = Supervisor(store, self.registry, lambda traces: None, ReceiverWatermarks(store), self.writer)
+        self.pipeline = Pipeline(store, self.registry, list, Metrics())
+        self.supervisor, self.writer = self.pipeline.supervisor, self.pipeline.writer
 
     def read(self):
-        self.writer.commit()
-        self.supervisor.feed(self.writer.committed_until)
+        with mock.patch.object(self.supervisor, "decide"):
+            self.pipeline.step()
+        assert not any(worker.is_failing for worker in self.pipeline.workers())
         return self
 
     def decide(self):
-        self.supervisor._next_turn.clear()
+        self.supervisor._turns.clear()
         self.supervisor.decide()
         return self.supervisor.report(self.registry.get("c"))
 

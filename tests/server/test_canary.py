@@ -1,10 +1,10 @@
 import json
-import time
 
 import pytest
 
-from spangate.server import child
-from tests.support.pipeline import eventually, ingest, post, query
+from spangate.core import clock
+from tests.support import stepped
+from tests.support.pipeline import ingest, post, query
 from tests.support.spans import Trace
 
 CONTRACT = {
@@ -26,7 +26,7 @@ def rules(tmp_path):
 
 
 def run(run_id, release, *tools):
-    trace = Trace(run_id, release, start=time.time_ns())
+    trace = Trace(run_id, release, start=clock.now_us() * 1000)
     for tool in tools:
         trace.tool(tool)
     return trace.finished()
@@ -37,11 +37,11 @@ def declare(server, name="c", **keys):
 
 
 def aborted(server, name="c"):
-    return eventually(lambda: (c := server.client.get(f"/api/canaries/{name}").json())["decision"] == "abort" and c)
+    return server.until(lambda: (c := server.client.get(f"/api/canaries/{name}").json())["decision"] == "abort" and c)
 
 
 def test_a_blocker_aborts_for_good(store, rules):
-    with child.running(store.path, "--rules", rules) as server:
+    with stepped.running(store.path, rules, drains=False) as server:
         too_early = run("early", "v2", "delete_order")
         declared = declare(server).json()
         assert declared["decision"] == "hold"
@@ -51,17 +51,17 @@ def test_a_blocker_aborts_for_good(store, rules):
             run("fine", "v2", "lookup", "refund"),
         ):
             post(server, request)
-        eventually(lambda: len(query(store, "FROM scores")) == 3)
+        server.step()
+        assert len(query(store, "FROM scores")) == 3
         assert server.client.get("/api/canaries/c").json()["decision"] == "hold"
         post(server, run("bad", "v2", "lookup", "delete_order"))
         (reason,) = aborted(server)["reasons"]
         assert (reason["id"], reason["example_runs"], reason["step"]) == ("no-deletes", ["bad"], 2)
         assert "Run bad, step 2" in reason["reason"]
-        eventually(lambda: query(store, "FROM canary_events WHERE event = 'abort'"))
-        server.process.kill()
+        assert query(store, "FROM canary_events WHERE event = 'abort'")
 
     rules.write_text("contract: refund")
-    with child.running(store.path, "--rules", rules) as server:
+    with stepped.running(store.path, rules) as server:
         again = declare(server).json()
         assert (again["decision"], again["reasons"]) == ("abort", [reason])
         assert again["contract_hash"] == declared["contract_hash"]
@@ -69,7 +69,7 @@ def test_a_blocker_aborts_for_good(store, rules):
 
 def test_a_missing_lookup_aborts_once_settled_and_stored_runs_count(store, rules):
     ingest(store, run("stored", "v3", "delete_order"))
-    with child.running(store.path, "--rules", rules) as server:
+    with stepped.running(store.path, rules) as server:
         declare(server, "new")
         declare(server, "past", release="v3", since="2020-01-01T00:00:00Z")
         post(server, run("unchecked", "v2", "refund"))
@@ -78,7 +78,7 @@ def test_a_missing_lookup_aborts_once_settled_and_stored_runs_count(store, rules
 
 
 def test_declarations_are_checked(store, rules):
-    with child.running(store.path, "--rules", rules) as server:
+    with stepped.running(store.path, rules) as server:
         assert server.client.get("/api/canaries/c").status_code == 404
         assert "did you mean 'refund'" in declare(server, contract="refnd").json()["error"]
         assert declare(server, relase="v2").status_code == 400
@@ -88,17 +88,18 @@ def test_declarations_are_checked(store, rules):
 
 def test_late_spans_and_outcomes_score_a_run_again(store, rules):
     def scores():
+        server.step()
         return query(store, "SELECT run_id, verified, passed FROM scores")
 
     trace = Trace("r")
     lookup, refund, root = trace.tool("lookup"), trace.tool("refund"), trace.root()
-    with child.running(store.path, "--rules", rules) as server:
+    with stepped.running(store.path, rules) as server:
         post(server, trace.request([refund]))
-        eventually(lambda: scores() == [(trace.trace_id.hex(), None, None)])
+        assert scores() == [(trace.trace_id.hex(), None, None)]
         post(server, trace.request([root]))
-        eventually(lambda: scores() == [("r", None, False)])
+        assert scores() == [("r", None, False)]
         post(server, trace.request([lookup]))
-        eventually(lambda: scores() == [("r", None, None)])
+        assert scores() == [("r", None, None)]
         server.client.post("/api/outcomes", json=[{"run_id": "r", "check": "goal_state", "passed": True}])
-        eventually(lambda: scores() == [("r", True, True)])
+        assert scores() == [("r", True, True)]
     assert query(store, "FROM findings") == []

@@ -12,10 +12,10 @@ from openfeature.evaluation_context import EvaluationContext
 from standardwebhooks import Webhook
 
 from spangate.contract.load import load
-from spangate.server import child
 from spangate.store.store import Store
+from tests.support import stepped
 from tests.support.canaries import CONTRACT, declare, reaches, send, status, tell, write_contract
-from tests.support.pipeline import cli, cli_json, eventually, gate, query
+from tests.support.pipeline import cli, cli_json, gate, query
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def running(tmp_path_factory):
     write_contract(rules / "gated.yaml", contract="gated", canary=CONTRACT["canary"] | {"require_gate": True})
     write_contract(rules / "brief.yaml", contract="brief", monitor={"window": "6s"})
     store = Store(folder / "store")
-    with child.running(store.path, "--rules", rules) as server:
+    with stepped.running(store.path, rules) as server:
         yield server, store, rules
 
 
@@ -83,7 +83,7 @@ def test_the_flag_sticks_users_by_weight_and_sends_all_back_on_abort(server, fla
 def test_a_canary_in_staging_chooses_no_release_for_production(running, flags):
     server, _, rules = running
     write_contract(rules / "placed.yaml", contract="placed")
-    eventually(lambda: "placed" in server.client.get("/api/contracts").json())
+    server.until(lambda: "placed" in server.client.get("/api/contracts").json())
 
     def release(**attributes):
         return flags.get_string_value("placed", "default", EvaluationContext("user", attributes))
@@ -107,7 +107,7 @@ def test_a_required_offline_gate(running, flags):
     server, store, rules = running
     declare(server, "gated", "g2", contract="gated", baseline="g1", weight=1)
     send(server, "g2", 120)
-    eventually(lambda: status(server, "gated")["counted_runs"] == 120)
+    server.until(lambda: status(server, "gated")["counted_runs"] == 120)
     assert (status(server, "gated")["reasons"][0]["id"], set(releases(flags, "gated"))) == ("offline_gate", {"g1"})
     assert gate(store, load(rules / "gated.yaml"), "g2")["decision"] == "pass"
     reaches(server, "gated", "promote")
@@ -125,7 +125,7 @@ def test_each_flagger_hook_has_the_right_sense(server):
         ("bad", False, "abort", [409, 409, 409, 200]),
     ):
         assert answers(checksum, "pre-rollout") == [200]
-        eventually(lambda checksum=checksum: answers(checksum, *hooks) == [200, 200, 409, 409])
+        server.until(lambda checksum=checksum: answers(checksum, *hooks) == [200, 200, 409, 409])
         send(server, checksum, 120, passed)
         reaches(server, f"prod.agent.{checksum}", decision)
         assert answers(checksum, *hooks) == expected
@@ -139,16 +139,16 @@ def test_a_monitor_flags_a_failing_tool_until_it_leaves_the_window(server, flags
     server.client.post("/api/canaries/done/close").raise_for_status()
     send(server, "m1", 30, tool="search")
     send(server, "m1", 30, passed=False, tool="pay", error="TimeoutError")
-    eventually(lambda: flags.get_boolean_value("tool.pay", True) is False)
+    server.until(lambda: flags.get_boolean_value("tool.pay", True) is False)
     assert flags.get_boolean_value("tool.search", False) is True
     assert 'spangate_tool_failing{tool="pay"} 1.0' in server.client.get("/metrics").text
-    eventually(
+    server.until(
         lambda: (
             ("verified_completion", "tool=pay")
             in {(a["id"], a["slice"]) for a in server.client.get("/api/alerts").json()}
         )
     )
-    eventually(lambda: flags.get_boolean_value("tool.pay", False))
+    server.until(lambda: flags.get_boolean_value("tool.pay", False))
     assert status(server, "done")["decision"] == "hold"
 
 
@@ -159,13 +159,13 @@ def test_contracts_reload_and_a_bad_one_leaves_the_old(running):
         return server.client.get("/api/contracts").json().get("new", {}).get("version")
 
     write_contract(rules / "new.yaml", contract="new", version=1)
-    eventually(lambda: version() == "1")
+    server.until(lambda: version() == "1")
     declare(server, "frozen", "f1", contract="new")
     (rules / "new.yaml").write_text("contract: new\nrulez: []")
-    eventually(lambda: "spangate_contracts_valid 0.0" in server.client.get("/metrics").text)
+    server.until(lambda: "spangate_contracts_valid 0.0" in server.client.get("/metrics").text)
     assert version() == "1"
     write_contract(rules / "new.yaml", contract="new", version=2)
-    eventually(lambda: version() == "2")
+    server.until(lambda: version() == "2")
     assert status(server, "frozen")["contract_version"] == "1"
 
 
@@ -173,8 +173,9 @@ def test_the_commands(running):
     server, store, rules = running
     remote, local, contract = ("--server", server.http), ("--store", store.path), ("--rules", rules / "refund.yaml")
     cli("canary", "start", "by-hand", "--release", "c1", *contract, *local)
-    assert "HOLD" in cli("canary", "wait", "by-hand", "--timeout", "1s", *remote, expect=3).stdout
+    assert "HOLD" in cli("canary", "wait", "by-hand", "--timeout", "1ms", *remote, expect=3).stdout
     send(server, "c1", 120)
+    reaches(server, "by-hand", "promote")
     assert cli_json("canary", "wait", "by-hand", *remote)["decision"] == "promote"
     assert cli_json("canary", "status", "by-hand", *local)["counted_runs"] == 120
     cli("canary", "abort", "by-hand", "--reason", "Customers complain.", *remote)
@@ -185,6 +186,7 @@ def test_the_commands(running):
     assert "by-hand" in cli("canary", "list", *remote).stdout
 
     send(server, "c1", 60, passed=False)
+    server.step()
     replayed = cli_json("canary", "backtest", "--release", "c1", *contract, *remote)
     assert replayed["promoted"]["after_runs"] < 120 < replayed["signals"][0]["after_runs"] < 150
     assert "Fires after" in cli("canary", "backtest", "--release", "c1", *contract, *local).stdout
@@ -210,22 +212,21 @@ def test_a_restart_keeps_the_evidence_and_the_outbox(store, tmp_path):
             self.end_headers()
 
     rules = write_contract(tmp_path / "refund.yaml")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Endpoint) as endpoint:
-        threading.Thread(target=endpoint.serve_forever, daemon=True).start()
+    with ThreadingHTTPServer(("127.0.0.1", 0), Endpoint) as endpoint, stepped.controlled_clock():
+        threading.Thread(target=endpoint.serve_forever, args=(0.02,), daemon=True).start()
         url = f"http://127.0.0.1:{endpoint.server_port}"
         hooks = f'{{url = "{url}/signed", secret = "{secret}"}}, {{url = "{url}/slack", format = "slack"}}'
         Path("spangate.toml").write_text(f"webhooks = [{hooks}]")
-        with child.running(store.path, "--rules", rules) as server:
+        with stepped.running(store.path, rules, drains=False) as server:
             declare(server, "c", "v2")
             send(server, "v2", 10)
-            before = eventually(lambda: (found := status(server, "c"))["counted_runs"] == 10 and found)
-            eventually(lambda: any(path == "/signed" for path, *_ in received))
-            server.process.kill()
+            before = server.until(lambda: (found := status(server, "c"))["counted_runs"] == 10 and found)
+            server.until(lambda: any(path == "/signed" for path, *_ in received))
         working.set()
-        with child.running(store.path, "--rules", rules) as server:
-            eventually(lambda: status(server, "c") == before)
+        with stepped.running(store.path, rules) as server:
+            server.until(lambda: status(server, "c") == before)
             server.client.post("/api/canaries/c/abort", json={"reason": "<!channel>"}).raise_for_status()
-            eventually(lambda: sum(accepted for _, accepted, *_ in received) == 4)
+            server.until(lambda: sum(accepted for _, accepted, *_ in received) == 4)
         endpoint.shutdown()
     signed = [
         (headers["webhook-id"], Webhook(secret).verify(body, headers)["type"])

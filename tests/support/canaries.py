@@ -1,9 +1,9 @@
-"""Live traffic for a canary, on a real server."""
+"""Live traffic for a canary, on a server."""
 
 import json
-import time
 from itertools import count
 
+from spangate.core import clock
 from tests.support.pipeline import eventually, post
 from tests.support.spans import SECOND, Trace, merged
 
@@ -22,7 +22,7 @@ def write_contract(path, **keys):
 
 
 def traffic(release, runs, tool="lookup", error=None):
-    traces = [Trace(f"run-{next(_numbers)}", release, start=time.time_ns()) for _ in range(runs)]
+    traces = [Trace(f"run-{next(_numbers)}", release, start=clock.now_us() * 1000) for _ in range(runs)]
     for trace in traces:
         trace.tool(tool, error=error, at=(0, 1 / SECOND))
     return traces, merged(trace.finished() for trace in traces)
@@ -50,4 +50,5 @@ def status(server, name):
 
 
 def reaches(server, name, decision):
-    return eventually(lambda: (found := status(server, name))["decision"] == decision and found)
+    wait = getattr(server, "until", eventually)
+    return wait(lambda: (found := status(server, name))["decision"] == decision and found)

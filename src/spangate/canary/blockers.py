@@ -1,21 +1,23 @@
 """Find the blockers that a canary's runs break, and when each violation may abort it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from fnmatch import fnmatchcase
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from spangate.canary import finality
 from spangate.canary.canary import Canary
+from spangate.contract.model import Contract
 from spangate.core import duck
 from spangate.evidence.reason import Reason
 from spangate.gate.release import cite
 from spangate.scoring.context import NO_CONTEXT, Context
 from spangate.scoring.evaluator import Evaluator
+from spangate.scoring.selection import Selection
 from spangate.trajectory import releases
 
 
@@ -23,46 +25,51 @@ from spangate.trajectory import releases
 class Suspect:
     """A violation, and when it becomes final if the run gets no more spans. None means now."""
 
+    canary: str
     reason: Reason
     trace_ids: Sequence[str]
     certain_at: datetime | None
+    # Whether it rests on other runs of the conversation, which are read from the tables.
+    looks_back: bool
 
 
 class BlockerCheck:
-    def __init__(self, canary: Canary, context: Context = NO_CONTEXT) -> None:
-        self.canary = canary
-        self._evaluator = Evaluator(canary.contract, context, canary.contract.blockers)
+    """Evaluates a contract's blockers once for all its canaries."""
 
-    @property
-    def looks_back(self) -> bool:
-        return self._evaluator.looks_back
+    def __init__(self, contract: Contract, context: Context = NO_CONTEXT) -> None:
+        self._contract = contract
+        self._evaluator = Evaluator(contract, context, contract.blockers)
+        self._looking_back = {rule.id for rule in contract.blockers if rule.kind.looks_back}
 
-    def bars(self, tool: str) -> bool:
-        """Whether a blocker's list of tools rules this one out. It only says which runs to look at first."""
-
-        def listed(names: list[str]) -> bool:
-            return any(fnmatchcase(tool, name) for name in names)
-
-        return any(
-            (rule.forbid_tools and listed(rule.forbid_tools.root))
-            or (rule.allow_tools and not listed(rule.allow_tools.root))
-            for rule in self.canary.contract.blockers
-        )
-
-    def suspects(self, runs: pa.Table, steps: pa.Table, listening_since: datetime) -> list[Suspect]:
+    def suspects(
+        self, canaries: Sequence[Canary], runs: pa.Table, steps: pa.Table, listening_since: datetime
+    ) -> Iterator[Suspect]:
         """Silence counts from `listening_since` at the earliest: no span could arrive before then."""
-        runs = self._evaluator.select(runs, self.canary.selection)
-        runs = runs.filter(runs["surely_applies"])
-        if runs.num_rows == 0:
-            return []
-        return [
-            Suspect(_reason(row), row["trace_ids"], self._certain_at(row, listening_since))
-            for row in self._violations(runs, self._evaluator.check(runs, steps).findings)
-            if releases.of_trace(row, row["trace_id"]) == self.canary.declaration.release
-        ]
+        wanted = Selection(releases=sorted({canary.declaration.release for canary in canaries}))
+        is_mixed = releases.is_mixed(runs)
+        shared = self._violations(runs.filter(pc.invert(is_mixed)), steps, wanted)
+        mixed = runs.filter(is_mixed)
+        for canary in canaries:
+            release = canary.declaration.release
+            if found := [row for row in shared if row["release"] == release]:
+                counted = set(self._evaluator.select(runs, canary.selection)["run_id"].to_pylist())
+                found = [row for row in found if row["run_id"] in counted]
+            # A run of several releases is evaluated as the selected one's.
+            for row in (*found, *self._violations(mixed, steps, canary.selection)):
+                if releases.of_trace(row, row["trace_id"]) == release:
+                    looks_back = row["rule_id"] in self._looking_back
+                    certain_at = _certain_at(row, listening_since, looks_back)
+                    yield Suspect(canary.name, _reason(row), row["trace_ids"], certain_at, looks_back)
 
-    def _violations(self, runs: pa.Table, findings: pa.Table) -> list[dict[str, Any]]:
-        contract, db = self.canary.contract, duck.scratch()
+    def _violations(self, runs: pa.Table, steps: pa.Table, selection: Selection) -> list[dict[str, Any]]:
+        if releases.named_in(runs).isdisjoint(selection.releases):
+            return []
+        runs = self._evaluator.select(runs, selection)
+        runs = runs.filter(runs["surely_applies"])
+        findings = self._evaluator.check(runs, steps).findings if runs.num_rows else None
+        if findings is None or "violated" not in pc.unique(findings["verdict"]).to_pylist():
+            return []
+        contract, db = self._contract, duck.scratch()
         db.register("runs", runs)
         db.register("findings", findings)
         known = ", ".join(f"{sql} AS {name}" for name, sql in finality.columns(contract).items())
@@ -75,12 +82,13 @@ class BlockerCheck:
         """
         return pl.DataFrame(duck.fetch(db, query)).with_columns(wait=finality.wait(contract.canary)).to_dicts()
 
-    def _certain_at(self, found: dict[str, Any], listening_since: datetime) -> datetime | None:
-        last_span: datetime = found["last_received_at"]
-        if not found["identified"] or found["revocable"]:
-            return max(last_span, listening_since) + timedelta(microseconds=found["wait"])
-        # An earlier run of the conversation can undo it too, and another receiver may still hold that run.
-        return last_span if self.looks_back and found["may_be_undone"] else None
+
+def _certain_at(found: dict[str, Any], listening_since: datetime, looks_back: bool) -> datetime | None:
+    last_span: datetime = found["last_received_at"]
+    if not found["identified"] or found["revocable"]:
+        return max(last_span, listening_since) + timedelta(microseconds=found["wait"])
+    # An earlier run of the conversation can undo it too, and another receiver may still hold that run.
+    return last_span if looks_back and found["may_be_undone"] else None
 
 
 def _reason(found: dict[str, Any]) -> Reason:

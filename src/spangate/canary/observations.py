@@ -7,16 +7,17 @@ comes late or is reversed changes its run's row in place. Times are microseconds
 from collections.abc import Iterable, Sequence
 
 import polars as pl
+import pyarrow as pa
 
 from spangate.canary import finality
 from spangate.canary.signals import Signal
 from spangate.contract.canary import CanaryPolicy
 from spangate.contract.expressions import enclosed
+from spangate.contract.model import Contract
 from spangate.core import duck
 from spangate.core.clock import SECOND
 from spangate.scoring import coverage
 from spangate.scoring.sample import TOOL, Sample, slice_key
-from spangate.scoring.scored import Scored
 from spangate.scoring.selection import STARTED
 from spangate.trajectory import releases
 
@@ -33,7 +34,7 @@ def facts_for(signals: Iterable[Signal], with_tools: bool = False) -> set[str]:
 
 
 def observe(
-    scored: Scored, release: str, since: int, signals: Sequence[Signal], monitors: bool = False
+    contract: Contract, scored: pa.Table, release: str, since: int, signals: Sequence[Signal], monitors: bool = False
 ) -> pl.DataFrame:
     """One row a run. Signal number n has its `value n`, which is NULL if unknown, and whether the run `counts n`."""
     # A run that says it started before the canary did, or after it arrived, counts by its arrival too.
@@ -49,18 +50,18 @@ def observe(
         "conversation": "conversation_id",
         "probability": "CASE WHEN sample_probability > 0 THEN least(sample_probability, 1) ELSE 1 END",
         "is_canary": f"{releases.counts_for(duck.literal(release))} IS true",
-        "unit": _UNITS[scored.contract.canary.unit],
+        "unit": _UNITS[contract.canary.unit],
         "partial": "evidence = 'partial'",
-        "awaits_outcome": "verified IS NULL" if scored.contract.outcome.required_anywhere else "false",
-        **finality.columns(scored.contract),
+        "awaits_outcome": "verified IS NULL" if contract.outcome.required_anywhere else "false",
+        **finality.columns(contract),
         "crashed": "len(crashed) > 0",
         "broken_blocker": "broken_blocker",
         "suspect_trace": "CASE WHEN broken_blocker IS NOT NULL THEN trace_ids[1] END",
     }
-    for rule in () if monitors else scored.contract.blockers:
+    for rule in () if monitors else contract.blockers:
         # Partial runs and crashed rules are troubles of their own.
         unchecked = f"evidence = 'complete' AND len(crashed) = 0 AND {duck.literal(rule.id)} IN undecided"
-        columns[UNCHECKED + rule.id] = f"CASE WHEN {coverage.applies(scored.contract, rule)} THEN {unchecked} END"
+        columns[UNCHECKED + rule.id] = f"CASE WHEN {coverage.applies(contract, rule)} THEN {unchecked} END"
     for number, signal in enumerate(signals):
         # A run that may be either release's, or outside the contract, is unknown.
         value = f"CASE WHEN surely_applies AND {releases.IS_UNMIXED} THEN ({signal.metric.value})::DOUBLE END"
@@ -69,11 +70,13 @@ def observe(
         columns |= {f"by {label}": slice_key(label) for label in signal.by}
     if monitors:
         columns |= {f"by {TOOL}": slice_key(TOOL), "failed_tools": "coalesce(failed_tools, [])"}
-    return Sample.of(scored.runs).select(**columns)
+    return Sample.of(scored).select(**columns)
 
 
 def updated(observations: pl.DataFrame, gone: pl.Series, observed: pl.DataFrame | None) -> pl.DataFrame:
-    kept = observations.filter(~pl.col("run_id").is_in(gone.implode()))
+    """The same object if nothing changes."""
+    is_gone = observations["run_id"].is_in(gone.implode()) if len(observations) else None
+    kept = observations.filter(~is_gone) if is_gone is not None and is_gone.any() else observations
     return kept if observed is None else pl.concat([kept, observed]).sort("start", "run_id")
 
 

@@ -51,6 +51,8 @@ class Registry:
         self._looked_at = -math.inf
         self._erased = 0
         self._caveats: dict[str, Caveats] = {}
+        # Called for each event as it becomes known. It must not block.
+        self.on_event: Callable[[], None] = lambda: None
 
     def all(self) -> list[Canary]:
         """The oldest first."""
@@ -222,6 +224,7 @@ class Registry:
             self._known[event.canary] = Canary(event.canary, declaration, contract, event.time, weight, weights)
         else:
             self._known[event.canary] = _after(self._known[event.canary], event)
+        self.on_event()
 
 
 def _after(canary: Canary, event: Event) -> Canary:

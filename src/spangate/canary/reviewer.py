@@ -1,6 +1,5 @@
 """Put a canary's scored runs through the evidence checks, no more often than its decisions need."""
 
-import time
 from functools import partial
 
 import polars as pl
@@ -35,7 +34,7 @@ class Reviewer:
 
     def review(self, canary: Canary, now: int, user: DecidingUser | None = None, urgent: bool = True) -> Review:
         """Unless it is `urgent`, the answer may be from a few seconds ago."""
-        started, policy = time.monotonic(), canary.contract.canary
+        started, policy = clock.monotonic(), canary.contract.canary
         observations, scored = self.tracker.observations, self.tracker.scored
         old = settled_prefix(observations, policy, now, outcomes=False, findings=False)
         settled = settled_prefix(observations.filter("is_canary"), policy, now, outcomes=True, findings=False)["run_id"]
@@ -53,7 +52,7 @@ class Reviewer:
                 uncompared=list(traffic.uncompared_slices(old, self.tracker.signals)),
             )
             self._found, self._reviewed, self._user = self._review(scored, facts, now), current, user
-            self._next_turn = started + (time.monotonic() - started) / _MOST_BUSY
+            self._next_turn = started + (clock.monotonic() - started) / _MOST_BUSY
         return self._found
 
     def _review(self, scored: ScoredRuns, facts: RolloutFacts, now: int) -> Review:

@@ -1,13 +1,8 @@
-"""Keep every canary's observations current, and act on what they show."""
+"""Decide every canary from its observations, and raise and resolve the alerts of standing monitors."""
 
 import logging
-import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from datetime import datetime
-from typing import Any
-
-import pyarrow.compute as pc
+from dataclasses import dataclass, replace
 
 from spangate.canary import decision, monitoring, signals
 from spangate.canary.canary import Canary
@@ -16,54 +11,72 @@ from spangate.canary.health import Circumstances
 from spangate.canary.registry import Registry
 from spangate.canary.reviewer import Reviewer
 from spangate.canary.tracker import ObservationTracker
-from spangate.canary.watermarks import ReceiverWatermarks
+from spangate.canary.watermarks import Progress, ReceiverWatermarks, input_versions
 from spangate.contract.canary import Exposure
 from spangate.core import clock
 from spangate.core.clock import SECOND
-from spangate.errors import SpangateError
 from spangate.evidence.reason import Reason
 from spangate.evidence.rollout_checks import ONE_USER_DECIDES
 from spangate.gate import decisions
 from spangate.gate.release import doubts_of
 from spangate.reports.canary import CanaryReport, Decision
-from spangate.scoring.live import Changes
 from spangate.store.store import Store
 from spangate.store.writer import Writer
-from spangate.trajectory import builder
 
 _logger = logging.getLogger(__name__)
 # A canary with many runs takes longer to decide on, so it is decided on less often: at most this share of the time.
 _MOST_BUSY = 0.1
+# With nothing new, runs still start to count as they age. All canaries together spend this share of the time on that.
+_MOST_BUSY_AGEING, _AGEING_EVERY_S = 0.02, 1
+# Once no run is left to age, deciding again only updates the seconds that reasons quote.
+_SETTLED_EVERY_S = 30
 # Under steady traffic something is always unread. A promotion then waits until it has stood this many times as long
 # as scoring is behind: a few seconds as a rule, and longer behind a backlog.
 _STANDS_FOR_LAGS = 4
 _NOT_YET = Ruling("hold", [Reason("starting", "hold", "runs", "Its runs are being read.")])
 
 
+@dataclass(frozen=True)
+class Tracked:
+    # None if its runs cannot be read.
+    tracker: ObservationTracker | None
+    # The tracker holds at least this much.
+    progress: Progress
+
+
+@dataclass(frozen=True)
+class _Turn:
+    """The last time that a canary was decided on."""
+
+    inputs: tuple[object, ...]
+    scored_until: int
+    began: float
+    took_s: float
+
+
 class Supervisor:
-    """`feed` and `decide` each belong to one thread, so that a stalled scorer is noticed."""
+    """`decide` belongs to a thread that does no scoring, so that it can report a stalled pipeline."""
 
     def __init__(
         self,
         store: Store,
         registry: Registry,
-        on_suspects: Callable[[list[str]], None],
         watermarks: ReceiverWatermarks,
         writer: Writer,
+        tracking: Callable[[Canary], Tracked | None],
     ) -> None:
-        self._writer = writer
-        self._fed_versions: tuple[int, ...] = ()
-        self._watermarks = watermarks
-        self._unconfirmed: dict[str, tuple[Decision, int]] = {}
-        self._store, self._registry, self._on_suspects = store, registry, on_suspects
+        self._store, self._registry, self._watermarks, self._writer = store, registry, watermarks, writer
+        self._tracking = tracking
         self._started = clock.now_us()
-        self._changes = Changes(store, False)
-        self._era = _era(store)
-        self._trackers: dict[tuple[str, bool], ObservationTracker] = {}
-        self._fed_until: dict[str, int] = {}
+        # Each decision that waits for unread data, and when it was first earned.
+        self._unconfirmed: dict[str, tuple[Decision, int]] = {}
         self._rulings: dict[str, Ruling] = {}
         self._reviewers: dict[str, Reviewer] = {}
-        self._next_turn: dict[str, float] = {}
+        self._turns: dict[str, _Turn] = {}
+
+    @property
+    def awaits_data(self) -> bool:
+        return bool(self._unconfirmed)
 
     def ruling(self, canary: Canary) -> Ruling:
         return self._rulings.get(canary.name, _NOT_YET)
@@ -71,88 +84,88 @@ class Supervisor:
     def report(self, canary: Canary) -> CanaryReport:
         return report(canary, self.ruling(canary) if canary.is_watched else None)
 
-    def tracker_of(self, canary: Canary) -> tuple[ObservationTracker, int] | None:
-        """A watched canary's tracker and the time that it is fed up to, once its runs have been read."""
-        until, tracker = self._fed_until.get(canary.name), self._trackers.get((canary.name, False))
-        return (tracker, until) if tracker and until else None
-
-    def feed(self, until: int) -> None:
-        """Build the new runs and take them in. All that was acknowledged before `until` is in the tables."""
-        versions = _input_versions(self._store)
-        builder.catch_up(self._store)
-        if (era := _era(self._store)) != self._era:
-            self._era, self._trackers = era, {}
-        wanted = {(c.name, c.closed_at is not None): c for c in tracked(self._registry.all())}
-        trackers = {key: tracker for key, tracker in self._trackers.items() if key in wanted}
-        failures: list[Exception] = []
-
-        def attempt(key: tuple[str, bool], work: Callable[..., None], *arguments: Any) -> None:
-            """One canary's failure stops its own clock, and no other's. It is read afresh in the next round."""
-            try:
-                work(*arguments)
-            except (SpangateError, OSError) as error:
-                failures.append(error)
-                trackers.pop(key, None)
-
-        if not trackers:
-            self._changes.skip()
-        self._changes.whole_conversations = any(tracker.looks_back for tracker in trackers.values())
-        for runs, steps in self._changes.read() if trackers else ():
-            releases = set(pc.unique(runs["release"]).to_pylist())
-            for key, tracker in list(trackers.items()):
-                if not tracker.monitors or len(tracker.observations) or releases & set(tracker.selection.releases):
-                    attempt(key, tracker.take, runs, steps())
-        for key, tracker in list(trackers.items()):
-            attempt(key, tracker.take_outcomes, self._changes.new_outcomes)
-        for key in wanted.keys() - self._trackers.keys():
-            trackers[key] = ObservationTracker(self._store, wanted[key], _monitored_since(wanted[key]))
-            attempt(key, trackers[key].fill)
-        for (name, _), tracker in trackers.items():
-            self._fed_until[name] = until
-            self._on_suspects(tracker.pop_suspects())
-            if tracker.monitors:
-                tracker.forget_before(monitoring.window_start(tracker.canary.contract, until))
-        self._trackers, self._fed_versions = trackers, versions
-        if failures:
-            raise failures[0]
+    def suspect(self, name: str) -> None:
+        """A run that the observations may lack seems to break a blocker, so a promotion starts its wait again."""
+        if awaiting := self._unconfirmed.get(name):
+            self._unconfirmed[name] = (awaiting[0], clock.now_us()) if awaiting[0] == "promote" else awaiting
 
     def decide(self) -> None:
-        watched = {canary.name: canary for canary in tracked(self._registry.all())}
-        self._reviewers = {n: r for n, r in self._reviewers.items() if r.tracker is self._trackers.get((n, False))}
-        for canary in self._registry.all():
-            if canary.name not in watched:
+        every = self._registry.all()
+        current = {canary.name for canary in tracked(every)}
+        watched = {canary.name for canary in every if canary.is_watched}
+        self._turns = {name: turn for name, turn in self._turns.items() if name in current}
+        self._reviewers = {name: reviewer for name, reviewer in self._reviewers.items() if name in watched}
+        for name in self._unconfirmed.copy().keys() - watched:
+            self._unconfirmed.pop(name, None)
+        ageing_every_s = max(_AGEING_EVERY_S, sum(turn.took_s for turn in self._turns.values()) / _MOST_BUSY_AGEING)
+        for canary in every:
+            if canary.name in current:
+                self._take_turn(canary, ageing_every_s)
+            elif canary.alerts:
                 self._alert(canary, {})
-            elif time.monotonic() >= self._next_turn.get(canary.name, 0):
-                started = time.monotonic()
-                self._decide(canary)
-                self._next_turn[canary.name] = started + (time.monotonic() - started) / _MOST_BUSY
 
-    def _decide(self, canary: Canary) -> None:
-        # Read these before the observations, which are then at least as new as they say.
-        until, versions = self._fed_until.get(canary.name, 0), self._fed_versions
-        tracker = self._trackers.get((canary.name, canary.closed_at is not None))
-        if tracker is not None and tracker.monitors:
-            self._alert(
-                canary, monitoring.alerts(tracker.observations, tracker.signals, canary.contract, until, canary.alerts)
-            )
-        elif canary.closed_at is None:
-            listening_since = max(
-                self._started, clock.microseconds(canary.declared_at), self._watermarks.view.listening_since
-            )
-            if tracker:
-                if canary.name not in self._reviewers or self._reviewers[canary.name].tracker is not tracker:
-                    self._reviewers[canary.name] = Reviewer(tracker)
-                ruling = rule_on(self._store, canary, tracker, listening_since, until, self._reviewers[canary.name])
-                self._registry.note(canary.name, ruling.caveats)
+    def _take_turn(self, canary: Canary, ageing_every_s: float) -> None:
+        found = self._tracking(canary) or Tracked(None, Progress(0))
+        tracker, progress = found.tracker, found.progress
+        if tracker and tracker.monitors != (canary.closed_at is not None):
+            tracker = None
+        listening_since = max(
+            self._started, clock.microseconds(canary.declared_at), self._watermarks.view.listening_since
+        )
+        began, last = clock.monotonic(), self._turns.get(canary.name)
+        inputs = self._inputs(canary, tracker, progress.until, listening_since)
+        if last and tracker:
+            if inputs != last.inputs or canary.name in self._unconfirmed:
+                every_s = last.took_s / _MOST_BUSY
+            elif last.scored_until <= tracker.changed_at + _longest_wait(tracker):
+                every_s = ageing_every_s
             else:
-                ruling = _stalled(canary, max(until, listening_since))
-            ruling = self._rulings[canary.name] = self._confirmed(canary, ruling, until, versions)
-            if ruling.decision == "abort":
-                self._registry.abort(canary.name, ruling.reasons)
-            elif ruling.decision == "promote" and canary.decision == "hold":
-                self._registry.promote(canary.name, ruling.reasons)
+                every_s = max(ageing_every_s, _SETTLED_EVERY_S)
+            if began < last.began + every_s:
+                return
+        if canary.closed_at is None:
+            self._decide(canary, tracker, progress, listening_since)
+        elif tracker:
+            observed = (tracker.observations, tracker.signals, canary.contract)
+            self._alert(canary, monitoring.alerts(*observed, progress.until, canary.alerts))
+        if tracker:
+            self._turns[canary.name] = _Turn(inputs, progress.until, began, clock.monotonic() - began)
 
-    def _confirmed(self, canary: Canary, ruling: Ruling, until: int, versions: tuple[int, ...]) -> Ruling:
+    def _inputs(
+        self, canary: Canary, tracker: ObservationTracker | None, until: int, listening_since: int
+    ) -> tuple[object, ...]:
+        """What a ruling depends on, apart from the age of runs. Each time limit counts by whether it has passed."""
+        if tracker is None or tracker.monitors:
+            return (tracker, tracker and tracker.changed_at)
+        policy, now, since = canary.contract.canary, clock.now_us(), clock.microseconds(canary.since)
+        limits = (
+            (now - max(until, listening_since), policy.health.max_scorer_lag),
+            (until - max(tracker.last_heard, since, listening_since), policy.health.max_silence),
+            (now - since, policy.exposure.min_duration),
+            (now - since, policy.exposure.max_duration),
+        )
+        passed = [limit is not None and elapsed > limit * SECOND for elapsed, limit in limits]
+        gates = policy.require_gate and self._store["decisions"].snapshot().version
+        return (tracker, tracker.changed_at, canary.decision, canary.weights, gates, *passed)
+
+    def _decide(
+        self, canary: Canary, tracker: ObservationTracker | None, progress: Progress, listening_since: int
+    ) -> None:
+        if tracker:
+            if canary.name not in self._reviewers or self._reviewers[canary.name].tracker is not tracker:
+                self._reviewers[canary.name] = Reviewer(tracker)
+            reviewer = self._reviewers[canary.name]
+            ruling = rule_on(self._store, canary, tracker, listening_since, progress.until, reviewer)
+            self._registry.note(canary.name, ruling.caveats)
+        else:
+            ruling = _stalled(canary, max(progress.until, listening_since))
+        ruling = self._rulings[canary.name] = self._confirmed(canary, ruling, progress)
+        if ruling.decision == "abort":
+            self._registry.abort(canary.name, ruling.reasons)
+        elif ruling.decision == "promote" and canary.decision == "hold":
+            self._registry.promote(canary.name, ruling.reasons)
+
+    def _confirmed(self, canary: Canary, ruling: Ruling, progress: Progress) -> Ruling:
         """Hold a promotion, or an abort for want of evidence, while unread data could change it."""
         view, now = self._watermarks.view, clock.now_us()
         promotes = ruling.decision == "promote" and canary.decision == "hold"
@@ -160,15 +173,17 @@ class Supervisor:
         if not (promotes or times_out):
             self._unconfirmed.pop(canary.name, None)
             return ruling
-        if self._unconfirmed.get(canary.name, ("hold", 0))[0] != ruling.decision:
-            self._unconfirmed[canary.name] = (ruling.decision, now)
+        awaiting, earned_at = self._unconfirmed.setdefault(canary.name, (ruling.decision, now))
+        if awaiting != ruling.decision:
+            _, earned_at = self._unconfirmed[canary.name] = (ruling.decision, now)
         # The log first: rows leave it only once they are in the tables.
-        if view.until is None and not self._writer.uncommitted_bytes and versions == _input_versions(self._store):
+        all_read = not self._writer.uncommitted_bytes and progress.versions == input_versions(self._store)
+        if view.until is None and all_read and progress.deferred_since is None:
             return ruling
         # A gate with no receiver has no traffic to wait out, and needs only to have read past the ruling.
         has_traffic = view.until is None or view.slowest is not None
         lags = _STANDS_FOR_LAGS if promotes and has_traffic else 1
-        if now - self._unconfirmed[canary.name][1] >= lags * (now - until):
+        if now - earned_at >= lags * (now - progress.complete_until):
             return ruling
         if view.until is None:
             id_, awaited = "unread", "the spans and outcomes that were acknowledged to be read"
@@ -245,13 +260,11 @@ def _missing_baseline(canary: Canary) -> Iterator[Reason]:
         yield Reason("baseline", "hold", "baseline", sentence + "Declare a new canary with --baseline.")
 
 
-def _input_versions(store: Store) -> tuple[int, ...]:
-    return tuple(store[name].snapshot().version for name in ("spans", "logs", "outcomes"))
-
-
-def _era(store: Store) -> tuple[int, ...]:
-    """It changes when runs may have gone, which following the new ones would not show."""
-    return tuple(map(store["runs"].mark, ("recipe", "withdrawn")))
+def _longest_wait(tracker: ObservationTracker) -> int:
+    """The microseconds after its arrival by which a run has stopped changing a ruling."""
+    contract = tracker.canary.contract
+    waits = (contract.canary.max_run_time, contract.canary.outcome_deadline, contract.canary.settle)
+    return int((sum(waits) + (contract.monitor.window if tracker.monitors else 0)) * SECOND)
 
 
 def tracked(canaries: list[Canary]) -> list[Canary]:
@@ -261,12 +274,6 @@ def tracked(canaries: list[Canary]) -> list[Canary]:
     }
     closed = [canary for canary in latest.values() if canary.closed_at is not None and canary.decision != "abort"]
     return [*(canary for canary in canaries if canary.is_watched), *closed]
-
-
-def _monitored_since(canary: Canary) -> datetime | None:
-    if canary.closed_at is None:
-        return None
-    return max(canary.since, clock.moment(monitoring.window_start(canary.contract, clock.now_us())))
 
 
 def _stalled(canary: Canary, since: int) -> Ruling:

@@ -1,108 +1,138 @@
-"""Abort canaries on blockers, from spans as they are acknowledged and without waiting for a commit."""
+"""The urgent path: abort a contract's canaries on blockers, without waiting for a commit or for the backlog."""
 
+import heapq
+import math
 import threading
-from collections import deque
-from collections.abc import Iterable
-from datetime import datetime
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+from functools import cached_property
 
-import pyarrow as pa
-
-from spangate.canary.blockers import BlockerCheck
+from spangate.canary.blockers import BlockerCheck, Suspect
 from spangate.canary.canary import Canary
 from spangate.canary.registry import Registry
+from spangate.canary.screen import Picked
 from spangate.canary.watermarks import ReceiverWatermarks
+from spangate.contract.model import Contract
 from spangate.core import clock
 from spangate.evidence.reason import Reason
 from spangate.scoring import context
 from spangate.store.store import Store
 from spangate.store.writer import Writer
-from spangate.trajectory import builder, tool_prefilter
-from spangate.trajectory.build import Trajectories
+from spangate.trajectory import builder
 
-_TRACES_AT_ONCE, _MOST_BATCHES = 5_000, 64
-_AT_ONCE = clock.moment(0)
+_TRACES_AT_ONCE = 500
+# Traces that sound runs look like too are gathered for this long. Past the bound, the oldest are left to scoring.
+_POSSIBLE_EVERY_S, _MOST_POSSIBLE = 0.4, 5_000
+_AT_ONCE = 0
 
 
 class Watcher:
-    """`watch` belongs to one thread. Only it aborts on a blocker, as only it sees every span."""
+    """`watch` belongs to one thread. Only it aborts on a blocker, as only it also sees the spans in the log."""
 
-    def __init__(self, store: Store, writer: Writer, canaries: Registry, watermarks: ReceiverWatermarks) -> None:
-        self._watermarks = watermarks
-        self._store, self._writer, self._canaries = store, writer, canaries
-        self._started = clock.now()
+    def __init__(
+        self,
+        store: Store,
+        writer: Writer,
+        registry: Registry,
+        watermarks: ReceiverWatermarks,
+        contract: Contract,
+        listening_since: int,
+        on_suspect: Callable[[str], None],
+    ) -> None:
+        """`on_suspect` hears the name of each canary with a violation, final or not."""
+        self._store, self._writer, self._registry, self._watermarks = store, writer, registry, watermarks
+        self._contract, self._listening_since, self._on_suspect = contract, listening_since, on_suspect
         self._guard = threading.Lock()
-        self._due: dict[str, datetime] = {}
-        # Bounded: what falls out while this thread is stuck still comes back through `recheck`.
-        self._fresh: deque[pa.Table] = deque(maxlen=_MOST_BATCHES)
-        self._checks: dict[str, BlockerCheck] = {}
+        # When to look at each trace, in microseconds.
+        self._due: dict[str, int] = {}
+        self._possible: deque[str] = deque(maxlen=_MOST_POSSIBLE)
+        self._next_possible = -math.inf
 
-    def notice(self, table: str, rows: pa.Table) -> None:
-        """Rows that were just acknowledged."""
-        if self._checks and table == "spans":
-            self._fresh.append(rows)
-
-    def watch(self) -> None:
-        """Look at the traces that are newly suspect, or whose wait is over."""
-        self._screen()
-        # Silence counts only as far as every receiver has committed, and from when all were listening.
-        view = self._watermarks.view
-        now = clock.moment(view.limit(clock.now_us()))
-        self._started = max(self._started, clock.moment(view.listening_since))
+    def notice(self, picked: Picked) -> None:
+        self._schedule(picked.likely, _AT_ONCE)
         with self._guard:
-            traces = [trace for trace, due in self._due.items() if due <= now][:_TRACES_AT_ONCE]
-            for trace in traces:
-                del self._due[trace]
+            self._possible.extend(picked.possible)
+
+    @property
+    def first_due(self) -> float:
+        """The earliest time, in microseconds, that the builder must pass for a trace to be looked at."""
+        with self._guard:
+            return min(self._due.values(), default=math.inf)
+
+    def due_in(self, built_until: int) -> float:
+        """The seconds until `watch` has something to do, unless the builder gets further meanwhile."""
+        if self.first_due <= built_until:
+            return 0
+        return max(0, self._next_possible - clock.monotonic()) if self._possible else math.inf
+
+    def watch(self, built_until: int) -> None:
+        """Look at the traces that are newly suspect, or whose wait is over.
+
+        Silence counts only up to `built_until`, before which every receiver's spans are in stored runs. Until then,
+        another trace of the same run may hold what excuses it.
+        """
+        since = clock.moment(max(self._listening_since, self._watermarks.view.listening_since))
+        traces = self._take(built_until)
         try:
             # After taking the traces, so that any canary for which one was scheduled is here.
-            self._checks = {c.name: self._checks.get(c.name) or self._check(c) for c in self._open()}
-            if not traces or not self._checks:
+            if not (canaries := self._canaries()):
+                return
+            # Made before it is needed, so that the first abort does not wait for it.
+            check = self._check
+            if not traces:
                 return
             built = builder.preview(self._store, traces, self._writer.uncommitted())
-            for name, check in self._checks.items():
-                certain = self._certain(check, built, now)
-                if certain and check.looks_back:
-                    # The conversation's other runs come from the tables, which may be behind.
-                    self._store.absorb_log()
-                    builder.catch_up(self._store)
-                    certain = self._certain(check, built, now)
-                if certain:
-                    self._canaries.abort(name, certain)
+            final = self._final(check.suspects(canaries, built.runs, built.steps, since), built_until)
+            aborted = self._abort(each for each in final if not each.looks_back)
+            if any(each.canary not in aborted for each in final):
+                # The conversation's other runs come from the tables, which may be behind.
+                self._store.absorb_log()
+                builder.catch_up(self._store)
+                self._abort(self._final(check.suspects(self._canaries(), built.runs, built.steps, since), built_until))
         except Exception:
             self._schedule(traces, _AT_ONCE)
             raise
 
-    def _screen(self) -> None:
-        """Building every run as it comes would take a core. Pick those with a barred tool, or already suspect."""
-        if not self._fresh:
-            return
-        spans = pa.concat_tables([self._fresh.popleft() for _ in range(len(self._fresh))])
-        calls = tool_prefilter.tool_spans(spans, builder.stored_config(self._store).spans)
-        barred = [tool for tool in calls["tool"].unique() if any(check.bars(tool) for check in self._checks.values())]
-        traces = spans["trace_id"].unique().to_pylist()
-        suspect = [trace for trace in traces if trace in self._due]
-        self._schedule([*calls.filter(calls["tool"].is_in(barred))["trace_id"], *suspect], _AT_ONCE)
+    @cached_property
+    def _check(self) -> BlockerCheck:
+        return BlockerCheck(self._contract, context.of_store(self._store))
 
-    def _certain(self, check: BlockerCheck, built: Trajectories, now: datetime) -> list[Reason]:
-        """The first certain violation of each rule. Those that are not yet certain are looked at again later."""
-        certain: dict[str, Reason] = {}
-        for suspect in check.suspects(built.runs, built.steps, self._started):
-            if suspect.certain_at is None or suspect.certain_at <= now:
-                certain.setdefault(suspect.reason.id, suspect.reason)
+    def _canaries(self) -> list[Canary]:
+        own = (canary for canary in self._registry.all() if canary.contract.hash == self._contract.hash)
+        return [canary for canary in own if canary.is_watched and canary.contract.blockers]
+
+    def _take(self, now: int) -> list[str]:
+        with self._guard:
+            due = (trace for trace, time in self._due.items() if time <= now)
+            traces = heapq.nsmallest(_TRACES_AT_ONCE, due, key=self._due.__getitem__)
+            for trace in traces:
+                del self._due[trace]
+            if self._possible and (traces or clock.monotonic() >= self._next_possible):
+                traces += [self._possible.pop() for _ in range(min(len(self._possible), _TRACES_AT_ONCE - len(traces)))]
+                self._next_possible = clock.monotonic() + (0 if self._possible else _POSSIBLE_EVERY_S)
+        return traces
+
+    def _final(self, suspects: Iterable[Suspect], now: int) -> list[Suspect]:
+        """The violations that nothing can undo. The others are looked at again later."""
+        final = []
+        for suspect in suspects:
+            if suspect.certain_at is None or clock.microseconds(suspect.certain_at) <= now:
+                final.append(suspect)
             else:
-                self._schedule(suspect.trace_ids[:1], suspect.certain_at)
-        return list(certain.values())
+                self._schedule(suspect.trace_ids[:1], clock.microseconds(suspect.certain_at))
+            self._on_suspect(suspect.canary)
+        return final
 
-    def recheck(self, traces: Iterable[str]) -> None:
-        """Traces whose stored runs seem to break a blocker. They may have come before a restart, or by `ingest`."""
-        self._schedule(traces, _AT_ONCE)
+    def _abort(self, final: Iterable[Suspect]) -> set[str]:
+        """Each canary is given the first violation of each rule."""
+        reasons: defaultdict[str, dict[str, Reason]] = defaultdict(dict)
+        for suspect in final:
+            reasons[suspect.canary].setdefault(suspect.reason.id, suspect.reason)
+        for name, by_rule in reasons.items():
+            self._registry.abort(name, list(by_rule.values()))
+        return set(reasons)
 
-    def _check(self, canary: Canary) -> BlockerCheck:
-        return BlockerCheck(canary, context.of_store(self._store))
-
-    def _open(self) -> list[Canary]:
-        return [c for c in self._canaries.all() if c.is_watched and c.contract.blockers]
-
-    def _schedule(self, traces: Iterable[str], due: datetime) -> None:
+    def _schedule(self, traces: Iterable[str], due: int) -> None:
         with self._guard:
             for trace in traces:
                 self._due[trace] = min(due, self._due.get(trace, due))

@@ -22,6 +22,28 @@ class View:
         return time if self.until is None else min(time, self.until)
 
 
+@dataclass(frozen=True)
+class Progress:
+    """How far a stage of the pipeline has come. Times are microseconds."""
+
+    # It has dealt with everything that was acknowledged before this.
+    until: int
+    # How many of the records that this process acknowledged those are.
+    records: int = 0
+    # The `input_versions` that it has dealt with.
+    versions: tuple[int, ...] = ()
+    # The builder puts off runs that are still open. This is when the oldest span that no stored run has arrived.
+    deferred_since: int | None = None
+
+    @property
+    def complete_until(self) -> int:
+        return self.until if self.deferred_since is None else min(self.until, self.deferred_since)
+
+
+def input_versions(store: Store) -> tuple[int, ...]:
+    return tuple(store[name].snapshot().version for name in ("spans", "logs", "outcomes"))
+
+
 class ReceiverWatermarks:
     """`look` belongs to one thread. While it fails, the view stands still."""
 

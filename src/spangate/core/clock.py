@@ -11,6 +11,11 @@ def now_us() -> int:
     return time.time_ns() // 1000
 
 
+def monotonic() -> float:
+    """Seconds, for pacing work. Tests that control the time replace this and `now_us`."""
+    return time.monotonic()
+
+
 def now() -> datetime:
     return moment(now_us())
 

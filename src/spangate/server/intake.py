@@ -10,8 +10,6 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-import pyarrow as pa
-
 from spangate.core import clock
 from spangate.errors import ForbiddenError, SpangateError, UnavailableError
 from spangate.ingest.otlp import batch, compression, from_json
@@ -37,10 +35,8 @@ class Export:
 
 
 class Intake:
-    def __init__(
-        self, writer: Writer, redactor: Redactor, metrics: Metrics, on_rows: Callable[[str, pa.Table], None]
-    ) -> None:
-        self._writer, self._metrics, self._on_rows = writer, metrics, on_rows
+    def __init__(self, writer: Writer, redactor: Redactor, metrics: Metrics) -> None:
+        self._writer, self._metrics = writer, metrics
         self._redactor = redactor
         self._queue: queue.SimpleQueue[Export | None] = queue.SimpleQueue()
         self._waiting_bytes = 0
@@ -49,7 +45,7 @@ class Intake:
         # Why this server takes no OTLP, if it takes none.
         self.refusal: str | None = None
         # Why senders should retry later, or None. Called on the event loop for each request, so it must not block.
-        self.backpressure: Callable[[], str | None] = lambda: None
+        self.backpressure: Callable[[int], str | None] = lambda body_bytes: None
         metrics.waiting.set_function(lambda: self._waiting_bytes)
         self._thread = threading.Thread(target=self._work, name="intake", daemon=True)
         self._thread.start()
@@ -77,7 +73,7 @@ class Intake:
             raise ForbiddenError(self.refusal)
         if self._closed:
             raise UnavailableError("the receiver is shutting down")
-        if reason := self.backpressure():
+        if reason := self.backpressure(len(export.body)):
             raise UnavailableError(reason)
         self._queue.put(export)
         return await asyncio.wrap_future(export.answer)
@@ -131,7 +127,6 @@ class Intake:
                 self._writer.append(redacted)
         for name, rows in decoded.rows.items():
             self._metrics.accepted.labels(name).inc(rows.num_rows)
-            self._on_rows(name, rows)
         self._senders = len(gathered) + self._queue.qsize()
         for (export, _), result in zip(gathered, decoded.results, strict=True):
             if isinstance(result, SpangateError):

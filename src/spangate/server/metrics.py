@@ -36,6 +36,12 @@ class Metrics:
         """Times a `with` block as one batch in this stage."""
         return self._stages.labels(name).time()
 
+    def count_failure(self, job: str) -> None:
+        self.job_failures.labels(job).inc()
+
+    def count_scored(self, contract: str, runs: int) -> None:
+        self.scored.labels(contract).inc(runs)
+
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(name, meaning, labels, namespace="spangate", registry=self.registry)
 

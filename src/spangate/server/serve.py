@@ -61,6 +61,7 @@ def serve(service: Service, address: Address, on_ready: Callable[[Address], None
     # Arrow's default allocator keeps what each thread has freed, which comes to a fifth of a busy server's memory.
     if "jemalloc" in pa.supported_memory_backends():
         pa.set_memory_pool(pa.jemalloc_memory_pool())
+    service.start()
     try:
         uvloop.run(_run(service, address, on_ready))
     finally:

@@ -64,7 +64,7 @@ class Outbox:
         self._owed |= {n: (0, 0.0) for n in range(self._seen, len(events)) if events[n].kind in _TYPES}
         self._seen = len(events)
         for number, (failures, due) in sorted(self._owed.items()):
-            if self._gone or due > time.monotonic():
+            if self._gone or due > clock.monotonic():
                 continue
             result = self._send(number, events[number])
             if result != "delivered" and (clock.now() - events[number].time).total_seconds() > _GIVE_UP_AFTER_S:
@@ -74,7 +74,7 @@ class Outbox:
                 del self._owed[number]
                 continue
             pause = min(2.0 ** min(failures, 20), _LONGEST_PAUSE_S) * random.uniform(0.8, 1.2)
-            self._owed[number] = (failures + 1, time.monotonic() + pause)
+            self._owed[number] = (failures + 1, clock.monotonic() + pause)
             if result == "unreachable":
                 break
         if before != (self._seen, set(self._owed)):

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 OF_RUN = "list_append(map_values(releases), release)"
 # SQL for whether a run's traces all name the same release.
 IS_UNMIXED = "cardinality(releases) = 0"
+_PAIRS = pa.list_(pa.struct([pa.field("key", pa.string(), nullable=False), ("value", pa.string())]))
 
 
 def counts_for(release: str) -> str:
@@ -27,6 +28,15 @@ def named_in(runs: pa.Table) -> set[str | None]:
     """Every release that some run counts for, and None if one has no release."""
     mixed = (name for chunk in runs["releases"].chunks for name in pc.unique(chunk.items).to_pylist())
     return {*pc.unique(runs["release"]).to_pylist(), *mixed}
+
+
+def is_mixed(runs: pa.Table) -> pa.ChunkedArray:
+    """For each run, whether its traces name several releases."""
+    return pc.greater(pc.list_value_length(runs["releases"].cast(_PAIRS)).fill_null(0), 0)
+
+
+def any_mixed(runs: pa.Table) -> bool:
+    return bool(pc.any(is_mixed(runs)).as_py())
 
 
 def of_trace(run: Mapping[str, Any], trace_id: str | None) -> str | None:

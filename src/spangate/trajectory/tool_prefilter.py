@@ -1,6 +1,4 @@
-"""A quick look at some spans, without building their runs."""
-
-from collections.abc import Sequence
+"""What single spans say of their tool and release, without building their runs."""
 
 import numpy as np
 import polars as pl
@@ -8,12 +6,23 @@ import pyarrow as pa
 
 from spangate.ingest.otlp.schema import LOGS
 from spangate.trajectory import facts, mapped
+from spangate.trajectory.build_config import BuildConfig
 from spangate.trajectory.columns import Columns
-from spangate.trajectory.span_mapping import SpanMapping
 
 
-def tool_spans(spans: pa.Table, mappings: Sequence[SpanMapping] = ()) -> pl.DataFrame:
-    """The `trace_id` and `tool` of each span that looks like a tool call."""
-    spans = mapped.apply(spans, LOGS.empty_table(), mappings)
-    found = facts.read(Columns(spans, LOGS.empty_table()), ["role", "tool"], np.arange(spans.num_rows))
-    return found.with_columns(trace_id=pl.Series(spans["trace_id"])).filter(role="tool").drop_nulls("tool")
+def outline(spans: pa.Table, config: BuildConfig) -> pl.DataFrame:
+    """Each span's `trace_id`, `tool` and `release`, whether it `may_be_top`, and whether it `declares_steps`."""
+    spans = mapped.apply(spans, LOGS.empty_table(), config.spans)
+    columns = Columns(spans, LOGS.empty_table())
+
+    def attribute(column: str) -> pl.Expr:
+        found = (own.get(name) for own in (columns.attributes, columns.resource) for name in config.names_of(column))
+        return pl.coalesce(*(pl.Series(values) for values in found if values is not None), pl.lit(None, pl.String))
+
+    return facts.read(columns, ["role", "tool"], np.arange(spans.num_rows)).select(
+        trace_id=pl.Series(spans["trace_id"]),
+        tool=pl.when(pl.col("role") == "tool").then("tool"),
+        release=attribute("release"),
+        may_be_top=pl.col("role").eq_missing("agent") | pl.Series(spans["parent_span_id"].is_null()),
+        declares_steps=attribute("declared_steps").is_not_null(),
+    )

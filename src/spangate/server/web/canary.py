@@ -70,6 +70,8 @@ def _history(visit: PageRequest, canary: Canary) -> Cached[Json] | None:
         waits = (policy.max_run_time, policy.settle, policy.outcome_deadline)
         version = (versions(store, "runs", "outcomes"), min(age_s, sum(waits) + _TICK_S) // _TICK_S)
         return _replayed.get(key, version, lambda: history.replayed(store, canary), visit.deadline)
-    if (fed := visit.service.tracker_of(canary)) is None:
+    tracked = visit.service.pipeline.tracking(canary)
+    if tracked is None or (tracker := tracked.tracker) is None or tracker.monitors:
         return None
-    return _live.get(key, fed[1], lambda: history.of(canary, *fed), visit.deadline)
+    until = tracked.progress.until
+    return _live.get(key, until, lambda: history.of(canary, tracker, until), visit.deadline)

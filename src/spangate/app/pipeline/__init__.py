@@ -1,0 +1,1 @@
+"""The live server's flow, from acknowledged spans to decided canaries."""
