@@ -129,11 +129,21 @@ def _with_model_spans(records: pl.DataFrame, spans: pa.Table) -> pl.DataFrame:
     calls = pl.DataFrame(spans.select(["trace_id", "span_id", "start_unix_nano", "end_unix_nano"])).filter(
         model.is_not_null(), ~operation.fill_null("").str.contains("agent|workflow|tool|embed")
     )
-    under_way = pl.col("time_unix_nano").is_between("start_unix_nano", "end_unix_nano")
-    placed = (
-        loose.select("index", "trace_id", "time_unix_nano")
-        .join(calls, on="trace_id")
-        .filter(under_way | pl.col("index").is_unique())
-        .filter(pl.col("index").is_unique())
-    )
+    loose = loose.select("index", "trace_id", time="time_unix_nano")
+    only = calls.filter(pl.col("trace_id").is_unique())
+    several = calls.filter(pl.col("trace_id").is_duplicated(), pl.col("start_unix_nano") <= pl.col("end_unix_nano"))
+    # Of the calls that have started and not ended, this gives the count, and the sum of their numbers.
+    timed = loose.drop_nulls().sort("time")
+    under_way = _passed(timed, several, "start_unix_nano", True) - _passed(timed, several, "end_unix_nano", False)
+    alone = under_way["count"] == 1
+    placed = timed.filter(alone).with_columns(several["span_id"].gather(under_way["sum"].filter(alone)))
+    placed = pl.concat([loose.join(only.select("trace_id", "span_id"), on="trace_id"), placed])
     return records.update(placed.select("index", "span_id"), on="index")
+
+
+def _passed(records: pl.DataFrame, calls: pl.DataFrame, edge: str, inclusive: bool) -> pl.DataFrame:
+    """For each record, the `count` of its trace's calls whose `edge` is before it, and the `sum` of their numbers."""
+    edges = calls.select("trace_id", time=edge, count=pl.lit(1, pl.Int64), sum=pl.int_range(pl.len())).sort("time")
+    edges = edges.with_columns(pl.col("count", "sum").cum_sum().over("trace_id"))
+    found = records.join_asof(edges, on="time", by="trace_id", allow_exact_matches=inclusive, check_sortedness=False)
+    return found.select("count", "sum").fill_null(0)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spangate.ingest.otlp.schema import TEXT
+from spangate.trajectory import frames
 
 _PAIRS = pa.list_(pa.struct([pa.field("key", TEXT, nullable=False), ("value", TEXT)]))
 
@@ -81,19 +82,18 @@ class Entries:
         if key not in self._code:
             return None
         entries = self._of(key)
-        position = np.full(self._rows, -1)
+        position = np.full(self._rows, -1, np.int32)
         position[self._owners[entries]] = entries
         if rows is not None:
             position = position[rows]
-        return None if (position < 0).all() else self._take(position)
+        return None if position.max(initial=-1) < 0 else self._take(position)
 
     def under(self, prefix: str) -> pl.DataFrame | None:
         """Every entry whose key starts with `prefix`: its `row`, the rest of its `key`, and its `value`."""
         if (found := self.prefixed(prefix, np.arange(self._rows))) is None:
             return None
-        return pl.DataFrame(
-            {"row": found.rows, "key": pl.Series(found.names).gather(found.keys), "value": found.values}
-        )
+        keys = frames.take_values(pl.Series("key", found.names), found.keys)
+        return frames.of([pl.Series("row", found.rows), keys, found.values.alias("value")])
 
     def prefixed(self, prefix: str, rows: np.ndarray) -> Prefixed | None:
         """The entries of `rows` whose key starts with `prefix`, each with its place among `rows`."""
@@ -111,8 +111,8 @@ class Entries:
     def _take(self, entries: np.ndarray) -> pa.Array:
         """NULL for a negative position. Arrow has no `take` for views, and one for strings would copy the text."""
         _, views, *texts = self._values.buffers()
-        taken = np.frombuffer(views, "V16")[self._values.offset + entries.clip(0)]
-        valid = np.packbits((entries >= 0) & self._valid[entries], bitorder="little")
+        taken = np.frombuffer(views, "V16", offset=16 * self._values.offset).take(entries, mode="clip")
+        valid = np.packbits((entries >= 0) & self._valid.take(entries), bitorder="little")
         return pa.Array.from_buffers(pa.string_view(), len(entries), [*map(pa.py_buffer, (valid, taken)), *texts])
 
     def _of(self, key: str) -> np.ndarray:

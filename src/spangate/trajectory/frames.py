@@ -113,7 +113,8 @@ def attach(rows: pl.DataFrame, more: pl.DataFrame, on: str) -> pl.DataFrame:
     if more.is_empty():
         return rows.hstack([null(each.name, each.dtype, len(rows)) for each in more.get_columns() if each.name != on])
     wanted, keys, more = numbers(rows[on]), numbers(more[on]), without(more, on)
-    return rows.hstack(more if np.array_equal(wanted, keys) else take(more, places(wanted, keys)))
+    is_aligned = np.array_equal(wanted, keys) and not rows[on].has_nulls()
+    return rows.hstack(more if is_aligned else take(more, places(wanted, keys)))
 
 
 def put(rows: pl.DataFrame, **columns: pl.Series | np.ndarray) -> pl.DataFrame:

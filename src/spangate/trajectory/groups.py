@@ -82,7 +82,7 @@ def opens(keys: np.ndarray) -> np.ndarray:
 
 def combined(*keys: np.ndarray) -> np.ndarray:
     """One key for each distinct combination of small integers, which sorts as they do. NONE is a value like another."""
-    found = keys[0] + 1
+    found: np.ndarray = keys[0] + 1
     for more in keys[1:]:
         found = found * (more.max(initial=0) + 2) + more + 1
     return found

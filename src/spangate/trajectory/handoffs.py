@@ -2,6 +2,8 @@
 
 import polars as pl
 
+from spangate.trajectory import frames
+
 NAME = r"(?i)^(transfer|handoff|hand_off)_to_"
 
 # What OpenAI Agents and LangGraph reply in the tool's place.
@@ -11,16 +13,23 @@ _DONE = r'^(\{\s*"assistant"\s*:\s*"[^"]*"\s*\}$|Successfully transferred (back 
 
 def settle(unspanned: pl.DataFrame, turns: pl.DataFrame) -> pl.DataFrame:
     """Of the calls seen only in messages, mark those after which the named agent ran, or whose reply says so."""
-    named = unspanned.with_row_index().filter(pl.col("name").str.contains(NAME))
+    named = frames.where(unspanned.with_row_index(), frames.is_true(unspanned["name"].str.contains(NAME)))
     if named.is_empty():
         return unspanned
     target = pl.coalesce(pl.col("arguments").str.json_path_match("$.agent_name"), pl.col("name").str.replace(NAME, ""))
+    later = turns.select("run", taken_up_in="turn", agent=_plain(pl.col("acting_agent"))).drop_nulls()
     followed = (
-        named.select("index", "run", "asked_in", agent=_plain(target))
-        .join(turns.select("run", "turn", agent=_plain(pl.col("acting_agent"))), on=["run", "agent"])
-        .filter(pl.col("turn") > pl.col("asked_in"))
-        .group_by("index")
-        .agg(taken_up_in=pl.col("turn").min())
+        named.select("index", "run", after=pl.col("asked_in") + 1, agent=_plain(target))
+        .sort("after")
+        .join_asof(
+            later,
+            left_on="after",
+            right_on="taken_up_in",
+            by=["run", "agent"],
+            strategy="forward",
+            check_sortedness=False,
+        )
+        .select("index", "taken_up_in")
     )
     result, taken_up_in = pl.col("result"), pl.col("taken_up_in")
     ignored = result.str.contains(_IGNORED).fill_null(False)

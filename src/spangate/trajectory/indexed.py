@@ -4,13 +4,13 @@ Every span repeats the same keys, so each distinct key is parsed once, and the v
 """
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 import orjson
 import polars as pl
 
-from spangate.trajectory import history
+from spangate.trajectory import frames, history
 from spangate.trajectory.entries import Prefixed
 
 _FIELDS = ("role", "content", "text", "type", "tool_call_id", "id", "name", "arguments")
@@ -23,22 +23,29 @@ _KEY = re.compile(
 )
 # Where in its message an item is, in the order of the parts.
 _OWN, _CONTENTS, _CALLS = range(3)
+_IS_CALL = pl.col("list") == _CALLS
 
 
 def parts(entries: Prefixed, rows: int) -> pl.Series:
     """Each row's parts, ordered by number and not as text. NULL for a row with none."""
     items = _items(entries)
-    is_call, is_block = pl.col("list") == _CALLS, pl.col("type").eq_missing("tool_use")
-    items = items.with_columns(text=pl.coalesce("arguments", "text", "content"))
-    items = items.filter(pl.col("text").is_not_null() | is_call)
+    text = frames.coalesce([items["arguments"], items["text"], items["content"]], "text", len(items))
+    items = frames.where(frames.put(items, text=text), frames.is_known(text) | (items["list"].to_numpy() == _CALLS))
     if (items["type"] == "tool_use").any():
+        is_block = pl.col("type").eq_missing("tool_use")
         # A call may be among the contents, and then is usually in `tool_calls` as well.
-        repeated = is_block & (pl.col("list") == _CONTENTS) & is_call.any().over("message")
+        repeated = is_block & (pl.col("list") == _CONTENTS) & _IS_CALL.any().over("message")
         items = items.filter(~repeated).with_columns(
             list=pl.when(is_block & pl.col("name").is_not_null()).then(_CALLS).otherwise("list")
         )
+    sizes = np.bincount(items["row"].to_numpy(), minlength=rows)
+    return history.as_lists(items.select(_part()).to_series(), sizes, sizes == 0)
+
+
+@cache
+def _part() -> pl.Expr:
     kind = (
-        pl.when(is_call)
+        pl.when(_IS_CALL)
         .then(pl.lit("call"))
         .when(pl.col("type").is_in(["reasoning", "thinking"]) | pl.col("role").is_in(["reasoning", "thinking"]))
         .then(pl.lit("thought"))
@@ -47,7 +54,7 @@ def parts(entries: Prefixed, rows: int) -> pl.Series:
         .otherwise(pl.lit("text"))
     )
     role, given_id = pl.col("role"), pl.coalesce("id", "tool_call_id")
-    found = items.select(
+    return pl.struct(
         kind=kind,
         role=pl.when(role.is_in(["model", "ai"]))
         .then(pl.lit("assistant"))
@@ -59,14 +66,12 @@ def parts(entries: Prefixed, rows: int) -> pl.Series:
         text="text",
         failed=pl.lit(None, pl.Boolean),
     )
-    sizes = np.bincount(items["row"].to_numpy(), minlength=rows)
-    return history.as_lists(found.to_struct(), sizes, sizes == 0)
 
 
 def as_json(entries: Prefixed, rows: int) -> pl.Series:
     """Each row's entries as a JSON list of {key, value}, which is written once for all the rows that have the same."""
     order = np.argsort(entries.rows, kind="stable")
-    keys, values = entries.keys[order], entries.values.gather(order)
+    keys, values = entries.keys[order], frames.take_values(entries.values, order)
     numbered = values.to_frame("value").with_row_index().select(pl.col("index").first().over("value")).to_series()
     pairs = np.stack([keys, numbered.to_numpy()], axis=1)
     ends = np.cumsum(np.bincount(entries.rows, minlength=rows)).tolist()
@@ -94,10 +99,10 @@ def _items(entries: Prefixed) -> pl.DataFrame:
     none = len(entries.values)
     source = np.full((len(_FIELDS), len(numbers)), none)
     source[places[keys, 3][::-1], item_of[::-1]] = known[::-1]
-    values = pl.concat([entries.values, entries.values.clear(1)], rechunk=True)
+    values = entries.values.clone().append(frames.null("", pl.String(), 1)).rechunk()
     for field in map(_FIELDS.index, ("role", "tool_call_id")):
         source[field] = _of_message(source[field], message, values)
-    fields = {name: values.gather(at) for name, at in zip(_FIELDS, source, strict=True)}
+    fields = {name: frames.take_values(values, at) for name, at in zip(_FIELDS, source, strict=True)}
     return pl.DataFrame({"row": row, "message": message, "list": slots[slot, 1], **fields})
 
 

@@ -25,6 +25,7 @@ _OF_RESPONSE = [
     *map(pl.col, ("run", "key", "after", "from_end")),
     *(pl.col(old).alias(new) for new, old in {"read_by": "turn", "response": "text", "refused": "failed"}.items()),
 ]
+_ID_STARTS_WITH_NAME = pl.col("id").str.starts_with(pl.col("name"))
 _IS_SAID = (_KIND == "text") & (_ROLE.fill_null("assistant") == "assistant") & (_TEXT.str.strip_chars() != "")
 _SAID = _TEXT.unique(maintain_order=True).str.join("\n").str.strip_chars().alias("said")
 # Whether a text may open with reasoning, scaffolding or fields.
@@ -193,7 +194,7 @@ def _keyed(parts: pl.DataFrame) -> pl.LazyFrame:
 
 def _without_positional_ids(inputs: pl.DataFrame, requests: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Google ADK makes up ids from a part's name and place, so a request get_1 may be answered as get_0."""
-    named = frames.where(requests, frames.is_true(requests["id"].str.starts_with(requests["name"])))
+    named = requests.filter(_ID_STARTS_WITH_NAME)
     if named.is_empty():
         return inputs, requests
     stem = pl.col("id").str.extract(r"^(.+)_\d+$")

@@ -5,6 +5,7 @@ Ids repeat within a run, and many tracers give none, so no single key will do.
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
+from itertools import takewhile
 from typing import NamedTuple
 
 import polars as pl
@@ -29,6 +30,8 @@ _Key = Callable[[_Item], Hashable | None]
 _PAIRS = pl.Schema({"position": pl.UInt32, "request": pl.UInt32})
 # Up to so many items, the loop is quicker than the queries that would spare it most of them.
 _FEW = 200
+# Stands for whatever arguments a request has.
+_ANY = object()
 
 
 def pair(items: pl.DataFrame) -> pl.DataFrame:
@@ -81,23 +84,35 @@ def _in_turn(items: list[_Item]) -> dict[int, int]:
 def _match_prefixed(items: list[_Item], pairs: dict[int, int]) -> None:
     """The model may know a tool under the prefix of its MCP server, while the span has the server's own name."""
     taken = {*pairs, *pairs.values()}
-    waiting: dict[int, list[_Item]] = {}
-    for item in items:
+    # By run, name and arguments, the requests in order, each after its place among the items.
+    waiting: dict[int, dict[str, dict[object, list[tuple[int, _Item]]]]] = {}
+    for place, item in enumerate(items):
         if item.position in taken or not item.name:
             continue
-        requests = waiting.setdefault(item.run, [])
+        by_name = waiting.setdefault(item.run, {})
         if item.asker is not None:
-            requests.append(item)
-        elif fitting := [request for request in requests if _differ_by_prefix(request, item)]:
-            first_of_latest = next(request for request in fitting if request.asker == fitting[-1].asker)
-            requests.remove(first_of_latest)
-            pairs[item.position] = first_of_latest.position
+            for arguments in (item.arguments or None, _ANY):
+                by_name.setdefault(item.name, {}).setdefault(arguments, []).append((place, item))
+            continue
+        named = (each for name, each in by_name.items() if _differ_by_prefix(name, item.name))
+        fitting = (
+            each.get(key, []) for each in named for key in ((item.arguments, None) if item.arguments else (_ANY,))
+        )
+        if latest := sorted(found for requests in fitting for found in _of_latest_turn(requests, taken)):
+            first = next(request for _, request in latest if request.asker == latest[-1][1].asker)
+            taken.add(first.position)
+            pairs[item.position] = first.position
 
 
-def _differ_by_prefix(request: _Item, span: _Item) -> bool:
-    if request.arguments and span.arguments and request.arguments != span.arguments:
-        return False
-    asked, ran = request.name or "", span.name or ""
+def _of_latest_turn(requests: list[tuple[int, _Item]], taken: set[int]) -> list[tuple[int, _Item]]:
+    """The free requests of the last model call that has any. Drops the taken ones after them."""
+    while requests and requests[-1][1].position in taken:
+        requests.pop()
+    latest = takewhile(lambda found: found[1].asker == requests[-1][1].asker, reversed(requests))
+    return [found for found in latest if found[1].position not in taken]
+
+
+def _differ_by_prefix(asked: str, ran: str) -> bool:
     return has_prefix(asked, ran) or has_prefix(ran, asked)
 
 

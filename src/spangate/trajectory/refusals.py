@@ -4,10 +4,13 @@ A refusal reaches the model in the place of the tool's result. Wording alone mak
 call has no span and the text speaks of the call itself: any tool may answer "denied".
 """
 
+import numpy as np
 import polars as pl
 
 from spangate.trajectory import facts, frames
+from spangate.trajectory.ancestors import NONE
 from spangate.trajectory.decisions import RECORDED
+from spangate.trajectory.groups import latest_before
 
 # The `error_type` of a rejected call that may have run.
 UNCONFIRMED = "unconfirmed_refusal"
@@ -23,6 +26,8 @@ _ONLY_THAT = rf"(?i)^\W*((status|error|result)\W+)?((the )?(action|request|opera
 _ANYWHERE = rf"(?i)\b{_REFUSED}\b|\bapproval\b"
 # Tools whose own work such words describe.
 _REFUSING_TOOL = r"(?i)cancel|reject|deny|decline|abort|refuse"
+
+_MOST_PAIRS = 1 << 20
 
 _RESULT, _DECISION = pl.col("result"), pl.col("decision")
 _HAS_SPAN = pl.col("source") == "span"
@@ -95,14 +100,39 @@ def _rejected_in_a_step(actions: pl.DataFrame) -> pl.Series:
     if recorded.is_empty():
         return actions["action"].clear()
     calls = actions.filter(_ANSWERED | pl.col("by_a_person"), pl.col("kind") == "tool", _DECISION.is_null())
-    pairs = (
-        calls.select("action", "run", "name", "arguments", "end")
-        .join(recorded.select("run", "decision", "span_id", tool="name", seen="arguments", at="end"), on="run")
-        .filter((pl.col("tool") == pl.col("name")).fill_null(True), pl.col("at") <= pl.col("end"))
-    )
-    same = facts.query("SELECT try(json_contains(arguments, seen)) FROM input", pairs.select("arguments", "seen"))
-    last = pairs.filter(same.to_series().fill_null(True)).sort("at", "span_id").unique("action", keep="last")
-    return last.filter(decision="rejected")["action"]
+    calls = calls[["action", "run", "name", "arguments", "end"]]
+    recorded = recorded[["run", "name", "arguments", "end", "decision", "span_id"]].sort("run", "end", "span_id")
+    last = _last_about(calls, recorded)
+    return calls["action"].filter(frames.take_values(recorded["decision"], last) == "rejected")
+
+
+def _last_about(calls: pl.DataFrame, recorded: pl.DataFrame) -> np.ndarray:
+    """For each call, the last decision before its end that may be about it, or NONE. `recorded` is in time order.
+
+    That is nearly always one of the last few, so the search goes back a window at a time.
+    """
+    run, run_of_decision = calls["run"].to_numpy(), recorded["run"].to_numpy()
+    newest = latest_before(run, calls["end"], run_of_decision, recorded["end"])
+    # A decision without a time sorts first in its run, and is before no call.
+    run_of_decision = np.where(frames.is_known(recorded["end"]), run_of_decision, NONE)
+    last, width = np.full(len(calls), NONE), 4
+    while len(open_ := np.flatnonzero((last == NONE) & (newest >= 0) & (run_of_decision[newest.clip(0)] == run))):
+        call, decision = np.repeat(open_, width), (newest[open_, None] - np.arange(width)).ravel()
+        fits = (decision >= 0) & (run_of_decision[decision.clip(0)] == run[call])
+        call, decision = call[fits], decision[fits]
+        fits = ~frames.is_true(
+            frames.take_values(calls["name"], call) != frames.take_values(recorded["name"], decision)
+        )
+        call, decision = call[fits], decision[fits]
+        pairs = frames.put(
+            frames.take(calls[["arguments"]], call), seen=frames.take_values(recorded["arguments"], decision)
+        )
+        fits = ~frames.is_true(
+            facts.query("SELECT try(NOT json_contains(arguments, seen)) FROM input", pairs).to_series()
+        )
+        np.maximum.at(last, call[fits], decision[fits])
+        newest, width = newest - width, min(4 * width, _MOST_PAIRS // len(open_) + 1)
+    return last
 
 
 def _reads(text: pl.Expr, pattern: str) -> pl.Expr:

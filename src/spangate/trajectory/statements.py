@@ -4,6 +4,7 @@ Binding a query that uses the macros takes far longer than running it on a few r
 """
 
 import threading
+import warnings
 from functools import cache, lru_cache
 
 import polars as pl
@@ -14,6 +15,8 @@ from spangate.trajectory import dialects
 
 _MOST_PREPARED = 256
 _connecting = threading.Lock()
+# DuckDB recommends `sql` over `execute`. For a prepared statement it makes the same copy, and takes a millisecond more.
+warnings.filterwarnings("ignore", "Arrow output on a DB-API result", module=__name__)
 
 
 def query(select: str, rows: pl.DataFrame | pa.Table) -> pl.DataFrame:
@@ -58,11 +61,12 @@ class _Statement:
         self._db.register("input", self._input)
         # With the optimizer on, DuckDB plans a prepared statement again each time that it runs.
         self._db.execute(f"PRAGMA disable_optimizer; PREPARE statement AS {select}")
+        (self._execute,) = self._db.extract_statements("EXECUTE statement")
 
     def run(self, rows: pa.Table) -> pa.Table:
         empty, self._input.rows = self._input.rows, rows
         try:
-            return self._db.sql("EXECUTE statement").to_arrow_table()
+            return self._db.execute(self._execute).to_arrow_table()
         finally:
             self._input.rows = empty
 

@@ -1,7 +1,6 @@
 """Put a run's calls in order, and say how each relates to the others."""
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 import polars as pl
@@ -22,6 +21,9 @@ _OF_ACTION = ["run", "trace_id", "span_id", "start", "end", "acting_agent", "cos
 _OF_ACTION += ["arguments", "same", "result", "status", "error_type", "error_message", "call_id", "idempotency_key"]
 _OF_ACTION += ["approver", "decision", "order_end", "request", "asked_in", "read_by"]
 
+# What makes two calls of a tool the same. Where both do, the last counts.
+_ALIKE = ["same", "idempotency_key"]
+_BEFORE = [pl.col("row").shift().over("run", "kind", "name", alike).alias(alike) for alike in _ALIKE]
 _OPENING = pl.col("user_input").str.join("\n").alias("opening")
 
 
@@ -125,20 +127,23 @@ def _relate(steps: pl.DataFrame) -> pl.DataFrame:
         requested_by=frames.positions(step_of("asked_in")),
         ended_before=np.max([following, step_of("read_by"), step + 1], axis=0),
     )
-    if (steps["status"] == "error").any():
-        return steps.with_columns(retry_of=_retry_of())
-    return frames.put(steps, retry_of=frames.null("retry_of", pl.Int64(), len(steps)))
+    return frames.put(steps, retry_of=frames.positions(_retry_of(steps)))
 
 
-@cache
-def _retry_of() -> pl.Expr:
+def _retry_of(steps: pl.DataFrame) -> np.ndarray:
     """A call retries the one before it with the same tool and arguments, or key, if that one failed."""
-    options = []
-    for alike in ("idempotency_key", "same"):
-        previous = [pl.col(n).shift().over("run", "kind", "name", alike) for n in ("status", "ended_before", "step")]
-        retries = (previous[0] == "error") & (previous[1] <= pl.col("step"))
-        options.append(pl.when(retries & (pl.col(alike).is_not_null() | (pl.col("kind") == "model"))).then(previous[2]))
-    return pl.coalesce(options)
+    failed, retried = frames.is_any(steps["status"], "error"), np.full(len(steps), NONE)
+    if not failed.any():
+        return retried
+    step, ended_before = steps["step"].to_numpy(), steps["ended_before"].to_numpy()
+    rows = np.flatnonzero(frames.is_among(steps["run"], steps["run"].filter(pl.Series(failed))))
+    calls = frames.put(frames.take(steps[["run", "kind", "name", *_ALIKE]], rows), row=rows)
+    for before in calls.select(_BEFORE).get_columns():
+        comparable = frames.is_known(calls[before.name]) | frames.is_any(calls["kind"], "model")
+        previous = frames.numbers(before)
+        retries = comparable & (previous != NONE) & failed[previous] & (ended_before[previous] <= step[rows])
+        retried[rows[retries]] = step[previous[retries]]
+    return retried
 
 
 def _with_opening(steps: pl.DataFrame, agents: pl.DataFrame) -> pl.DataFrame:

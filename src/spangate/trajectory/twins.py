@@ -68,11 +68,11 @@ def _pairs(spans: pl.DataFrame, same: Callable[[Span, Span], bool]) -> dict[int,
     running: list[Span] = []
     for span in spans.iter_rows(named=True):
         running = [other for other in running if other["run"] == span["run"] and other["end"] > span["start"]]
-        for other in running:
+        for other in (other for other in running if other["tracer"] != span["tracer"]):
             outer, inner = sorted((other, span), key=lambda each: each["start"] - each["end"])
             within = outer["start"] - _SLACK_NS <= inner["start"] and inner["end"] <= outer["end"] + _SLACK_NS
             free = inner["row"] not in pairs and outer["row"] not in outers and inner["above"] != outer["row"]
-            if within and free and inner["tracer"] != outer["tracer"] and same(outer, inner):
+            if within and free and same(outer, inner):
                 pairs[inner["row"]] = outer["row"]
                 outers.add(outer["row"])
         running.append(span)

@@ -3,8 +3,11 @@
 Each distinct key and name is judged once, and only the attributes that may hold a part of a call are read.
 """
 
+from functools import cache, lru_cache
+
 import numpy as np
 import polars as pl
+import pyarrow.compute as pc
 
 from spangate.trajectory import frames
 from spangate.trajectory import unread_words as vocabulary
@@ -68,6 +71,10 @@ _TELLING: tuple[str, ...] = (
 )
 _TELLING += ("completion", "tool_kind", "model_kind", "vague_model_kind")
 _COUNTS = ("input_tokens", "cached_tokens", "output_tokens", "total_tokens")
+_MOST_REMEMBERED_BYTES = 8192
+
+# For each part, the keys that may give it, each with its values.
+_Parts = dict[str, list[tuple[str, pl.Series]]]
 
 
 def of_spans(spans: pl.DataFrame, attributes: Entries) -> pl.DataFrame:
@@ -106,24 +113,19 @@ def find(attributes: Entries, records: pl.DataFrame, source: str) -> pl.DataFram
         return NONE_FOUND
     names = _matching(records["name"], _NAME_SIGNS)
     parts = _parts(attributes, records)
-    telling = [names[sign] & ~records["known"] for sign in _NAME_SIGNS]
-    telling += [parts[part].is_not_null() for part in _TELLING if part in parts]
-    chosen = pl.DataFrame({str(i): each for i, each in enumerate(telling)}).select(pl.any_horizontal(pl.all()))
-    if not chosen.to_series().any():
+    chosen = np.any([names[sign].to_numpy() for sign in _NAME_SIGNS], axis=0) & ~records["known"].to_numpy()
+    for _, values in (option for part in _TELLING for option in parts.get(part, ())):
+        chosen |= frames.is_known(values)
+    if not chosen.any():
         return NONE_FOUND
-    absent = [name for part in (*vocabulary.PARTS, *_KIND_SIGNS) if part not in parts for name in (part, f"{part}_key")]
-    judged = (
-        records.hstack(names)
-        .with_columns(**parts)
-        .filter(chosen.to_series())
-        .with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
-    )
+    judged = frames.where(frames.put(records.hstack(names), **_first_values(parts, len(records))), chosen)
     judged = judged.hstack(_matching(judged["name"], {"about": vocabulary.ABOUT_CALLS, "other": vocabulary.NOT_CHAT}))
     judged = judged.hstack(
         _matching(judged["model"], {"family": vocabulary.MODEL_FAMILY, "other_model": vocabulary.NOT_CHAT})
     )
     judged = judged.with_columns(as_tool=_tool_sign(), as_model=_model_sign())
-    judged = judged.with_columns(sign=pl.max_horizontal("as_tool", "as_model")).filter(pl.col("sign") > 0)
+    judged = frames.put(judged, sign=np.maximum(judged["as_tool"].to_numpy(), judged["as_model"].to_numpy()))
+    judged = frames.where(judged, judged["sign"].to_numpy() > 0)
     if judged.is_empty():
         return NONE_FOUND
     is_tool = pl.col("as_tool") > pl.col("as_model")
@@ -158,19 +160,30 @@ def _field(documents: pl.Series, field: str) -> pl.Series:
 
 def _matching(texts: pl.Series, patterns: dict[str, str]) -> pl.DataFrame:
     """For each text, whether its words match each pattern."""
-    given = texts.to_frame("text")
-    distinct = given.unique().with_columns(words=words(pl.col("text")))
-    judged = distinct.select("text", **{name: pl.col("words").str.contains(each) for name, each in patterns.items()})
-    return given.join(judged, on="text", how="left", maintain_order="left").drop("text").fill_null(False)
+    distinct = pc.unique(given := texts.to_arrow()).sort()
+    judge = _judge_remembered if distinct.nbytes <= _MOST_REMEMBERED_BYTES else _judge
+    judged = judge(tuple(distinct.to_pylist()), tuple(patterns.items()))
+    return frames.take(judged, pc.index_in(given, distinct).to_numpy())
 
 
-def _parts(attributes: Entries, records: pl.DataFrame) -> dict[str, pl.Series]:
-    """The value of each part that any record has, and as `PART_key` the key that gave it."""
+def _judge(texts: tuple[str | None, ...], patterns: tuple[tuple[str, str], ...]) -> pl.DataFrame:
+    spaced = pl.DataFrame({"text": texts}, {"text": pl.String}).select(words(pl.col("text")))
+    return spaced.select(
+        pl.col("text").str.contains(pattern).fill_null(False).alias(name) for name, pattern in patterns
+    )
+
+
+# An application sends the same few names in batch after batch.
+_judge_remembered = lru_cache(maxsize=512)(_judge)
+
+
+def _parts(attributes: Entries, records: pl.DataFrame) -> _Parts:
+    """The parts that any record has."""
     rows, unknown = records["row"].to_numpy(), ~records["known"]
-    found: dict[str, list[tuple[str, pl.Series]]] = {}
+    found: _Parts = {}
 
     def keep(part: str, key: str, values: pl.Series) -> None:
-        if values.null_count() < len(values):
+        if frames.has_values(values):
             found.setdefault(part, []).append((key, values))
 
     def add(part: str | None, key: str, values: pl.Series) -> None:
@@ -190,20 +203,29 @@ def _parts(attributes: Entries, records: pl.DataFrame) -> dict[str, pl.Series]:
             add(part := vocabulary.part_of(key), key, values)
             if part in vocabulary.JSON_FIELDS and unknown.any():
                 documents.append((key, _only(values, unknown), vocabulary.JSON_FIELDS[part]))
-    for key, values, fields in documents:
+    for key, values, fields in (each for each in documents if frames.has_values(each[1])):
         leaves = {field: f'"{field.rpartition(".")[2]}"' for field in fields}
         present = set(values.str.extract_many(list(leaves.values())).explode().unique())
         for field in (field for field, leaf in leaves.items() if leaf in present):
             add(vocabulary.part_of(f"{key}.{field}"), key + JSON_PATH + field, _field(values, field))
+    return found
+
+
+def _first_values(parts: _Parts, rows: int) -> dict[str, pl.Series]:
+    """The value of every part, and as `PART_key` the key that gave it."""
     columns = {}
-    for part, options in found.items():
-        columns[part] = pl.coalesce(values for _, values in options)
-        columns[f"{part}_key"] = pl.coalesce(pl.when(values.is_not_null()).then(pl.lit(key)) for key, values in options)
-    return pl.select(values.alias(name) for name, values in columns.items()).to_dict()
+    for part in (*vocabulary.PARTS, *_KIND_SIGNS):
+        options = parts.get(part, [])
+        keys = (
+            frames.only(pl.Series([key]).new_from_index(0, rows), frames.is_known(values)) for key, values in options
+        )
+        columns[part] = frames.coalesce((values for _, values in options), part, rows)
+        columns[f"{part}_key"] = frames.coalesce(keys, part, rows)
+    return columns
 
 
 def _only(values: pl.Series, wanted: pl.Series) -> pl.Series:
-    return pl.select(pl.when(wanted).then(values)).to_series()
+    return frames.only(values, frames.is_true(wanted))
 
 
 def _has(*parts: str) -> pl.Expr:
@@ -215,6 +237,7 @@ def _named(sign: str) -> pl.Expr:
     return pl.col(sign) & ~pl.col("known") & ~_has("plumbing")
 
 
+@cache
 def _tool_sign() -> pl.Expr:
     content = _has("arguments", "result", "function_arguments", "input", "output")
     named, hinted = _named("tool_name"), _named("vague_tool_name")
@@ -238,6 +261,7 @@ def _names_its_tool() -> pl.Expr:
     return own.fill_null(False) | pl.col("name").str.contains(r"(?i)^tool( ?call)?:")
 
 
+@cache
 def _model_sign() -> pl.Expr:
     usage, model = _has("output_tokens"), _has("model")
     hinted = _named("vague_model_name") | _has("vague_model_kind")
@@ -259,6 +283,7 @@ def _model_sign() -> pl.Expr:
     )  # fmt: skip
 
 
+@cache
 def _shape(kind: str, source: str) -> pl.Expr:
     """Select by an attribute that states the kind. Without one, by the name and the attribute that gave the sign."""
     stating = ("tool_kind",) if kind == "tool" else ("model_kind", "vague_model_kind")

@@ -1,7 +1,8 @@
 """Cut a session at its prompts, and say of each whether the work on it is over and all of it has arrived."""
 
-from bisect import bisect_right, insort
+from bisect import bisect_left, bisect_right, insort
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from spangate.trajectory.sessions.records import SECOND, Reader, Record, Sent
 
@@ -116,10 +117,13 @@ def cut(records: list[Record], reader: Reader) -> list[Prompt]:
 def _recorded(records: list[Record]) -> list[Prompt]:
     """The prompts that have a record or a span of their own."""
     prompts = [Prompt(r.start, r.prompt_id, opening=r, records=[r]) for r in records if r.kind == "prompt"]
-    turns = []
+    starts, turns = [prompt.start for prompt in prompts], []
+    by_parent: dict[Sent | None, list[Prompt]] = {}
+    for opened in prompts:
+        by_parent.setdefault(opened.records[0].sent.parent, []).append(opened)
     for turn in (record for record in records if record.kind == "turn"):
-        near = (p for p in prompts if not p.turn and turn.start - _LEAD <= p.start <= turn.end)
-        inside = [p for p in prompts if not p.turn and p.opening and p.opening.sent.parent is turn.sent]
+        during = prompts[bisect_left(starts, turn.start - _LEAD) : bisect_right(starts, turn.end)]
+        near, inside = ([p for p in some if not p.turn] for some in (during, by_parent.get(turn.sent, [])))
         prompt = min(inside or near, key=lambda p: abs(p.start - turn.start), default=None)
         if prompt is None:
             turns.append(prompt := Prompt(turn.start, turn.prompt_id))
@@ -189,9 +193,7 @@ def _complete_calls(prompt: Prompt) -> None:
     for call in sorted((c for c in prompt.calls if c.kind == "model" and not c.aside), key=lambda c: c.end):
         # Codex does not say how long a response took, so it is timed from the last request before it.
         timed = call.start < call.end
-        before = [request for request in requests if request.start <= (call.start + _LEAD if timed else call.end)]
-        if request := min(before, key=lambda request: abs(request.start - call.start), default=None):
-            requests.remove(request)
+        if request := _pop_nearest(requests, call.start, call.start + _LEAD if timed else call.end):
             call.start = call.start if timed else request.start
             call.responses = call.responses or request.responses
     prompt.calls.sort(key=lambda call: call.order)
@@ -201,3 +203,13 @@ def _complete_calls(prompt: Prompt) -> None:
             asker = call
         elif call.kind == "tool" and asker and not call.span:
             call.sub_agent = call.sub_agent or asker.sub_agent
+
+
+def _pop_nearest(requests: list[Record], time: int, latest: int) -> Record | None:
+    """Of the requests that start by `latest`, the first of those nearest to `time`. They are in time order."""
+    start = attrgetter("start")
+    stop = bisect_right(requests, latest, key=start)
+    after = bisect_left(requests, time, hi=stop, key=start)
+    before = [bisect_left(requests, requests[after - 1].start, key=start)] if after else []
+    places = [*before, *([after] if after < stop else [])]
+    return requests.pop(min(places, key=lambda place: abs(requests[place].start - time))) if places else None

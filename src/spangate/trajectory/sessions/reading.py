@@ -1,9 +1,10 @@
 """From stored rows to the prompts of each session."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,8 +41,12 @@ class Session:
         """The trace id that is made up for a prompt."""
         first = prompt.opening or prompt.turn or prompt.calls[0]
         # Gemini CLI can use a prompt id again when a session is resumed.
-        unique = prompt.id and sum(other.id == prompt.id for other in self.prompts) == 1
+        unique = prompt.id and self._uses[prompt.id] == 1
         return keys.trace_of(self.id, prompt.id if prompt.id and unique else first.sent.id)
+
+    @cached_property
+    def _uses(self) -> Counter[str | None]:
+        return Counter(prompt.id for prompt in self.prompts)
 
 
 @dataclass
