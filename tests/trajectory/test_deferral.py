@@ -5,7 +5,7 @@ import pytest
 from spangate.core import clock
 from spangate.store import compaction, parquet
 from spangate.store.store import Store
-from spangate.trajectory import backlog, builder
+from spangate.trajectory import backlog, builder, replacing
 from spangate.trajectory.build_config import BuildConfig
 from tests.support.pipeline import decode, query, trajectories
 from tests.support.spans import Trace
@@ -158,6 +158,29 @@ def test_a_pass_is_bounded_when_small_traces_join_large_stored_runs(store, monke
     turn("short")
     monkeypatch.setattr(builder, "PASS_BYTES", 2 << 20)
     assert [built.runs["tool_calls"].to_pylist() for built in builder.build_due(store)] == [[2], [2, 2]]
+
+
+def test_a_long_run_of_many_traces_is_not_rewritten_for_each_new_one(store, monkeypatch):
+    def turn(conversation, result="short"):
+        trace = Trace(attributes={"gen_ai.conversation.id": conversation}, start=clock.now_us() * 1000)
+        trace.tool("read", result=result)
+        store["spans"].append(decode(trace.finished()))
+
+    monkeypatch.setattr(replacing, "_LONG_BYTES", 1 << 20)
+    builder.adopt(store, BuildConfig(group_by="conversation"))
+    turn("long", LARGE * 4)
+    assert build_due(store) == ["long"]
+    turn("long")
+    turn("other")
+    assert build_due(store) == ["other"]
+    between = clock.now_us()
+    turn("long")
+    assert (build_due(store), builder.deferred(store).traces) == ([], 2)
+    assert build_due(store, deferred_before=between) == ["long"]
+    assert stored(store)["long"]["tool_calls"] == 3
+    turn("long")
+    assert build_due(store) == []
+    assert query(store, "SELECT run_id, tool_calls FROM runs ORDER BY 1") == [("long", 4), ("other", 1)]
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -238,9 +238,10 @@ class Table:
 
     @contextmanager
     def _explaining(self, purpose: str, *errors: type[Exception]) -> Iterator[None]:
+        explained: tuple[type[Exception], ...] = (OSError, *errors)
         try:
             yield
-        except (OSError, *errors) as error:
+        except explained as error:
             cause = str(error).partition("\n   0: ")[0]  # Without Rust's backtrace.
             raise UnavailableError(f"cannot {purpose} {self.folder.location}: {cause}") from error
 

@@ -1,7 +1,6 @@
 """Which traces a new file has rows of, from its narrow columns."""
 
 import polars as pl
-import pyarrow as pa
 
 from spangate.core import clock
 from spangate.store import lookup
@@ -25,7 +24,7 @@ _OF_SPANS = (
 def in_file(store: Store, source: str, file: str) -> list[Arrival]:
     table, now = store[source], clock.now_us()
     if source == "sampled":
-        return _due(lookup.keys_of(table.read(file, ["trace_ids"])[0])[0], now)
+        return [Arrival(id_, now, True) for id_ in lookup.keys_of(table.read(file, ["trace_ids"])[0])[0].to_pylist()]
     more = ["parent_span_id", "kind", "flags", "start_unix_nano"] if source == "spans" else []
     rows = table.read(file, ["trace_id", "received_at", *more])
     # Another receiver's clock may be ahead.
@@ -34,14 +33,11 @@ def in_file(store: Store, source: str, file: str) -> list[Arrival]:
     traces = pl.DataFrame(rows).lazy().drop_nulls("trace_id").group_by("trace_id", maintain_order=True)
     found = [Arrival(*row) for row in traces.agg(received, *facts).collect().iter_rows()]
     if source == "logs" and rows["trace_id"].null_count:
-        found += _due(sessions.new_in(table, file), now)
+        # A session has no last record to wait for.
+        found += (Arrival(id_, now, False, seems_finished=True) for id_ in sessions.new_in(table, file).to_pylist())
     return found
 
 
 def weight(store: Store, source: str, file: File) -> int:
     """About how many bytes of memory it takes to build from all of a file."""
     return store[source].decoded_bytes(file.name) + file.rows * lookup.ROW_BYTES
-
-
-def _due(traces: pa.Array, now: int) -> list[Arrival]:
-    return [Arrival(trace, now) for trace in lookup.distinct(traces).to_pylist()]

@@ -69,7 +69,8 @@ def write_partition(store: Store, partition: Partition) -> Iterator[tuple[File, 
 
 def _new_files(store: Store, marks: dict[str, int]) -> tuple[list[tuple[str, File]], dict[str, int]]:
     """The files after the marks, each with its table, and the versions that they reach."""
-    new, reached = {}, {source: marks[source] for source in SOURCES}
+    new: dict[str, tuple[str, File]] = {}
+    reached = {source: marks[source] for source in SOURCES}
     for source in SOURCES:
         for version, files in store[source].added_since(marks[source]):
             new |= {file.name: (source, file) for file in files}

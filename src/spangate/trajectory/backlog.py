@@ -5,6 +5,7 @@ Building a run reads and rewrites all of it, so a run that is still open waits, 
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -29,10 +30,18 @@ class Arrival(NamedTuple):
     trace: str
     received: int
     # Its root span is there, or there is no such span to wait for.
-    ends: bool = True
+    ends: bool
     first_start: int | None = None
     # The earliest start of a span whose parent is in another process.
     entry_start: int | None = None
+    seems_finished: bool = False
+
+
+class LongRun(NamedTuple):
+    """A stored run that a trace belongs with, and the bytes of its other traces."""
+
+    run_id: str
+    size: int
 
 
 @dataclass(slots=True)
@@ -47,6 +56,7 @@ class _Waiting:
     first_start: int | None = None
     # Its size when it began to wait.
     first_size: int | None = None
+    joins: LongRun | None = None
 
 
 class Deferred(NamedTuple):
@@ -83,6 +93,7 @@ class Backlog:
         waiting.since = min(waiting.since, arrival.received)
         waiting.after.setdefault(source, self.seen[source])
         waiting.ended |= arrival.ends
+        waiting.seems_finished |= arrival.seems_finished
         if arrival.ends and source == "spans" and waiting.root_after is None:
             waiting.root_after = self.seen[source]
         if arrival.first_start is not None:
@@ -100,6 +111,21 @@ class Backlog:
         for trace in traces:
             if trace in self._waiting:
                 self._waiting[trace].seems_finished = True
+
+    def put_off(self, joining: Mapping[str, LongRun]) -> None:
+        """These traces turned out to be a small part of a long run, so they wait as late spans of that run would."""
+        for trace, run in joining.items():
+            waiting = self._waiting[trace]
+            waiting.joins, waiting.ended, waiting.seems_finished = run, False, True
+
+    def were_put_off(self) -> np.ndarray:
+        return np.fromiter((waiting.joins is not None for waiting in self._waiting.values()), bool, len(self))
+
+    def with_their_runs(self, due: np.ndarray) -> np.ndarray:
+        """The `due` traces, and those that were put off for the same run as one of them."""
+        runs = [waiting.joins and waiting.joins.run_id for waiting in self._waiting.values()]
+        building = set(compress(runs, due)) - {None}
+        return np.fromiter((is_due or run in building for run, is_due in zip(runs, due, strict=True)), bool, len(self))
 
     def remove(self, traces: Iterable[str]) -> None:
         for trace in traces:
@@ -137,7 +163,8 @@ class Backlog:
         first = np.fromiter((waiting.first_size for waiting in self._waiting.values()), np.int64, len(self))
         finished = np.fromiter((waiting.seems_finished for waiting in self._waiting.values()), bool, len(self))
         ended = self.ended()
-        alone = sizes / _REBUILD_RATE
+        joined = np.fromiter((w.joins.size if w.joins else 0 for w in self._waiting.values()), np.int64, len(self))
+        alone = (sizes + joined) / _REBUILD_RATE
         shared = np.maximum(alone, np.minimum(alone * (~ended & ~finished).sum(), BUSY_WAIT_S))
         wait = np.where(finished, alone - _NO_WAIT_IF_FINISHED_S, shared - _NO_WAIT_S).clip(0, _LONGEST_WAIT_S)
         has_grown = sizes - first >= np.maximum(first, _GROWTH_BYTES)

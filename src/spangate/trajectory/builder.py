@@ -33,8 +33,8 @@ _MARKS = ("recipe", ROOTS, *SOURCES)
 PASS_BYTES = 96 << 20
 _KEPT_IN_MEMORY = {"spans": 256 << 20, "logs": 128 << 20}
 
-# Given the backlog and the size of each of its traces, which of them to build.
-_Choice = Callable[[Backlog, np.ndarray], np.ndarray]
+# Which traces of the backlog the caller needs now, whether they are due or not.
+_Needed = Callable[[Backlog], np.ndarray]
 
 
 @dataclass
@@ -91,7 +91,7 @@ def catch_up(store: Store) -> None:
     """Build every run that has new spans, deferred or not. Any process may call this; they take turns."""
     versions = _versions(store)
     while _is_behind(store, versions) or _has_other_config(store):
-        _pass(store, versions, lambda backlog, _: backlog.having_rows_up_to(versions))
+        _pass(store, versions, clock.now_us(), lambda backlog: backlog.having_rows_up_to(versions))
 
 
 def build_due(store: Store, urgent: Iterable[str] = (), deferred_before: int = 0) -> Iterator[Built]:
@@ -102,9 +102,8 @@ def build_due(store: Store, urgent: Iterable[str] = (), deferred_before: int = 0
     versions, now, wanted = _versions(store), clock.now_us(), set(urgent)
     progress = _progress.setdefault(store, _Progress())
 
-    def due(backlog: Backlog, sizes: np.ndarray) -> np.ndarray:
-        asked = np.fromiter((trace in wanted for trace in backlog.traces), bool, len(backlog))
-        return asked | (backlog.since() < deferred_before) | (backlog.due_at(sizes) <= now)
+    def needed(backlog: Backlog) -> np.ndarray:
+        return np.where(backlog.since() < deferred_before, True, [trace in wanted for trace in backlog.traces])
 
     read, left = progress.reached
     is_unread = any(read.get(source, 0) < version for source, version in versions.items())
@@ -113,7 +112,7 @@ def build_due(store: Store, urgent: Iterable[str] = (), deferred_before: int = 0
     more = is_unread or is_outdated or left.has_due(now, deferred_before) or bool(wanted and left.traces)
     more = more or _has_other_config(store)
     while more:
-        built, more = _pass(store, versions, due)
+        built, more = _pass(store, versions, now, needed)
         if built:
             yield built
 
@@ -148,7 +147,7 @@ def _has_other_config(store: Store) -> bool:
     return runs.snapshot().version > 0 and runs.mark("recipe") != stored_config(store).fingerprint
 
 
-def _pass(store: Store, versions: Mapping[str, int], choose: _Choice) -> tuple[Built | None, bool]:
+def _pass(store: Store, versions: Mapping[str, int], now: int, needed: _Needed) -> tuple[Built | None, bool]:
     """Read on towards `versions`, and build as many due traces as fit. Also returns whether work is left."""
     with store.lock("derive"):
         progress, config = _progress.setdefault(store, _Progress()), stored_config(store)
@@ -157,12 +156,16 @@ def _pass(store: Store, versions: Mapping[str, int], choose: _Choice) -> tuple[B
         backlog = progress.backlog
         if not progress.has_read_all and replacing.sizes(store, backlog.traces)[backlog.ended()].sum() < PASS_BYTES:
             _read_on(store, progress, marks[ROOTS])
-        traces = np.array(backlog.traces, object)
-        sizes = replacing.sizes(store, backlog.traces)
-        # An open trace may have its root span in a file that is yet to be read.
-        due = backlog.ended() | (choose(backlog, sizes) if progress.has_read_all else False)
+        traces, sizes = np.array(backlog.traces, object), replacing.sizes(store, backlog.traces)
+        due, cannot_wait = backlog.ended(), backlog.were_put_off()
+        # Until then, an open trace may have its root span in a file that is yet to be read.
+        if progress.has_read_all:
+            now_needed = needed(backlog).astype(bool)
+            due, cannot_wait = due | now_needed | (backlog.due_at(sizes) <= now), cannot_wait | now_needed
+        due = backlog.with_their_runs(due)
         chosen = traces[due][: replacing.fitting(sizes[due], PASS_BYTES)].tolist()
-        replacement = replacing.prepare(store, chosen, config, most_bytes=PASS_BYTES)
+        replacement = replacing.prepare(store, chosen, config, (), PASS_BYTES, set(traces[due & ~cannot_wait]))
+        backlog.put_off(replacement.put_off)
         backlog.remove(replacement.traces.to_pylist())
         left = np.fromiter((trace in backlog for trace in traces), bool, len(traces))
 

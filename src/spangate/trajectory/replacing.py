@@ -1,7 +1,7 @@
 """Build the runs of some traces from a store, and put them in the place of the stored ones."""
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Set
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ from spangate.store import lookup, parts
 from spangate.store.store import Store
 from spangate.store.table import File
 from spangate.trajectory import duplicate_calls, sampled
+from spangate.trajectory.backlog import LongRun
 from spangate.trajectory.build import NOTHING, Trajectories
 from spangate.trajectory.build_config import BuildConfig
 from spangate.trajectory.sessions import stored as sessions
@@ -18,6 +19,8 @@ from spangate.trajectory.sessions.stored import Uncommitted
 
 # The columns by which two runs can turn out to be one.
 KEYS = ["trace_ids", "run_id", "given_run_id", "links"]
+# A run is long beside its new traces if its other traces take this many bytes, and this many times theirs.
+_LONG_BYTES, _LONG_RATIO = 4 << 20, 4
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Replacement:
     replaced: dict[str, pa.Table]
     # Every trace whose stored spans they reflect.
     traces: pa.Array
+    # The traces that were left for later, each with the run that it would have had rewritten.
+    put_off: dict[str, LongRun] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ def sizes(store: Store, traces: lookup.Keys) -> np.ndarray:
         return np.zeros(0, np.int64)
     keys = traces if isinstance(traces, pa.Array) else pa.array(traces, pa.string())
     spans, logs = (store.lookup(source, "trace_id").sizes(keys) for source in ("spans", "logs"))
-    found: np.ndarray = np.maximum(spans + logs, lookup.ROW_BYTES)
+    found: np.ndarray = np.maximum(spans + logs + sessions.sizes(store, keys), lookup.ROW_BYTES)
     return found
 
 
@@ -54,12 +59,18 @@ def fitting(sizes_in_order: np.ndarray, most_bytes: int) -> int:
 
 
 def prepare(
-    store: Store, traces: lookup.Keys, config: BuildConfig, uncommitted: Uncommitted = (), most_bytes: int | None = None
+    store: Store,
+    traces: lookup.Keys,
+    config: BuildConfig,
+    uncommitted: Uncommitted = (),
+    most_bytes: int | None = None,
+    may_wait: Set[str] = frozenset(),
 ) -> Replacement:
     """Build the runs of `traces`, and find the stored runs that they replace. It writes nothing.
 
     A trace can share its run id with stored runs, whose traces are then needed too, so this repeats until none does.
-    If that takes it far past `most_bytes`, it builds the runs of only some of `traces`.
+    If that takes it far past `most_bytes`, it builds the runs of only some of `traces`. It also leaves out those of
+    `may_wait` that are a small part of a long run.
     """
     wanted = asked = lookup.distinct(traces)
     built, built_from = NOTHING, 0
@@ -70,6 +81,13 @@ def prepare(
         known, wanted = len(wanted), lookup.distinct(pa.chunked_array([wanted, traces_of(stored)]))
         if len(wanted) == built_from:
             return Replacement(built, replaced, wanted)
+        if (
+            may_wait
+            and len(wanted) > known
+            and (put_off := _joining_long_runs(store, asked, stored, built.runs, may_wait))
+        ):
+            rest = [trace for trace in asked.to_pylist() if trace not in put_off]
+            return replace(prepare(store, rest, config, uncommitted, most_bytes), put_off=put_off)
         if most_bytes and len(wanted) > known and sizes(store, wanted).sum() > 2 * most_bytes:
             fewer = _of_first_run_ids(store, asked, stored, built.runs, most_bytes)
             if 0 < len(fewer) < len(asked):
@@ -136,9 +154,28 @@ def _keys(runs: Iterable[pa.Table]) -> pa.Table:
     return pa.concat_tables(some.select(KEYS) for some in (NOTHING.runs, *runs))
 
 
+def _joining_long_runs(
+    store: Store, asked: pa.Array, stored: pa.Table, built: pa.Table, may_wait: Set[str]
+) -> dict[str, LongRun]:
+    traces, owners = lookup.keys_of(stored["trace_ids"])
+    is_other = ~pc.is_in(traces, value_set=asked).to_numpy(zero_copy_only=False)
+    others, found = np.bincount(owners, sizes(store, traces) * is_other, stored.num_rows), dict[str, LongRun]()
+    for row in np.flatnonzero(others >= _LONG_BYTES).tolist():
+        run = stored.slice(row, 1)
+        new = _belonging_with(asked, run, built).to_pylist()
+        if may_wait >= set(new) and others[row] >= _LONG_RATIO * sizes(store, new).sum():
+            found |= dict.fromkeys(new, LongRun(run["run_id"][0].as_py(), int(others[row])))
+    return found
+
+
+def _belonging_with(asked: pa.Array, stored: pa.Table, built: pa.Table) -> pa.Array:
+    """Those of the `asked` traces that are in a `stored` run, or in a `built` one that was given the same id."""
+    runs = _keys([stored, lookup.having(built, "given_run_id", stored["given_run_id"])])
+    return asked.filter(pc.is_in(asked, value_set=traces_of(runs)))
+
+
 def _of_first_run_ids(store: Store, asked: pa.Array, stored: pa.Table, built: pa.Table, most_bytes: int) -> pa.Array:
     """Those of the `asked` traces that belong with as many of the stored runs as fit."""
     traces, owners = lookup.keys_of(stored["trace_ids"])
     first = stored.slice(0, fitting(np.bincount(owners, sizes(store, traces), stored.num_rows), most_bytes))
-    chosen = _keys([first, lookup.having(built, "given_run_id", first["given_run_id"])])
-    return asked.filter(pc.is_in(asked, value_set=traces_of(chosen)))
+    return _belonging_with(asked, first, built)

@@ -63,6 +63,12 @@ def _by_file(store: Store, name: str, sessions: lookup.Keys, columns: Sequence[s
     return {file: rows.drop_columns(_SESSION) for file, rows in found.items()}
 
 
+def sizes(store: Store, sessions: pa.Array) -> np.ndarray:
+    """About how many bytes each session's log records take in memory, or 0 until a session has been gathered."""
+    index = _lookups.get(store["logs"])
+    return index.sizes(sessions) if index else np.zeros(len(sessions), np.int64)
+
+
 def _of_traces(traces: pa.Array | pa.ChunkedArray) -> pa.Array:
     found = pl.DataFrame({"id": traces}).select(keys.in_traces(pl.col("id"))).to_series()
     return lookup.distinct(found.to_arrow().cast(pa.string()))
