@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Literal
 
 from spangate.contract import values
@@ -164,6 +165,7 @@ def custom(name: str, higher_is_better: bool = False) -> Metric:
     return Metric(name, column, unit="number", higher_is_better=higher_is_better, facts=(f"metric {name}",))
 
 
+@lru_cache(maxsize=256)
 def share(number: Metric) -> Metric:
     return replace(number, value=f"({number.value}) > 0", unit="rate")
 

@@ -79,7 +79,7 @@ def ungated_rule(subject: Subject) -> Iterator[Concern]:
         covering = [limit for limit in subject.limits if gating.covers(subject.contract, limit, rule)]
         broken = subject.runs.where(f"{duck.literal(rule.id)} IN violated")
         for limit in covering:
-            broken = broken.where(f"try(({limit.where or 'true'}\n)) IS NOT true")
+            broken = broken.where(f"try(({limit.where}\n)) IS NOT true" if limit.where else "false")
         if broken:
             yield Concern(
                 "warning",
@@ -95,7 +95,7 @@ def unchecked_rule(subject: Subject) -> Iterator[Concern]:
     """A rate over all runs can hide that a rule was unknown in most of the few that it is about."""
     explained = {each.owner for each in subject.unseen}
     for rule in (rule for rule in subject.contract.rules if rule.severity == "error" and rule.id not in explained):
-        examined = subject.runs.where(f"evidence = 'complete' AND {coverage.applies(subject.contract, rule)}")
+        examined = subject.runs.where("evidence = 'complete'").where(coverage.applies(subject.contract, rule))
         if 2 * len(unknown := examined.where(f"{duck.literal(rule.id)} IN undecided")) > len(examined):
             yield Concern(
                 "warning",

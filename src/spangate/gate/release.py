@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, cast, get_args
 
-import polars as pl
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from spangate.contract import metrics
 from spangate.contract.kinds.kind import Category
+from spangate.contract.metrics import Metric
 from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
 from spangate.contract.thresholds import Gate
@@ -28,8 +29,6 @@ from spangate.scoring.batch import Assessment
 from spangate.scoring.sample import MOST_EXAMPLES, Sample
 from spangate.scoring.scorecard import heading
 from spangate.scoring.selection import of_release
-
-_VALUE = pl.col("value")
 
 
 def facts_for(contract: Contract) -> list[str]:
@@ -71,7 +70,7 @@ def decide(
 ) -> GateReport:
     contract, sample, others = subject.contract, subject.runs, subject.baseline
     gates = [*contract.gates, *(implied_gates(contract, margin) if baseline else ())]
-    sample.prepare([*coverage.expressions(contract), *(metrics.of_rule(rule.id) for rule in contract.blockers)])
+    sample.prepare([*coverage.expressions(contract), *_measured(contract, gates)])
     ordered = sorted(
         _reasons(assessment, subject.release, gates, sample, others, calibrations or {}),
         key=lambda found: get_args(Category).index(found[0]),
@@ -97,6 +96,12 @@ def decide(
         "comparison": None if others is None else Pair(sample, others).summary(),
     }
     return cast(GateReport, report)
+
+
+def _measured(contract: Contract, gates: list[Gate]) -> Iterator[Metric]:
+    """Most of what the gates will ask of the runs, so that it can be computed at once."""
+    yield from (metrics.of_rule(rule.id) for rule in contract.blockers)
+    yield from (metric for gate in gates if not gate.where and not (metric := contract.metric(gate.metric)).judge)
 
 
 def doubts_of(reviewed: Review, decision: str) -> list[Reason]:
@@ -177,7 +182,7 @@ def _blocker(contract: Contract, rule: Rule, sample: Sample, findings: pa.Table)
         sentence += f"; it examined {count(calls, 'call')}." if calls else "."
         return Reason(rule.id, "pass", metric.name, sentence, judged.value, judged.bound, 0)
     failed = judged.verdict == "fail"
-    examples = sample.examples(metric, _VALUE if failed else _VALUE.is_null())
+    examples = sample.examples(metric, (lambda values: values == 1) if failed else np.isnan)
     first = findings.filter((pc.field("run_id") == examples[0]) & (pc.field("rule_id") == rule.id)).to_pylist()[0]
     summary = (
         f"This blocker is broken by {rate.count:,} of {count(len(examined), 'run')}."

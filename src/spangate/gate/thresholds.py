@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import polars as pl
+import numpy as np
 
 from spangate.contract import metrics, unseen
 from spangate.contract.expressions import RUN, enclosed
@@ -17,8 +17,6 @@ from spangate.gate.judged import Calibration, judge_verdicts
 from spangate.gate.limits import Judgement, Limit, judge_mean, judge_rate
 from spangate.scoring.sample import NO_VALUE, TOOL, Sample
 from spangate.stats.bounds import ALPHA
-
-_VALUE = pl.col("value")
 
 
 def labels_of(threshold: Threshold, metric: Metric) -> list[str]:
@@ -146,12 +144,11 @@ def _unless_sampled(judged: Judgement, limit: Limit, samples: list[Sample]) -> J
 def _examples(sample: Sample, metric: Metric, limit: Limit, judged: Judgement) -> list[str]:
     if metric.form == "gap":
         metric = metrics.HEADLINE["false_success"]
-    if judged.verdict == "inconclusive" and (unknown := sample.examples(metric, _VALUE.is_null())):
+    if judged.verdict == "inconclusive" and (unknown := sample.examples(metric, np.isnan)):
         return unknown
+    sign = 1 if limit.side == "min" else -1
     if metric.form in ("sum", "mean"):
-        return sample.examples(metric, _VALUE.is_not_null(), _VALUE if limit.side == "min" else -_VALUE)
+        return sample.examples(metric, np.isfinite, sign)
     if metric.form != "percentile":
-        return sample.examples(metric, ~_VALUE if limit.side == "min" else _VALUE)
-    if limit.side == "min":
-        return sample.examples(metric, limit.value > _VALUE, _VALUE)
-    return sample.examples(metric, limit.value < _VALUE, -_VALUE)
+        return sample.examples(metric, lambda values: values == (limit.side == "max"))
+    return sample.examples(metric, lambda values: sign * values < sign * limit.value, sign)

@@ -26,16 +26,14 @@ class NumberedRows:
         The columns of text in `coded` come as dictionaries.
         """
         empty = parquet.with_dictionaries(self._empty(columns).schema, coded).empty_table()
-        start, names = 0, []
-        for file, end in zip(self.files, self._starts[1:].tolist(), strict=True):
-            names.append(file.name)
+        start, held = 0, [empty]
+        pieces = threads.mapped(lambda file: self._table.read(file.name, columns, coded=coded), self.files)
+        for piece, end in zip(pieces, self._starts[1:].tolist(), strict=True):
+            held.append(piece)
             if end - start >= _SLICE_ROWS and end < self.count:
-                yield start, pa.concat_tables([empty, *self._read(names, columns, coded)])
-                start, names = end, []
-        yield start, pa.concat_tables([empty, *self._read(names, columns, coded)])
-
-    def _read(self, names: Sequence[str], columns: Sequence[str], coded: Collection[str]) -> list[pa.Table]:
-        return threads.mapped(lambda name: self._table.read(name, columns, coded=coded), names)
+                yield start, pa.concat_tables(held)
+                start, held = end, [empty]
+        yield start, pa.concat_tables(held)
 
     def by_file(self, numbers: np.ndarray) -> Iterator[tuple[File, int, slice]]:
         """Each file that has any of some ascending numbers, with its first row's number and its share of them."""

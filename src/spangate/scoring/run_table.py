@@ -5,9 +5,11 @@ import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 
 import duckdb
 import numpy as np
+import orjson
 import pyarrow as pa
 
 from spangate.contract.expressions import enclosed
@@ -18,7 +20,7 @@ from spangate.scoring.columns import Column, combinations
 # Nearly every run has its own value of these, so looking for repeats would only cost time.
 DISTINCT = ("run_id", "given_run_id", "trace_ids", "keys", "request_hash")
 # Up to this many runs, starting a query costs more than its rows do.
-_FEW_RUNS = 4096
+_FEW_RUNS, _FEW_TEXTS = 4096, 200
 _TEXT, _WORD = re.compile(r"'[^']*'"), re.compile(r"\w+")
 # Signs that an expression may read columns that it does not name.
 _WHOLE_ROW = re.compile(r"\brun\b(?!\.\w)|\bcolumns\b|#")
@@ -142,6 +144,10 @@ def _column(given: pa.ChunkedArray, field: pa.Field) -> Column:
 
 
 def _unpacked(texts: pa.Array, field: pa.Field) -> pa.Array:
+    if len(texts) <= _FEW_TEXTS:
+        # That spares a query. NaN is not JSON, and only DuckDB reads it.
+        with suppress(orjson.JSONDecodeError):
+            return pa.array([text and orjson.loads(text) for text in texts.to_pylist()], field.type)
     sql_type = duck.column_types(pa.schema([field]))[field.name]
     with duck.scratch() as db:
         db.register("packed", pa.table({"text": texts}))

@@ -1,7 +1,7 @@
 """Some scored runs, and any metric measured over them."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from functools import cached_property
 from typing import NamedTuple
@@ -103,9 +103,9 @@ class Sample:
         values, runs = column.values.take(present), np.bincount(places)
         if pa.types.is_nested(values.type):
             values, runs = pc.list_flatten(values), runs[pc.list_parent_indices(values)]
-        names, ranks = Column(values).ranked
-        totals = np.bincount(ranks, runs).astype(int)[: len(names)]
-        return dict(zip(names.to_pylist(), totals.tolist(), strict=True))
+        coded = pc.dictionary_encode(values)
+        totals = np.bincount(coded.indices.fill_null(len(coded.dictionary)).to_numpy(), runs).astype(int)
+        return dict(sorted(zip(coded.dictionary.to_pylist(), totals.tolist(), strict=False)))
 
     def sizes(self, label: str) -> dict[str, int]:
         """The number of runs in each slice that `by` would give, except by tool."""
@@ -140,7 +140,11 @@ class Sample:
         return self if mask.all() else Sample(self._table, self.rows.compress(mask))
 
     def where(self, condition: str | None) -> "Sample":
-        if condition is None or condition == "true" or (truths := self._column(condition).truths == TRUE).all():
+        if condition is None or condition == "true":
+            return self
+        # Many conditions hold for all of a table's runs or for none, and its few distinct values show that.
+        truths = np.zeros(1, bool) if condition == "false" else self._column(condition).truths == TRUE
+        if truths.all():
             return self
         return self.keep(self.truths(condition) == TRUE) if truths.any() else Sample(self._table, self.rows[:0])
 
@@ -292,22 +296,27 @@ class Sample:
             whole, weight = (math.fsum((each / probabilities[known]).data) for each in (values, 1))
         return Total(round(whole, 9), round(whole / weight, 12), len(runs), len(runs) - len(values), values.min() < 0)
 
-    def first_ids(self) -> list[str]:
-        """A few run ids, the lowest first."""
+    def first_ids(self, order: np.ndarray | None = None) -> list[str]:
+        """A few run ids: those that are lowest in `order`, which has a number for each run, and then the lowest."""
         if len(self) == 0:
             return []
-        ids = self._column("run_id").values.take(self.rows)
-        return sorted(ids.take(pc.bottom_k_unstable(ids, MOST_EXAMPLES)).to_pylist())
-
-    def examples(self, metric: Metric, where: pl.Expr, order: pl.Expr | None = None) -> list[str]:
-        """A few runs whose `value` meets a condition."""
-        runs = self.among(metric)
-        values = runs.select(value=_typed(metric))
-        found = runs.keep(values.select(where).to_series())
+        rows = self.rows
         if order is None:
-            return found.first_ids()
-        rows, keys = found.select(run_id="run_id", value=_typed(metric)), [order, pl.col("run_id")]
-        return rows.bottom_k(MOST_EXAMPLES, by=keys).sort(keys)["run_id"].to_list()
+            order = np.zeros(len(rows), bool)
+        elif len(rows) > MOST_EXAMPLES:
+            near = order <= np.partition(order, MOST_EXAMPLES)[MOST_EXAMPLES]
+            rows, order = rows[near], order[near]
+        found = pa.table({"order": order, "id": self._column("run_id").values.take(rows)})
+        first = pc.select_k_unstable(found, MOST_EXAMPLES, [("order", "ascending"), ("id", "ascending")])
+        ids: list[str] = found["id"].take(first).to_pylist()
+        return ids
+
+    def examples(self, metric: Metric, chosen: Callable[[np.ndarray], np.ndarray], sign: int = 0) -> list[str]:
+        """A few runs whose values are chosen. True is 1 and unknown NaN. A `sign` of 1 puts the lowest value first."""
+        runs = self.among(metric)
+        values = runs.numbers(_typed(metric))
+        mask = chosen(values)
+        return runs.keep(mask).first_ids(sign * values[mask] if sign else None)
 
     def lost(self, lost: pa.Table, release: str | None) -> list[str]:
         """Which of the lost runs may have been this release's."""

@@ -18,6 +18,7 @@ from spangate.trajectory.releases import OF_RUN
 
 SCHEMA_VERSION = 1
 _MOST_TRIALS = 10
+_UNNAMED = "release IS NULL"
 
 Json = dict[str, Any]
 
@@ -61,7 +62,7 @@ def by_release(sample: Sample, wanted: Sequence[str] = ()) -> Iterator[tuple[str
     for name in sample.counts(OF_RUN):
         if name in wanted or not wanted:
             yield name, sample.where(of_release(name))
-    if unnamed := sample.where("release IS NULL"):
+    if unnamed := sample.where(_UNNAMED):
         yield NO_VALUE, unnamed
 
 
@@ -79,9 +80,9 @@ def listing(assessment: Assessment, metric: Metric) -> RunListing:
     return {**heading(assessment.scored.contract), "metric": metric.name, "runs": cast(list[ListedRun], runs)}
 
 
-def _measured(contract: Contract, brief: bool) -> Iterator[Metric]:
+def _measured(contract: Contract, brief: bool) -> Iterator[Metric | str]:
     """What a scorecard will ask of its runs, so that all of it can be computed at once."""
-    yield from (*metrics.HEADLINE.values(), *metrics.EVIDENCE.values())
+    yield from (OF_RUN, _UNNAMED, *metrics.HEADLINE.values(), *metrics.EVIDENCE.values())
     yield from (metrics.of_rule(rule.id) for rule in contract.rules)
     yield from (metrics.percentile(number, 50) for number in metrics.BUDGETS.values())
     if not brief:

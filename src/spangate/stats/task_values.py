@@ -1,13 +1,13 @@
 """A number for each run of some tasks: its percentile with tasks weighing alike, and bounds on that percentile."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Literal
 
 import numpy as np
 
+from spangate.core import threads
 from spangate.stats.bounds import ALPHA
 from spangate.stats.means import TaskMean
 from spangate.stats.percentiles import Percentile, weighted_percentile
@@ -117,10 +117,5 @@ class _Ranked:
 def _draws(tasks: int) -> Iterator[np.ndarray]:
     chance, batch = np.random.default_rng(0), min(max(_BATCH // tasks, 1), _MOST_AT_ONCE)
     shapes = [(min(batch, _DRAWS - done), tasks) for done in range(0, _DRAWS, batch)]
-    # Drawing takes as long as using the draws, so the next batch is drawn meanwhile.
-    with ThreadPoolExecutor(1, "draws") as ahead:
-        coming = ahead.submit(chance.standard_exponential, shapes[0])
-        for shape in shapes[1:]:
-            drawn, coming = coming.result(), ahead.submit(chance.standard_exponential, shape)
-            yield drawn
-        yield coming.result()
+    # Drawing takes as long as using the draws, so another thread draws the next batches meanwhile.
+    return threads.mapped(chance.standard_exponential, shapes, threads=1)
