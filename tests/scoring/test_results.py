@@ -3,19 +3,20 @@
 import random
 import shutil
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
 from spangate.core import clock, duck
 from spangate.maintenance import erasure
-from spangate.scoring import batch, context, matching, unseen_fields
+from spangate.scoring import batch, context, matching, stored_outcomes, unseen_fields
 from spangate.scoring.evaluator import Evaluator
 from spangate.scoring.live import LiveScorer
 from spangate.scoring.results import Results
 from spangate.scoring.scored import join_outcomes
 from spangate.scoring.selection import Selection
-from spangate.store import compaction, result_upkeep
+from spangate.store import compaction, result_cache, result_upkeep
 from spangate.store.local_folder import LocalFolder
 from spangate.store.store import Store
 from tests.support.pipeline import contract, gate, ingest, query, report, score
@@ -166,6 +167,21 @@ def test_a_scoring_is_written_only_where_it_is_new(store):
     assert whole(store, "scores")["passed"].to_pylist().count(True) == 1
 
 
+def test_hashes_are_found_in_any_order():
+    chance = np.random.default_rng(0)
+    hashes = chance.integers(2**63, size=20_000, dtype=np.uint64)
+    stretches = np.split(hashes[:15_000], np.sort(chance.integers(15_000, size=30)))
+    for among in (np.concatenate(stretches[::-1]), chance.permutation(hashes[:15_000]), hashes[:0]):
+        places = {value: place for place, value in enumerate(among.tolist())}
+        assert result_cache.positions(hashes, among).tolist() == [places.get(each, -1) for each in hashes.tolist()]
+
+
+def test_a_filter_that_answers_differently_each_time_is_applied_once(store):
+    ingest(store, merged(run(f"r{n}", "delete").finished() for n in range(40)))
+    scored = batch.assess(store, CONTRACT, Selection(where="random() < 0.5")).scored
+    assert 0 < scored.runs.num_rows == scored.findings.num_rows < 40
+
+
 class Traffic:
     """Random changes to a store, of every kind that can change a result."""
 
@@ -233,6 +249,8 @@ def assert_same(scored, expected):
 @pytest.mark.parametrize("seed", range(2))
 def test_cached_results_equal_fresh_ones_after_any_change(store, monkeypatch, seed):
     monkeypatch.setattr(erasure, "PAUSE_S", 0)
+    # Few addresses make unrelated outcomes share one.
+    monkeypatch.setattr(stored_outcomes, "_ID_BITS", [21, 2][seed % 2])
     traffic, facts = Traffic(store, seed), ["fields"]
     misspelt = {"id": "once", "at_most_once": {"tool": "refund", "key": ["orders"]}}
     rules = contract(rules=[NO_DELETES, *[[LOOKS_BACK], [misspelt]][seed % 2]], outcome=OUTCOME)

@@ -55,7 +55,7 @@ def may_count(runs: pa.Table, selection: Selection) -> np.ndarray:
     """For each run, whether it has a selected release or none."""
     values = duck.Parameters()
     with duck.scratch() as db:
-        db.register("run", runs)
+        db.register("run", runs.select(["release", "releases"] if selection.releases else ["release"]))
         query = f"SELECT release IS NULL OR {selection.release(values)} IS NOT NULL FROM run"
         found: np.ndarray = duck.fetch(db, query, values)[0].to_numpy()
     return found

@@ -17,6 +17,7 @@ from spangate.core import clock
 from spangate.ingest.otlp.schema import TIME
 from spangate.scoring import scored
 from spangate.scoring.evaluator import EVALUATOR_VERSION
+from spangate.scoring.numbered_rows import NumberedRows
 from spangate.scoring.run_table import RunTable
 from spangate.store import result_cache
 from spangate.store.store import Store
@@ -95,25 +96,26 @@ class Recording:
         return result_cache.hashes(known).view(np.int64)
 
     def _latest(self, run_ids: pa.ChunkedArray) -> pl.DataFrame:
-        """The latest stored scoring of each run under the contract's name, with NULL where there is none."""
-        table, columns = self._store["scores"], ["run_id", "contract", *_ORDER]
-        pieces: Iterable[pa.Table] = (rows for name in table.snapshot().files for rows in table.stream(name, columns))
-        if len(run_ids) <= _FEW_RUNS:
-            pieces = [self._store.lookup("scores", "run_id").rows(run_ids, columns)]
-        wanted = pl.DataFrame({"run": pl.Series(run_ids).hash()}).with_row_index("row")
-        latest = np.zeros((len(_ORDER), len(run_ids)), np.int64)
-        for rows in _gathered(self._own(each) for each in pieces):
-            found = rows.join(wanted, "run")
-            places, moments = found["row"].to_numpy(), found["scored_at"].to_numpy()
+        """The latest stored scoring of each run under the contract's name, with zeros where there is none."""
+        wanted, latest = pl.Series(run_ids).hash().to_numpy(), np.zeros((len(_ORDER), len(run_ids)), np.int64)
+        for rows in self._stored(run_ids):
+            own = pl.DataFrame(rows).filter(contract=self._contract.name)
+            places = result_cache.positions(own["run_id"].hash().to_numpy(), wanted)
+            found = own.select(pl.col(_ORDER).cast(pl.Int64).fill_null(0)).filter(places >= 0)
+            places, moments = places[places >= 0], found["scored_at"].to_numpy()
             np.maximum.at(latest[0], places, moments)
             is_latest = latest[0][places] == moments
             for values, name in zip(latest[1:], _ORDER[1:], strict=True):
                 values[places[is_latest]] = found[name].to_numpy()[is_latest]
         return pl.DataFrame(dict(zip(_ORDER, latest, strict=True)))
 
-    def _own(self, scores: pa.Table) -> pl.DataFrame:
-        own = pl.DataFrame(scores).filter(contract=self._contract.name)
-        return own.select(pl.col(_ORDER).cast(pl.Int64).fill_null(0), run=pl.col("run_id").hash())
+    def _stored(self, run_ids: pa.ChunkedArray) -> Iterator[pa.Table]:
+        """At least the stored scores of these runs."""
+        table, columns = self._store["scores"], ["run_id", "contract", *_ORDER]
+        if len(run_ids) <= _FEW_RUNS:
+            yield self._store.lookup("scores", "run_id").rows(run_ids, columns)
+        else:
+            yield from (rows for _, rows in NumberedRows(table, list(table.snapshot().files.values())).slices(columns))
 
     def _scores(self, runs: RunTable, rows: np.ndarray, moments: np.ndarray, digests: np.ndarray) -> Iterator[pa.Table]:
         columns = runs.load(["run_id", "last_received_at", *_VERDICTS])
@@ -145,15 +147,3 @@ class Recording:
             self._files[name].append(file)
         else:
             table.delete(file.name)
-
-
-def _gathered(pieces: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """In pieces of about a million rows, since each join costs as much as that."""
-    held: list[pl.DataFrame] = []
-    for piece in pieces:
-        held.append(piece)
-        if sum(map(len, held)) >= 10 * _SLICE_ROWS:
-            yield pl.concat(held)
-            held = []
-    if held:
-        yield pl.concat(held)

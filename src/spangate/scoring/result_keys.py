@@ -36,7 +36,7 @@ _SOURCES = (
     *("contract/**/*.py", "contract/**/*.sql", "scoring/*.sql", "store/outcomes.sql", "trajectory/json.sql"),
     *(f"scoring/{name}.py" for name in ("claims", "compiler", "context", "coverage", "data_flow", "evaluator")),
     *(f"scoring/{name}.py" for name in ("facts", "result*", "rule_database", "sampled_results", "scored")),
-    "scoring/stored_outcomes.py",
+    *("scoring/stored_outcomes.py", "scoring/matching.py"),
 )
 _VOLATILE = re.compile(
     r"(?<![a-z0-9_])(?:(?:now|today|ago|age|random|uuid\w*|gen_random_uuid|\w+_timestamp|get_current_time)\s*\("
@@ -73,10 +73,9 @@ def is_repeatable(contract: Contract) -> bool:
     return not _VOLATILE.search(re.sub(r"\\[nrt]", " ", texts).lower())
 
 
-def stamps(selected: pa.Table, versions: np.ndarray, conversations: np.ndarray | None = None) -> np.ndarray:
-    """`selected` has the SELECTED_COLUMNS of some runs. `conversations` is for rules that look back."""
-    known = pl.DataFrame(selected.select(SELECTED_COLUMNS)).with_columns(version=versions)
-    return result_cache.hashes(known if conversations is None else known.with_columns(conversation=conversations))
+def stamps(selected: np.ndarray, *inputs: np.ndarray) -> np.ndarray:
+    """From each run's hash of its SELECTED_COLUMNS, its version and, if a rule looks back, its conversation's."""
+    return result_cache.hashes(pl.DataFrame([selected, *inputs], orient="col"))
 
 
 def of_conversations(members: pa.Table) -> np.ndarray:

@@ -13,7 +13,7 @@ from spangate.contract.model import Contract
 from spangate.core import duck
 from spangate.scoring import context, matching, result_keys, run_table
 from spangate.scoring.evaluator import Evaluator
-from spangate.scoring.result_keys import CONVERSATION_COLUMNS, RULES
+from spangate.scoring.result_keys import CONVERSATION_COLUMNS, RULES, SELECTED_COLUMNS
 from spangate.scoring.scored import Scored, rule_verdicts, side_by_side, with_outcomes
 from spangate.scoring.selection import EVERYTHING, Selection
 from spangate.store import lookup, result_cache
@@ -109,13 +109,13 @@ class Results:
         return [self.store.lookup("runs", "conversation_id").rows(ids, CONVERSATION_COLUMNS), gaps]
 
     def _stamps(self, runs: pa.Table, members: Sequence[pa.Table]) -> np.ndarray:
-        conversations = None
+        inputs = [result_cache.versions(runs)]
         if self.looks_back:
             # As in the evaluator, a run in hand stands in for its stored self.
             others = (rows.filter(~lookup.among(rows, "run_id", runs["run_id"])) for rows in members)
             every = pa.concat_tables(rows.select(CONVERSATION_COLUMNS) for rows in (runs, *others))
-            conversations = result_keys.of_conversations(every)[: runs.num_rows]
-        return result_keys.stamps(runs, result_cache.versions(runs), conversations)
+            inputs.append(result_keys.of_conversations(every)[: runs.num_rows])
+        return result_keys.stamps(result_cache.hashes(runs.select(SELECTED_COLUMNS)), *inputs)
 
     def _conversations(self, ids: pa.ChunkedArray) -> tuple[pa.Table, pa.Table]:
         runs, steps = context.conversations(self.store, ids)

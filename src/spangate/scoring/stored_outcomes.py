@@ -10,7 +10,6 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from spangate.contract.model import Contract
 from spangate.core import duck
@@ -26,24 +25,34 @@ _GROUP = "outcomes"
 # `has_strays`: an outcome at one of the run's addresses counts for no stored run.
 _SCHEMA = pa.schema({"checks": pa.string(), "has_strays": pa.bool_()})
 _RUNS_AT_ONCE = 50_000
+# An address is a place in a table, with the ids in the first half and the keys in the second. Two that happen to share
+# one only make each other's runs be matched again.
+_ID_BITS = 21
+_ADDRESSES = 2 << _ID_BITS
 
 
 class StoredOutcomes:
-    def __init__(self, store: Store, runs: NumberedRows, outcomes: NumberedRows, versions: np.ndarray) -> None:
-        """`versions` has one for each run."""
+    def __init__(
+        self, store: Store, runs: NumberedRows, outcomes: NumberedRows, versions: np.ndarray, ids: np.ndarray
+    ) -> None:
+        """`versions` has one for each run, and `ids` the `id_addresses` of the ids that they were given."""
         self._store, self._runs, self._outcomes, self._versions = store, runs, outcomes, versions
-        reported, self._of_runs = _addresses(runs, outcomes)
-        self._of_outcomes = reported["address"].to_numpy()
-        totals = reported.group_by("address").agg(pl.col("content").sum(), pl.col("received_at").max())
-        shared = self._of_runs.with_columns(version=versions[self._of_runs["row"].to_numpy()]).join(totals, "address")
-        self._unclaimed = totals.join(shared, "address", "anti")["address"] if len(shared) else totals["address"]
-        rows, stamps = shared["row"].to_numpy(), versions.copy()
-        np.add.at(stamps, rows, result_cache.hashes(shared.select("content", pl.col("version").sum().over("address"))))
+        self._of_outcomes, contents, arrivals, by_key = _read(outcomes)
+        rows, addresses = np.arange(runs.count, dtype=np.uint32), ids
+        if len(by_key):
+            self._of_outcomes[by_key], keyed, theirs = _key_addresses(runs, outcomes.take(by_key, ["key"])[0])
+            rows, addresses = np.append(rows, keyed), np.append(addresses, theirs)
+        is_used = _among(addresses, self._of_outcomes)
+        # A run and an address, for each address of a run that has an outcome.
+        self._rows, self._addresses = rows[is_used], addresses[is_used]
+        totals = _gathered(np.add, _ADDRESSES, self._of_outcomes, contents)
+        np.add.at(totals, self._addresses, versions[self._rows])
+        stamps = _gathered(np.add, runs.count, self._rows, pl.Series(totals[self._addresses]).hash().to_numpy())
+        latest = _gathered(np.maximum, _ADDRESSES, self._of_outcomes, arrivals)[self._addresses]
         # When the last outcome that may be each run's arrived, in microseconds.
-        self.arrivals = np.zeros(runs.count, np.int64)
-        np.maximum.at(self.arrivals, rows, shared["received_at"].to_numpy())
+        self.arrivals = _gathered(np.maximum, runs.count, self._rows, latest)
         self._reported = np.flatnonzero(self.arrivals)
-        self._stamps = stamps[self._reported]
+        self._stamps = (stamps + versions)[self._reported]
 
     def checks(self, numbers: np.ndarray) -> pa.ChunkedArray:
         """As `scored.checks_of`, for the runs with these numbers."""
@@ -56,8 +65,9 @@ class StoredOutcomes:
         """The rows of lost.sql. `rootless` has the runs without a top span."""
         required = pa.array(contract.outcome.required_anywhere, pa.string())
         suspects = self._reported[self._matched["has_strays"].to_numpy()]
-        addresses = pl.concat([self._unclaimed, self._addresses_of(suspects)])
-        outcomes, runs = self._at(addresses if len(required) else addresses.clear())
+        unclaimed = self._of_outcomes[~_among(self._of_outcomes, self._addresses)]
+        addresses = np.append(unclaimed, self._addresses_of(suspects))
+        outcomes, runs = self._at(addresses if len(required) else addresses[:0])
         with duck.scratch() as db:
             db.register("outcomes", matching.counted(lookup.having(outcomes, "check_name", required), runs))
             db.register("runs", runs)
@@ -85,58 +95,79 @@ class StoredOutcomes:
         outcomes, runs = self._at(self._addresses_of(numbers))
         counted = matching.counted(outcomes, runs, ["address_hash"])
         strays = counted.filter(~lookup.among(counted, "run_id", runs["run_id"]))["address_hash"]
-        suspects = self._of_runs.filter(pl.col("address").is_in(pl.Series(strays).implode()))["row"].to_numpy()
+        suspects = self._rows[_among(self._addresses, strays.to_numpy())]
         run_ids = runs["run_id"].take(np.searchsorted(runs["row"].to_numpy(), numbers))
         return {"checks": checks_of(run_ids, counted), "has_strays": np.isin(numbers, suspects)}
 
-    def _addresses_of(self, numbers: np.ndarray) -> pl.Series:
-        chosen = np.zeros(self._runs.count, bool)
-        chosen[numbers] = True
-        return self._of_runs["address"].filter(chosen[self._of_runs["row"].to_numpy()])
+    def _addresses_of(self, numbers: np.ndarray) -> np.ndarray:
+        found: np.ndarray = self._addresses[_among(self._rows, numbers, self._runs.count)]
+        return found
 
-    def _at(self, addresses: pl.Series) -> tuple[pa.Table, pa.Table]:
+    def _at(self, addresses: np.ndarray) -> tuple[pa.Table, pa.Table]:
         """All the outcomes at some addresses, and all the runs that they could mean."""
-        theirs = np.flatnonzero(pl.Series(self._of_outcomes).is_in(addresses.implode()).to_numpy())
-        used = pl.Series(self._of_outcomes[theirs])
-        rows = np.unique(self._of_runs.filter(pl.col("address").is_in(used.implode()))["row"].to_numpy())
-        outcomes = self._outcomes.take(theirs, matching.OUTCOME_COLUMNS).append_column(
-            "address_hash", [used.to_arrow()]
-        )
-        return outcomes, self._runs.take(rows, matching.RUN_COLUMNS).append_column("row", [rows])
+        theirs = np.flatnonzero(_among(self._of_outcomes, addresses))
+        rows = np.unique(self._rows[_among(self._addresses, addresses)])
+        outcomes = self._outcomes.take(theirs, matching.OUTCOME_COLUMNS)
+        runs = self._runs.take(rows, matching.RUN_COLUMNS)
+        return outcomes.append_column("address_hash", [self._of_outcomes[theirs]]), runs.append_column("row", [rows])
 
 
-def _addresses(runs: NumberedRows, outcomes: NumberedRows) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Each outcome's `address`, `content` and `received_at`; and `row` and `address` for each address of each run."""
-    pieces, keyed = [], []
-    for start, rows in outcomes.slices(["run_id", "outcome_id", "received_at"]):
-        arrived = rows["received_at"].cast(pa.int64()).fill_null(1).to_numpy()
-        pieces.append(pl.DataFrame({"address": _of_ids(rows["run_id"]), "received_at": arrived}))
-        pieces[-1] = pieces[-1].with_columns(content=result_cache.hashes(rows.drop_columns("run_id")))
-        keyed.append(start + np.flatnonzero(rows["run_id"].is_null()))
-    reported, by_key = pl.concat(pieces, rechunk=True), np.concatenate(keyed)
-    found = [pl.DataFrame(schema={"row": pl.UInt32, "address": pl.UInt64})]
-    for start, rows in runs.slices(["run_id", "given_run_id", *["keys"] * bool(len(by_key))]) if len(reported) else ():
-        ids = _of_ids(pc.coalesce(rows["given_run_id"], rows["run_id"]))
-        found.append(pl.DataFrame({"address": ids}).with_row_index("row", start))
-        found += [_of_keys(rows["keys"], np.arange(start, start + rows.num_rows))] if len(by_key) else []
-    of_runs = pl.concat(found, rechunk=True)
-    if len(by_key):
-        # A run must have every entry of the key, so any one will do. The rarest involves the fewest other runs.
-        entries = _of_keys(outcomes.take(by_key, ["key"])[0], by_key)
-        entries = entries.join(of_runs.group_by("address").len(), "address", "left").fill_null(0)
-        rarest = entries.sort("len", "address").unique("row", keep="first").sort("row")
-        reported = reported.with_columns(reported["address"].scatter(rarest["row"], rarest["address"]))
-    return reported, of_runs
-
-
-def _of_ids(ids: pa.ChunkedArray) -> pl.Series:
+def id_addresses(ids: pa.ChunkedArray) -> np.ndarray:
     """All the executions of an id have one address. See trajectory/executions.py for their names."""
     names = pl.Series(ids)
     if names.str.contains("~", literal=True).any():
         names = names.str.replace(r"(~[0-9a-f]+)+$", "")
-    return names.hash(0)
+    return _address(names.hash())
 
 
-def _of_keys(keys: pa.ChunkedArray, rows: np.ndarray) -> pl.DataFrame:
-    entries, owners = lookup.keys_of(keys)
-    return pl.DataFrame({"row": rows[owners].astype(np.uint32), "address": pl.Series(entries).hash(1)})
+def _address(hashes: pl.Series) -> np.ndarray:
+    return (hashes.to_numpy() >> np.uint64(64 - _ID_BITS)).astype(np.uint32)
+
+
+def _read(outcomes: NumberedRows) -> list[np.ndarray]:
+    """Each outcome's address by id, a hash of it and its arrival; and the numbers of those without an id."""
+    pieces = [
+        (
+            id_addresses(rows["run_id"]),
+            result_cache.hashes(rows.drop_columns("run_id")),
+            rows["received_at"].cast(pa.int64()).fill_null(1).to_numpy(),
+            start + np.flatnonzero(rows["run_id"].is_null().to_numpy()),
+        )
+        for start, rows in outcomes.slices(["run_id", "outcome_id", "received_at"])
+    ]
+    return [np.concatenate(each) for each in zip(*pieces, strict=True)]
+
+
+def _key_addresses(runs: NumberedRows, keys: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The address of each of some outcomes' keys; and the numbers of the runs that have one, with that address.
+
+    A run must have every entry of a key, so any one will do. The rarest involves the fewest other runs.
+    """
+
+    def entries(column: pa.ChunkedArray, start: int = 0) -> pl.DataFrame:
+        texts, owners = lookup.keys_of(column)
+        return pl.DataFrame({"row": (owners + start).astype(np.uint32), "entry": pl.Series(texts).hash()})
+
+    of_runs, asked = pl.concat(entries(rows[0], start) for start, rows in runs.slices(["keys"])), entries(keys)
+    if len(asked) > len(keys):
+        counted = asked.join(of_runs.group_by("entry").len(), "entry", "left").fill_null(0)
+        asked = counted.sort("len", "entry").unique("row", keep="first")
+    addresses, first = np.zeros(len(keys), np.uint32), np.uint32(1 << _ID_BITS)
+    addresses[asked["row"].to_numpy()] = _address(asked["entry"])
+    of_runs = of_runs.filter(pl.col("entry").is_in(asked["entry"].implode()))
+    return addresses + first, of_runs["row"].to_numpy(), _address(of_runs["entry"]) + first
+
+
+def _among(values: np.ndarray, wanted: np.ndarray, size: int = _ADDRESSES) -> np.ndarray:
+    """As `np.isin`, for numbers below `size`."""
+    is_wanted = np.zeros(size, bool)
+    is_wanted[wanted] = True
+    found: np.ndarray = is_wanted[values]
+    return found
+
+
+def _gathered(combine: np.ufunc, size: int, places: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each place below `size`, its values combined, or 0."""
+    totals = np.zeros(size, values.dtype)
+    combine.at(totals, places, values)
+    return totals

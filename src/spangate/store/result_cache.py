@@ -19,6 +19,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from spangate.core import threads
 from spangate.errors import UnavailableError
 from spangate.store.folder import Folder, Handle
 from spangate.store.table import new_file_name
@@ -29,6 +30,7 @@ UNREADABLE = (OSError, pa.ArrowException, KeyError, ValueError)
 _GROUP_ROWS = 16_384
 _HEADER = "spangate"
 _ATTEMPTS = 5
+_STRETCH = 64
 
 
 def hashes(rows: pa.Table | pl.DataFrame) -> np.ndarray:
@@ -38,6 +40,29 @@ def hashes(rows: pa.Table | pl.DataFrame) -> np.ndarray:
 def versions(runs: pa.Table) -> np.ndarray:
     """A hash for each stored run, which changes whenever the run or its steps do."""
     return hashes(runs.select(VERSION_COLUMNS))
+
+
+def positions(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """For each wanted hash, a place where `among` has it, or -1.
+
+    Both mostly have long stretches in the same order. So a few are looked up, and the others first sought beside them.
+    """
+    if len(wanted) <= _STRETCH**2 or len(among) == 0:
+        return _joined(wanted, among)
+    guesses = (_joined(wanted[::_STRETCH], among)[:, None] + np.arange(_STRETCH, dtype=np.int32)).ravel()
+    found = guesses[: len(wanted)].clip(0, len(among) - 1)
+    if len(others := np.flatnonzero(among[found] != wanted)):
+        found[others] = _joined(wanted[others], among)
+    return found
+
+
+def _joined(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
+    found = np.full(len(wanted), -1, np.int32)
+    if len(wanted) and len(among):
+        left, right = (pl.DataFrame({"hash": each}).with_row_index() for each in (wanted, among))
+        pairs = left.join(right, "hash")
+        found[pairs["index"].to_numpy()] = pairs["index_right"].to_numpy()
+    return found
 
 
 def encode(rows: pa.Table, groups: Mapping[str, pa.Schema], newest: int, looks_back: bool = False) -> bytes:
@@ -65,7 +90,7 @@ def encode(rows: pa.Table, groups: Mapping[str, pa.Schema], newest: int, looks_b
 class ResultFile:
     def __init__(self, name: str, source: Callable[[], Handle]) -> None:
         self.name, self._source = name, source
-        metadata = pq.read_metadata(source())
+        self._metadata = metadata = pq.read_metadata(source())
         self.rows: int = metadata.num_rows
         self._schemas, self.newest, self.looks_back = json.loads((metadata.metadata or {})[_HEADER.encode()])
         self.groups = frozenset(self._schemas)
@@ -90,7 +115,9 @@ class ResultFile:
         self, columns: Sequence[str] | None = None, rows: np.ndarray | None = None, dictionaries: Sequence[str] = ()
     ) -> pa.Table:
         """`rows` ascend, without repeats."""
-        with pq.ParquetFile(self._source(), read_dictionary=dictionaries, page_checksum_verification=True) as file:
+        with pq.ParquetFile(
+            self._source(), metadata=self._metadata, read_dictionary=dictionaries, page_checksum_verification=True
+        ) as file:
             if rows is None or len(rows) == self.rows:
                 return file.read(columns, use_threads=False)
             groups, places = np.unique(rows // _GROUP_ROWS, return_inverse=True)
@@ -164,10 +191,7 @@ class _Places:
             except UNREADABLE:
                 raise _LostFileError(file) from None
         starts = np.cumsum([len(each) for each in stored])
-        wanted = pl.DataFrame({"stamp": stamps}).with_row_index("run")
-        pairs = wanted.join(pl.DataFrame({"stamp": np.concatenate(stored)}).with_row_index("row"), "stamp")
-        rows = np.full(len(stamps), -1, np.int32)
-        np.maximum.at(rows, pairs["run"].to_numpy(), pairs["row"].to_numpy().astype(np.int32))
+        rows = positions(stamps, np.concatenate(stored))
         self.missing = rows < 0
         used = np.zeros(starts[-1] + 1, bool)
         used[rows] = True
@@ -177,13 +201,13 @@ class _Places:
         self._order = None if np.array_equal(order, np.arange(len(order))) else order
 
     def read(self, columns: Sequence[str], dictionaries: Sequence[str]) -> pa.Table:
-        pieces = []
-        for file, rows in self.rows.items():
+        def piece(file: ResultFile) -> pa.Table:
             try:
-                pieces.append(file.read(columns, rows, dictionaries))
+                return file.read(columns, self.rows[file], dictionaries)
             except UNREADABLE:
                 raise _LostFileError(file) from None
-        found = pa.concat_tables(pieces)
+
+        found = pa.concat_tables(threads.mapped(piece, list(self.rows)))
         return found if self._order is None else found.unify_dictionaries().take(self._order)
 
 
