@@ -82,7 +82,7 @@ class Pipeline:
         self._screen, self._interests = Screen(), dict[str, Interest]()
         self._lanes: dict[str, _Lane] = {}
         self._decides, self._has_threads = decides, False
-        self.watermarks = ReceiverWatermarks(store, self.receiver and self.receiver.name, receives)
+        self.watermarks = ReceiverWatermarks(store, self.receiver.name if self.receiver else None, receives)
         self.supervisor = Supervisor(store, registry, self.watermarks, self.writer, self.tracking)
         # Each also runs unprompted, since time passes and other processes write to the store.
         self._committing = self._worker("commit", self._commit, _COMMIT_EVERY_S)
