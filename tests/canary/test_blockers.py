@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -19,8 +20,11 @@ RULES = [
 def waits(request, **keys):
     """For each suspect, the seconds of silence that make it certain."""
     canary = Canary("c", Declaration(contract="test", release="v1"), contract(rules=RULES, **keys), LONG_AGO)
-    built = trajectories(request)
-    suspects = BlockerCheck(canary.contract).suspects([canary], built.runs, built.steps, STARTED)
+    built, check = trajectories(request), BlockerCheck(canary.contract)
+    suspects = list(check.suspects([canary], built.runs, built.steps, STARTED))
+    # Beside other canaries it finds the same, and one of another environment finds nothing.
+    elsewhere = replace(canary, name="d", declaration=Declaration(contract="test", release="v1", environment="other"))
+    assert list(check.suspects([elsewhere, canary], built.runs, built.steps, STARTED)) == suspects
     return [((s.certain_at or STARTED) - STARTED) / timedelta(seconds=1) for s in suspects]
 
 

@@ -45,17 +45,18 @@ class BlockerCheck:
         self, canaries: Sequence[Canary], runs: pa.Table, steps: pa.Table, listening_since: datetime
     ) -> Iterator[Suspect]:
         """Silence counts from `listening_since` at the earliest: no span could arrive before then."""
+        named = releases.named_in(runs)
+        canaries = [canary for canary in canaries if canary.declaration.release in named]
+        # A run of several releases is evaluated as the selected one's, so for each canary apart.
+        is_apart = releases.is_mixed(runs) if len(canaries) > 1 else pa.repeat(True, runs.num_rows)
         wanted = Selection(releases=sorted({canary.declaration.release for canary in canaries}))
-        is_mixed = releases.is_mixed(runs)
-        shared = self._violations(runs.filter(pc.invert(is_mixed)), steps, wanted)
-        mixed = runs.filter(is_mixed)
+        shared, apart = self._violations(runs.filter(pc.invert(is_apart)), steps, wanted), runs.filter(is_apart)
         for canary in canaries:
             release = canary.declaration.release
             if found := [row for row in shared if row["release"] == release]:
                 counted = set(self._evaluator.select(runs, canary.selection)["run_id"].to_pylist())
                 found = [row for row in found if row["run_id"] in counted]
-            # A run of several releases is evaluated as the selected one's.
-            for row in (*found, *self._violations(mixed, steps, canary.selection)):
+            for row in (*found, *self._violations(apart, steps, canary.selection)):
                 if releases.of_trace(row, row["trace_id"]) == release:
                     looks_back = row["rule_id"] in self._looking_back
                     certain_at = _certain_at(row, listening_since, looks_back)

@@ -4,17 +4,28 @@ Building every run as it comes would take a core. This only chooses what goes ah
 it misses is found when the run is scored.
 """
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 import polars as pl
 
 from spangate.contract.rule import Rule
 
-# Of the spans that matter to some blocker, this many are remembered.
-_MOST_ROWS, _MOST_CHUNKS = 200_000, 32
-_IS_FINISHED = pl.col("may_be_top").any()
+# At least this many of the latest traces that matter to some blocker are remembered, and at most twice as many.
+_TRACES_KEPT = 20_000
+
+
+@dataclass(slots=True)
+class _Seen:
+    """What has come of one trace."""
+
+    # Only those that some blocker names.
+    calls: dict[str, int] = field(default_factory=dict)
+    releases: tuple[str, ...] = ()
+    is_finished: bool = False
+    declares_steps: bool = False
 
 
 @dataclass(frozen=True)
@@ -22,7 +33,7 @@ class Trigger:
     """What a trace's spans must show before a blocker's violation can be final."""
 
     # The calls that count, as names or globs, or with `all_but`, those that do not.
-    tools: Sequence[str]
+    tools: tuple[str, ...]
     least_calls: int = 1
     all_but: bool = False
     # They must be calls of one tool.
@@ -32,15 +43,19 @@ class Trigger:
     # Few sound runs meet it.
     is_telling: bool = False
 
-    def names(self, seen: Iterable[str]) -> list[str]:
-        return [tool for tool in seen if any(fnmatchcase(tool, name) for name in self.tools) != self.all_but]
+    def names(self, tool: str) -> bool:
+        return _matches(self.tools, tool) != self.all_but
 
-    def is_met(self, seen: Iterable[str]) -> pl.Expr:
-        """Over one trace's spans."""
-        calls = pl.col("tool").filter(pl.col("tool").is_in(pl.Series(self.names(seen), dtype=pl.String).implode()))
-        met = calls.len() > calls.n_unique() if self.repeats else calls.len() >= self.least_calls
-        met = met & _IS_FINISHED if self.needs_top_span else met
-        return met & pl.col("declares_steps").any() if self.needs_declared_steps else met
+    def is_met(self, seen: _Seen) -> bool:
+        if (self.needs_top_span and not seen.is_finished) or (self.needs_declared_steps and not seen.declares_steps):
+            return False
+        counts = [count for tool, count in seen.calls.items() if self.names(tool)]
+        return max(counts, default=0) > 1 if self.repeats else sum(counts) >= self.least_calls
+
+
+@lru_cache(maxsize=4096)
+def _matches(patterns: tuple[str, ...], tool: str) -> bool:
+    return any(fnmatchcase(tool, pattern) for pattern in patterns)
 
 
 def trigger_of(rule: Rule) -> Trigger:
@@ -48,16 +63,16 @@ def trigger_of(rule: Rule) -> Trigger:
     kind = rule.kind
     at_once = kind.shown_by_one_step and not (rule.when or rule.families)
     if rule.forbid_tools:
-        return Trigger(rule.forbid_tools.root, needs_top_span=not at_once, is_telling=True)
+        return Trigger(tuple(rule.forbid_tools.root), needs_top_span=not at_once, is_telling=True)
     if rule.allow_tools:
-        return Trigger(rule.allow_tools.root, all_but=True, needs_top_span=not at_once, is_telling=True)
+        return Trigger(tuple(rule.allow_tools.root), all_but=True, needs_top_span=not at_once, is_telling=True)
     if (rule.at_most_once or rule.no_blind_retry) and not kind.looks_back:
-        return Trigger(kind.about or ["*"], repeats=True, is_telling=rule.at_most_once is not None)
+        return Trigger(tuple(kind.about or ["*"]), repeats=True, is_telling=rule.at_most_once is not None)
     if rule.budget and (most := rule.budget.model_dump(exclude_none=True)).keys() == {"tool_calls"}:
-        return Trigger(["*"], most["tool_calls"] + 1, is_telling=True)
+        return Trigger(("*",), most["tool_calls"] + 1, is_telling=True)
     least_calls = 1 if kind.about else 0
     return Trigger(
-        kind.about or [], least_calls, needs_top_span=not at_once, needs_declared_steps=kind.rests_on_absence
+        tuple(kind.about or ()), least_calls, needs_top_span=not at_once, needs_declared_steps=kind.rests_on_absence
     )
 
 
@@ -79,39 +94,38 @@ class Screen:
     """For one thread. It remembers recent spans, since a run's calls and its top span come in different requests."""
 
     def __init__(self) -> None:
-        self._recent: pl.DataFrame | None = None
+        self._recent: dict[str, _Seen] = {}
+        self._older: dict[str, _Seen] = {}
 
     def pick(self, spans: pl.DataFrame, interests: Sequence[Interest]) -> list[Picked]:
         """For each interest. `spans` is a `tool_prefilter.outline` of what has just been acknowledged."""
-        tools, trace = spans["tool"].drop_nulls().unique().to_list(), pl.col("trace_id")
-        named = {tool for each in interests for trigger in each.triggers for tool in trigger.names(tools)}
-        is_watched = _among("release", {release for each in interests for release in each.releases})
-        spans = spans.with_columns(release=pl.col("release").filter(is_watched).first().over(trace))
-        is_ours = pl.col("release").is_not_null()
-        # The top span can name another release than the resource does, so every release's calls are remembered.
-        new = spans.filter(_among("tool", named) | (is_ours & (pl.col("may_be_top") | pl.col("declares_steps"))))
-        if new.is_empty():
-            return [Picked()] * len(interests)
-        recent = new if self._recent is None else pl.concat([self._recent, new]).tail(_MOST_ROWS)
-        self._recent = recent.rechunk() if recent.n_chunks() > _MOST_CHUNKS else recent
-        whole = recent.filter(trace.is_in(new["trace_id"].implode())).filter(is_ours.any().over(trace))
-        return [_picked(whole, each) if len(whole) else Picked() for each in interests]
+        triggers = [trigger for each in interests for trigger in each.triggers]
+        named = {tool for tool in spans["tool"].unique() if tool and any(each.names(tool) for each in triggers)}
+        watched = {release for each in interests for release in each.releases}
+        if len(self._recent) > _TRACES_KEPT:
+            self._recent, self._older = {}, self._recent
+        touched: dict[str, _Seen] = {}
+        for trace, tool, release, may_be_top, declares_steps in spans.iter_rows():
+            # The top span can name another release than the resource does, so every release's calls are remembered.
+            if tool in named or (release in watched and (may_be_top or declares_steps)):
+                seen = touched[trace] = self._recent[trace] = (
+                    self._recent.get(trace) or self._older.get(trace) or _Seen()
+                )
+                if tool in named:
+                    seen.calls[tool] = seen.calls.get(tool, 0) + 1
+                if release in watched and release not in seen.releases:
+                    seen.releases += (release,)
+                seen.is_finished |= may_be_top
+                seen.declares_steps |= declares_steps
+        return [_picked(touched, each) for each in interests]
 
 
-def _picked(spans: pl.DataFrame, interest: Interest) -> Picked:
-    tools = spans["tool"].drop_nulls().unique().to_list()
-
-    def any_met(telling: bool) -> pl.Expr:
-        return pl.any_horizontal(False, *(t.is_met(tools) for t in interest.triggers if t.is_telling == telling))
-
-    traces = spans.group_by("trace_id", maintain_order=True).agg(
-        ours=_among("release", interest.releases).any(), likely=any_met(True), possible=any_met(False)
-    )
-    return Picked(
-        traces.filter("ours", "likely")["trace_id"].to_list(),
-        traces.filter("ours", "possible", ~pl.col("likely"))["trace_id"].to_list(),
-    )
-
-
-def _among(column: str, values: Collection[str]) -> pl.Expr:
-    return pl.col(column).is_in(pl.Series(list(values), dtype=pl.String).implode()).fill_null(False)
+def _picked(traces: dict[str, _Seen], interest: Interest) -> Picked:
+    likely: list[str] = []
+    possible: list[str] = []
+    for trace, seen in traces.items():
+        if any(release in interest.releases for release in seen.releases):
+            met = [trigger.is_telling for trigger in interest.triggers if trigger.is_met(seen)]
+            if met:
+                (likely if any(met) else possible).append(trace)
+    return Picked(likely, possible)

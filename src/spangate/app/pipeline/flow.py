@@ -87,7 +87,7 @@ class Pipeline:
         # Each also runs unprompted, since time passes and other processes write to the store.
         self._committing = self._worker("commit", self._commit, _COMMIT_EVERY_S)
         self._building = self._worker("build", self._build, interval_s=2)
-        self._screening = self._worker("screen", self._screen_new, interval_s=1, gap_s=0.1)
+        self._screening = self._worker("screen", self._screen_new, interval_s=1, gap_s=0.15)
         deciding = [Job("decide", self._decide), Job("save", registry.save)]
         self._deciding = Worker(deciding, meter.count_failure, interval_s=1, gap_s=0.1)
         self._commit()
