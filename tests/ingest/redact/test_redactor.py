@@ -208,6 +208,11 @@ def test_the_value_is_hidden_and_not_its_neighbours(template):
     assert redact(json.dumps({"a": text})) == json.dumps({"a": expected})
 
 
+@pytest.mark.parametrize("text", [f"traceId={CARD}", f"Span ID: {CARD}", f"eval.run.id={EMAIL}", f"Support: {EMAIL}"])
+def test_a_name_spares_its_value_in_prose(text):
+    assert redact(f"{text} to {EMAIL}", using=redactor(exempt_keys=["support"])) == f"{text} to {P(EMAIL)}"
+
+
 def test_an_unknown_scheme_goes_with_its_token():
     assert redact(f"Authorization: Acme {WORD}") == "Authorization: " + P(f"Acme {WORD}")
 

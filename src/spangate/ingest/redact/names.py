@@ -25,6 +25,7 @@ _NAME_END = (
     rf"|(?:amz|goog)[_. -]*signature)|_KEYS?)(?i-u:(?:[_. 0-9-]|{_PARTS})*)"
 )
 _SUSPECT = rf"""{_NAME_END}(?:["']|(?:[\\"'\s*`]|\\[nrt])*[:=>]|\\+["'])|(?:--|<)[A-Za-z0-9_.:-]*{_NAME_END}\s"""
+_SPARING = r"(?i-u:(?:trace|span)[_. -]*id|service\.|gen_ai\.agent\.|deployment\.environment|eval\.)"
 
 _SECRET = re.compile(
     rf"(?:passwords?|passwd|passphrase|pwd|secrets?|token|authorization|cookies?|credentials?|cvv|cvc"
@@ -88,7 +89,9 @@ class Names:
         self._secret, self._exempt = _globs(secret), _globs([*exempt, "eval.run.id"])
         self._cached = lru_cache(maxsize=16_384)(self._role)
         # Occurs in any text that gives a value a secret name.
-        self.suspect = Pattern("|".join((_SUSPECT, *(f"(?i:{_hint_of(glob)})" for glob in secret))))
+        self.suspect = Pattern("|".join((_SUSPECT, *map(_hint_of, secret))))
+        # Occurs in any text with a name that spares a value which has the shape of a secret.
+        self.sparing = Pattern("|".join((_SPARING, *map(_hint_of, exempt))))
 
     def role(self, name: str) -> Role:
         return self._cached(name) if len(name) <= _LONGEST_CACHED else self._role(name)
@@ -122,9 +125,10 @@ class Names:
 
 
 def _hint_of(glob: str) -> str:
-    """Text that every matching name holds, however it is escaped."""
+    """A pattern for text that every matching name holds, however it is escaped."""
     literal = re.sub(r"\[.*\]", "*", glob.lower())
-    return max(re.split(r"[^a-z0-9_]", literal), key=len)
+    longest = max(re.split(r"[^a-z0-9_]", literal), key=len)
+    return f"(?i:{longest})"
 
 
 def _globs(globs: Sequence[str]) -> re.Pattern[str]:

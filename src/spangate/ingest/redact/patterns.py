@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import accumulate
 
 import polars as pl
@@ -13,12 +14,7 @@ class Pattern:
 
     def __init__(self, source: str) -> None:
         self.source = source
-        try:
-            self._validator = SchemaValidator(core_schema.str_schema(pattern=source, regex_engine="rust-regex"))
-        except SchemaError as error:
-            cause = str(error).splitlines()[-1].strip().removeprefix("error: ")
-            raise ValueError(f"the pattern {source!r} is not valid in Rust's regex syntax: {cause}") from None
-        self.occurs_in: Callable[[str], bool] = self._validator.isinstance_python
+        self.occurs_in: Callable[[str], bool] = _compiled(source).isinstance_python
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
         if self.occurs_in(text):
@@ -28,3 +24,12 @@ class Pattern:
             fenced = pl.Series([text]).str.replace_all(f"(?:){self.source}", f"{mark}${{0}}{mark}").item()
             edges = list(accumulate(map(len, fenced.split(mark))))
             yield from zip(edges[::2], edges[1::2], strict=False)
+
+
+@lru_cache(maxsize=64)
+def _compiled(source: str) -> SchemaValidator:
+    try:
+        return SchemaValidator(core_schema.str_schema(pattern=source, regex_engine="rust-regex"))
+    except SchemaError as error:
+        cause = str(error).splitlines()[-1].strip().removeprefix("error: ")
+        raise ValueError(f"the pattern {source!r} is not valid in Rust's regex syntax: {cause}") from None

@@ -28,7 +28,9 @@ class Prose:
     def redact(self, text: str) -> str:
         edits: list[_Edit] = []
         spared: list[Span] = []
-        for start, end, value, role, quote in pairs.find(text, self._names):
+        # Finding pairs is slow, and most text is here only for an address. A user's pattern may also match a count.
+        names_matter = self._patterns or self._names.suspect.occurs_in(text) or self._names.sparing.occurs_in(text)
+        for start, end, value, role, quote in pairs.find(text, self._names) if names_matter else ():
             if role.spares(value):
                 spared.append((start, end))
             elif (hidden := self._pseudonyms.of_credential(value)) != value:

@@ -6,6 +6,8 @@ Python's `re` can backtrack, so each repeat here is possessive or bounded, or st
 import re
 from collections.abc import Iterator
 
+from spangate.ingest.redact.patterns import Pattern
+
 Span = tuple[int, int]
 
 _VENDOR_KEYS = (
@@ -20,13 +22,14 @@ _VENDOR_KEYS = (
     r"AIza[A-Za-z0-9_-]{35}",
     r"ya29\.[A-Za-z0-9_-]{20}",
 )
-SUSPECT = "|".join(
+_NOT_ADDRESS = "|".join(
     (
         *_VENDOR_KEYS,
-        r"@|%40|(?i-u:bearer)|eyJ[A-Za-z0-9_-]{8,}[.%\\]|PRIVATE KEY",
+        r"(?i-u:bearer)|eyJ[A-Za-z0-9_-]{8,}[.%\\]|PRIVATE KEY",
         r"(?:^|[^0-9]|\\u[0-9a-fA-F]{4}|%[0-9a-fA-F]{2})[2-6][0-9]{3}(?:[0-9]{9}|[ -][0-9]{4,6}[ -][0-9]{4})",
     )
 )
+SUSPECT = f"@|%40|{_NOT_ADDRESS}"
 
 _API_KEY = re.compile(rf"(?<![A-Za-z0-9])(?:{'|'.join(_VENDOR_KEYS)})[A-Za-z0-9_-]*+")
 _JWT = re.compile(r"eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]*+(?:\.[\w-]*+)?(?:\.[\w-]++\.[\w-]++)?", re.ASCII)
@@ -63,6 +66,8 @@ _ISSUERS = re.compile(
 def find(text: str) -> Iterator[Span]:
     if "@" in text:
         yield from _addresses(text)
+    if not Pattern(_NOT_ADDRESS).occurs_in(text):
+        return
     for pattern in (_API_KEY, _JWT, _PRIVATE_KEY):
         yield from (match.span() for match in pattern.finditer(text))
     yield from (match.span(1) for match in _BEARER.finditer(text) if not _WORD.fullmatch(match[1]))
