@@ -58,11 +58,7 @@ def ingest(store: Store, records: Iterable[Record]) -> Report:
     report = Report()
     held: dict[str, list[pa.Table]] = {}
     held_bytes = 0
-    for group in _groups(records, report):
-        requests = [record.content for record in group if isinstance(record.content, batch.Request)]
-        decoded = batch.decode(requests, clock.now_us())
-        for record, result in zip(group, decoded.results, strict=True):
-            report.take(record.place, result)
+    for decoded in _decoded(records, report):
         for name, rows in decoded.rows.items():
             held.setdefault(name, []).append(store.redactor.rows(name, rows))
             report.stored[name] += rows.num_rows
@@ -72,6 +68,15 @@ def ingest(store: Store, records: Iterable[Record]) -> Report:
             held, held_bytes = {}, 0
     store.append(held)
     return report
+
+
+def _decoded(records: Iterable[Record], report: Report) -> Iterator[batch.Batch]:
+    for group in _groups(records, report):
+        requests = [record.content for record in group if isinstance(record.content, batch.Request)]
+        for part in batch.decode_in_parts(requests, clock.now_us()):
+            for position, result in zip(part.positions, part.results, strict=True):
+                report.take(group[position].place, result)
+            yield part
 
 
 def _groups(records: Iterable[Record], report: Report) -> Iterator[list[Record]]:

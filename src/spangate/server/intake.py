@@ -118,8 +118,15 @@ class Intake:
         return gathered
 
     def _store(self, gathered: list[tuple[Export, batch.Request]]) -> None:
-        with self._metrics.stage("decode"):
-            decoded = batch.decode([request for _, request in gathered], clock.now_us())
+        parts = batch.decode_in_parts([request for _, request in gathered], clock.now_us())
+        unanswered = len(gathered)
+        while unanswered:
+            with self._metrics.stage("decode"):
+                decoded = next(parts)
+            self._store_part(gathered, decoded)
+            unanswered -= len(decoded.results)
+
+    def _store_part(self, gathered: list[tuple[Export, batch.Request]], decoded: batch.Batch) -> None:
         if decoded.rows:
             with self._metrics.stage("redact"):
                 redacted = {name: self._redactor.rows(name, rows) for name, rows in decoded.rows.items()}
@@ -128,7 +135,8 @@ class Intake:
         for name, rows in decoded.rows.items():
             self._metrics.accepted.labels(name).inc(rows.num_rows)
         self._senders = len(gathered) + self._queue.qsize()
-        for (export, _), result in zip(gathered, decoded.results, strict=True):
+        for position, result in zip(decoded.positions, decoded.results, strict=True):
+            export, _ = gathered[position]
             if isinstance(result, SpangateError):
                 export.answer.set_exception(result)
                 continue

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from spangate.errors import MalformedError, SpangateError, TooLargeError
-from spangate.ingest.otlp import batch, from_json
+from spangate.ingest.otlp import batch, from_json, schema
 from spangate.ingest.otlp.schema import MAX_VALUE_DEPTH, Rejection, Signal
 from tests.support.spans import Trace, key_values, merged, to_json
 
@@ -225,6 +225,19 @@ def test_a_huge_resource_on_many_spans_is_refused():
     for body in (trace.request().SerializeToString(), to_json(trace.request())):
         (result,) = batch.decode([batch.Request(Signal.SPANS, body)], 1).results
         assert isinstance(result, TooLargeError)
+
+
+def test_small_requests_that_decode_to_much_come_in_bounded_parts(monkeypatch):
+    monkeypatch.setattr(schema, "MAX_EXPANDED_BYTES", 1 << 20)
+    trace = Trace(resource={"big": "x" * 10_000})
+    for _ in range(80):
+        trace.span("s")
+    bodies = [trace.request().SerializeToString()] * 6
+    bodies[2] = b"\xff"
+    parts = list(batch.decode_in_parts([batch.Request(Signal.SPANS, body) for body in bodies], 1, 1 << 20))
+    assert [part.positions for part in parts] == [[0, 1], [2, 3, 4], [5]]
+    assert [part.rows["spans"].num_rows for part in parts] == [160, 160, 80]
+    assert isinstance(parts[1].results[0], MalformedError)
 
 
 def test_empty_requests_succeed():

@@ -1,7 +1,8 @@
 """Decode many requests at once, so that a bad one costs only itself. Sockets and files both end here."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,8 @@ import pyarrow as pa
 from spangate.errors import SpangateError
 from spangate.ingest.otlp import from_json, from_protobuf
 from spangate.ingest.otlp.schema import Rejection, Signal
+
+_PART_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -24,16 +27,27 @@ class Batch:
 
     rows: dict[str, pa.Table]
     results: list[Rejection | SpangateError]
+    # Which of the given requests the results belong to.
+    positions: list[int]
 
 
 def decode(requests: Sequence[Request], received_us: int) -> Batch:
+    (whole,) = decode_in_parts(requests, received_us, math.inf)
+    return whole
+
+
+def decode_in_parts(requests: Sequence[Request], received_us: int, part_bytes: float = _PART_BYTES) -> Iterator[Batch]:
+    """Nearly always one part. Each record gets a copy of its resource, so small requests can decode to gigabytes."""
     alike: defaultdict[tuple[Signal, bool], list[int]] = defaultdict(list)
     for position, request in enumerate(requests):
         alike[request.signal, isinstance(request.body, bytes)].append(position)
     tables: defaultdict[str, list[pa.Table]] = defaultdict(list)
     results: dict[int, Rejection | SpangateError] = {}
-    pending = list(alike.items())
+    pending, size = list(alike.items()), 0
     while pending:
+        if size >= part_bytes:
+            yield _batch(tables, results)
+            tables, results, size = defaultdict(list), {}, 0
         (signal, binary), positions = pending.pop()
         bodies: list[Any] = [requests[position].body for position in positions]
         try:
@@ -48,5 +62,10 @@ def decode(requests: Sequence[Request], received_us: int) -> Batch:
         results.update(zip(positions, decoded.rejections, strict=True))
         if decoded.rows.num_rows:
             tables[signal.value].append(decoded.rows)
-    rows = {name: pa.concat_tables(parts) for name, parts in tables.items()}
-    return Batch(rows, [results[position] for position in range(len(requests))])
+            size += decoded.rows.get_total_buffer_size() if pending else 0
+    yield _batch(tables, results)
+
+
+def _batch(tables: dict[str, list[pa.Table]], results: dict[int, Rejection | SpangateError]) -> Batch:
+    rows, positions = {name: pa.concat_tables(parts) for name, parts in tables.items()}, sorted(results)
+    return Batch(rows, [results[position] for position in positions], positions)
