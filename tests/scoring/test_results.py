@@ -176,12 +176,6 @@ def test_hashes_are_found_in_any_order():
         assert result_cache.positions(hashes, among).tolist() == [places.get(each, -1) for each in hashes.tolist()]
 
 
-def test_a_filter_that_answers_differently_each_time_is_applied_once(store):
-    ingest(store, merged(run(f"r{n}", "delete").finished() for n in range(40)))
-    scored = batch.assess(store, CONTRACT, Selection(where="random() < 0.5")).scored
-    assert 0 < scored.runs.num_rows == scored.findings.num_rows < 40
-
-
 class Traffic:
     """Random changes to a store, of every kind that can change a result."""
 

@@ -17,7 +17,6 @@ from spangate.core import clock
 from spangate.ingest.otlp.schema import TIME
 from spangate.scoring import scored
 from spangate.scoring.evaluator import EVALUATOR_VERSION
-from spangate.scoring.numbered_rows import NumberedRows
 from spangate.scoring.run_table import RunTable
 from spangate.store import result_cache
 from spangate.store.store import Store
@@ -115,7 +114,7 @@ class Recording:
         if len(run_ids) <= _FEW_RUNS:
             yield self._store.lookup("scores", "run_id").rows(run_ids, columns)
         else:
-            yield from (rows for _, rows in NumberedRows(table, list(table.snapshot().files.values())).slices(columns))
+            yield from (rows for name in table.snapshot().files for rows in table.stream(name, columns))
 
     def _scores(self, runs: RunTable, rows: np.ndarray, moments: np.ndarray, digests: np.ndarray) -> Iterator[pa.Table]:
         columns = runs.load(["run_id", "last_received_at", *_VERDICTS])

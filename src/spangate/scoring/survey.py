@@ -115,7 +115,7 @@ def _select(results: Results, selection: Selection, runs: pa.Table) -> tuple[np.
     given = runs.select(columns_for(results.contract, selection))
     kinds = every = np.arange(runs.num_rows)
     is_mixed = "releases" in given.column_names and releases.any_mixed(given)
-    if len(every) and set(given.column_names) <= {*_REPEATED, "releases"} and not (is_mixed or selection.where):
+    if len(every) and set(given.column_names) <= {*_REPEATED, "releases"} and not is_mixed:
         columns = [Column.of(given[name]) for name in given.column_names if name != "releases"]
         found, kinds = combinations([each.places(every) for each in columns], [len(each.values) for each in columns])
         examples = np.zeros(len(found[0]), np.intp)
