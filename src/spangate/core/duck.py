@@ -112,7 +112,7 @@ def scratch() -> Connection:
 
 @cache
 def _shared() -> Connection:
-    return sandbox()
+    return sandbox(adjustable=["enable_optimizer"])
 
 
 @cache

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spangate.core import clock, duck
+from spangate.core import clock
 from spangate.maintenance import rewriting
 from spangate.scoring import matching
 from spangate.store import lookup, parts
@@ -67,9 +67,7 @@ def targets_of(store: Store, runs: pa.Table) -> Targets:
     """An outcome that stayed would pass to another run with the same id or key, so it goes with its run."""
     namesakes = matching.namesakes(store, runs["run_id"], ["run_id", "given_run_id"])
     staying = namesakes.filter(~lookup.among(namesakes, "run_id", runs["run_id"]))
-    db = matching.session(store, matching.stored_for(store, runs))
-    db.register("going", runs.select(["run_id", "given_run_id"]))
-    db.register("staying", staying)
+    going = runs.select(["run_id", "given_run_id"])
     query = """
         SELECT outcome_id FROM stored_matched_outcomes
         WHERE run_id IN (SELECT run_id FROM going)
@@ -78,7 +76,7 @@ def targets_of(store: Store, runs: pa.Table) -> Targets:
             )
     """
     shared = lookup.having(runs, "run_id", staying["given_run_id"])["run_id"]
-    outcomes = duck.fetch(db, query)[0]
+    outcomes = matching.fetch(store, query, matching.stored_for(store, runs), going=going, staying=staying)[0]
     traces = traces_of(runs)
     logged = sessions.log_ids(sessions.logs_of(store, traces, builder.stored_config(store)))
     return Targets(runs["run_id"].to_pylist(), traces.to_pylist(), outcomes.to_pylist(), shared.to_pylist(), logged)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 import pyarrow as pa
 
-from spangate.core import duck
+from spangate.core import prepared
 from spangate.ingest.otlp.schema import TEXT, TIME
 from spangate.store import lookup, views
 from spangate.store.schemas import OUTCOMES
@@ -34,8 +34,8 @@ def counted(stored: pa.Table, runs: pa.Table, also: Sequence[str] = ()) -> pa.Ta
     if stored.num_rows == 0:
         return schema.empty_table()
     columns = ", ".join("key::VARCHAR AS key" if name == "key" else name for name in schema.names)
-    with _session(stored, runs) as db:
-        return duck.fetch(db, f"SELECT {columns} FROM stored_counted_outcomes")
+    query = views.over_outcomes(f"SELECT {columns} FROM stored_counted_outcomes")
+    return prepared.fetch(query, stored_outcomes=stored, stored_runs=runs)
 
 
 def outcomes_of(store: Store, runs: pa.Table) -> pa.Table:
@@ -54,9 +54,9 @@ def unmatched(store: Store, stored: pa.Table, only_lost: bool = False) -> pa.Tab
     if stored.num_rows == 0:
         return stored
     related = store.lookup("outcomes", "run_id").rows(stored["run_id"])
-    db = session(store, pa.concat_tables([stored, related]))
     rejected = "run_id IS NULL AND NOT (succeeded AND given_run_id IS NOT NULL)" if only_lost else "run_id IS NULL"
-    found = duck.fetch(db, f"SELECT outcome_id FROM stored_matched_outcomes WHERE nearest_run IS NULL OR {rejected}")[0]
+    query = f"SELECT outcome_id FROM stored_matched_outcomes WHERE nearest_run IS NULL OR {rejected}"
+    found = fetch(store, query, pa.concat_tables([stored, related]))[0]
     return lookup.having(stored, "outcome_id", found)
 
 
@@ -94,17 +94,10 @@ def namesakes(store: Store, names: lookup.Keys, columns: list[str]) -> pa.Table:
     return _with_others(found, store.lookup("runs", "run_id").rows(rest, columns))
 
 
-def session(store: Store, stored: pa.Table) -> duck.Connection:
-    """A session with the views of store/outcomes.sql, over some stored outcomes and the runs that they could mean."""
-    return _session(stored, candidates(store, stored))
-
-
-def _session(stored: pa.Table, runs: pa.Table) -> duck.Connection:
-    db = duck.scratch()
-    db.register("stored_outcomes", stored)
-    db.register("stored_runs", runs)
-    views.define_outcomes(db)
-    return db
+def fetch(store: Store, query: str, stored: pa.Table, **more: pa.Table) -> pa.Table:
+    """Query the views of store/outcomes.sql, over some stored outcomes and the runs that they could mean."""
+    runs = candidates(store, stored)
+    return prepared.fetch(views.over_outcomes(query), stored_outcomes=stored, stored_runs=runs, **more)
 
 
 def _with_others(runs: pa.Table, more: pa.Table) -> pa.Table:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spangate.contract.model import Contract
-from spangate.core import duck
+from spangate.core import duck, prepared
 from spangate.scoring.columns import Column, combinations
 from spangate.scoring.evaluator import Checked
 
@@ -120,7 +120,7 @@ def _of_clean_run(has_boundary: bool, findings: pa.Schema) -> pa.Table:
 
 
 def _rule_verdicts(has_boundary: bool, run_ids: pa.ChunkedArray, findings: pa.Table) -> pa.Table:
-    with duck.scratch() as db:
-        db.register("checked", pa.table({"run_id": run_ids, "place": np.arange(len(run_ids))}))
-        db.register("findings", findings)
-        return duck.fetch(db, duck.load(__package__, "scores.sql").format(has_boundary=has_boundary))
+    query = duck.load(__package__, "scores.sql").format(has_boundary=has_boundary)
+    return prepared.fetch(
+        query, checked=pa.table({"run_id": run_ids, "place": np.arange(len(run_ids))}), findings=findings
+    )

@@ -52,9 +52,11 @@ def define_pseudonym(db: duck.Connection, store: Store) -> None:
     db.create_function("pseudonym", lambda value: store.redactor.pseudonym(value), ["VARCHAR"], "VARCHAR")
 
 
-def define_outcomes(db: duck.Connection) -> None:
-    """Define the views of outcomes.sql for this session alone, over its stored outcomes and runs."""
-    db.execute(duck.load(__package__, "outcomes.sql").replace("OR REPLACE VIEW", "TEMP VIEW"))
+def over_outcomes(query: str) -> str:
+    """A query that reads the views of outcomes.sql, made to need only `stored_outcomes` and `stored_runs`."""
+    names = ("stored_matched_outcomes", "stored_counted_outcomes")
+    ctes = (f"{name} AS ({_definitions()[name].strip().removeprefix('AS').removesuffix(';')})" for name in names)
+    return f"WITH {', '.join(ctes)} FROM ({query})"
 
 
 def create_empty(db: duck.Connection, name: str, schema: pa.Schema) -> None:

@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from spangate.core import duck
 from spangate.scoring import matching
 from spangate.scoring.numbered_rows import NumberedRows
 from spangate.store.schemas import OUTCOMES
@@ -67,8 +66,8 @@ def _matched(store: Store, runs: pl.DataFrame) -> Iterator[pl.DataFrame]:
     is_plain = (belongs | (pl.col("run").is_null() & pl.col("is_whole_id"))).fill_null(False)
     yield found.select("run", "received").filter(found.select(is_plain).to_series())
     if len(others := found.select(pl.col("number").filter(~is_plain).sort()).to_series()):
-        with matching.session(store, stored.take(others.to_numpy(), OUTCOMES.names)) as db:
-            searched = pl.DataFrame(duck.fetch(db, _MATCHED)).select("received", id=hashed("run_id"))
+        matched = matching.fetch(store, _MATCHED, stored.take(others.to_numpy(), OUTCOMES.names))
+        searched = pl.DataFrame(matched).select("received", id=hashed("run_id"))
         yield searched.join(runs.select("id", "run"), on="id", how="left")
 
 
