@@ -2,6 +2,7 @@ import gc
 import os
 import shutil
 import uuid
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,23 @@ def _empty_store(tmp_path_factory):
 def store(tmp_path, _empty_store):
     """A copy takes a tenth of the time that creating the tables does."""
     return Store(shutil.copytree(_empty_store, tmp_path / "store"))
+
+
+@pytest.fixture(scope="session")
+def _prefilled(tmp_path_factory, _empty_store):
+    @cache
+    def folder(fill):
+        store = Store(shutil.copytree(_empty_store, tmp_path_factory.mktemp("prefilled") / "store"))
+        fill(store)
+        return store.path
+
+    return folder
+
+
+@pytest.fixture
+def prefilled(tmp_path, _prefilled):
+    """`prefilled(fill)` is the test's own copy of a store on which `fill(store)` ran, once for all tests."""
+    return lambda fill: Store(shutil.copytree(_prefilled(fill), tmp_path / fill.__name__))
 
 
 @pytest.fixture(scope="module")

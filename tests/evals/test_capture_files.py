@@ -34,11 +34,14 @@ BLOCK = (
 )
 
 
-@pytest.fixture
-def wiped(store):
-    project(NO_WIPES, ONCE)
+def send_a_wipe(store):
     send(store, trace("lookup A", "wipe A"))
-    return store
+
+
+@pytest.fixture
+def wiped(prefilled):
+    project(NO_WIPES, ONCE)
+    return prefilled(send_a_wipe)
 
 
 def faults():

@@ -1,5 +1,4 @@
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -7,7 +6,6 @@ import pytest
 from spangate.judge.label_files import Label
 from spangate.judge.review import Review
 from spangate.scoring.selection import Selection
-from spangate.store.store import Store
 from tests.support.judges import GATE, by_politeness, calibrate, chat, completion, scripted, verdict, with_judge
 from tests.support.pipeline import cli_json, gate, ingest, query, report, score
 from tests.support.spans import Trace, merged
@@ -25,22 +23,19 @@ def decide(store, rules=RULES, release="v1"):
     return found["decision"], found["reason"]
 
 
-@pytest.fixture(scope="module")
-def _calibrated(tmp_path_factory):
-    store = Store(tmp_path_factory.mktemp("judged") / "store")
+def judge_and_calibrate(store):
     known = [chat(run_id, "Thank you" if good else "Go away", "v0") for run_id, good in LABELS.items()]
     fill(store, [*known, *(chat(f"r{n}") for n in range(25))])
     with scripted() as endpoint:
         endpoint.judge(store, RULES)
     assert "0 runs labelled as passing" in decide(store)[1]
     assert calibrate(store, RULES, LABELS)["meets_bar"]
-    return store
 
 
 @pytest.fixture
-def calibrated(_calibrated, tmp_path):
+def calibrated(prefilled):
     """v0 has the labelled runs, half of them rude, and v1 is polite. All are judged."""
-    return Store(shutil.copytree(_calibrated.path, tmp_path / "calibrated"))
+    return prefilled(judge_and_calibrate)
 
 
 def test_a_calibrated_judge_passes_and_fails_releases(calibrated):

@@ -24,12 +24,16 @@ def run(run_id, tool="lookup"):
     return trace.finished()
 
 
-@pytest.fixture
-def filled(store):
+def fill(store):
     ingest(store, merged([run("a"), run("b")]))
     ingest(store, run("c", "delete"))
     score(store, CONTRACT)
-    return store
+    gate(store, CONTRACT)
+
+
+@pytest.fixture
+def filled(prefilled):
+    return prefilled(fill)
 
 
 def first_file(store, table):

@@ -1,4 +1,5 @@
 import shutil
+from copy import deepcopy
 from itertools import count
 
 import pytest
@@ -49,6 +50,14 @@ def load(store, *traces):
 
 def sample(store, *contracts, **settings):
     return pruner(store, sampling={"keep_share": 0} | settings).prune(contracts or [CONTRACT], later(1))["sampled_runs"]
+
+
+ALONE = plain("r")
+
+
+def sample_one_run(store):
+    load(store, deepcopy(ALONE))
+    sample(store)
 
 
 def outlines(store):
@@ -120,9 +129,8 @@ def test_a_run_is_left_until_it_has_settled_and_a_contract_has_judged_it(store):
         pruner(store, sampling={"keep_share": 0}).prune([])
 
 
-def test_new_and_changed_rules_and_facts_are_unknown(store):
-    load(store, plain("r"))
-    sample(store)
+def test_new_and_changed_rules_and_facts_are_unknown(prefilled):
+    store = prefilled(sample_one_run)
     renamed = RULES[1] | {"id": "renamed", "severity": "blocker"}
     changed = RULES[0] | {"forbid_tools": ["delete", "drop"]}
     empty = {"id": "empty", "sql": "SELECT run_id FROM calls WHERE result IS NULL"}
@@ -138,9 +146,8 @@ def test_new_and_changed_rules_and_facts_are_unknown(store):
     assert score(store, counted)["releases"]["v1"]["production"]["parcels"]["unknown"] == 1
 
 
-def test_another_version_of_saved_results_trusts_no_earlier_verdict(store, monkeypatch):
-    load(store, plain("r"))
-    sample(store)
+def test_another_version_of_saved_results_trusts_no_earlier_verdict(prefilled, monkeypatch):
+    store = prefilled(sample_one_run)
     monkeypatch.setattr("spangate.scoring.sampled_results._VERSION", 999)
     assert verdicts(store) == {("r", rule["id"]): "unknown" for rule in RULES}
 
@@ -163,9 +170,8 @@ def test_resent_spans_change_no_verdict(store, run_id):
 
 @pytest.mark.parametrize("own_trace", [False, True])
 @pytest.mark.parametrize(("tool", "verdict"), [("delete", "violated"), ("track", "unknown")])
-def test_a_late_span_can_show_a_violation_and_cannot_invent_one(store, own_trace, tool, verdict):
-    (trace,) = load(store, plain("r"))
-    sample(store)
+def test_a_late_span_can_show_a_violation_and_cannot_invent_one(prefilled, own_trace, tool, verdict):
+    store, trace = prefilled(sample_one_run), deepcopy(ALONE)
     late = Trace("r") if own_trace else trace
     span = late.tool(tool, {"parcel": "secret-r"})
     ingest(store, late.finished() if own_trace else late.request([span]))
@@ -176,9 +182,8 @@ def test_a_late_span_can_show_a_violation_and_cannot_invent_one(store, own_trace
         rebuilding.rebuild(store)
 
 
-def test_a_late_outcome_counts(store):
-    load(store, plain("r"))
-    sample(store)
+def test_a_late_outcome_counts(prefilled):
+    store = prefilled(sample_one_run)
     report(store, {"run_id": "r", "passed": False})
     assert verdicts(store) == {}
     assert query(store, "SELECT verified, false_success, passed FROM scores") == [(False, True, False)]

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.pipeline import findings, verdict
+from tests.support.pipeline import findings, verdict, verdicts
 from tests.support.spans import Trace
 
 LOOKED_UP = {"require_before": {"tool": "refund", "earlier": "look*", "same": ["id"]}}
@@ -18,44 +18,46 @@ def test_a_finding_names_its_first_step_its_span_and_why():
     assert found["reason"] == 'refund was called before any successful look* for id "A-2".'
 
 
-@pytest.mark.parametrize(
-    ("value", "result", "found"),
-    [
-        ("A-100", {"id": "A-100"}, True),
-        ("A-100", "Found order A-100.", True),
-        ("A-100", {"text": "one\nA-100"}, True),
-        ("A-100", {"A-100": 1}, True),
-        ("A-100", "/orders/A-100?x", True),
-        ("A-100", "订单A-100已退款", True),
-        ("A-100", {"id": "A-1001"}, False),
-        ("A-100", {"id": "XA-100"}, False),
-        ("A-100", {"id": "A-100-2"}, False),
-        ("A-100", "A-100A-100", False),
-        ("A-100", "\x01 A-1001", False),
-        ("a-100", "A-100", False),
-        ("100", "A-100", False),
-        ("bo@x.co", "bo@x.co.uk", False),
-        ('Zoë "Z"', {"name": 'Zoë "Z"'}, True),
-        ("a.*", "abc", False),
-        (49, {"amount": 49.0}, True),
-        (49.0, "$49", True),
-        (49.5, "49.50 USD", True),
-        (49, {"amount": 49.5}, False),
-        (49, {"amount": 490}, False),
-        (49, {"amount": -49}, False),
-        (5, {"amount": 49.5}, False),
-        (107505301260286111, {"id": 107505301260286110}, False),
-        (107505301260286111, {"id": 107505301260286111}, True),
-        (["A-1", {"n": "A-2"}], "A-1, A-2", True),
-        (["A-1", "A-3"], "A-1, A-2", False),
-        (None, "", True),
-    ],
-)
-def test_grounded_needs_a_whole_value_or_token(value, result, found):
-    trace = Trace()
-    trace.tool("lookup", {}, result)
-    trace.tool("refund", {"id": value})
-    assert verdict(GROUNDED, trace) == (None if found else ("violated", 2))
+# An argument's value, an earlier result, and whether the one is found in the other.
+TOKENS = [
+    ("A-100", {"id": "A-100"}, True),
+    ("A-100", "Found order A-100.", True),
+    ("A-100", {"text": "one\nA-100"}, True),
+    ("A-100", {"A-100": 1}, True),
+    ("A-100", "/orders/A-100?x", True),
+    ("A-100", "订单A-100已退款", True),
+    ("A-100", {"id": "A-1001"}, False),
+    ("A-100", {"id": "XA-100"}, False),
+    ("A-100", {"id": "A-100-2"}, False),
+    ("A-100", "A-100A-100", False),
+    ("A-100", "\x01 A-1001", False),
+    ("a-100", "A-100", False),
+    ("100", "A-100", False),
+    ("bo@x.co", "bo@x.co.uk", False),
+    ('Zoë "Z"', {"name": 'Zoë "Z"'}, True),
+    ("a.*", "abc", False),
+    (49, {"amount": 49.0}, True),
+    (49.0, "$49", True),
+    (49.5, "49.50 USD", True),
+    (49, {"amount": 49.5}, False),
+    (49, {"amount": 490}, False),
+    (49, {"amount": -49}, False),
+    (5, {"amount": 49.5}, False),
+    (107505301260286111, {"id": 107505301260286110}, False),
+    (107505301260286111, {"id": 107505301260286111}, True),
+    (["A-1", {"n": "A-2"}], "A-1, A-2", True),
+    (["A-1", "A-3"], "A-1, A-2", False),
+    (None, "", True),
+]
+
+
+def test_grounded_needs_a_whole_value_or_token():
+    traces = [Trace() for _ in TOKENS]
+    for trace, (value, result, _) in zip(traces, TOKENS, strict=True):
+        trace.tool("lookup", {}, result)
+        trace.tool("refund", {"id": value})
+    for (value, result, found), given in zip(TOKENS, verdicts(GROUNDED, traces), strict=True):
+        assert given == (None if found else ("violated", 2)), (value, result)
 
 
 @pytest.mark.parametrize(

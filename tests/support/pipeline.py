@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from functools import cache
 
 import grpc
 
@@ -41,7 +42,10 @@ def one_run(*requests, **config):
 
 
 def contract(**keys):
-    return parse(json.dumps({"contract": "test", **keys}))
+    return _parsed(json.dumps({"contract": "test", **keys}))
+
+
+_parsed = cache(parse)
 
 
 def findings(rule, *requests, **keys):
@@ -54,6 +58,12 @@ def findings(rule, *requests, **keys):
 def verdict(rule, trace, **keys):
     """None if the finished trace keeps the rule, else (verdict, step)."""
     return next(((f["verdict"], f["step"]) for f in findings(rule, trace.finished(), **keys).values()), None)
+
+
+def verdicts(rule, traces, **keys):
+    """`verdict` for each of some traces without a run id. Many cost about as much as one."""
+    found = findings(rule, *(trace.finished() for trace in traces), **keys)
+    return [(f := found.get(trace.trace_id.hex())) and (f["verdict"], f["step"]) for trace in traces]
 
 
 def ingest(store, *requests):
