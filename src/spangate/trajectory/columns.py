@@ -30,7 +30,7 @@ class Columns:
         self.spans = spans
         every = np.arange(spans.num_rows)
         logged, self.dropped_from_logs = _log_events(spans, logs)
-        self._events = pa.concat_tables([_span_events(spans), logged])
+        self._events = pa.concat_tables([_span_events(spans), logged]) if len(logged) else _span_events(spans)
         describing = self._events.filter(pc.is_in(self._events["name"], pa.array(_DESCRIBING)))
         sources = [(describing["attributes"], describing["row"].to_numpy()), (spans["attributes"], every)]
         self.attributes = Entries(spans.num_rows, sources, rename=_without_metadata_prefix)
@@ -70,13 +70,15 @@ class Columns:
             return None
         names = self._events["name"]
         wanted = pc.and_(pc.starts_with(names, prefix), pc.invert(pc.is_in(names, pa.array(_DESCRIBING))))
-        events = self._events.filter(pc.and_(wanted, pc.is_in(self._events["row"], pa.array(rows, pa.int64()))))
-        if events.num_rows == 0:
+        owners = self._events["row"].to_numpy()
+        at = np.flatnonzero(wanted.fill_null(False).to_numpy() & np.isin(owners, rows))
+        if len(at) == 0:
             return None
-        events = events.sort_by("row")
-        ends = np.searchsorted(events["row"].to_numpy(), rows, "right")
+        at = at[np.argsort(owners[at], kind="stable")]
+        events = self._events if np.array_equal(at, np.arange(len(owners))) else self._events.take(at)
+        ends = np.searchsorted(owners[at], rows, "right")
         offsets = np.append(0, ends).astype(np.int32)
-        items = events.drop_columns("row").to_struct_array().combine_chunks()
+        items = events.drop_columns("row").combine_chunks().to_struct_array().chunk(0)
         return pa.ListArray.from_arrays(offsets, items, mask=pa.array(np.diff(offsets) == 0))
 
 

@@ -9,7 +9,7 @@ def tool_message(attribute: str) -> Facts:
     return {
         "result": f"unblocked(field({message}, '$.content'))",
         "call_id": f"field({message}, '$.tool_call_id')",
-        "failed": f"nullif(field({message}, '$.status') = 'error', false)",
+        "failed": f"CASE WHEN field({message}, '$.status') = 'error' THEN true END",
     }
 
 

@@ -6,6 +6,9 @@
 
 CREATE OR REPLACE MACRO non_empty(items) AS list_filter([items], lambda given: len(given) > 0)[1];
 
+-- NULL for text that is no JSON. An error in one row would make `try` start again, and take all the rows one at a time.
+CREATE OR REPLACE MACRO valid(text) AS try_cast(text AS JSON);
+
 -- The items of a JSON array.
 CREATE OR REPLACE MACRO items(given) AS from_json(given, '["JSON"]');
 
@@ -54,7 +57,8 @@ CREATE OR REPLACE MACRO first_of(list) AS list_filter(list, lambda item: item IS
 CREATE OR REPLACE MACRO unblocked(content) AS list_transform([content], lambda whole: coalesce(
     CASE WHEN regexp_matches(whole, '^\[\s*\{\s*"(type"\s*:\s*"text|text|json)"') THEN list_transform(
         [list_transform(
-            try(from_json(whole, '[{"text": "VARCHAR", "json": "VARCHAR"}]')), lambda block: coalesce(block.text, block.json)
+            from_json(valid(whole), '[{"text": "VARCHAR", "json": "VARCHAR"}]'),
+            lambda block: coalesce(block.text, block.json)
         )],
         lambda texts: CASE WHEN list_count(texts) = len(texts) THEN list_aggregate(texts, 'string_agg', chr(10)) END
     )[1] END,
@@ -86,8 +90,8 @@ CREATE OR REPLACE MACRO unescaped(literal) AS array_to_string(list_transform(
 ), '\');
 
 -- Content blocks as OpenAI, Anthropic, Bedrock, Gemini and the Vercel AI SDK write them.
-CREATE OR REPLACE MACRO block_parts(content, role) AS list_filter(list_transform(
-    try(from_json(CASE WHEN regexp_matches(content, '^\s*\[') THEN content END, '[{
+CREATE OR REPLACE MACRO read_blocks(blocks, role) AS list_filter(list_transform(
+    from_json(blocks, '[{
         "type": "VARCHAR", "text": "VARCHAR", "thought": "BOOLEAN", "id": "VARCHAR", "name": "VARCHAR",
         "input": "VARCHAR", "args": "VARCHAR", "output": "VARCHAR", "result": "VARCHAR", "content": "VARCHAR",
         "toolCallId": "VARCHAR", "toolName": "VARCHAR", "tool_use_id": "VARCHAR", "is_error": "BOOLEAN",
@@ -99,7 +103,7 @@ CREATE OR REPLACE MACRO block_parts(content, role) AS list_filter(list_transform
         "functionResponse": {"id": "VARCHAR", "name": "VARCHAR", "response": "VARCHAR"},
         "function": {"name": "VARCHAR", "arguments": "VARCHAR"}, "tool.name": "VARCHAR", "tool.args": "VARCHAR",
         "reasoningContent": "VARCHAR"
-    }]')),
+    }]'),
     lambda b: part(
         CASE
             WHEN coalesce(b.toolUse.name, b.function_call.name, b.functionCall.name, b.function.name, b."tool.name")
@@ -123,11 +127,20 @@ CREATE OR REPLACE MACRO block_parts(content, role) AS list_filter(list_transform
         coalesce(
             b.toolUse.input, b.function_call.args, b.function_response.response, b.functionCall.args,
             b.functionResponse.response, b.function.arguments, b."tool.args", b.input, b.args,
-            field(b.output, '$.value'), b.output, b.result, unblocked(coalesce(b.toolResult.content, b.content)), b.text
+            field(valid(b.output), '$.value'), b.output, b.result, unblocked(coalesce(b.toolResult.content, b.content)), b.text
         ),
-        failed := nullif(coalesce(b.is_error, b.toolResult.status = 'error', field(b.output, '$.type') LIKE 'error%'), false)
+        failed := nullif(coalesce(b.is_error, b.toolResult.status = 'error', field(valid(b.output), '$.type') LIKE 'error%'), false)
     )
 ), lambda p: p.kind IS NOT NULL);
+
+-- Most content has no blocks. DuckDB sets up the body of a lambda only when there is an item for it.
+CREATE OR REPLACE MACRO block_parts(content, role) AS list_transform(
+    CASE WHEN regexp_matches(content, '^\s*\[') THEN CASE
+        WHEN regexp_matches(content, '"(type|text|thought|tool|function|reasoning)|\\u00[4-7]') AND json_valid(content)
+        THEN [content]
+    END END,
+    lambda blocks: read_blocks(blocks, role)
+)[1];
 
 -- One chat message: {role, content, tool_calls}, bare or inside LangChain's or a choice's envelope.
 CREATE OR REPLACE MACRO chat_message(message, default_role) AS list_transform(
@@ -142,7 +155,7 @@ CREATE OR REPLACE MACRO chat_message(message, default_role) AS list_transform(
             WHEN 'model' THEN 'assistant' ELSE lower(coalesce(m.role, m.type, default_role))
         END,
         content: coalesce(
-            CASE WHEN regexp_matches(m.content, '^\s*\{') THEN field(m.content, '$.parts') END,
+            CASE WHEN regexp_matches(m.content, '^\s*\{') THEN field(valid(m.content), '$.parts') END,
             m.content, m.parts, m.message
         ),
         id: coalesce(m.tool_call_id, m.id),
@@ -190,7 +203,7 @@ CREATE OR REPLACE MACRO item_parts(items) AS flatten(list_transform(
             [part('call', 'assistant', i.call_id, coalesce(i.name, i.type[:-6]), coalesce(i.arguments, i.input, i.action))]
         WHEN ends_with(i.type, '_call_output') THEN [part('response', 'tool', i.call_id, NULL, i.output)]
         WHEN i.role IS NOT NULL THEN said(i.role, coalesce(
-            nullif(array_to_string(try(json_extract_string(i.content, '$[*].text')), chr(10)), ''), i.content
+            nullif(array_to_string(field(valid(i.content), '$[*].text'), chr(10)), ''), i.content
         ))
     END
 ));
@@ -218,6 +231,6 @@ CREATE OR REPLACE MACRO event_parts(messages) AS non_empty(message_parts(list_tr
 
 -- LangChain's ToolMessage, in whichever envelope a tracer put it. NULL for a tool's bare result.
 CREATE OR REPLACE MACRO tool_message(document) AS CASE WHEN contains(document, '"tool_call_id"') THEN list_filter(
-    try(json_extract(document, ['$.output.kwargs', '$.output', '$.data', '$.kwargs', '$'])),
+    json_extract(valid(document), ['$.output.kwargs', '$.output', '$.data', '$.kwargs', '$']),
     lambda m: json_extract_string(m, '$.type') = 'tool' AND json_exists(m, '$.tool_call_id')
 )[1] END;

@@ -33,7 +33,7 @@ DIALECT = Dialect(
             "agent": "{agent.name}",
             "model": "nullif({llm.model_name}, 'unknown')",
             "provider": ("{llm.provider}", "{llm.system}"),
-            "response_id": "first_of(json_extract_string({output.value}, ['$.id', '$.llm_output.id']))",
+            "response_id": "first_of(json_extract_string(valid({output.value}), ['$.id', '$.llm_output.id']))",
             "input_tokens": "{llm.token_count.prompt}",
             "cached_tokens": "{llm.token_count.prompt_details.cache_read}",
             "cache_write_tokens": "{llm.token_count.prompt_details.cache_write}",
@@ -65,7 +65,7 @@ DIALECT = Dialect(
                 "CASE WHEN json_exists({output.value}, '$.raw_input') THEN field({output.value}, '$.raw_output') END",
                 "{output.value}",
             ),
-            "failed": "nullif(field({output.value}, '$.is_error') = 'true', false)",
+            "failed": "CASE WHEN field(valid({output.value}), '$.is_error') = 'true' THEN true END",
         },
     ),
 )
