@@ -32,6 +32,7 @@ DAMAGE = [
 @pytest.fixture(autouse=True)
 def however_short(monkeypatch):
     monkeypatch.setattr(history, "_FEWEST_BYTES", 0)
+    monkeypatch.setattr(history, "_FEWEST_BYTES_EACH", 0)
 
 
 def any_message(chance):

@@ -10,20 +10,24 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from spangate.trajectory import frames
+from spangate.trajectory.statements import text_bytes
+
 # Gives the list of parts in each JSON array of messages, and NULL for an array that it cannot read.
 Parse = Callable[[pl.Series], pl.Series]
 
-# Less text than this is parsed sooner than it is compared.
-_FEWEST_BYTES = 100_000
+# Less text than this, in all or on average, is parsed sooner than it is compared.
+_FEWEST_BYTES, _FEWEST_BYTES_EACH = 100_000, 1000
+_VIEWS = pl.CompatLevel.newest()
 
 
 def parts(arrays: pl.Series, parse: Parse) -> pl.Series:
     """The same as `parse(arrays)`, where `parse` reads each message without regard to the others. No array is NULL."""
-    if arrays.str.len_bytes().to_numpy().sum() < _FEWEST_BYTES:
+    if text_bytes(arrays.to_arrow(compat_level=_VIEWS)) < max(_FEWEST_BYTES, _FEWEST_BYTES_EACH * len(arrays)):
         return parse(arrays)
     # "]" is greater than ",", so in descending order an array comes just before the first that continues it.
     order = arrays.arg_sort(descending=True).to_numpy()
-    ordered = arrays.gather(order)
+    ordered = frames.take_values(arrays, order)
     continues, repeats, news = _compared(ordered)
     if not continues.any():
         return parse(arrays)
@@ -34,36 +38,41 @@ def parts(arrays: pl.Series, parse: Parse) -> pl.Series:
     place = np.arange(len(arrays))
     first = np.maximum.accumulate(np.where(continues, 0, place))
     starts, items = (stops - sizes)[first], _items(parsed)
-    unread = np.maximum.accumulate(np.where(parsed.is_null().to_numpy() & ~repeats, place, -1)) >= first
+    unread = np.maximum.accumulate(np.where(~frames.is_known(parsed) & ~repeats, place, -1)) >= first
     # Where a piece gave nothing, the cut may have been wrong, so the arrays that include it are parsed whole.
     if len(doubtful := np.flatnonzero(unread & continues)):
-        whole = parse(ordered.gather(doubtful))
+        whole = parse(frames.take_values(ordered, doubtful))
         sizes = whole.list.len().fill_null(0).to_numpy().astype(np.int64)
         stops[doubtful] = len(items) + np.cumsum(sizes)
-        starts[doubtful], unread[doubtful] = stops[doubtful] - sizes, whole.is_null().to_numpy()
+        starts[doubtful], unread[doubtful] = stops[doubtful] - sizes, ~frames.is_known(whole)
         items = pl.concat([items, _items(whole)])
     back = np.argsort(order)
     starts, sizes = starts[back], np.where(unread, 0, stops - starts)[back]
     wanted = np.arange(sizes.sum()) + np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
-    return as_lists(items.gather(wanted), sizes, unread[back])
+    return as_lists(frames.take_values(items, wanted), sizes, unread[back])
 
 
 def as_lists(items: pl.Series, sizes: np.ndarray, is_null: np.ndarray) -> pl.Series:
     """Cut `items` into lists of these sizes, without copying their text."""
-    flat = items.rechunk().to_arrow(compat_level=pl.CompatLevel.newest())
+    flat = items.rechunk().to_arrow(compat_level=_VIEWS)
     return pl.Series(pa.LargeListArray.from_arrays(np.append(0, np.cumsum(sizes)), flat, mask=pa.array(is_null)))
 
 
 def _compared(ordered: pl.Series) -> tuple[np.ndarray, np.ndarray, pl.Series]:
     """Whether each array continues the one before it, whether it only repeats it, and an array of its new messages."""
-    array, rest = pl.col("array"), pl.col("rest")
-    stem = pl.when(array.str.ends_with("}]")).then(array).str.head(-1).shift()
-    rests = ordered.to_frame("array").with_columns(
-        rest=pl.when(array.str.starts_with(stem)).then(array).str.strip_prefix(stem)
+    # As bytes, a text is cut at a given length without being read.
+    array, stem, rest = pl.col("array"), pl.col("stem"), pl.col("rest")
+    adds, repeats = rest.bin.starts_with(b",").fill_null(False), rest.eq_missing(b"]")
+    found = frames.collect(
+        pl.LazyFrame({"array": ordered.cast(pl.Binary), "text": ordered})
+        .with_columns(stem=pl.when(array.bin.ends_with(b"}]")).then(array.bin.head(-1)).shift())
+        .with_columns(rest=pl.when(array.bin.starts_with(stem)).then(array.bin.slice(stem.bin.size())))
+        .select(
+            continues=adds | repeats,
+            repeats=repeats,
+            news=pl.when(adds).then("[" + rest.cast(pl.String).str.slice(1)).when(~repeats).then("text"),
+        )
     )
-    adds, repeats = rest.str.starts_with(",").fill_null(False), rest.eq_missing("]")
-    news = pl.when(adds).then("[" + rest.str.slice(1)).when(~repeats).then(array)
-    found = rests.select(continues=adds | repeats, repeats=repeats, news=news)
     return found["continues"].to_numpy(), found["repeats"].to_numpy(), found["news"]
 
 

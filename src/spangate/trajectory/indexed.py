@@ -11,6 +11,7 @@ import orjson
 import polars as pl
 
 from spangate.trajectory import frames, history
+from spangate.trajectory.ancestors import NONE
 from spangate.trajectory.entries import Prefixed
 
 _FIELDS = ("role", "content", "text", "type", "tool_call_id", "id", "name", "arguments")
@@ -96,23 +97,20 @@ def _items(entries: Prefixed) -> pl.DataFrame:
     row, slot = np.divmod(numbers, len(slots))
     message = np.cumsum((np.diff(row, prepend=-1) != 0) | (np.diff(slots[slot, 0], prepend=-1) != 0))
     # The entry that gives each field of each item. Of several, the first counts.
-    none = len(entries.values)
-    source = np.full((len(_FIELDS), len(numbers)), none)
+    source = np.full((len(_FIELDS), len(numbers)), NONE)
     source[places[keys, 3][::-1], item_of[::-1]] = known[::-1]
-    values = entries.values.clone().append(frames.null("", pl.String(), 1)).rechunk()
     for field in map(_FIELDS.index, ("role", "tool_call_id")):
-        source[field] = _of_message(source[field], message, values)
-    fields = {name: frames.take_values(values, at) for name, at in zip(_FIELDS, source, strict=True)}
+        source[field] = _of_message(source[field], message, entries.values)
+    fields = {name: frames.take_values(entries.values, at) for name, at in zip(_FIELDS, source, strict=True)}
     return pl.DataFrame({"row": row, "message": message, "list": slots[slot, 1], **fields})
 
 
 def _of_message(source: np.ndarray, message: np.ndarray, values: pl.Series) -> np.ndarray:
     """For a field that all the items of a message share, the entry that has it. Of several, the greatest counts."""
-    none = len(values) - 1
-    given = np.flatnonzero(source != none)
+    given = np.flatnonzero(source != NONE)
     if (np.diff(message[given]) == 0).any():
         given = given[values.gather(source[given]).arg_sort().to_numpy()]
-    shared = np.full(len(message) + 1, none)
+    shared = np.full(len(message) + 1, NONE)
     shared[message[given]] = source[given]
     return shared.take(message)
 

@@ -44,9 +44,15 @@ def _with_blocks_read(rows: pl.DataFrame) -> pl.DataFrame:
     is_encoded = frames.is_any(rows["kind"], "text") & frames.is_true(rows["text"].str.contains(_BLOCKS))
     if not is_encoded.any():
         return rows
-    encoded = frames.where(rows.with_row_index(), is_encoded)
-    select = "SELECT index, run, turn, unnest(try(block_parts(text, role)), recursive := true) FROM input"
-    read = facts.query(select, encoded.select("index", "run", "turn", "role", "text"))
+    encoded = frames.where(rows[["run", "turn", "role", "text"]].with_row_index(), is_encoded)
+    # History repeats, so each distinct text is parsed once.
+    encoded = encoded.with_columns(first=pl.col("index").first().over("role", "text"))
+    distinct = encoded.filter(pl.col("index") == pl.col("first"))[["first", "role", "text"]]
+    select = "SELECT first, unnest(try(block_parts(text, role)), recursive := true) FROM input"
+    blocks = facts.query(select, distinct)
+    read = (
+        encoded[["index", "run", "turn", "first"]].join(blocks, on="first", maintain_order="left_right").drop("first")
+    )
     rest = rows.with_row_index().join(read, on="index", how="anti")
     return pl.concat([rest, read], how="vertical_relaxed").sort("index", maintain_order=True).drop("index")
 
@@ -185,11 +191,12 @@ def _keyed(parts: pl.DataFrame) -> pl.LazyFrame:
     key = parts["id"]
     if key.has_nulls():
         key = frames.coalesce([key, frames.text("name:") + parts["name"]], "key", len(parts))
-    parts = frames.put(parts, key=key)
-    # Most are alone, which is quicker.
-    if not parts[["turn", "key"]].is_duplicated().any():
-        return frames.put(parts, from_end=np.ones(len(parts), np.int64)).lazy()
-    return parts.lazy().with_columns(from_end=pl.int_range(pl.len(), 0, -1).over("turn", "key"))
+    keys = frames.codes(key)
+    group = frames.numbers(parts["turn"]) * (keys.max(initial=0) + 1) + keys
+    order = np.argsort(group, kind="stable")
+    from_end = np.empty(len(parts), np.int64)
+    from_end[order] = np.searchsorted(group[order], group[order], "right") - np.arange(len(parts))
+    return frames.put(parts, key=key, from_end=from_end).lazy()
 
 
 def _without_positional_ids(inputs: pl.DataFrame, requests: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -4,17 +4,13 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from spangate.trajectory import contents, facts, placeholders
+from spangate.trajectory import contents, facts, frames, placeholders
 from spangate.trajectory.columns import Columns
 from spangate.trajectory.dialects import formats
 from spangate.trajectory.options import Option
 
 # The items of OpenAI's Responses API, and the blocks of Anthropic's, that record a tool which the provider ran.
-_HOSTED = [
-    *(f'"{tool}_call"' for tool in ("mcp", "web_search", "file_search", "code_interpreter", "image_generation")),
-    '"server_tool_use"',
-    '"mcp_tool_use"',
-]
+_HOSTED = r'"((mcp|web_search|file_search|code_interpreter|image_generation)_call|(server|mcp)_tool_use)"'
 _IS_DOCUMENT = r"^\s*(\{|\[\s*[\[{\"\]])"
 _IS_OBJECT_DUMP = r"^\s*([\[{<]\s*['<\w.]+[('=.\s]|[\w.]+\(|\w+=|(None|null)$)"
 _FAILED_RESULT = r'"is_error": ?true|"toolResult":.*"status": ?"error"'
@@ -33,32 +29,30 @@ _PLAIN_REPLY = [Option.of("output", "said('assistant', {raw})")]
 _REQUEST = [
     Option.of("input", expression)
     for expression in (
-        formats.items("array_at({raw}, ['$.input'])"),
         formats.Messages(
             "CASE WHEN json_type({raw}, '$.input') IS DISTINCT FROM 'ARRAY'"
-            " THEN array_at({raw}, ['$.messages', '$.contents', '$']) END",
+            " THEN array_in({raw}, ['$.messages', '$.contents']) END",
             f"chat_parts(list_filter({formats.ITEMS}, lambda found: json_exists(found, '$.role')), NULL)",
         ),
+        formats.items("array_at({raw}, ['$.input'])"),
     )
 ]
 
 
 def with_messages(models: pl.DataFrame, columns: Columns) -> pl.DataFrame:
     """Fill in the `input` and `output` that are missing, and add the tools that the provider ran."""
-    if (responses := models["raw_response"]).null_count() < len(models):
+    if frames.has_values(models["raw_response"]):
         models = _with_hosted_calls(models)
-        if models["output"].has_nulls():
-            silent = _only(responses, models["output"].is_null())
-            is_document = silent.str.contains(_IS_DOCUMENT)
-            is_text = ~is_document & ~silent.str.contains(_IS_OBJECT_DUMP) & models["failed"].ne_missing(True)
-            models = _fill(models, _REPLY, _only(silent, is_document))
-            models = _fill(models, _PLAIN_REPLY, _only(silent, is_text))
-    if models["input"].has_nulls():
-        rows = models["row"].to_numpy()
-        deaf = np.flatnonzero(models["input"].is_null().to_numpy())
-        requests = contents.spread(facts.read(columns, ["raw_request"], rows[deaf])["raw_request"], deaf, len(models))
-        if requests.null_count() < len(models):
-            models = _fill(models, _REQUEST, _only(requests, requests.str.contains(_IS_DOCUMENT)))
+        silent = frames.only(models["raw_response"], ~frames.is_known(models["output"]))
+        if frames.has_values(silent):
+            is_document = _matches(silent, _IS_DOCUMENT)
+            is_text = ~is_document & ~_matches(silent, _IS_OBJECT_DUMP) & ~frames.is_true(models["failed"])
+            models = _fill(models, _REPLY, frames.only(silent, is_document))
+            models = _fill(models, _PLAIN_REPLY, frames.only(silent, is_text))
+    if len(deaf := np.flatnonzero(~frames.is_known(models["input"]))):
+        found = facts.read(columns, ["raw_request"], models["row"].to_numpy()[deaf])["raw_request"]
+        requests = contents.spread(found, deaf, len(models))
+        models = _fill(models, _REQUEST, frames.only(requests, _matches(requests, _IS_DOCUMENT)))
     return _with_failed_results(models, columns)
 
 
@@ -66,8 +60,8 @@ def _with_failed_results(models: pl.DataFrame, columns: Columns) -> pl.DataFrame
     """Only the raw request to Anthropic or Bedrock says that a tool failed. OpenInference's messages leave it out."""
     if (given := columns.get("input.value", models["row"].to_numpy())) is None:
         return models
-    requests = _only(pl.Series(given), models["provider"].str.contains("(?i)anthropic|aws|bedrock"))
-    return _fill(models, _REQUEST, _only(requests, requests.str.contains(_FAILED_RESULT)))
+    requests = frames.only(pl.Series(given), _matches(models["provider"], "(?i)anthropic|aws|bedrock"))
+    return _fill(models, _REQUEST, frames.only(requests, _matches(requests, _FAILED_RESULT)))
 
 
 def _fill(models: pl.DataFrame, options: list[Option], documents: pl.Series) -> pl.DataFrame:
@@ -80,21 +74,21 @@ def _fill(models: pl.DataFrame, options: list[Option], documents: pl.Series) -> 
 
 def _read(options: list[Option], documents: pl.Series) -> pl.Series | None:
     def get(_: str, rows: np.ndarray) -> pa.Array:
-        return documents.gather(rows).to_arrow(compat_level=pl.CompatLevel.newest())
+        return frames.take_values(documents, rows).to_arrow(compat_level=pl.CompatLevel.newest())
 
-    if documents.null_count() == len(documents):
+    if not frames.has_values(documents):
         return None
     return contents.read(options, get, np.arange(len(documents)))
 
 
-def _only(values: pl.Series, wanted: pl.Series) -> pl.Series:
-    return pl.select(pl.when(wanted).then(values)).to_series()
+def _matches(texts: pl.Series, pattern: str) -> np.ndarray:
+    return frames.is_true(texts.str.contains(pattern)) if frames.has_values(texts) else np.zeros(len(texts), bool)
 
 
 def _with_hosted_calls(models: pl.DataFrame) -> pl.DataFrame:
     """Tracers that flatten a response into messages tend to leave these out, or list them as the client's calls."""
     responses = models["raw_response"]
-    hosting = _only(responses, responses.str.contains_any(_HOSTED) & models["output"].is_not_null())
+    hosting = frames.only(responses, _matches(responses, _HOSTED) & frames.is_known(models["output"]))
     if (replies := _read(_REPLY, hosting)) is None:
         return models
     found = facts.query(

@@ -27,20 +27,20 @@ def _in_small_batches(table: pa.Table) -> pa.Table:
     """DuckDB holds several copies of the text of a batch, and takes up to 2,048 rows at once however long they are."""
     if table.num_rows <= _FEW_ROWS:
         return table
-    size = sum(_text_bytes(chunk) for column in table.columns for chunk in column.chunks)
+    size = sum(text_bytes(chunk) for column in table.columns for chunk in column.chunks)
     if size <= _BATCH_BYTES:
         return table
     return pa.Table.from_batches(table.to_batches(max(1, table.num_rows * _BATCH_BYTES // size)), table.schema)
 
 
-def _text_bytes(values: pa.Array) -> int:
+def text_bytes(values: pa.Array) -> int:
     """Views share their buffers with other columns, so their own lengths are added up."""
     if pa.types.is_string_view(values.type):
         views = np.frombuffer(values.buffers()[1], np.int32).reshape(-1, 4)
         return int(views[values.offset : values.offset + len(values), 0].sum())
     if pa.types.is_struct(values.type):
-        return sum(_text_bytes(values.field(number)) for number in range(values.type.num_fields))
-    return _text_bytes(values.values) if hasattr(values, "values") else int(values.nbytes)
+        return sum(text_bytes(values.field(number)) for number in range(values.type.num_fields))
+    return text_bytes(values.values) if hasattr(values, "values") else int(values.nbytes)
 
 
 def _session() -> duck.Connection:

@@ -10,7 +10,7 @@ ITEMS = "items(messages)"
 class Messages:
     """An expression in two steps, so that messages which an earlier span also holds are not parsed again."""
 
-    # Gives the messages as the text of a JSON array.
+    # Gives the messages as the text of an array.
     array: str
     # Gives the parts in such an array, which it knows as `messages`. It must read each without regard to the others.
     reader: str

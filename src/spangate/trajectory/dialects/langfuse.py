@@ -41,6 +41,11 @@ def _tokens(plain: str, details: str) -> str:
     return f"CASE WHEN {adds_up} THEN {_sum(_USAGE, plain)} ELSE {with_details} - {repeats} END"
 
 
+def _genai(document: str) -> formats.Messages:
+    has_parts = f"CASE WHEN json_exists({document}, '$[0].parts[0].type') THEN {document} END"
+    return formats.genai(f"CASE WHEN regexp_matches({document}, '^\\s*\\[') THEN {has_parts} END")
+
+
 def _chat(array: str, default_role: str, then: str | None = None) -> formats.Messages:
     """Chat messages or bare content blocks, with what the LangChain handler adds to them."""
     # The handler lists the offered tools as messages.
@@ -72,7 +77,7 @@ _WITH_NAMED_RESPONSES = f"""list_transform(parts, lambda p, i: CASE
     ELSE part('response', 'tool', {_CALLS}[{_NTH}].id, {_CALLS}[1].name, p.text)
 END)"""
 
-_HISTORY = f"array_at({_INPUT}, ['$', '$.messages', '$.input', '$.contents', '$.kwargs.messages', '$.args[0]'])"
+_HISTORY = f"array_in({_INPUT}, ['$.messages', '$.input', '$.contents', '$.kwargs.messages', '$.args[0]'])"
 _REPLY = f"""CASE WHEN {_OUTPUT} <> '' AND {_IS_GENERATION} THEN CASE
     WHEN list_has_any(json_keys({_OUTPUT}), ['role', 'content', 'tool_calls', 'call_id']) THEN single({_OUTPUT}, ['$'])
     ELSE coalesce(
@@ -144,8 +149,8 @@ ATTRIBUTES = Dialect(
         "cost_usd": f"nullif(coalesce({_sum(_COST, 'total')}, {_sum(_COST, '.*')}),"
         f" CASE WHEN NOT {_IS_GENERATION} THEN 0 END)",
         "input": (
-            formats.genai(f"CASE WHEN json_exists({_INPUT}, '$[0].parts[0].type') THEN {_INPUT} END"),
-            _items(_HISTORY),
+            _genai(_INPUT),
+            _items(f'CASE WHEN regexp_matches({_INPUT}, \'_call(_output)?"|"reasoning"\') THEN {_HISTORY} END'),
             _chat(_HISTORY, "NULL", _WITH_NAMED_RESPONSES),
             f"CASE WHEN {_IS_TEXT.format(_INPUT)} THEN said('user', {_INPUT}) END",
             f"CASE WHEN json_type({_INPUT}, '$.args[0]') = 'VARCHAR' AND NOT {_IS_GENERATION}"
@@ -154,7 +159,7 @@ ATTRIBUTES = Dialect(
         "output": (
             f"CASE WHEN {_IS_TEXT.format(_TRACE_OUTPUT)} AND NOT {_IS_GENERATION}"
             f" THEN said('assistant', {_TRACE_OUTPUT}) END",
-            formats.genai(f"CASE WHEN json_exists({_OUTPUT}, '$[0].parts[0].type') THEN {_OUTPUT} END"),
+            _genai(_OUTPUT),
             _items(_REPLY),
             _chat(_REPLY, "'assistant'"),
             formats.chat(f"single({_OUTPUT}, ['$.messages[#-1]'])"),

@@ -74,7 +74,7 @@ def _raw_request(provider: str) -> Dialect:
             "input_tokens": _count(usage, "prompt_tokens"),
             "cached_tokens": _count(usage, "cached_tokens"),
             "output_tokens": _count(usage, "completion_tokens"),
-            "input": formats.chat(f"from_python({{llm.{provider}.messages}})"),
+            "input": formats.Messages(f"{{llm.{provider}.messages}}", "chat_parts(items(from_python(messages)), NULL)"),
             "output": formats.chat(f"single(from_python({choices}), ['$[0]'])", "'assistant'"),
             "wants_tool": f"regexp_matches({choices}, '''finish_reason'': ''(tool|function)_call')",
         },

@@ -46,7 +46,7 @@ DIALECTS = (
             ),
             "cached_tokens": "{gen_ai.usage.cached_input_tokens}",
             "input": (
-                formats.chat("array_at({mastra.model_step.input}, ['$', '$.body.messages', '$.body.input'])"),
+                formats.chat("array_in({mastra.model_step.input}, ['$.body.messages', '$.body.input'])"),
                 "CASE WHEN regexp_matches({mastra.agent_run.input}, '^[^[{]')"
                 " THEN said('user', {mastra.agent_run.input}) END",
             ),

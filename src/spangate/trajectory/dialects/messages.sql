@@ -19,6 +19,10 @@ CREATE OR REPLACE MACRO array_at(document, paths) AS
 CREATE OR REPLACE MACRO object_at(document, paths) AS
     list_filter(json_extract(document, paths), lambda found: starts_with(found, '{'))[1]::VARCHAR;
 
+-- The document itself if it is an array, which is then not parsed here.
+CREATE OR REPLACE MACRO array_in(document, paths) AS
+    CASE WHEN regexp_matches(document, '^\s*\[') THEN document ELSE array_at(document, paths) END;
+
 CREATE OR REPLACE MACRO listed(document, paths) AS items(array_at(document, paths));
 
 -- An array of the one message at the first of several paths that has it.
