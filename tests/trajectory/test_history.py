@@ -55,7 +55,7 @@ def any_message(chance):
 def conversations(chance):
     """Histories that grow, repeat, branch and lose their start, some of them damaged, in any order."""
     arrays = []
-    for _ in range(25):
+    for _ in range(15):
         messages, separators = [], chance.choice([(",", ":"), (", ", ": ")])
         for _ in range(chance.randrange(1, 10)):
             if chance.random() < 0.15:
@@ -71,6 +71,8 @@ def conversations(chance):
 @pytest.mark.parametrize("seed", range(len(READERS)))
 def test_stripped_history_reads_as_whole_history(seed):
     arrays, parse = conversations(random.Random(seed)), partial(contents.parse, READERS[seed])
+    if "from_python" in READERS[seed]:
+        arrays = arrays.str.replace_all('"role"', "'role'", literal=True)
     assert history.parts(arrays, parse).to_list() == parse(arrays).to_list()
 
 

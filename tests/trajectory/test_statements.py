@@ -27,3 +27,10 @@ def test_a_query_that_failed_runs_again():
 def test_threads_that_run_one_query_each_get_their_own_rows():
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(doubled, ([number] for number in range(40)))) == [[2 * number] for number in range(40)]
+
+
+def test_long_texts_are_read_in_small_batches_and_in_order(monkeypatch):
+    monkeypatch.setattr(statements, "_BATCH_BYTES", 500)
+    texts = [None if number % 7 == 0 else "x" * number for number in range(100)]
+    rows = pl.DataFrame({"text": texts, "parts": [[{"text": text}] for text in texts]})
+    assert statements.query("SELECT text, parts FROM input", rows[3:]).equals(rows[3:])

@@ -97,8 +97,9 @@ def _items(entries: Prefixed) -> pl.DataFrame:
     row, slot = np.divmod(numbers, len(slots))
     message = np.cumsum((np.diff(row, prepend=-1) != 0) | (np.diff(slots[slot, 0], prepend=-1) != 0))
     # The entry that gives each field of each item. Of several, the first counts.
-    source = np.full((len(_FIELDS), len(numbers)), NONE)
-    source[places[keys, 3][::-1], item_of[::-1]] = known[::-1]
+    source = np.full((len(_FIELDS), len(numbers)), len(entries.keys))
+    np.minimum.at(source.reshape(-1), places[keys, 3] * len(numbers) + item_of, known)
+    source[source == len(entries.keys)] = NONE
     for field in map(_FIELDS.index, ("role", "tool_call_id")):
         source[field] = _of_message(source[field], message, entries.values)
     fields = {name: frames.take_values(entries.values, at) for name, at in zip(_FIELDS, source, strict=True)}

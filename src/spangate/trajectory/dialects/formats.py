@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 # The messages that a `reader` is given, as a list.
-ITEMS = "items(messages)"
+ITEMS = "items(valid(messages))"
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Messages:
 
 def genai(array: str) -> Messages:
     """OpenTelemetry's [{role, parts}]."""
-    return Messages(array, "genai_parts(messages)")
+    return Messages(array, "genai_parts(valid(messages))")
 
 
 def chat(array: str, default_role: str = "NULL") -> Messages:
@@ -30,7 +30,7 @@ def chat(array: str, default_role: str = "NULL") -> Messages:
 
 def items(array: str) -> Messages:
     """The items of OpenAI's Responses API."""
-    return Messages(array, "non_empty(item_parts(messages))")
+    return Messages(array, "non_empty(item_parts(valid(messages)))")
 
 
 def events(given: str, pattern: str) -> Messages:

@@ -65,7 +65,7 @@ def _items(array: str) -> formats.Messages:
     """Items of OpenAI's Responses API, where there are any that are no plain messages."""
     is_item = "regexp_matches(type, '^(reasoning|.+_call(_output)?)$')"
     has_items = f"len(list_filter(json_extract_string(given, '$[*].type'), lambda type: {is_item})) > 0"
-    return formats.Messages(f"list_filter([{array}], lambda given: {has_items})[1]", "item_parts(messages)")
+    return formats.Messages(f"list_filter([{array}], lambda given: {has_items})[1]", "item_parts(valid(messages))")
 
 
 # The JavaScript handler gives a tool's reply the tool's name as its role, and no id. Replies come in order.

@@ -17,7 +17,7 @@ def _messages(document: str, lists: str, role: str) -> tuple[Expression, ...]:
     return (
         formats.Messages(
             f"""CASE WHEN contains({document}, '"parts"') THEN {document} END""",
-            "non_empty(list_filter(genai_parts(messages), lambda p: p.kind IS NOT NULL))",
+            "non_empty(list_filter(genai_parts(valid(messages)), lambda p: p.kind IS NOT NULL))",
         ),
         formats.chat(f"coalesce(array_at({document}, {lists}), {alone})", f"'{role}'"),
         f"CASE WHEN NOT regexp_matches({document}, '^\\s*\\[') THEN said('{role}', {document}) END",
