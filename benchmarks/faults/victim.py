@@ -11,11 +11,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from spangate.app.pipeline import flow
 from spangate.cli.main import app
-from spangate.server import jobs
+from spangate.server import service
 
 # The thread in which the server does each.
-PHASES = {"append": "intake", "commit": "commit", "derive": "score", "compaction": "compact", "replay": "MainThread"}
+PHASES = {"append": "intake", "commit": "commit", "derive": "build", "compaction": "compact", "replay": "MainThread"}
 _LONGEST_INTERVAL_S = 0.3
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload([__name__, "spangate.server.serve"])
@@ -56,10 +57,7 @@ def _serve(folder: Path, announcement: Path, doom: Doom | None) -> None:
     with announcement.open("w") as output, (folder / "server.log").open("a") as log:
         os.dup2(output.fileno(), 1)
         os.dup2(log.fileno(), 2)
-    start_job = jobs.Job.__init__
-    jobs.Job.__init__ = lambda job, name, work, interval_s, metrics: start_job(
-        job, name, work, min(interval_s, _LONGEST_INTERVAL_S) if name in PHASES.values() else interval_s, metrics
-    )
+    flow.COMMIT_EVERY_S = flow.LONGEST_WAIT_S = flow.WATCHED_WAIT_S = service.COMPACT_EVERY_S = _LONGEST_INTERVAL_S
     if doom is not None:
         _arm(doom)
     options = ["--store", folder / "store", "--rules", folder / "rules.yaml", "--grpc-port", 0, "--http-port", 0]

@@ -161,7 +161,7 @@ def test_steady_traffic_is_built_in_few_passes_and_a_pause_ends_the_wait(server,
             server.clock.advance(0.25)
             pipeline.step(hurry=False)
             built.append(sum(file.rows for file in store["runs"].snapshot().files.values()))
-        assert sorted(set(built)) == [1, 5, 9]
+        assert sorted(set(built)) == [1, 9]
         server.clock.advance(2)
         pipeline.step(hurry=False)
     assert query(store, "SELECT count(*) FROM runs") == [(10,)]

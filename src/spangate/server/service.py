@@ -28,6 +28,7 @@ from spangate.store import compaction, outcomes
 from spangate.store.store import Store
 
 _logger = logging.getLogger(__name__)
+COMPACT_EVERY_S = 10.0
 
 
 class _LiveCanaryService(CanaryService):
@@ -137,8 +138,8 @@ class Service:
             Job("flags", self.flag_use.record),
         ]
         yield Worker(brief, on_failure, interval_s=0.5)
-        tidying = [Job("compact", self._compact, 9), Job("vacuum", partial(compaction.vacuum, store), 600)]
-        yield Worker(tidying, on_failure, interval_s=10)
+        tidying = [Job("compact", self._compact), Job("vacuum", partial(compaction.vacuum, store), 600)]
+        yield Worker(tidying, on_failure, interval_s=COMPACT_EVERY_S)
         if pruner:
             yield Worker([Job("prune", lambda: pruner.prune(list(contracts.current.values())), 59)], on_failure, 60)
 

@@ -6,7 +6,7 @@ import threading
 from spangate.core import clock
 
 # A batch of this size is worth its fixed cost, and a larger one only takes memory.
-_FULL_RECORDS, _FULL_BYTES = 50_000, 64 << 20
+_FULL_RECORDS, _FULL_BYTES = 50_000, 96 << 20
 # Traffic has paused after this many seconds of silence. The more there is, the longer a gap it may be part of.
 _LEAST_PAUSE_S, _LONGEST_PAUSE_S, _PAUSE_FOR_A_RECORD_S = 0.05, 1.5, 0.002
 # Passes that are not full are spaced to take this share of the time, within these bounds.

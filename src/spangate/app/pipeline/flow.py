@@ -33,9 +33,9 @@ from spangate.store.store import Store
 from spangate.store.writer import Writer
 from spangate.trajectory import builder, tool_prefilter
 
-_COMMIT_EVERY_S = 1.0
-# Steady traffic is built and scored this often, unless a canary's settings need it sooner or a decision awaits it.
-_LONGEST_WAIT_S, _AWAITED_WAIT_S = 10.0, 2.5
+COMMIT_EVERY_S = 1.0
+# Steady traffic is built and scored this often: as a rule, while a canary is watched, and while a decision awaits it.
+LONGEST_WAIT_S, WATCHED_WAIT_S, _AWAITED_WAIT_S = 20.0, 10.0, 2.5
 # With this many records unscored, only small requests are taken. With twice as many, none is.
 MOST_BEHIND, _SMALL_REQUEST_BYTES = 250_000, 16 << 10
 # What falls out of this while the screen is stuck is still found by scoring.
@@ -85,7 +85,7 @@ class Pipeline:
         self.watermarks = ReceiverWatermarks(store, self.receiver.name if self.receiver else None, receives)
         self.supervisor = Supervisor(store, registry, self.watermarks, self.writer, self.tracking)
         # Each also runs unprompted, since time passes and other processes write to the store.
-        self._committing = self._worker("commit", self._commit, _COMMIT_EVERY_S)
+        self._committing = self._worker("commit", self._commit, COMMIT_EVERY_S)
         self._building = self._worker("build", self._build, interval_s=2)
         self._screening = self._worker("screen", self._screen_new, interval_s=1, gap_s=0.15)
         deciding = [Job("decide", self._decide), Job("save", registry.save)]
@@ -161,7 +161,7 @@ class Pipeline:
     def _commit(self) -> None:
         records = self._batch.total
         if has_rows := self.writer.uncommitted_bytes > 0:
-            self._next_commit = clock.monotonic() + _COMMIT_EVERY_S
+            self._next_commit = clock.monotonic() + COMMIT_EVERY_S
         with self._meter.stage("commit") if has_rows else nullcontext():
             if self.receiver:
                 self.receiver.commit(self.writer)
@@ -196,8 +196,8 @@ class Pipeline:
     def _patience(self, now: int) -> tuple[float, int]:
         """How many seconds a batch may gather, and the time before which no open run may stay unbuilt."""
         policies = [canary.contract.canary for canary in self._registry.last_known() if canary.is_watched]
-        needs = (limit for policy in policies for limit in (policy.settle, policy.health.max_scorer_lag / 4))
-        longest_wait_s = max(1, min([_LONGEST_WAIT_S, *needs]))
+        needs = (max(1, min(policy.settle, policy.health.max_scorer_lag / 4)) for policy in policies)
+        longest_wait_s = min([WATCHED_WAIT_S if policies else LONGEST_WAIT_S, *needs])
         has_settled = any(self._built.complete_until < lane.watcher.first_due <= now for lane in self._lanes.values())
         if has_settled or self.supervisor.awaits_data or self._is_hurried:
             return min(longest_wait_s, _AWAITED_WAIT_S), now + 1
