@@ -24,7 +24,7 @@ from tests.support.spans import Trace
 @pytest.fixture
 def service(store):
     writer, metrics = Writer(store), Metrics()
-    intake = Intake(writer, store.redactor, metrics, lambda name, rows: None)
+    intake = Intake(writer, store.redactor, metrics)
     yield SimpleNamespace(intake=intake, writer=writer, metrics=metrics, access=Access(AccessSettings(), "127.0.0.1"))
     intake.close()
     writer.commit()
@@ -45,12 +45,12 @@ def post(service, content):
 
 
 def test_backpressure_is_503_with_retry_after(service):
-    service.intake.backpressure = lambda *size: "scoring is behind"
+    service.intake.backpressure = lambda size: "scoring is behind"
     refused = post(service, body())
     assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
     assert status_pb2.Status.FromString(refused.content).message == "scoring is behind"
     assert not service.writer.uncommitted()
-    service.intake.backpressure = lambda *size: None
+    service.intake.backpressure = lambda size: None
     assert post(service, body()).status_code == 200
 
 
@@ -66,7 +66,7 @@ def test_backpressure_is_unavailable_with_retry_info(service):
         finally:
             await server.stop(None)
 
-    service.intake.backpressure = lambda *size: "scoring is behind"
+    service.intake.backpressure = lambda size: "scoring is behind"
     code, trailers = asyncio.run(send())
     assert code == grpc.StatusCode.UNAVAILABLE
     standard = status_pb2.Status.FromString(trailers["grpc-status-details-bin"]).details[0].value
