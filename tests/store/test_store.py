@@ -181,8 +181,21 @@ def test_large_spans_are_stored_beside_the_others_of_their_trace_in_the_order_th
     assert [name[-1] for name in store["spans"].read(file)["name"].to_pylist()] == list("acbd")
 
 
+def test_a_lookup_that_failed_finds_every_file_afterwards(store):
+    labels, index = store["labels"], store.lookup("labels", "run_id")
+    for _ in range(3):
+        labels.append(pa.Table.from_pylist([{"run_id": "r"}], labels.schema))
+    for name in labels.snapshot().files:
+        (path := store.path / "labels" / name).rename(store.path / "away")
+        with pytest.raises(FileNotFoundError):
+            index.rows(["r"])
+        (store.path / "away").rename(path)
+    assert index.rows(["r"]).num_rows == 3
+
+
 def test_a_merge_is_bounded_by_decoded_bytes(store, monkeypatch):
     monkeypatch.setattr(compaction, "_MERGED_BYTES", 900_000)
+    monkeypatch.setattr(compaction, "_ENOUGH_BYTES", 300_000)
     for size in [200_000] * 9 + [400_000]:
         store["labels"].append(pa.Table.from_pylist([{"note": "x" * size}], store["labels"].schema))
     compaction.compact(store)

@@ -14,7 +14,8 @@ from spangate.store.table import File, Table
 # Files merge with others of about their size, so that a row is rewritten only a few times. For files under each size on
 # disk, the fewest and the most that one merge takes. The largest are cheap to keep and dear to rewrite, so they wait.
 _TIERS = ((64 << 10, 8, 64), (512 << 10, 8, 8), (4 << 20, 24, 24))
-_ENOUGH_ROWS = 50_000
+# A file with this many rows, or decoded bytes, is left as it is. Merging conversations costs as much as storing them.
+_ENOUGH_ROWS, _ENOUGH_BYTES = 50_000, 16 << 20
 # The most that one merge decodes. Conversations reach it in a file of 2 MB. A part is scored whole, so it gets less.
 _MERGED_BYTES, _MERGED_PART_BYTES = 128 << 20, 64 << 20
 KEEP_REMOVED_S = 3600
@@ -89,7 +90,7 @@ def _groups(files: Iterable[File], decoded_bytes: Callable[[str], int], most_byt
         names = [file.name for file in small if smallest <= file.size < under]
         smallest, group, size = under, list[str](), 0
         for name in names if len(names) >= _TIERS[0][1] else ():
-            if (own := decoded_bytes(name)) > most_bytes // 4:
+            if (own := decoded_bytes(name)) > _ENOUGH_BYTES:
                 continue
             if len(group) == most or size + own > most_bytes:
                 yield group

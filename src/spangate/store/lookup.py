@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spangate.core import threads
-from spangate.store.table import Table
+from spangate.store.table import Snapshot, Table
 
 Keys: TypeAlias = pa.Array | pa.ChunkedArray | Sequence[str]
 _MANY_PIECES = 16
@@ -66,11 +66,14 @@ class Lookup:
     def __init__(self, table: Table, column: str) -> None:
         self._table = table
         self._column = column
+        self._nothing = table.schema.empty_table()
         self._guard = threading.Lock()
         # The file and row group that each place stands for, and the places of each file.
         self._groups: dict[int, tuple[str, int]] = {}
         self._places: dict[str, list[int]] = {}
         self._numbers = count()
+        # The last snapshot whose files were all indexed.
+        self._indexed: Snapshot | None = None
         # Every tier is more than twice the size of the next.
         self._tiers: list[_Tier] = []
 
@@ -89,8 +92,9 @@ class Lookup:
         return {name: pa.concat_tables(pieces) for name, pieces in found.items()}
 
     def rows(self, wanted: Keys, columns: Sequence[str] | None = None, files: Iterable[str] | None = None) -> pa.Table:
-        empty = self._table.schema.empty_table().select(columns or self._table.schema.names)
-        return pa.concat_tables([empty, *self.by_file(wanted, columns, files).values()])
+        if found := self.by_file(wanted, columns, files):
+            return pa.concat_tables(found.values())
+        return self._nothing.select(columns or self._nothing.column_names)
 
     def groups_with(self, keys: pa.Array, files: Iterable[str] | None = None) -> list[tuple[str, int]]:
         """The file and number of each row group that may have any of the keys. It reads no rows."""
@@ -106,13 +110,15 @@ class Lookup:
 
     def _find(self, keys: pa.Array, files: Iterable[str] | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each entry that matches, the position of its key in `keys`, its place and its size."""
-        current = self._table.snapshot().files.keys()
-        names = current if files is None else set(files)
-        for gone in self._places.keys() - current - names:
-            for place in self._places.pop(gone):
-                del self._groups[place]
-        if new := list(names - self._places.keys()):
-            self._add(new)
+        snapshot = self._table.snapshot()
+        names = snapshot.files.keys() if files is None else set(files)
+        if files is not None or snapshot is not self._indexed:
+            for gone in self._places.keys() - snapshot.files.keys() - names:
+                for place in self._places.pop(gone):
+                    del self._groups[place]
+            if new := list(names - self._places.keys()):
+                self._add(new)
+            self._indexed = snapshot if files is None else None
         probes, nothing = _hashes(keys), np.zeros(0, np.uint32)
         order = np.argsort(probes)
         probes, found = probes[order], [(order[:0], nothing, nothing)]
@@ -140,8 +146,9 @@ class Lookup:
         return found
 
     def _add(self, names: list[str]) -> None:
-        merging = []
-        for name, groups in zip(names, threads.mapped(self._entries, names), strict=True):
+        # All are read first, so that a failure leaves no file counted as indexed without its entries.
+        read, merging = list(threads.mapped(self._entries, names)), []
+        for name, groups in zip(names, read, strict=True):
             own = self._places[name] = list(islice(self._numbers, len(groups)))
             self._groups |= {place: (name, group) for group, place in enumerate(own)}
             for place, (hashes, sizes) in zip(own, groups, strict=True):

@@ -88,7 +88,8 @@ class Store:
         return Redactor(self.redaction, secret.resolve(self.folder, (supplied and supplied.get_secret_value()) or None))
 
     def lookup(self, table: str, column: str) -> Lookup:
-        return self._lookups.setdefault((table, column), Lookup(self[table], column))
+        key = table, column
+        return self._lookups.get(key) or self._lookups.setdefault(key, Lookup(self[table], column))
 
     def check_format(self) -> None:
         """Raises if a later spangate has upgraded the store since it was opened."""

@@ -11,7 +11,7 @@ from spangate.store.log import Segment
 from spangate.store.store import Store
 
 MAX_UNCOMMITTED_BYTES = 128 << 20
-# A segment becomes one file, and a file of over half this size is never rewritten by compaction.
+# A segment becomes one file, and a file of over a quarter of this size is never rewritten by compaction.
 _SEGMENT_BYTES = 64 << 20
 
 
