@@ -1,6 +1,5 @@
 """From an acknowledged violation to a visible abort: under a flood, and at 60% of the load that the flood showed."""
 
-import re
 import subprocess
 import threading
 import time
@@ -12,8 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import copies, workload
-from benchmarks.ingest import over_http
+from benchmarks.ingest import over_http, rows, wait_until_queryable
 from spangate.server import child
+from spangate.store.store import Store
 
 SPANS_A_REQUEST, LOAD = 500, 0.6
 CONTRACT = (
@@ -36,18 +36,18 @@ def run(folder: Path, scale: float) -> Iterator[tuple[str, str]]:
     (rules := folder / "bench.yaml").write_text(CONTRACT)
     pace = None
     for case, trials in (("under a flood", int(60 * scale)), (f"at {LOAD:.0%} load", int(150 * scale))):
-        with child.running(folder / str(pace), "--rules", rules, log=subprocess.DEVNULL) as server:
+        store, kinds = Store(folder / str(pace)), list(islice(cycle(VIOLATIONS), max(trials, len(VIOLATIONS))))
+        with child.running(store.path, "--rules", rules, log=subprocess.DEVNULL) as server:
             _declare(server, "v1", since="2020-01-01T00:00:00Z")
+            started = time.monotonic()
             with _load(server, pace):
                 time.sleep(_WARM_UP_S)
-                started, before = time.monotonic(), _spans_scored(server)
-                kinds = list(islice(cycle(VIOLATIONS), max(trials, len(VIOLATIONS))))
                 latencies = np.array([_trial(server, number, kind) for number, kind in enumerate(kinds)])
-                rate = (_spans_scored(server) - before) / (time.monotonic() - started)
-            server.process.kill()
-        yield f"{len(kinds)} aborts {case}, {pace or rate:,.0f} spans/s", _described(latencies)
+            wait_until_queryable(store, scored=True)
+            rate = rows(store, "spans") / (time.monotonic() - started)
+        yield f"{len(kinds)} aborts {case}, {rate:,.0f} spans/s scored", _described(latencies)
         yield from ((f"  {kind}", _described(latencies[np.array(kinds) == kind])) for kind in VIOLATIONS)
-        pace = max(LOAD * rate, SPANS_A_REQUEST)
+        pace = LOAD * rate
 
 
 @contextmanager
@@ -95,11 +95,6 @@ def _trial(server: child.Child, number: int, kind: str) -> float:
 def _declare(server: child.Child, release: str, since: str | None = None) -> str:
     body = {"contract": "bench", "release": release, "since": since}
     return server.client.put(f"/api/canaries/{release}", json=body).raise_for_status().url.path
-
-
-def _spans_scored(server: child.Child) -> float:
-    counts = re.findall(r"^spangate_runs_scored_total\S* (\S+)", server.client.get("/metrics").text, re.MULTILINE)
-    return sum(map(float, counts)) * workload.SPANS_PER_RUN
 
 
 def _described(latencies: np.ndarray) -> str:
