@@ -104,10 +104,12 @@ def _varied(runs: pa.Table, number: int) -> pa.Table:
     """Real runs seldom share a user, a duration or a cost, and repeats would make them cheaper to count."""
     chance, size = np.random.default_rng(number), len(runs)
     tasks = pl.Series(runs["task_id"])
-    is_live = tasks.str.strip_prefix("task-").cast(pl.Int64) % 5 == 0
+    if number > 1:
+        is_live = tasks.str.strip_prefix("task-").cast(pl.Int64) % 5 == 0
+        tasks = pl.select(pl.when(~is_live).then(tasks + f"c{number // 2}")).to_series()
     columns = {
         "release": pa.repeat(f"v{1 + number % 2}", size),
-        "task_id": pl.select(pl.when(~is_live).then(tasks + f"c{number // 2}" if number > 1 else tasks)).to_arrow()[0],
+        "task_id": tasks.to_arrow(),
         "conversation_id": runs["run_id"],
         "user_id": pa.array(chance.integers(_USERS, size=size)),
         "duration_s": pa.array(chance.lognormal(1.5, 0.6, size).round(6)),

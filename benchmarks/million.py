@@ -44,6 +44,8 @@ PAGES = {
     "review, one run": "/review?run=run-99",
     "SQL console": "/sql",
 }
+# It decides the gate again, so it takes as long as the command.
+_PREVIEW = {"release v2, its gate as of now": "/releases/v2?view=now&baseline=v1"}
 # What a page holds while a part of it is still being computed.
 _UNFINISHED = re.compile(r'<span class="spinner"')
 # A process inherits the peak memory of the one that starts it, so a small one stands between.
@@ -79,7 +81,7 @@ def commands(folder: Path) -> Figures:
 
 def pages(folder: Path) -> Figures:
     """Each as the first that a new server is asked for, and then again."""
-    for name, address in PAGES.items():
+    for name, address in (PAGES | _PREVIEW).items():
         with large_store.serving(folder) as server:
             with measure.usage(server.process.pid) as used:
                 first = _until_whole(server, address)

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from spangate.scoring import matching
 from spangate.scoring.numbered_rows import NumberedRows
+from spangate.store.result_cache import positions
 from spangate.store.schemas import OUTCOMES
 from spangate.store.store import Store
 
@@ -39,36 +40,40 @@ def described(runs: pa.Table) -> pl.DataFrame:
 
 def of_runs(store: Store, runs: pl.DataFrame) -> tuple[np.ndarray, int]:
     """For each of the `described` runs, and for the outcomes of no run, the last arrival in microseconds, or 0."""
-    latest, stray = np.zeros(len(runs), np.int64), 0
-    for found in _matched(store, runs.with_row_index("run")):
-        own = found.drop_nulls("run")
-        np.maximum.at(latest, own["run"].to_numpy(), own["received"].to_numpy())
-        stray = max(stray, found.filter(pl.col("run").is_null())["received"].to_numpy().max(initial=0))
-    return latest, int(stray)
+    # The strays have the last place, since -1 is what `positions` gives for them.
+    latest = np.zeros(len(runs) + 1, np.int64)
+    for owners, received in _matched(store, runs):
+        np.maximum.at(latest, owners, received)
+    return latest[:-1], int(latest[-1])
 
 
-def _matched(store: Store, runs: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    """`received` and `run`, which is NULL for an outcome of no stored run."""
+def _matched(store: Store, runs: pl.DataFrame) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For some outcomes at a time, the number of each one's run or else -1, and when it arrived."""
     stored = NumberedRows(store["outcomes"], list(store["outcomes"].snapshot().files.values()))
     pieces = stored.slices(["outcome_id", "run_id", "for_release", "observed_at", "received_at"], ["for_release"])
     outcomes = pl.concat(_narrowed(rows).with_row_index("number", start) for start, rows in pieces)
-    if outcomes["outcome"].n_unique() < len(outcomes):
-        outcomes = outcomes.sort("received", maintain_order=True).unique("outcome", keep="first")
-    has_namesakes = runs["given_id"].n_unique() < len(runs)
-    named = runs.with_columns(is_sole=pl.col("given_id").is_unique() if has_namesakes else True)
-    named = named.unique("given_id") if has_namesakes else named
-    found = outcomes.join(named.drop("id"), on="given_id", how="left")
-    belongs = (
-        pl.col("is_sole")
-        & (pl.col("seen") >= pl.col("began"))
-        & pl.col("wanted").fill_null(pl.col("release")).eq_missing(pl.col("release"))
+    if _has_repeats(outcomes["outcome"]):
+        # An outcome that was sent again counts from its first arrival.
+        outcomes = outcomes.filter(pl.col("received") == pl.col("received").min().over("outcome"))
+    owners = positions(outcomes["given_id"].fill_null(0).to_numpy(), runs["given_id"].to_numpy())
+    is_sole = pl.col("given_id").is_unique() if _has_repeats(runs["given_id"]) else pl.lit(True)
+    named = runs.select("began", "release", is_sole=is_sole).select(
+        pl.all().gather(pl.Series(owners).replace(-1, None))
     )
-    is_plain = (belongs | (pl.col("run").is_null() & pl.col("is_whole_id"))).fill_null(False)
-    yield found.select("run", "received").filter(found.select(is_plain).to_series())
-    if len(others := found.select(pl.col("number").filter(~is_plain).sort()).to_series()):
-        matched = matching.fetch(store, _MATCHED, stored.take(others.to_numpy(), OUTCOMES.names))
-        searched = pl.DataFrame(matched).select("received", id=hashed("run_id"))
-        yield searched.join(runs.select("id", "run"), on="id", how="left")
+    is_its_release = pl.col("wanted").is_null() | (pl.col("wanted") == pl.col("release"))
+    belongs = pl.col("is_sole") & (pl.col("seen") >= pl.col("began")) & is_its_release
+    is_stray = pl.col("is_sole").is_null() & pl.col("is_whole_id")
+    is_plain = outcomes.hstack(named).select((belongs | is_stray).fill_null(False)).to_series().to_numpy()
+    yield owners[is_plain], outcomes["received"].to_numpy()[is_plain]
+    if not is_plain.all():
+        others = stored.take(outcomes["number"].to_numpy()[~is_plain], OUTCOMES.names)
+        found = pl.DataFrame(matching.fetch(store, _MATCHED, others)).with_columns(hashed("run_id").fill_null(0))
+        yield positions(found["run_id"].to_numpy(), runs["id"].to_numpy()), found["received"].to_numpy()
+
+
+def _has_repeats(hashes: pl.Series) -> bool:
+    ordered = np.sort(hashes.to_numpy())
+    return bool((ordered[1:] == ordered[:-1]).any())
 
 
 def _narrowed(outcomes: pa.Table) -> pl.DataFrame:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from spangate.core import duck
 from spangate.scoring.numbered_rows import NumberedRows
 from spangate.server.web.last_outcomes import hashed
+from spangate.store.result_cache import positions
 from spangate.store.store import Store
 
 _TEXTS, _VERDICTS = ["contract", "contract_hash"], ["verified", "claimed", "false_success", "passed"]
@@ -36,10 +37,8 @@ class RecordedScores:
         )
         pieces = scores.slices(["run_id", "scored_at", *_TEXTS, *_VERDICTS], _TEXTS)
         stored = pa.concat_tables(_with_hashes(rows) for _, rows in pieces).unify_dictionaries().combine_chunks()
-        pairs = (
-            pl.DataFrame(stored.select(["id"])).with_row_index().join(ids.to_frame("id").with_row_index("run"), "id")
-        )
-        places, runs = pairs["index"].to_numpy(), pairs["run"].to_numpy()
+        runs = positions(stored["id"].to_numpy(), ids.to_numpy())
+        places, runs = np.flatnonzero(runs >= 0), runs[runs >= 0]
         contracts = stored["contract"].combine_chunks().indices.to_numpy()[places]
         moments = stored["scored_at"].cast(pa.int64()).to_numpy()[places]
         latest = np.full((len(ids), contracts.max(initial=0) + 1), -1, np.int32)
