@@ -62,6 +62,11 @@ def test_sql_that_loads_but_cannot_bind_where_it_runs_is_an_error():
         check(gates=[{"metric": "pass_rate", "min": 0.9, "where": "len(links) > 0"}])
 
 
+def test_a_path_that_cannot_be_read_is_an_error_before_any_run_calls_the_tool():
+    with pytest.raises(MalformedError, match=r"rules\[0\].*JSON path error"):
+        check(rules=[{"id": "r", "grounded": {"tool": "a", "args": 'a"b.*'}}])
+
+
 def test_every_file_is_reported_and_a_bad_one_exits_with_2():
     Path("bad.yaml").write_text("contract: b\napplies_to: agnt = 'a'\nrules:\n  - {id: a, budgte: {steps: 1}}\n")
     check(rules=[RULE])

@@ -51,11 +51,12 @@ def test_a_cut_breaks_only_what_the_run_broke(store, seed):
     capture(store)
     kept = calls_in(new_case())
 
-    def broken(some):
-        return {rule["id"] for rule in rules if findings(rule, trace(*some).finished())}
-
-    assert broken(kept) == broken(calls) != set()
-    assert all(broken(kept[:n] + kept[n + 1 :]) != broken(calls) for n in range(len(kept)))
+    versions = [calls, kept, *(kept[:n] + kept[n + 1 :] for n in range(len(kept)))]
+    requests = [trace(*some, run_id=str(number)).finished() for number, some in enumerate(versions)]
+    found = {rule["id"]: findings(rule, *requests) for rule in rules}
+    whole, cut, *shorter = ({name for name in found if str(n) in found[name]} for n in range(len(versions)))
+    assert cut == whole != set()
+    assert whole not in shorter
 
 
 def test_the_first_divergence_is_kept_unless_a_rule_is_named(store):

@@ -128,7 +128,8 @@ def test_a_file_that_may_yet_be_committed_is_reported_and_left(store):
     assert files_with(store, "alice") == []
 
 
-def test_a_stalled_server_stops_an_erasure(store):
+def test_a_stalled_server_stops_an_erasure(store, monkeypatch):
+    monkeypatch.setattr("spangate.store.store._WAIT_FOR_SERVER_S", 0)
     writer = Writer(store)
     writer.append({"spans": decode(person("alice").finished())})
     with pytest.raises(SpangateError, match="has not committed"):

@@ -1,12 +1,13 @@
 """`require_approval`: which decision covers which call."""
 
 import random
+from itertools import product
 
 import pytest
 
 from spangate.core import duck
 from spangate.scoring import rule_database
-from tests.support.pipeline import contract, findings, one_run, trajectories, verdict
+from tests.support.pipeline import contract, findings, one_run, trajectories, verdict, verdicts
 from tests.support.spans import Trace, as_text
 
 PAY = {"require_approval": {"tool": "pay", "same": "id"}}
@@ -203,3 +204,17 @@ def test_each_target_is_judged_by_the_last_word_on_it_alone():
             expected[trace.run_id] = "violated" if "violated" in offences else "unknown"
     assert {run_id: found["verdict"] for run_id, found in findings(PAY, *requests).items()} == expected
     assert set(expected.values()) == {"unknown", "violated"}
+
+
+def test_a_pause_is_about_a_call_by_its_id_or_its_target_or_if_neither_can_be_compared():
+    def same(a, b):
+        return None if None in (a, b) else a == b
+
+    ids, targets, traces, expected = ("c1", "c2", None), ({"id": 1}, {"id": 2}, None), [], []
+    for pause_id, paused_on, call_id, called_on in product(ids, targets, ids, targets):
+        traces.append(trace := Trace())
+        trace.tool("pay", paused_on, call_id=pause_id, more=PAUSED)
+        trace.tool("pay", called_on, "paid", call_id=call_id)
+        matches = {same(pause_id, call_id), same(paused_on, called_on)}
+        expected.append(("unknown" if True in matches or matches == {None} else "violated", 2))
+    assert verdicts(PAY, traces) == expected

@@ -21,7 +21,7 @@ _UNBOUND = re.compile(r"(Binder|Catalog|Parser) Error.*")
 
 def problems(contract: Contract) -> Iterator[Problem]:
     everywhere = contract.model_copy(update={"applies_to": None})
-    evaluator = Evaluator(everywhere, rules=[_unscoped(rule) for rule in contract.rules])
+    evaluator = Evaluator(everywhere, rules=[_unscoped(rule) for rule in contract.rules], runs_every_rule=True)
     # A crash is reported on the runs that it affects, so there must be one.
     blank = evaluator.select(pa.Table.from_pylist([{"run_id": "0", "evidence": "complete"}], RUNS))
     checked = evaluator.check(blank, STEPS.empty_table())

@@ -1,5 +1,7 @@
 """The entry point: the list of commands, and what an error exits with."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -24,6 +26,9 @@ from spangate.cli.commands import (
 from spangate.cli.options import ERROR_EXIT
 from spangate.cli.render.terminal import complain
 from spangate.errors import SpangateError
+
+# Python's last garbage collections would walk all the imported libraries, which takes a third of a second.
+atexit.register(gc.freeze)
 
 app = typer.Typer(
     help="Check AI agents' OpenTelemetry traces against a contract, and gate releases and canaries on the result.",

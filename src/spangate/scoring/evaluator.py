@@ -61,7 +61,10 @@ class _Batch:
 
 
 class Evaluator:
-    """Cheap to make, and safe to share between threads. `wanted` names the groups of facts to add to each run."""
+    """Cheap to make, and safe to share between threads. `wanted` names the groups of facts to add to each run.
+
+    A rule that can find nothing in the steps in hand is not run, unless `runs_every_rule` is set to test its SQL.
+    """
 
     def __init__(
         self,
@@ -69,11 +72,13 @@ class Evaluator:
         context: Context = NO_CONTEXT,
         rules: Sequence[Rule] | None = None,
         wanted: Iterable[str] = (),
+        runs_every_rule: bool = False,
     ) -> None:
         self.contract = contract
         self._context = context
         self._rules = contract.rules if rules is None else rules
         self._wanted = sorted(set(wanted))
+        self._runs_every_rule = runs_every_rule
         self.sampled_results = SampledResults(contract, self._rules)
 
     @cached_property
@@ -215,7 +220,7 @@ class Evaluator:
 
     def _apply(self, db: duck.Connection, rule: Rule, names: StepNames) -> duckdb.Error | None:
         # A user's SQL always runs, so that an error in it shows whatever the runs called.
-        if not rule.has_user_sql and not rule.kind.may_find(names):
+        if not (self._runs_every_rule or rule.has_user_sql or rule.kind.may_find(names)):
             return None
         values = duck.Parameters()
         query = f"INSERT INTO offences SELECT {values.bind(rule.id)}, *, false FROM ({compiler.offences(rule, values)})"
