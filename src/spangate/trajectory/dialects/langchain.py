@@ -22,16 +22,18 @@ def metadata(attribute: str) -> Facts:
     }
 
 
-def resume(given: str, thread: str, node: str) -> Facts:
+def resume(given: str, thread: str, node: str, within: str | None = None) -> Facts:
     """The `resume` fact of a LangGraph span, from expressions for its input, its thread's id and its node's name.
 
     A graph is resumed with a Command, or with no input. Where its input is hidden, it may have been.
+    An input that takes parsing to find is looked at only if the attribute that it is `within` has the word.
     """
     is_command = f"""contains({given}, '"resume"') AND json_exists({given}, '$.goto')"""
     is_state = rf"""regexp_matches({given}, '^\s*[\[{{]\s*["\[{{]')"""
+    answer = f"CASE WHEN {is_command} THEN json_extract({given}, '$.resume') END"
     return {
         "resume": (
-            f"CASE WHEN {is_command} THEN json_extract({given}, '$.resume') END",
+            f"CASE WHEN contains({within}, 'resume') THEN {answer} END" if within else answer,
             f"CASE WHEN {thread} IS NOT NULL AND {node} IS NULL AND {is_state} IS NOT true THEN 'null' END",
         )
     }

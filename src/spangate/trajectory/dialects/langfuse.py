@@ -78,6 +78,7 @@ _WITH_NAMED_RESPONSES = f"""list_transform(parts, lambda p, i: CASE
 END)"""
 
 _HISTORY = f"array_in({_INPUT}, ['$.messages', '$.input', '$.contents', '$.kwargs.messages', '$.args[0]'])"
+_MAY_HAVE_ITEMS = " OR ".join(f"contains({_INPUT}, '{end}\"')" for end in ("_call", "_call_output", "reasoning"))
 _REPLY = f"""CASE WHEN {_OUTPUT} <> '' AND {_IS_GENERATION} THEN CASE
     WHEN list_has_any(json_keys({_OUTPUT}), ['role', 'content', 'tool_calls', 'call_id']) THEN single({_OUTPUT}, ['$'])
     ELSE coalesce(
@@ -150,7 +151,7 @@ ATTRIBUTES = Dialect(
         f" CASE WHEN NOT {_IS_GENERATION} THEN 0 END)",
         "input": (
             _genai(_INPUT),
-            _items(f'CASE WHEN regexp_matches({_INPUT}, \'_call(_output)?"|"reasoning"\') THEN {_HISTORY} END'),
+            _items(f"CASE WHEN {_MAY_HAVE_ITEMS} THEN {_HISTORY} END"),
             _chat(_HISTORY, "NULL", _WITH_NAMED_RESPONSES),
             f"CASE WHEN {_IS_TEXT.format(_INPUT)} THEN said('user', {_INPUT}) END",
             f"CASE WHEN json_type({_INPUT}, '$.args[0]') = 'VARCHAR' AND NOT {_IS_GENERATION}"

@@ -22,7 +22,7 @@ DIALECT = Dialect(
     "langsmith.span.kind",
     combined(
         langchain.tool_message("gen_ai.completion"),
-        langchain.resume(_GIVEN, f"{{{_METADATA}thread_id}}", f"{{{_METADATA}langgraph_node}}"),
+        langchain.resume(_GIVEN, f"{{{_METADATA}thread_id}}", f"{{{_METADATA}langgraph_node}}", "{gen_ai.prompt}"),
         langchain.versions(f"{{{_METADATA}lc_versions}}"),
         {
             "role": roles(

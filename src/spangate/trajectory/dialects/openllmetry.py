@@ -38,7 +38,9 @@ ENTITIES = Dialect(
     "traceloop.span.kind",
     combined(
         langchain.tool_message("traceloop.entity.output"),
-        langchain.resume(f"field({_INPUT}, '$.inputs')", f"{{{_PROPERTY}thread_id}}", f"{{{_PROPERTY}langgraph_node}}"),
+        langchain.resume(
+            f"field({_INPUT}, '$.inputs')", f"{{{_PROPERTY}thread_id}}", f"{{{_PROPERTY}langgraph_node}}", _INPUT
+        ),
         {
             "role": roles("{traceloop.span.kind}", tool=("tool",), agent=("agent",), handoff=("handoff",)),
             "output": formats.chat(f"single({_OUTPUT}, ['$.outputs.messages[#-1]'])"),
