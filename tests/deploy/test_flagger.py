@@ -5,8 +5,13 @@ import pytest
 
 from spangate.server.routes.flagger_routes import Hook
 from tests.support.canaries import reaches, status
-from tests.support.deployment import DEPLOY, IN_CLUSTER, TOKEN_VARIABLES, documents, send_in_production
-from tests.support.pipeline import eventually
+from tests.support.deployment import DEPLOY, IN_CLUSTER, TOKEN_VARIABLES, documents, guarded_server, send_in_production
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with guarded_server(tmp_path_factory.mktemp("flagger"), in_process=True) as running:
+        yield running
 
 
 class Rollout:
@@ -17,6 +22,7 @@ class Rollout:
         (canary,) = documents(text.substitute(TOKEN_VARIABLES, RELEASE=release, BASELINE="stable"))
         self.analysis = canary["spec"]["analysis"]
         self.hooks = {hook["type"]: hook for hook in self.analysis["webhooks"]}
+        self.server = server
         self._client, self._payload = client, {"name": name, "namespace": "prod", "checksum": checksum}
         self.phase, self.weight, self.failed_checks = "Progressing", 0, 0
 
@@ -54,7 +60,7 @@ def rollout(server, client):
 
 
 def ramp(rollout):
-    eventually(lambda: rollout.tick() != "Progressing" or rollout.weight == rollout.analysis["maxWeight"])
+    rollout.server.until(lambda: rollout.tick() != "Progressing" or rollout.weight == rollout.analysis["maxWeight"])
     assert (rollout.tick(20), rollout.failed_checks) == ("Progressing", 0)
     return rollout
 
@@ -96,7 +102,7 @@ def test_a_new_revision_cannot_borrow_the_release_of_the_primary(server, rollout
     forgotten = rollout("stale", "c2", "s1")
     forgotten.tick()
     send_in_production(server, "s1", 120)
-    eventually(lambda: forgotten.tick() != "Progressing")
+    server.until(lambda: forgotten.tick() != "Progressing")
     assert (forgotten.phase, forgotten.weight) == ("Failed", 0)
 
     assert promote(server, rollout, "stale", "c3", "s2") == "Succeeded"

@@ -1,6 +1,6 @@
 from spangate.contract import load
 from spangate.server import child
-from tests.support import canaries
+from tests.support import canaries, stepped
 from tests.support.pipeline import cli, cli_json, eventually, ingest, ingest_file, query, report, score
 from tests.support.upkeep import column, files_with
 
@@ -11,16 +11,16 @@ def test_every_command_works_beside_a_server(store, tmp_path):
     def run(*arguments, expect=0):
         return cli_json("store", *arguments, "--store", store.path, expect=expect)
 
-    with child.running(store.path, "--rules", rules) as server:
+    with stepped.running(store.path, rules) as server:
         canaries.declare(server, "open", "v2")
         erased, *_ = canaries.send(server, "v2", 3)
         canaries.send(server, "v1", 2)
-        eventually(lambda: canaries.status(server, "open")["runs"] == 3)
+        server.until(lambda: canaries.status(server, "open")["runs"] == 3)
 
         assert run("rebuild")["runs"] == 5
         assert run("erase", erased.run_id)["runs"] == [erased.run_id]
         assert files_with(store, erased.trace_id.hex(), f"'{erased.run_id}'") == []
-        eventually(lambda: canaries.status(server, "open")["runs"] == 2)
+        server.until(lambda: canaries.status(server, "open")["runs"] == 2)
         assert run("compact")["files_after"] > 0
 
         (tmp_path / "spangate.toml").write_text('[retention]\nmax_age = "1ms"')

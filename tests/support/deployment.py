@@ -16,6 +16,7 @@ from ruamel.yaml import YAML
 
 from spangate.server import child
 from tests.conftest import ROOT
+from tests.support import stepped
 from tests.support.canaries import tell, traffic, write_contract
 from tests.support.pipeline import post
 from tests.support.spans import key_values
@@ -60,11 +61,12 @@ def started(*command, **options):
 
 
 @contextmanager
-def guarded_server(folder):
+def guarded_server(folder, in_process=False):
     """A server with all four tokens. Its own client is the admin."""
+    store, rules = folder / "store", write_contract(folder / "refund.yaml")
     with (
         mock.patch.dict(os.environ, TOKEN_VARIABLES),
-        child.running(folder / "store", "--rules", write_contract(folder / "refund.yaml")) as server,
+        stepped.running(store, rules) if in_process else child.running(store, "--rules", rules) as server,
     ):
         server.client.headers["Authorization"] = f"Bearer {TOKENS['admin']}"
         yield server

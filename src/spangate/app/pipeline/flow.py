@@ -39,7 +39,7 @@ LONGEST_WAIT_S, WATCHED_WAIT_S, _AWAITED_WAIT_S = 20.0, 10.0, 2.5
 # With this many records unscored, only small requests are taken. With twice as many, none is.
 MOST_BEHIND, _SMALL_REQUEST_BYTES = 250_000, 16 << 10
 # What falls out of this while the screen is stuck is still found by scoring.
-_MOST_UNSCREENED = 256
+_MOST_UNSCREENED = 128
 
 
 class Meter(Protocol):
@@ -272,6 +272,6 @@ class Pipeline:
         shared = (self._store, self.writer, self._registry, self.watermarks)
         watcher = Watcher(*shared, contract, self._started, self.supervisor.suspect)
         lane = _Lane(ContractScorer(self._store, contract, self._built, on_suspects, self._meter.stage), watcher)
-        lane.scoring = self._worker("score", partial(self._score, lane), interval_s=5)
+        lane.scoring = self._worker("score", partial(self._score, lane), interval_s=2 * LONGEST_WAIT_S)
         lane.watching = self._worker("watch", partial(self._watch, lane), interval_s=5, gap_s=0.05)
         return lane
