@@ -7,7 +7,7 @@ from functools import cache
 import polars as pl
 import pytest
 
-from spangate.trajectory import facts
+from spangate.trajectory import statements
 from tests.support.pipeline import trajectories
 from tests.support.spans import Trace, as_text
 
@@ -219,5 +219,5 @@ def test_any_python_literal_becomes_the_same_json():
 
     values = [value(chance.randrange(1, 4)) for _ in range(300)]
     literals = pl.DataFrame({"literal": [*map(repr, values), "{'open: 1}", "{'a': Thing(1)}"]})
-    found = facts.query("SELECT from_python(literal) FROM input", literals).to_series()
+    found = statements.query("SELECT from_python(literal) FROM input", literals).to_series()
     assert [each and json.loads(each) for each in found] == [*values, None, None]

@@ -5,7 +5,7 @@ from functools import cache
 import polars as pl
 
 from spangate.core import duck
-from spangate.trajectory import decisions, envelopes, facts, frames, handoffs, messages, pairing, refusals
+from spangate.trajectory import decisions, envelopes, frames, handoffs, messages, pairing, refusals, statements
 from spangate.trajectory.calls import Calls
 
 _OF_TURN = ["turn", "trace_id", "span_id", "start", "end", "acting_agent"]
@@ -33,7 +33,7 @@ def merge(calls: Calls, turns: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.D
         found.append(handoffs.settle(_from_messages(unmatched, turns), turns))
     if not calls.resumes.is_empty():
         found.append(_refused_on_resuming(calls, turns, inputs, requests))
-    actions = pl.concat(found, how="diagonal_relaxed")
+    actions = pl.concat(found, how="diagonal_relaxed") if found[1:] else found[0]
     return _with_status(refusals.settle(decisions.attach(envelopes.open_results(actions), calls)))
 
 
@@ -41,7 +41,7 @@ def _parse_arguments(texts: pl.Series) -> pl.DataFrame:
     """`arguments` as JSON, `key_in_arguments`, and `same`, which is equal for equal calls."""
     if not frames.has_values(texts):
         return frames.nulls(dict.fromkeys(("arguments", "key_in_arguments", "same"), pl.String()), len(texts))
-    return facts.query(duck.load(__package__, "arguments.sql"), texts.rechunk().to_frame("arguments"))
+    return statements.query(duck.load(__package__, "arguments.sql"), texts.rechunk().to_frame("arguments"))
 
 
 def _pair(spans: pl.DataFrame, requests: pl.DataFrame) -> pl.DataFrame:

@@ -35,12 +35,13 @@ class Trajectories:
 
 NOTHING = Trajectories(RUNS.empty_table(), STEPS.empty_table())
 _TIMES = {"start_time": "start", "end_time": "end", "restarted_at": "restart"}
+_SMALL_CHUNK_BYTES, _MOST_COPIED_BYTES = 128 << 10, 128 << 20
 _NO_TEXTS = pa.array([], pa.string())
 
 
 def build(spans: pa.Table, logs: pa.Table, config: BuildConfig, sampled: pa.Table | None = None) -> Trajectories:
     """`spans` and `logs` must hold every known record of each of its run ids, and `sampled` their sampled runs."""
-    rewritten = rewriting.rewrite(spans, logs, config)
+    rewritten = rewriting.rewrite(_compact(spans), _compact(logs), config)
     spans, logs = rewritten.spans, rewritten.logs
     spans, logged = unread.in_events(mapped.apply(spans, logs, config.spans), logs, config)
     if spans.num_rows == 0:
@@ -57,6 +58,13 @@ def build(spans: pa.Table, logs: pa.Table, config: BuildConfig, sampled: pa.Tabl
     summary = evaluations.add_to(summary, grown, logs)
     step_rows = frames.attach(ordered.rows, summary[["run", "run_id"]], "run")
     return Trajectories(rewritten.annotate(_to_arrow(summary, RUNS)), _to_arrow(step_rows, STEPS))
+
+
+def _compact(rows: pa.Table) -> pa.Table:
+    """Each chunk adds to the cost of every step, so many small ones are worth copying into one."""
+    chunks = rows["trace_id"].num_chunks
+    is_scattered = chunks > 4 and rows.get_total_buffer_size() < min(chunks * _SMALL_CHUNK_BYTES, _MOST_COPIED_BYTES)
+    return rows.combine_chunks() if is_scattered else rows
 
 
 def _to_arrow(rows: pl.DataFrame, schema: pa.Schema) -> pa.Table:

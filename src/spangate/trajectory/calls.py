@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from spangate.trajectory import event_spans, facts, frames, placeholders, raw, tool_loops, twins, usage
+from spangate.trajectory import event_spans, facts, frames, placeholders, raw, statements, tool_loops, twins, usage
 from spangate.trajectory.ancestors import NONE
 from spangate.trajectory.tree import ACTIVE_ROLES, Tree
 
@@ -199,7 +199,7 @@ def _same_action(inner: pl.DataFrame, outer: pl.DataFrame) -> np.ndarray:
         differ = "json_type(arguments) = 'OBJECT' AND json_type(outer_arguments) = 'OBJECT' AND NOT"
         differ += " (json_contains(arguments, outer_arguments) OR json_contains(outer_arguments, arguments))"
         pairs = frames.where(frames.put(inner[["arguments"]], outer_arguments=outer["arguments"]), doubted)
-        agree[doubted] = ~frames.is_true(facts.query(f"SELECT try({differ}) FROM input", pairs).to_series())
+        agree[doubted] = ~frames.is_true(statements.query(f"SELECT try({differ}) FROM input", pairs).to_series())
     return np.asarray(agree)
 
 

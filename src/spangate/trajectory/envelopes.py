@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from spangate.trajectory import facts, frames
+from spangate.trajectory import frames, statements
 
 _KEYS = ("input", "args", "arguments", "kwargs", "parameters", "tool_input", "params")
 _AROUND_ARGUMENTS = rf'"({"|".join(_KEYS)})"\s*:\s*\{{'
@@ -42,7 +42,7 @@ def opened_arguments(spans: pl.DataFrame, requests: pl.DataFrame) -> pl.DataFram
         wrapped = wrapped.join(requests, on=["run", "same"], how="anti")
     if wrapped.is_empty():
         return wrapped[["position", "arguments"]]
-    found = facts.query(_ARGUMENTS, wrapped.select("position", "run", "name", "arguments"))
+    found = statements.query(_ARGUMENTS, wrapped.select("position", "run", "name", "arguments"))
     asked = found.join(requests, left_on=["run", "same_inside"], right_on=["run", "same"], how="semi")["position"]
     certain = found.filter(pl.col("names_tool") | pl.col("position").is_in(asked.implode()))
     return certain.select("position", arguments="inside")
@@ -62,4 +62,4 @@ def open_results(actions: pl.DataFrame) -> pl.DataFrame:
     wrapped = numbered.filter(signs["wrapped"]).filter(pl.col("result").str.contains_any(_IN_RESULT))
     if wrapped.is_empty():
         return actions
-    return actions.with_columns(numbered.update(facts.query(_RESULTS, wrapped), on="position")["result"])
+    return actions.with_columns(numbered.update(statements.query(_RESULTS, wrapped), on="position")["result"])

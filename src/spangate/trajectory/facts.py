@@ -11,7 +11,7 @@ from spangate.trajectory import contents, frames
 from spangate.trajectory.columns import Columns
 from spangate.trajectory.dialects.dialect import FACTS
 from spangate.trajectory.options import Option, needed_keys, possible
-from spangate.trajectory.statements import query as query
+from spangate.trajectory.statements import query
 
 
 def read(columns: Columns, facts: Iterable[str], rows: np.ndarray) -> pl.DataFrame:

@@ -1,7 +1,7 @@
 """Filters, lookups and joins on Polars columns that run no query.
 
 Polars plans a query for each `filter`, `join` or `select`, which takes about 0.2 ms however few the rows are. A build
-has hundreds of such steps, so the simple ones use NumPy masks and row numbers, which take microseconds.
+has hundreds of such steps, so the simple ones use NumPy masks and row numbers, which take a small part of that.
 """
 
 from collections.abc import Iterable, Mapping
@@ -51,9 +51,9 @@ def numbers(values: pl.Series) -> np.ndarray:
     return np.asarray(values.to_arrow().fill_null(NONE)) if values.has_nulls() else values.to_numpy()
 
 
-def positions(rows: np.ndarray, name: str = "") -> pl.Series:
+def positions(rows: np.ndarray) -> pl.Series:
     """The reverse of `numbers`: NULL for NONE."""
-    return pl.Series(name, pa.array(rows, mask=rows == NONE))
+    return pl.Series(pa.array(rows, mask=rows == NONE))
 
 
 def codes(values: pl.Series | pa.ChunkedArray) -> np.ndarray:
@@ -87,6 +87,7 @@ def take_values(values: pl.Series, at: np.ndarray) -> pl.Series:
 
 
 def where(rows: pl.DataFrame, mask: np.ndarray) -> pl.DataFrame:
+    """The rows in `mask`. If they are adjacent, as when it has all or none, nothing is copied."""
     at = mask.nonzero()[0]
     if len(at) == 0 or at[-1] - at[0] == len(at) - 1:
         return rows.slice(at[0] if len(at) else 0, len(at))
@@ -148,6 +149,7 @@ def of(columns: list[pl.Series]) -> pl.DataFrame:
 
 @cache
 def text(constant: str) -> pl.Series:
+    """One value, which a comparison or `zip_with` repeats. For constants only, since each is kept."""
     return pl.Series([constant])
 
 

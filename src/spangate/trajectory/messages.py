@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from spangate.trajectory import facts, frames
+from spangate.trajectory import frames, statements
 
 _KIND, _ROLE, _TEXT = pl.col("kind"), pl.col("role"), pl.col("text")
 # What starts the id that pairs a hosted call with its response, where the trace gives none.
@@ -49,7 +49,7 @@ def _with_blocks_read(rows: pl.DataFrame) -> pl.DataFrame:
     encoded = encoded.with_columns(first=pl.col("index").first().over("role", "text"))
     distinct = encoded.filter(pl.col("index") == pl.col("first"))[["first", "role", "text"]]
     select = "SELECT first, unnest(try(block_parts(text, role)), recursive := true) FROM input"
-    blocks = facts.query(select, distinct)
+    blocks = statements.query(select, distinct)
     read = (
         encoded[["index", "run", "turn", "first"]].join(blocks, on="first", maintain_order="left_right").drop("first")
     )

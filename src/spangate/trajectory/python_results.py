@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from spangate.trajectory import facts
+from spangate.trajectory import statements
 
 _OPENS_WITH_A_PYTHON_STRING = r"^[\[{]+'"
 
@@ -13,5 +13,5 @@ def as_json(actions: pl.DataFrame) -> pl.DataFrame:
     if not is_literal.any():
         return actions
     literals = actions.select(literal=pl.when(is_literal).then("result"))
-    converted = facts.query("SELECT from_python(literal) FROM input", literals).to_series()
+    converted = statements.query("SELECT from_python(literal) FROM input", literals).to_series()
     return actions.with_columns(result=pl.coalesce(converted, "result"))

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from spangate.trajectory import contents, facts, frames, placeholders
+from spangate.trajectory import contents, facts, frames, placeholders, statements
 from spangate.trajectory.columns import Columns
 from spangate.trajectory.dialects import formats
 from spangate.trajectory.options import Option
@@ -91,7 +91,7 @@ def _with_hosted_calls(models: pl.DataFrame) -> pl.DataFrame:
     hosting = frames.only(responses, _matches(responses, _HOSTED) & frames.is_known(models["output"]))
     if (replies := _read(_REPLY, hosting)) is None:
         return models
-    found = facts.query(
+    found = statements.query(
         """
         WITH parsed AS (SELECT row, output, list_filter(reply, lambda p: p.role = 'provider') AS hosted FROM input)
         SELECT row, hosted || list_filter(

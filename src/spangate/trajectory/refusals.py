@@ -7,7 +7,7 @@ call has no span and the text speaks of the call itself: any tool may answer "de
 import numpy as np
 import polars as pl
 
-from spangate.trajectory import facts, frames
+from spangate.trajectory import frames, statements
 from spangate.trajectory.ancestors import NONE
 from spangate.trajectory.decisions import RECORDED
 from spangate.trajectory.groups import latest_before
@@ -128,7 +128,7 @@ def _last_about(calls: pl.DataFrame, recorded: pl.DataFrame) -> np.ndarray:
             frames.take(calls[["arguments"]], call), seen=frames.take_values(recorded["arguments"], decision)
         )
         fits = ~frames.is_true(
-            facts.query("SELECT try(NOT json_contains(arguments, seen)) FROM input", pairs).to_series()
+            statements.query("SELECT try(NOT json_contains(arguments, seen)) FROM input", pairs).to_series()
         )
         np.maximum.at(last, call[fits], decision[fits])
         newest, width = newest - width, min(4 * width, _MOST_PAIRS // len(open_) + 1)

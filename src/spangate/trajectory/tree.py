@@ -43,6 +43,7 @@ _BY_RANK = pl.arg_sort_by(
     *("depth", "start", "span_id", "trace_id"),
     nulls_last=True,
 )
+# The columns that each of a tree's cached properties is computed from.
 _CACHED_FROM = {"_roles": {"role"}, "runs": {"run", "rank"}, "traces_of_runs": {"run", "rank"}}
 _RUN = pl.col("run_id").rank("dense").cast(pl.Int64).alias("run")
 
@@ -75,6 +76,7 @@ class Tree:
         return len(self.traces_of_runs) > len(self.runs)
 
     def put(self, **columns: pl.Series | np.ndarray) -> "Tree":
+        """A tree with these columns added or replaced."""
         changed = Tree(self.columns, self.ancestors, frames.put(self.nodes, **columns))
         for cached, sources in _CACHED_FROM.items():
             if cached in vars(self) and sources.isdisjoint(columns):
@@ -141,6 +143,7 @@ def _nodes(spans: pa.Table, columns: Columns) -> pl.DataFrame:
 
 
 def texts(values: pa.Array | None, rows: int) -> pl.Series:
+    """What `Entries.get` gave, as a column even if no span has the attribute."""
     return frames.null("", pl.String(), rows) if values is None else pl.Series(values)
 
 

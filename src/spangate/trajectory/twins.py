@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from spangate.trajectory import facts, frames
+from spangate.trajectory import frames, statements
 
 Span = dict[str, Any]
 
@@ -44,7 +44,7 @@ def of_tools(actions: pl.DataFrame) -> dict[int, int]:
     )
     if spans.is_empty():
         return {}
-    same = facts.query("SELECT try(canonical(as_json(arguments))) AS same FROM input", spans.select("arguments"))
+    same = statements.query("SELECT try(canonical(as_json(arguments))) AS same FROM input", spans.select("arguments"))
     return _pairs(spans.select(*_PLACE, "tool", "call_id", "over_mcp").hstack(same), _same_tool_call)
 
 

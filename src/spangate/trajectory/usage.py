@@ -3,7 +3,7 @@
 import polars as pl
 
 from spangate.core import duck
-from spangate.trajectory import facts, frames
+from spangate.trajectory import frames, statements
 
 COUNTS = ["input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens", "total_tokens"]
 
@@ -36,7 +36,7 @@ def from_responses(spans: pl.DataFrame) -> pl.DataFrame:
     spans = frames.without(spans, "raw_response")
     if raw.is_empty():
         return spans
-    return spans.update(believable(facts.query(duck.load(__package__, "usage.sql"), raw)), on="row")
+    return spans.update(believable(statements.query(duck.load(__package__, "usage.sql"), raw)), on="row")
 
 
 def inclusive(spans: pl.DataFrame) -> pl.DataFrame:
