@@ -41,12 +41,16 @@ def test_a_request_is_deterministic_bounded_and_structured(endpoint):
     [
         ((500, b"oops"), "answered 500", 3),
         ((429, b"", {"Retry-After": "0"}), "answered 429", 3),
-        ((400, {"error": "max_tokens is too large for the context"}), "answered 400", 1),
+        ((400, {"error": "max_tokens is too large for the context"}), "answered 400", 2),
         ((307, b"", {"Location": "/elsewhere"}), "answered 307", 1),
         ((200, b"<html>"), "not a chat completion", 1),
         ((200, b"[]"), "not a chat completion", 1),
         ({"choices": []}, "not a chat completion", 1),
-        (completion(None), "not a chat completion", 1),
+        (completion(None), "has no text", 1),
+        (completion([{"type": "thinking", "thinking": "Yes"}]), "has no text", 1),
+        (completion(5), "not a chat completion", 1),
+        (completion([{"type": "refusal", "refusal": "I cannot."}]), "refused to judge", 1),
+        ({"choices": [{"finish_reason": "content_filter"}]}, "refused to judge", 1),
         ({"choices": [{"finish_reason": "length", "message": {"content": "{}"}}]}, "cut off", 1),
         pytest.param((200, b" " * (2 << 20)), "larger than 1 MiB", 1, id="large"),
         ((200, b"{", {"Content-Length": "9"}), "RemoteProtocolError", 3),
@@ -75,10 +79,33 @@ def test_a_silent_endpoint_times_out(endpoint):
         released.set()
 
 
-def test_parameters_that_a_model_does_not_support_are_dropped(endpoint):
+def test_a_list_of_parts_gives_its_text_and_not_its_reasoning(endpoint):
+    thinking = {"type": "thinking", "thinking": [{"type": "text", "text": "no"}]}
+    content = [thinking, {"type": "text", "text": "hel"}, {"type": "text", "text": "lo"}]
+    assert ask(endpoint, completion(content))[0].text == "hello"
+
+
+def test_a_refusal_is_told_in_the_models_words(endpoint):
+    answer, _ = ask(endpoint, {"choices": [{"message": {"content": None, "refusal": "I cannot\nhelp."}}]})
+    assert (answer.problem, answer.detail) == ("the model refused to judge this run", "I cannot help.")
+
+
+def test_an_error_that_quotes_the_request_costs_later_calls_no_parameter(endpoint):
+    endpoint.script = lambda request: (422, {"error": "too long", "input": request})
+    with closing(Client(endpoint.settings())) as client:
+        assert client.ask("small", MESSAGES, None).status == 422
+        endpoint.script = lambda _: completion("ok")
+        client.ask("small", MESSAGES, None)
+    assert endpoint.requests[-1] == endpoint.requests[0]
+
+
+@pytest.mark.parametrize(
+    "words", ["Unsupported parameter: '{}'", "`{}` is deprecated for this model.", "Incompatible argument: {}"]
+)
+def test_parameters_that_a_model_does_not_support_are_dropped(endpoint, words):
     def picky(request):
         refused = [name for name in ("max_tokens", "temperature", "response_format") if name in request]
-        return (400, {"error": {"message": f"Unsupported parameter: '{refused[0]}'"}}) if refused else completion("ok")
+        return (400, {"error": {"message": words.format(refused[0])}}) if refused else completion("ok")
 
     endpoint.script = picky
     with closing(Client(endpoint.settings())) as client:

@@ -1,7 +1,6 @@
 """Chat completions from an OpenAI-compatible endpoint, within a budget. No address or key reaches a message."""
 
 import json
-import re
 import threading
 import time
 from dataclasses import dataclass, replace
@@ -22,9 +21,8 @@ _MOST_FAILURES_IN_A_ROW = 20
 _MAX_REPLY_BYTES = 1 << 20
 # A token is at least a byte. This is for those that a chat template adds.
 _TEMPLATE_TOKENS = 256
-# An endpoint that refuses one of these parameters by name is asked without it.
+# An endpoint that names one of these in refusing a request is asked without it, whatever its words.
 _OPTIONAL = ("max_tokens", "temperature", "response_format")
-_UNSUPPORTED = re.compile(r"(?i)support|unavailable|unrecognized|not permitted")
 _HOPELESS = {401: "check judge.api_key", 403: "check judge.api_key", 404: "check judge.url and the judge's model"}
 _UNREACHABLE = "cannot connect to the endpoint"
 
@@ -79,16 +77,19 @@ class Client:
     def ask(self, model: str, messages: list[dict[str, str]], price: Price | None) -> Answer | None:
         """None if no call was made, for want of budget or because the client has stopped."""
         answer, attempts = None, 0
+        without = {name for name in _OPTIONAL if (model, name) in self._refused}
         while attempts < _ATTEMPTS:
-            without = {name for name in _OPTIONAL if (model, name) in self._refused}
             latest = self._paid_for(self._body(model, messages, without), price)
             if latest is None:
                 break
             answer = latest
             named = {name for name in _OPTIONAL if name in answer.detail} - without
-            if named and answer.status in (400, 422) and _UNSUPPORTED.search(answer.detail):
-                self._refused |= {(model, name) for name in named}
+            if named and answer.status in (400, 422):
+                without |= named
                 continue
+            # Only a success shows that the parameters were the cause. An error may just quote the request.
+            if answer.status is None and not answer.worth_retrying:
+                self._refused |= {(model, name) for name in without}
             attempts += 1
             if not answer.worth_retrying:
                 break
@@ -149,10 +150,10 @@ class Client:
         text = received.decode(errors="replace")
         for secret in self._secrets:
             text = text.replace(secret, "[key]") if len(secret) >= 8 else text
-        return _completion(text) if response.status_code == httpx.codes.OK else _refusal(response, text)
+        return _completion(text) if response.status_code == httpx.codes.OK else _http_error(response, text)
 
 
-def _refusal(response: httpx.Response, text: str) -> Answer:
+def _http_error(response: httpx.Response, text: str) -> Answer:
     status, wait = response.status_code, response.headers.get("retry-after", "")
     return Answer(
         problem=f"the endpoint answered {status}",
@@ -175,10 +176,24 @@ def _completion(text: str) -> Answer:
         choice = document["choices"][0]
         if choice.get("finish_reason") == "length":
             return replace(known, problem="the reply was cut off; raise judge.max_reply_tokens")
-        content = choice["message"]["content"]
+        message = choice.get("message") or {}
+        parts = _parts(message.get("content"))
+        refusal = message.get("refusal") or parts["refusal"]
+        if refusal or choice.get("finish_reason") in ("content_filter", "refusal"):
+            return replace(
+                known, problem="the model refused to judge this run", detail=" ".join((refusal or "").split())
+            )
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return known
-    return replace(known, text=content, problem=None) if isinstance(content, str) else known
+    if not parts["text"]:
+        return replace(known, problem="the model's reply has no text") if message else known
+    return replace(known, text=parts["text"], problem=None)
+
+
+def _parts(content: Any) -> dict[str, str]:
+    """The `text` and the `refusal` in a message's content, which may be a list. Reasoning is no part of either."""
+    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+    return {kind: "".join(part[kind] for part in parts if part.get("type") == kind) for kind in ("text", "refusal")}
 
 
 def _usage(document: dict[str, Any]) -> Usage | None:
