@@ -2,8 +2,8 @@
 
 import math
 import re
-from typing import Annotated, Any, Self
-from urllib.parse import urlsplit
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictFloat, StrictInt, model_validator
 
@@ -112,12 +112,41 @@ class Postgres(_Query):
         return f"postgres:{self.dsn_env}"
 
 
+class Pages(Section):
+    """How an API's next page is asked for."""
+
+    # Where the answer has the next page's address or, with `parameter`, a cursor.
+    next: Name | None = None
+    # The field of a page's last row that is the cursor.
+    after: Name | None = None
+    # What `parameter` counts, from its value in the url.
+    count: Literal["pages", "rows"] | None = None
+    parameter: Name | None = None
+
+    @model_validator(mode="after")
+    def _has_one_way(self) -> Self:
+        if sum(way is not None for way in (self.next, self.after, self.count)) != 1:
+            raise ValueError("needs exactly one of next, after and count")
+        if not (self.next or self.parameter):
+            raise ValueError("needs the query parameter that picks a page, such as parameter: page")
+        return self
+
+
 class Http(Section):
     url: Annotated[str, AfterValidator(_url)]
     headers_env: dict[Name, Variable] = Field(default_factory=dict)
     items: Name | None = None
     # Off by default: a mistyped path is also a 404, and would pass every check that expects no rows.
     empty_on_404: StrictBool = False
+    pages: Pages | None = None
+
+    @model_validator(mode="after")
+    def _count_has_a_start(self) -> Self:
+        """Some APIs number their pages from 0, and a guess would skip one."""
+        given = dict(parse_qsl(urlsplit(self.url).query))
+        if self.pages and self.pages.count and not given.get(self.pages.parameter or "", "").isdecimal():
+            raise ValueError(f"the url should ask for the first page, with {self.pages.parameter}=0 or =1")
+        return self
 
     @property
     def keys(self) -> list[str]:

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import httpx
 
 from spangate.contract.checks import URL_KEY, Http, StateCheck
+from spangate.verify import paging
 from spangate.verify.source import BYTE_LIMIT, ROW_LIMIT, Keys, Reader, Row, SourceError, UnreachableError, secret
 
 
@@ -24,12 +26,8 @@ def reader(source: Http, check: StateCheck, folder: Path) -> Iterator[Reader]:
 
     def read(keys: Keys) -> list[Row]:
         url = URL_KEY.sub(lambda match: _encoded(match[1], keys[match[1]]), source.url)
-        deadline = time.monotonic() + check.timeout
         try:
-            with client.stream("GET", url) as response:
-                if response.status_code == httpx.codes.NOT_FOUND and source.empty_on_404:
-                    return []
-                return _rows(_body(response, deadline), source, check)
+            return _all_pages(client, httpx.URL(url), source, check)
         except (httpx.ConnectError, httpx.ConnectTimeout):
             raise UnreachableError("cannot connect; check the address and its certificate") from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:
@@ -40,6 +38,27 @@ def reader(source: Http, check: StateCheck, folder: Path) -> Iterator[Reader]:
         yield read
 
 
+def _all_pages(client: httpx.Client, first: httpx.URL, source: Http, check: StateCheck) -> list[Row]:
+    """The timeout and the limit on size hold for the pages together."""
+    deadline, room = time.monotonic() + check.timeout, BYTE_LIMIT
+    url: httpx.URL | None = first
+    rows: list[Row] = []
+    before: list[Row] = []
+    while url and len(rows) < ROW_LIMIT:
+        with client.stream("GET", url) as response:
+            if response.status_code == httpx.codes.NOT_FOUND and source.empty_on_404 and url is first:
+                return []
+            body = _body(response, deadline, room)
+        answer, room = _parsed(body), room - len(body)
+        page = _rows(answer, source, check)
+        # Counting the same rows twice would report a duplicate that is not there.
+        if page and page == before:
+            raise SourceError("two pages are the same; check that the API reads the parameter under pages")
+        rows, before = rows + page, page
+        url = paging.following(source, response, answer, page, len(rows))
+    return rows[:ROW_LIMIT]
+
+
 def _encoded(name: str, value: str) -> str:
     # Some servers decode %2F before they resolve the path.
     if {".", ".."} & set(re.split(r"[/\\]", value)):
@@ -47,32 +66,33 @@ def _encoded(name: str, value: str) -> str:
     return quote(value, safe="")
 
 
-def _body(response: httpx.Response, deadline: float) -> bytes:
+def _body(response: httpx.Response, deadline: float, room: int) -> bytes:
     if response.status_code == httpx.codes.NOT_FOUND:
         raise SourceError("the answer was 404; if that means no rows, set empty_on_404: true")
     if response.status_code != httpx.codes.OK:
         raise SourceError(f"the answer was {response.status_code}, not 200")
-    if "next" in response.links:
-        raise SourceError("the answer has further pages; ask for a larger page")
     body = bytearray()
     for chunk in response.iter_raw():
         body += chunk
-        if len(body) > BYTE_LIMIT:
+        if len(body) > room:
             raise SourceError(f"the answer is larger than {BYTE_LIMIT >> 20} MiB")
         if time.monotonic() > deadline:
             raise SourceError("the answer did not end within the timeout")
     return bytes(body)
 
 
-def _rows(body: bytes, source: Http, check: StateCheck) -> list[Row]:
+def _parsed(body: bytes) -> Any:
     try:
-        found = json.loads(body, parse_float=Decimal)
+        return json.loads(body, parse_float=Decimal)
     except (ValueError, ArithmeticError, RecursionError):
         raise SourceError("the answer is not JSON") from None
-    for part in source.items.split(".") if source.items else ():
-        if not isinstance(found, dict) or part not in found:
-            raise SourceError(f"the answer has no {source.items!r}")
-        found = found[part]
+
+
+def _rows(answer: Any, source: Http, check: StateCheck) -> list[Row]:
+    try:
+        found = paging.at(answer, source.items) if source.items else answer
+    except KeyError:
+        raise SourceError(f"the answer has no {source.items!r}") from None
     if isinstance(found, dict):
         # With nothing to compare, an envelope such as {"data": []} would pass as the one expected row.
         if not check.expect.fields and check.expect.rows != 0:
@@ -80,4 +100,4 @@ def _rows(body: bytes, source: Http, check: StateCheck) -> list[Row]:
         return [found]
     if not isinstance(found, list) or not all(isinstance(row, dict) for row in found):
         raise SourceError("the answer is neither an object nor a list of objects")
-    return found[:ROW_LIMIT]
+    return found
