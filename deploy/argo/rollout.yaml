@@ -4,6 +4,9 @@ metadata:
   name: support-agent
 spec:
   replicas: 10
+  # Going back to one of these skips the steps and the analysis, so an emergency undo waits for no canary.
+  rollbackWindow: {revisions: 3}
+  revisionHistoryLimit: 5
   selector:
     matchLabels: {app: support-agent}
   template:

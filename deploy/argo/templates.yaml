@@ -33,6 +33,19 @@ spec:
             environment: "{{args.environment}}"
           jsonPath: "{$.action}"
           timeoutSeconds: 5
+    - name: watch-start
+      # Until `watch` begins. An attempt that ended before this try is a 404, so its abort fails nothing.
+      initialDelay: 2s
+      interval: 2s
+      count: 20
+      consecutiveErrorLimit: 30
+      successCondition: result == "hold" || result == "promote"
+      failureCondition: result == "abort"
+      provider:
+        web:
+          url: "{{args.server}}/api/rollouts/{{args.namespace}}.{{args.rollout}}.{{args.baseline}}.{{args.release}}?ended_within=15"
+          headers: [{key: Authorization, value: "Bearer {{args.read-token}}"}]
+          jsonPath: "{$.action}"
     - name: watch
       # Longer than the three tries of `declare`, or a retried rollout could read its last attempt's abort.
       initialDelay: 40s

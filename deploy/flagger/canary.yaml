@@ -8,7 +8,8 @@ spec:
   service: {port: 8080}
   analysis:
     interval: 30s
-    # `rollback` is silent while spangate is down, so five minutes of failed `rollout` checks roll back instead.
+    # `rollback` is silent while spangate is down, so failed `rollout` checks roll back instead.
+    # Flagger adds them up over the whole rollout: five minutes in all, in one outage or in several.
     threshold: 10
     stepWeight: 10
     maxWeight: 30

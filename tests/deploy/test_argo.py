@@ -73,6 +73,31 @@ def test_an_abort_fails_and_a_retry_is_a_new_attempt(server, rollout):
     assert status(server, "prod.agent.stable.bad")["decision"] == "abort"
 
 
+def test_an_abort_in_the_first_seconds_fails_its_own_try_and_no_later_one(server, rollout):
+    metrics = rollout("early")
+    assert (metrics["declare"].measure(), metrics["watch-start"].measure()) == ("Successful", "Running")
+    server.client.post("/api/canaries/prod.agent.stable.early/abort", json={}).raise_for_status()
+    assert metrics["watch-start"].measure() == "Failed"
+
+    retry = rollout("early")
+    web = retry["watch-start"].spec["provider"]["web"]
+    web["url"] = web["url"].replace("ended_within=15", "ended_within=0")
+    assert retry["watch-start"].measure(3) == "Running"
+    assert (retry["declare"].measure(), retry["watch-start"].measure(20)) == ("Successful", "Successful")
+
+
+def test_the_first_watch_lasts_until_the_second_begins(rollout):
+    first, second = (rollout("covered")[name].spec for name in ("watch-start", "watch"))
+    delay, interval, begins = (
+        int(each[:-1]) for each in (first["initialDelay"], first["interval"], second["initialDelay"])
+    )
+    assert delay + (first["count"] - 1) * interval >= begins
+
+
+def test_an_undo_skips_the_canary():
+    assert 0 < ROLLOUT["spec"]["rollbackWindow"]["revisions"] <= ROLLOUT["spec"]["revisionHistoryLimit"]
+
+
 def test_a_release_can_return_against_another_baseline(rollout):
     assert [rollout("back", baseline)["declare"].measure() for baseline in ("a", "b")] == ["Successful"] * 2
 

@@ -90,6 +90,26 @@ def test_an_abort_rolls_back_and_a_retry_is_a_new_attempt(server, rollout):
     assert status(server, "prod.bad.c1.attempt-2")["decision"] == "hold"
 
 
+def test_a_promoted_release_that_flagger_rolls_back_is_aborted(server, rollout):
+    started = ramp(rollout("undone", "c1", "u1"))
+    send_in_production(server, "u1", 120)
+    reaches(server, "prod.undone.c1", "promote")
+    started.failed_checks = started.analysis["threshold"]
+    assert started.tick() == "Failed"
+    ended = status(server, "prod.undone.c1")
+    assert (ended["decision"], ended["reasons"][0]["id"], bool(ended["closed_at"])) == ("abort", "rollback", True)
+    flag = server.client.post("/ofrep/v1/evaluate/flags/prod.undone.c1", json={"context": {"targetingKey": "ana"}})
+    assert flag.json()["value"] == "stable"
+    assert ramp(rollout("undone", "c2", "u1")).weight
+
+
+def test_a_rollout_that_fails_before_it_is_declared_leaves_an_earlier_promotion(server, rollout):
+    assert promote(server, rollout, "again", "c1", "a1") == "Succeeded"
+    undeclared = rollout("again", "c1", "a1")
+    undeclared.failed_checks = undeclared.analysis["threshold"]
+    assert (undeclared.tick(), status(server, "prod.again.c1")["decision"]) == ("Failed", "promote")
+
+
 def test_a_canary_aborted_and_closed_by_hand_still_rolls_back(server, rollout):
     started = ramp(rollout("manual", "c1", "m1"))
     for action in ("abort", "close"):

@@ -47,6 +47,7 @@ def prometheus(server, client, alertmanager, tmp_path_factory):
     folder, address = tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{free_port()}"
     config = (FOLDER / "prometheus.yml").read_text().replace("15s", "1s").replace("alertmanager:9093", alertmanager[0])
     config = config.replace(IN_CLUSTER.removeprefix("http://"), server.http.removeprefix("http://"))
+    config = re.sub(r"    dns_sd_configs:\n.*\n", "", config)
     assert {target.split(":")[0] for target in re.findall(r'targets: \["(.*)"\]', config)} == {"127.0.0.1"}
     (folder / "prometheus.yml").write_text(config)
     (folder / "read-token").write_text(TOKENS["read"])
@@ -78,6 +79,15 @@ def eventful(server, client, prometheus):
     assert client.post(f"{server.http}/v1/traces", json={}).status_code == 401
     post(server, Trace(trace_id=b"short").finished()).raise_for_status()
     reaches(server, "bad", "abort")
+
+
+def test_every_receiver_of_the_scaled_layout_is_scraped():
+    (found,) = documents(FOLDER / "prometheus.yml")[0]["scrape_configs"][0]["dns_sd_configs"]
+    receivers, *services = documents(FOLDER.parent / "kubernetes/scaled/receivers.yaml")
+    (service,) = (each for each in services if found["names"][0].startswith(each["metadata"]["name"] + "."))
+    assert service["spec"]["clusterIP"] == "None"
+    assert service["spec"]["selector"] == receivers["spec"]["template"]["metadata"]["labels"]
+    assert found["port"] == service["spec"]["ports"][0]["port"]
 
 
 def test_promtool_accepts_the_files_and_every_alert_has_a_unit_test():

@@ -80,3 +80,15 @@ spec:
   ports:
     - {name: otlp-grpc, port: 4317, targetPort: otlp-grpc, appProtocol: grpc}
     - {name: http, port: 4318, targetPort: http}
+---
+# For Prometheus, which must scrape every receiver, and not whichever the Service above picks.
+apiVersion: v1
+kind: Service
+metadata:
+  name: spangate-receiver-pods
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {app.kubernetes.io/name: spangate-receiver}
+  ports:
+    - {name: http, port: 4318, targetPort: http}

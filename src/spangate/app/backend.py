@@ -1,5 +1,7 @@
 """What a command works through: a store, or a running server. Both give the same results."""
 
+import getpass
+import os
 from collections.abc import Iterable, Mapping
 from typing import Protocol
 
@@ -52,5 +54,13 @@ class Local:
         return loading.load_outcomes(self.store, read)
 
     def call(self, endpoint: Endpoint[Request, Reply], request: Request, name: str = "") -> Reply:
-        call = Call(self.store, CanaryService(self.store), self._contracts, name, engine=self._engine)
+        call = Call(self.store, CanaryService(self.store), self._contracts, name, engine=self._engine, by=_user())
         return endpoint.run(call, request)
+
+
+def _user() -> str:
+    try:
+        return f"{getpass.getuser()}, on the store"
+    except (KeyError, OSError):
+        # A container's user often has no name.
+        return f"user {os.getuid()}, on the store"

@@ -40,8 +40,10 @@ class CanaryService:
         ruling = supervisor.rule_on(self._store, canary, tracker, clock.microseconds(canary.declared_at), until)
         return supervisor.report(self.registry.get(canary.name), ruling)
 
-    def start(self, name: str, declaration: Declaration, contracts: Mapping[str, Contract]) -> CanaryReport:
-        return self.report(self.registry.declare(name, declaration, contracts))
+    def start(
+        self, name: str, declaration: Declaration, contracts: Mapping[str, Contract], by: str | None = None
+    ) -> CanaryReport:
+        return self.report(self.registry.declare(name, declaration, contracts, by))
 
     def status(self, name: str) -> CanaryReport:
         return self.report(self.registry.get(name))
@@ -52,14 +54,14 @@ class CanaryService:
     def listing(self) -> list[CanaryReport]:
         return [canary.to_json() for canary in self.registry.all()]
 
-    def set_weight(self, name: str, weight: float) -> CanaryReport:
-        return self.report(self.registry.set_weight(name, weight))
+    def set_weight(self, name: str, weight: float, by: str | None = None) -> CanaryReport:
+        return self.report(self.registry.set_weight(name, weight, by))
 
-    def abort(self, name: str, why: str) -> CanaryReport:
-        return self.report(self.registry.abort(name, [Reason("manual", "abort", "manual", why)]))
+    def abort(self, name: str, why: str, by: str | None = None) -> CanaryReport:
+        return self.report(self.registry.abort(name, [Reason("manual", "abort", "manual", why)], by))
 
-    def close(self, name: str) -> CanaryReport:
-        return self.report(self.registry.close(name))
+    def close(self, name: str, by: str | None = None) -> CanaryReport:
+        return self.report(self.registry.close(name, by))
 
     def backtest(self, request: BacktestRequest) -> BacktestReport:
         operations.refresh(self._store)

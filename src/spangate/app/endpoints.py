@@ -35,6 +35,8 @@ class Call:
     # Whether findings and decisions are stored.
     keep: bool = True
     engine: batch.Engine = batch.on_this_machine
+    # Who asks, for the audit trail.
+    by: str | None = None
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ START_CANARY = Endpoint(
     "PUT /api/canaries/{name}",
     Declaration,
     CanaryReport,
-    lambda call, declaration: call.canaries.start(call.name, declaration, call.contracts),
+    lambda call, declaration: call.canaries.start(call.name, declaration, call.contracts, call.by),
     "Declare a canary and freeze its contract. Repeating the call changes nothing.",
     admin=True,
 )
@@ -124,7 +126,7 @@ SET_WEIGHT = Endpoint(
     "PUT /api/canaries/{name}/weight",
     Weight,
     CanaryReport,
-    lambda call, request: call.canaries.set_weight(call.name, request.weight),
+    lambda call, request: call.canaries.set_weight(call.name, request.weight, call.by),
     "Set the share of users that the feature flag sends to the release.",
     admin=True,
 )
@@ -132,7 +134,7 @@ ABORT_CANARY = Endpoint(
     "POST /api/canaries/{name}/abort",
     Abort,
     CanaryReport,
-    lambda call, request: call.canaries.abort(call.name, request.reason),
+    lambda call, request: call.canaries.abort(call.name, request.reason, call.by),
     "Abort a canary. This is final.",
     admin=True,
 )
@@ -140,7 +142,7 @@ CLOSE_CANARY = Endpoint(
     "POST /api/canaries/{name}/close",
     _NONE,
     CanaryReport,
-    lambda call, _: call.canaries.close(call.name),
+    lambda call, _: call.canaries.close(call.name, call.by),
     "End a canary. A standing monitor then watches its release, unless it was aborted.",
     admin=True,
 )

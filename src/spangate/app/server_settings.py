@@ -2,10 +2,11 @@
 
 import base64
 import binascii
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, SecretStr, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, model_validator
 
 _SHORTEST_TOKEN = 16
 
@@ -23,18 +24,40 @@ def _long_enough(token: SecretStr) -> SecretStr:
 Token = Annotated[SecretStr, AfterValidator(_long_enough)]
 
 
+class NamedToken(_Section):
+    role: Literal["send", "report", "read", "admin"]
+    token: Token
+
+
 class AccessSettings(_Section):
     send_token: Token | None = None
     report_token: Token | None = None
     read_token: Token | None = None
     admin_token: Token | None = None
+    # By the name of the person or program that holds it.
+    tokens: dict[str, NamedToken] = Field(default_factory=dict)
+
+    @property
+    def holders(self) -> list[tuple[str, NamedToken]]:
+        shared = [(key.removesuffix("_token"), token) for key, token in self if isinstance(token, SecretStr)]
+        unnamed = [(f"the {role} token", NamedToken.model_validate({"role": role, "token": t})) for role, t in shared]
+        return [*unnamed, *self.tokens.items()]
 
     @model_validator(mode="after")
     def _are_distinct(self) -> Self:
-        tokens = [token.get_secret_value() for _, token in self if token]
+        tokens = [each.token.get_secret_value() for _, each in self.holders]
         if len(set(tokens)) < len(tokens):
-            raise ValueError("two roles share a token, which would let an agent vouch for itself; give each its own")
+            raise ValueError("two roles or names share a token, so one could act as the other; give each its own")
         return self
+
+
+def _is_an_origin(url: str) -> str:
+    if not re.fullmatch(r"https?://[^/?#@\s]+/?", url):
+        raise ValueError("should be a scheme and a host, such as https://spangate.example.com")
+    return url.rstrip("/")
+
+
+PublicUrl = Annotated[str, AfterValidator(_is_an_origin)]
 
 
 class TlsSettings(_Section):
@@ -51,7 +74,8 @@ class TlsSettings(_Section):
 class WebhookSettings(_Section):
     # A Slack URL is itself a secret.
     url: SecretStr
-    format: Literal["standard", "slack"] = "standard"
+    format: Literal["standard", "slack", "pagerduty"] = "standard"
+    # The signing secret, or PagerDuty's integration key.
     secret: SecretStr | None = None
 
     @model_validator(mode="after")
@@ -60,6 +84,8 @@ class WebhookSettings(_Section):
             raise ValueError("url should start with http:// or https://")
         if self.format == "standard" and not 24 <= len(self.signing_key) <= 64:
             raise ValueError("secret should be whsec_ and then 24 to 64 random bytes in base64")
+        if self.format == "pagerduty" and not self.secret:
+            raise ValueError("secret should be the integration key of a PagerDuty service")
         return self
 
     @property

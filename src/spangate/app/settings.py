@@ -8,7 +8,7 @@ from typing import Any, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from spangate.app.server_settings import AccessSettings, TlsSettings, WebhookSettings
+from spangate.app.server_settings import AccessSettings, PublicUrl, TlsSettings, WebhookSettings
 from spangate.core.messages import validated
 from spangate.errors import MalformedError
 from spangate.ingest.redact.settings import RedactionSettings
@@ -25,6 +25,8 @@ _PREFIX = "SPANGATE_"
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
+    # Where people reach the pages, for the links in alerts.
+    public_url: PublicUrl | None = None
     runs: RunSettings = RunSettings()
     redaction: RedactionSettings = RedactionSettings()
     retention: RetentionSettings = RetentionSettings()

@@ -19,7 +19,7 @@ from spangate.canary.canary import Canary, Declaration
 from spangate.contract.model import Contract
 from spangate.core import clock
 from spangate.core.messages import suggest
-from spangate.errors import ConflictError, MalformedError, NotFoundError, UnavailableError
+from spangate.errors import ConflictError, MalformedError, NotFoundError
 from spangate.evidence.reason import Reason
 from spangate.reports.common import Caveats
 from spangate.store.schemas import CANARY_EVENTS
@@ -70,43 +70,46 @@ class Registry:
             return self._events[after:]
 
     def get(self, name: str) -> Canary:
+        if aborted := self._known_abort(name):
+            return aborted
         with self._guard:
-            try:
-                self._refresh()
-            except UnavailableError:
-                # An abort is final, so it can be told without the store. Anything else may have changed.
-                if name not in self._known or self._known[name].decision != "abort":
-                    raise
+            self._refresh()
             if name not in self._known:
                 raise NotFoundError(f"no canary is named {name!r}; declare it before it takes traffic")
             return self._known[name]
 
-    def declare(self, name: str, declaration: Declaration, contracts: Mapping[str, Contract]) -> Canary:
+    def declare(
+        self, name: str, declaration: Declaration, contracts: Mapping[str, Contract], by: str | None = None
+    ) -> Canary:
         """Repeating a declaration changes nothing, even if the contract has changed since."""
         with self._writing():
             if known := self._known.get(name):
                 _check_repeat(known, declaration)
                 return known
-            return self._declare(name, declaration, contracts)
+            return self._declare(name, declaration, contracts, by)
 
     def latest_attempt(self, rollout: str) -> Canary:
+        if aborted := self._known_abort(self._attempts(rollout)[-2:][0]):
+            return aborted
         with self._guard:
             self._refresh()
             return self.get(self._attempts(rollout)[-2:][0])
 
-    def attempt(self, rollout: str, declaration: Declaration, contracts: Mapping[str, Contract]) -> Canary:
+    def attempt(
+        self, rollout: str, declaration: Declaration, contracts: Mapping[str, Contract], by: str | None = None
+    ) -> Canary:
         """A rollout's open canary, or else a new one: NAME, then NAME.attempt-2, and so on."""
         with self._writing():
             *made, following = self._attempts(rollout)
             if made and self._known[made[-1]].is_watched:
                 _check_repeat(self._known[made[-1]], declaration)
                 return self._known[made[-1]]
-            return self._declare(following, declaration, contracts)
+            return self._declare(following, declaration, contracts, by)
 
-    def set_weight(self, name: str, weight: float) -> Canary:
+    def set_weight(self, name: str, weight: float, by: str | None = None) -> Canary:
         if not self.get(name).is_watched:
             raise ConflictError(f"canary {name!r} is over, so its weight cannot change")
-        return self._record(name, "weight", {"weight": weight}, lambda c: c.weight != weight or not c.weights)
+        return self._record(name, "weight", {"weight": weight, "by": by}, lambda c: c.weight != weight or not c.weights)
 
     def note_split(self, name: str) -> None:
         """The feature flag is routing this canary's users, so its default weight is now known to be in force."""
@@ -118,11 +121,13 @@ class Registry:
         self._caveats[name] = caveats
 
     def promote(self, name: str, reasons: list[Reason]) -> Canary:
-        detail = _detail(reasons) | self._caveats.get(name, {})
+        detail = _detail(reasons) | self._caveats.get(name, {}) | {"by": "spangate"}
         return self._record(name, "promote", detail, lambda c: c.is_watched and c.decision == "hold")
 
-    def close(self, name: str) -> Canary:
-        return self._record(name, "closed", {**self._caveats.get(name, {})}, lambda canary: canary.closed_at is None)
+    def close(self, name: str, by: str | None = None) -> Canary:
+        return self._record(
+            name, "closed", {**self._caveats.get(name, {}), "by": by}, lambda canary: canary.closed_at is None
+        )
 
     def alert(self, name: str, reason: Reason, firing: bool) -> Canary:
         key = (reason.id, reason.slice)
@@ -130,12 +135,13 @@ class Registry:
             name, "alert" if firing else "resolved", _detail([reason]), lambda c: (key in c.alerts) != firing
         )
 
-    def abort(self, name: str, reasons: list[Reason]) -> Canary:
+    def abort(self, name: str, reasons: list[Reason], by: str | None = "spangate") -> Canary:
         """Final. It shows at once even if the disk is full; `save` then writes it when it can."""
         with self._guard:
             if self.get(name).decision != "abort":
                 _logger.warning("canary %r aborted: %r", name, reasons[0].reason)
-                self._unsaved.append(Event(clock.now(), name, "abort", _detail(reasons) | self._caveats.get(name, {})))
+                detail = _detail(reasons) | self._caveats.get(name, {}) | {"by": by}
+                self._unsaved.append(Event(clock.now(), name, "abort", detail))
                 self._apply(self._unsaved[-1])
             self.save()
             return self._known[name]
@@ -147,6 +153,11 @@ class Registry:
                     self._append(self._unsaved)
                 self._unsaved = []
 
+    def _known_abort(self, name: str) -> Canary | None:
+        """An abort is final, so it is told without waiting for an object store, which may be down."""
+        known = self._known.get(name)
+        return known if known and known.decision == "abort" and not self._store.is_local else None
+
     def _attempts(self, rollout: str) -> list[str]:
         """The names of its attempts so far, and of the next."""
         names = []
@@ -156,7 +167,9 @@ class Registry:
                 break
         return names
 
-    def _declare(self, name: str, declaration: Declaration, contracts: Mapping[str, Contract]) -> Canary:
+    def _declare(
+        self, name: str, declaration: Declaration, contracts: Mapping[str, Contract], by: str | None
+    ) -> Canary:
         if not _NAME.fullmatch(name):
             raise MalformedError("a canary's name is up to 300 letters, digits and _ . : + @ -")
         if (contract := contracts.get(declaration.contract)) is None:
@@ -166,7 +179,7 @@ class Registry:
             raise MalformedError("a release cannot be its own baseline")
         # A release from before `agent` can still read a declaration that names none.
         declared = declaration.model_dump(mode="json", exclude=None if declaration.agent else {"agent"})
-        detail: dict[str, Any] = {"declaration": declared, "contract": contract.to_json()}
+        detail: dict[str, Any] = {"declaration": declared, "contract": contract.to_json(), "by": by}
         detail["states_weight"] = "weight" in declaration.model_fields_set
         self._append([Event(clock.now(), name, "declared", detail)])
         return self._known[name]

@@ -2,9 +2,11 @@
 
 import hmac
 import ipaddress
+import secrets
 import time
 from collections.abc import Mapping
 from enum import StrEnum
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from spangate.app.server_settings import AccessSettings
@@ -18,6 +20,12 @@ class Role(StrEnum):
     REPORT = "report"
     READ = "read"
     ADMIN = "admin"
+
+
+class Caller(NamedTuple):
+    # For the audit trail.
+    name: str
+    role: Role
 
 
 def is_loopback(host: str) -> bool:
@@ -34,36 +42,37 @@ def token_in(headers: Mapping[str, str]) -> str | None:
 
 class Access:
     def __init__(self, settings: AccessSettings, host: str) -> None:
-        given = {role: getattr(settings, f"{role}_token") for role in Role}
-        self._tokens = {role: token.get_secret_value().encode() for role, token in given.items() if token}
+        self._tokens = {
+            each.token.get_secret_value().encode(): Caller(name, Role(each.role)) for name, each in settings.holders
+        }
         self._local_only = is_loopback(host)
 
     @property
     def is_open(self) -> bool:
         return not self._tokens
 
-    def require(self, token: str | None, *roles: Role) -> Role:
-        """The caller's role, if it is one of `roles` or admin."""
+    def require(self, token: str | None, *roles: Role) -> Caller:
+        """Who holds the token, if their role is one of `roles` or admin."""
         if self.is_open:
-            return Role.ADMIN
+            return Caller("a caller with no token", Role.ADMIN)
         given = (token or "").encode(errors="replace")
-        role = next((role for role, known in self._tokens.items() if hmac.compare_digest(known, given)), None)
+        caller = next((caller for known, caller in self._tokens.items() if hmac.compare_digest(known, given)), None)
         needed = " or ".join(roles)
-        if role is None:
+        if caller is None:
             raise UnauthenticatedError(f"this needs the {needed} token, as Authorization: Bearer TOKEN")
-        if role not in (*roles, Role.ADMIN):
-            raise ForbiddenError(f"this needs the {needed} token, and the {role} token was given")
-        return role
+        if caller.role not in (*roles, Role.ADMIN):
+            raise ForbiddenError(f"this needs the {needed} token, and the {caller.role} token was given")
+        return caller
 
-    def session(self, role: Role) -> str:
-        """For a browser's cookie. It does not reveal the token, and ends when that changes."""
-        return _signed(self._tokens[role], str(int(time.time()) + SESSION_S))
+    def session(self, token: str) -> str:
+        """For a browser's cookie, as EXPIRY.ID.SIGNATURE. It does not reveal the token, and ends when that changes."""
+        return _signed(token.encode(), f"{int(time.time()) + SESSION_S}.{secrets.token_hex(16)}")
 
     def token_of_session(self, session: str) -> str | None:
-        expiry, given = session.partition(".")[0], session.encode(errors="replace")
-        for token in self._tokens.values():
-            if hmac.compare_digest(_signed(token, expiry).encode(errors="replace"), given):
-                return token.decode() if time.time() < int(expiry) else None
+        claim, given = session.rpartition(".")[0], session.encode(errors="replace")
+        for token in self._tokens:
+            if hmac.compare_digest(_signed(token, claim).encode(errors="replace"), given):
+                return token.decode() if time.time() < expiry_of(session) else None
         return None
 
     def check_origin(self, headers: Mapping[str, str]) -> None:
@@ -77,8 +86,12 @@ class Access:
             raise ForbiddenError("without tokens, this server answers only to localhost and loopback addresses")
 
 
-def _signed(token: bytes, expiry: str) -> str:
-    return f"{expiry}.{hmac.new(token, f'session until {expiry}'.encode(errors='replace'), 'sha256').hexdigest()}"
+def expiry_of(session: str) -> int:
+    return int(session.partition(".")[0])
+
+
+def _signed(token: bytes, claim: str) -> str:
+    return f"{claim}.{hmac.new(token, f'session until {claim}'.encode(errors='replace'), 'sha256').hexdigest()}"
 
 
 def _hostname(host: str) -> str:

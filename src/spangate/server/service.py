@@ -23,6 +23,7 @@ from spangate.server.decision_metrics import DecisionMetrics
 from spangate.server.intake import Intake
 from spangate.server.metrics import Metrics
 from spangate.server.roles import ServerRole
+from spangate.server.sign_outs import SignOuts
 from spangate.server.webhooks import Outbox
 from spangate.store import compaction, outcomes
 from spangate.store.store import Store
@@ -54,11 +55,13 @@ class Service:
         webhooks: Sequence[WebhookSettings] = (),
         role: ServerRole = ServerRole.ALL,
         pruner: Pruner | None = None,
+        public_url: str | None = None,
     ) -> None:
         """Its background work waits for `start`, or is done by calling `step`."""
         redactor = store.redactor
         self.store, self.contracts, self.access, self.role = store, contracts, access, role
         self.metrics = metrics = Metrics()
+        self.sign_outs = SignOuts(store)
         self.registry = Registry(store)
         self.flag_use = FlagUse(self.registry)
         self.pipeline = pipeline = Pipeline(
@@ -75,7 +78,7 @@ class Service:
         self.intake.backpressure = pipeline.backpressure
         if not role.receives:
             self.intake.refusal = "this server is a gate; send OTLP to a receiver"
-        outboxes = [Outbox(store, self.registry, webhook, metrics) for webhook in webhooks if role.decides]
+        outboxes = [Outbox(store, self.registry, webhook, metrics, public_url) for webhook in webhooks if role.decides]
         self._deliveries = [Worker([Job(box.name, box.deliver)], metrics.count_failure, 0.5) for box in outboxes]
         self._timers = [*self._deliveries, *self._upkeep()] if role.decides else []
         self.registry.on_event = self._on_event

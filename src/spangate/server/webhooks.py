@@ -1,4 +1,4 @@
-"""Canary events as Standard Webhooks or Slack messages. The log of events is the outbox."""
+"""Canary events as Standard Webhooks, Slack messages or PagerDuty events. The log of events is the outbox."""
 
 import base64
 import hashlib
@@ -15,7 +15,9 @@ from spangate.app.server_settings import WebhookSettings
 from spangate.canary.canary import NO_CAVEATS
 from spangate.canary.registry import Event, Registry
 from spangate.core import clock
+from spangate.server import alert_formats
 from spangate.server.metrics import Metrics
+from spangate.server.web import links
 from spangate.store.store import Store
 
 _logger = logging.getLogger(__name__)
@@ -39,10 +41,20 @@ def signature(key: bytes, message_id: str, timestamp: int, body: bytes) -> str:
 class Outbox:
     """Delivers each event to one endpoint at least once. A file records which events are still owed."""
 
-    def __init__(self, store: Store, registry: Registry, settings: WebhookSettings, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        store: Store,
+        registry: Registry,
+        settings: WebhookSettings,
+        metrics: Metrics,
+        public_url: str | None = None,
+    ) -> None:
+        self._public_url, self._is_pager = public_url, settings.format == "pagerduty"
         self._registry, self._settings, self._metrics = registry, settings, metrics
         self._url = settings.url.get_secret_value()
-        self.name = f"webhook-{hashlib.sha256(self._url.encode()).hexdigest()[:12]}"
+        # Every PagerDuty service has the same address, and a key of its own.
+        self._routing_key = settings.secret.get_secret_value() if self._is_pager and settings.secret else ""
+        self.name = f"webhook-{hashlib.sha256((self._url + self._routing_key).encode()).hexdigest()[:12]}"
         self._store = store
         note = store.note(f"{self.name}.json")
         # A new endpoint starts from now, and is not sent the past.
@@ -61,9 +73,13 @@ class Outbox:
     def deliver(self) -> None:
         events = self._registry.events()
         before = (self._seen, set(self._owed))
-        self._owed |= {n: (0, 0.0) for n in range(self._seen, len(events)) if events[n].kind in _TYPES}
+        wanted = alert_formats.PAGING if self._is_pager else _TYPES
+        self._owed |= {n: (0, 0.0) for n in range(self._seen, len(events)) if events[n].kind in wanted}
         self._seen = len(events)
         for number, (failures, due) in sorted(self._owed.items()):
+            # A resolution that overtook its alert would leave the incident open.
+            if self._is_pager and number > min(self._owed):
+                break
             if self._gone or due > clock.monotonic():
                 continue
             result = self._send(number, events[number])
@@ -82,7 +98,11 @@ class Outbox:
 
     def _send(self, number: int, event: Event) -> str:
         payload = self._payload(event)
-        body = json.dumps(_slack(payload) if self._settings.format == "slack" else payload).encode()
+        if self._settings.format == "slack":
+            payload = alert_formats.slack(payload)
+        elif self._is_pager:
+            payload = alert_formats.pagerduty(payload, self._routing_key)
+        body = json.dumps(payload).encode()
         headers = {"content-type": "application/json"}
         if self._settings.format == "standard":
             message_id, timestamp = f"evt_{clock.microseconds(event.time)}_{number + 1}", int(time.time())
@@ -96,6 +116,9 @@ class Outbox:
         if status == httpx.codes.GONE:
             _logger.error("%s answered 410 Gone, so it gets nothing more until the server restarts", self.name)
             self._gone = True
+        if self._is_pager and status == httpx.codes.BAD_REQUEST:
+            _logger.error("PagerDuty refused an event of %s as invalid; check its integration key", self.name)
+            return "abandoned"
         return "delivered" if httpx.codes.is_success(status) else "refused"
 
     def _payload(self, event: Event) -> dict[str, Any]:
@@ -107,7 +130,8 @@ class Outbox:
         ]
         data = {"canary": canary.name, "contract": canary.contract.name, "contract_hash": canary.contract.hash}
         declared = canary.declaration.model_dump(include={"release", "baseline", "environment", "agent"})
-        details = data | declared | {"shadow": canary.shadow, "reasons": reasons}
+        details = data | declared | {"shadow": canary.shadow, "reasons": reasons, "by": event.detail.get("by")}
+        details["url"] = self._public_url and self._public_url + links.canary(canary.name)
         for key in NO_CAVEATS:
             details[key] = [each | {"message": each["message"][:_LONGEST_TEXT]} for each in event.detail.get(key, [])]
         return {"type": _TYPES[event.kind], "timestamp": clock.iso(event.time), "data": details}
@@ -115,17 +139,3 @@ class Outbox:
     def _save(self) -> None:
         state = {"seen": self._seen, "owed": sorted(self._owed)}
         self._store.write_note(f"{self.name}.json", json.dumps(state).encode())
-
-
-def _slack(payload: dict[str, Any]) -> dict[str, Any]:
-    """As plain text, with Slack's three control characters escaped, so that a trace can mention no one."""
-    data = payload["data"]
-    title = f"{payload['type'].replace('.', ' ').capitalize()}: {data['canary']} (release {data['release']})"
-    lines = [title + (", in shadow mode" if data["shadow"] else "")]
-    lines += [f"Warning: {warning['message']}" for warning in data["warnings"][:_MOST_REASONS]]
-    lines += [
-        " ".join([reason["reason"], *(f"Example: {run}" for run in reason["example_runs"][:1])])
-        for reason in data["reasons"]
-    ]
-    text = "\n".join(lines).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return {"text": text, "mrkdwn": False, "parse": "none", "unfurl_links": False, "unfurl_media": False}

@@ -2,7 +2,7 @@ import httpx
 import pytest
 
 from spangate.app.server_settings import AccessSettings
-from spangate.server.access import SESSION_S, Access, Role
+from spangate.server.access import SESSION_S, Access
 from tests.support.canaries import declare, status
 
 
@@ -22,8 +22,14 @@ def test_the_cookie_opens_the_pages_and_not_the_api(browser, sign_in, tokens):
     assert [sign_in(role).status_code for role in ("wrong", "send", "read")] == [401, 401, 303]
     assert tokens["read"] not in str(browser.cookies)
     assert [browser.get(path).status_code for path in ("/", "/api/canaries")] == [200, 401]
+    copied = dict(browser.cookies)
     browser.post("/sign-out")
     assert browser.get("/").status_code == 401
+    browser.cookies.update(copied)
+    assert browser.get("/").status_code == 401
+    browser.cookies.clear()
+    sign_in("read")
+    assert browser.get("/").status_code == 200
     assert browser.get("/", headers={"Authorization": f"Bearer {tokens['read']}"}).status_code == 200
 
 
@@ -43,12 +49,12 @@ def test_a_form_must_come_from_these_pages(guarded, browser, tokens):
 
 def test_a_session_ends_with_its_time_and_with_its_token(monkeypatch):
     access, rotated = (Access(AccessSettings(read_token=each * 16), "127.0.0.1") for each in "ab")
-    session = access.session(Role.READ)
+    session = access.session("a" * 16)
     assert access.token_of_session(session) == "a" * 16
     assert rotated.token_of_session(session) is None
     assert access.token_of_session(f"9{session}") is None
     monkeypatch.setattr("spangate.server.access.SESSION_S", -SESSION_S)
-    assert access.token_of_session(access.session(Role.READ)) is None
+    assert access.token_of_session(access.session("a" * 16)) is None
 
 
 def test_every_page_needs_the_read_token(browser, tokens):

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from spangate.errors import MalformedError
 from spangate.ingest.otlp import compression
 from spangate.server import bodies
-from spangate.server.access import Role, token_in
+from spangate.server.access import Caller, Role, token_in
 from spangate.server.service import Service
 
 MAX_BODY_BYTES = 16 << 20
@@ -28,11 +28,11 @@ async def same_origin(request: Request, service: Running) -> None:
     service.access.check_origin(request.headers)
 
 
-def allowed(*roles: Role) -> Callable[..., Awaitable[Role]]:
-    async def role_of(request: Request, service: Running) -> Role:
+def allowed(*roles: Role) -> Callable[..., Awaitable[Caller]]:
+    async def caller_of(request: Request, service: Running) -> Caller:
         return service.access.require(token_in(request.headers), *roles)
 
-    return role_of
+    return caller_of
 
 
 READ, ADMIN = Depends(allowed(Role.READ)), Depends(allowed(Role.ADMIN))

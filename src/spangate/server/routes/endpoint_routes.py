@@ -9,7 +9,7 @@ from spangate.app import endpoints
 from spangate.contract.values import Section
 from spangate.core.messages import validated
 from spangate.errors import MalformedError
-from spangate.server.access import Role
+from spangate.server.access import Caller, Role
 from spangate.server.routes.dependencies import ADMIN, READ, Running, described, json_body, replying
 
 router = APIRouter()
@@ -24,14 +24,19 @@ def _add(endpoint: endpoints.Endpoint[Any, Any]) -> None:
     def answer(
         request: Request,
         service: Running,
-        role: Annotated[Role, ADMIN if endpoint.admin else READ],
+        caller: Annotated[Caller, ADMIN if endpoint.admin else READ],
         body: Annotated[Any, Depends(json_body if model else lambda: None)],
     ) -> JSONResponse:
         name = (request.query_params if query else request.path_params).get(parameter) if parameter else ""
         if name is None:
             raise MalformedError(f"the address needs ?{parameter}=")
         call = endpoints.Call(
-            service.store, service.canary_service, service.contracts.current, name, role is Role.ADMIN
+            service.store,
+            service.canary_service,
+            service.contracts.current,
+            name,
+            caller.role is Role.ADMIN,
+            by=caller.name,
         )
         return JSONResponse(endpoint.run(call, model and validated(model, {} if body is None else body, "the request")))
 

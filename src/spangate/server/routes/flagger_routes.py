@@ -15,6 +15,7 @@ from spangate.canary.canary import Canary, Declaration
 from spangate.canary.supervisor import may_take_traffic
 from spangate.core.messages import validated
 from spangate.errors import ConflictError, NotFoundError
+from spangate.evidence.reason import Reason
 from spangate.evidence.rollout_checks import SAMPLE_RATIO
 from spangate.reports.canary import CanaryReport
 from spangate.server.access import Role, token_in
@@ -48,10 +49,10 @@ class Payload(BaseModel):
 def answer_hook(hook: Hook, request: Request, body: Body, service: Running) -> JSONResponse:
     payload = validated(Payload, body, "the webhook")
     token = payload.metadata.get("token") or request.query_params.get("token") or token_in(request.headers)
-    service.access.require(token, Role.ADMIN if hook in ("pre-rollout", "post-rollout") else Role.READ)
+    caller = service.access.require(token, Role.ADMIN if hook in ("pre-rollout", "post-rollout") else Role.READ)
     canary = _canary(hook, payload, token, service)
     if hook == "post-rollout":
-        canary = service.registry.close(canary.name)
+        canary = _end(canary, payload, service, f"Flagger, with {caller.name}")
     report = service.canary_service.report(canary)
     # Flagger asks `rollback` before `pre-rollout`, so a retry would meet the abort of the attempt before it.
     is_past_attempt = canary.closed_at is not None and "canary" not in payload.metadata
@@ -75,12 +76,20 @@ def _canary(hook: Hook, payload: Payload, token: str | None, service: Service) -
         except NotFoundError:
             if "contract" not in payload.metadata:
                 raise
-    service.access.require(token, Role.ADMIN)
+    caller = service.access.require(token, Role.ADMIN)
     declared: dict[str, Any] = {key: value for key, value in payload.metadata.items() if key != "token" and value}
     declared["shadow"] = declared.get("shadow") == "true"
     declaration = validated(Declaration, declared, "the metadata")
     _check_is_new(declaration.release, payload, service)
-    return service.registry.attempt(rollout, declaration, service.contracts.current)
+    return service.registry.attempt(rollout, declaration, service.contracts.current, f"Flagger, with {caller.name}")
+
+
+def _end(canary: Canary, payload: Payload, service: Service, by: str) -> Canary:
+    """A release that Flagger rolled back must not stay promoted, or the feature flag would serve it to everyone."""
+    # A closed attempt belongs to an earlier rollout. This one failed before it could declare its own.
+    if payload.phase == "Failed" and (canary.closed_at is None or "canary" in payload.metadata):
+        service.registry.abort(canary.name, [Reason("rollback", "abort", "rollback", "Flagger rolled it back.")], by)
+    return service.registry.close(canary.name, by)
 
 
 def _check_is_new(release: str, payload: Payload, service: Service) -> None:

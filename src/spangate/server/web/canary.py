@@ -13,7 +13,7 @@ from spangate.server.web.page_request import Administering, Form, PageRequest, R
 
 Json = dict[str, Any]
 router = page_router()
-_MOST_EVENTS, _LONGEST_REASON, _TICK_S = 100, 1000, 30
+_MOST_EVENTS, _LONGEST_REASON, _LONGEST_NAME, _TICK_S = 100, 1000, 100, 30
 _live, _replayed = BackgroundCache[Json](most=16), BackgroundCache[Json](most=64)
 
 
@@ -54,7 +54,10 @@ def canary(visit: Reading, name: str) -> Response:
 
 @router.post("/canaries/{name}/abort")
 def abort(visit: Administering, name: str, form: Form) -> Response:
-    visit.service.canary_service.abort(name, form.get("reason", "").strip()[:_LONGEST_REASON] or "Aborted by hand.")
+    why = form.get("reason", "").strip()[:_LONGEST_REASON] or "Aborted by hand."
+    # Anyone can type any name, so the token is recorded beside it.
+    names = [form.get("name", "").strip()[:_LONGEST_NAME], visit.caller.name if visit.caller else ""]
+    visit.service.canary_service.abort(name, why, ", as ".join(filter(None, names)))
     return visit.redirect(links.canary(name))
 
 

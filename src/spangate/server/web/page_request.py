@@ -16,7 +16,7 @@ from fastapi.routing import APIRoute
 
 from spangate.errors import ForbiddenError, MalformedError, SpangateError, UnauthenticatedError
 from spangate.server import bodies, statuses
-from spangate.server.access import Role, token_in
+from spangate.server.access import Caller, Role, token_in
 from spangate.server.routes.dependencies import Running
 from spangate.server.service import Service
 from spangate.server.web import rendering
@@ -37,13 +37,13 @@ HEADERS = {
 class PageRequest:
     request: Request
     service: Service
-    role: Role | None
+    caller: Caller | None
     # When to stop waiting for background work, and answer with what there is.
     deadline: float = field(default_factory=lambda: time.monotonic() + _PATIENCE_S)
 
     @property
     def is_admin(self) -> bool:
-        return self.role is Role.ADMIN
+        return self.caller is not None and self.caller.role is Role.ADMIN
 
     @property
     def address(self) -> str:
@@ -59,21 +59,22 @@ class PageRequest:
         return RedirectResponse(address, 303, HEADERS)
 
 
-def _role(request: Request, service: Service, needed: Role) -> Role:
-    token = token_in(request.headers) or service.access.token_of_session(request.cookies.get(SESSION_COOKIE, ""))
-    return service.access.require(token, needed)
+def _caller(request: Request, service: Service, needed: Role) -> Caller:
+    session = request.cookies.get(SESSION_COOKIE, "")
+    signed_in = None if session in service.sign_outs else service.access.token_of_session(session)
+    return service.access.require(token_in(request.headers) or signed_in, needed)
 
 
 def _visiting(needed: Role | None) -> Callable[..., Awaitable[PageRequest]]:
     async def visit(request: Request, service: Running) -> PageRequest:
-        return PageRequest(request, service, _role(request, service, needed) if needed else _reader(request, service))
+        return PageRequest(request, service, _caller(request, service, needed) if needed else _reader(request, service))
 
     return visit
 
 
-def _reader(request: Request, service: Service) -> Role | None:
+def _reader(request: Request, service: Service) -> Caller | None:
     try:
-        return _role(request, service, Role.READ)
+        return _caller(request, service, Role.READ)
     except SpangateError:
         return None
 

@@ -23,19 +23,21 @@ def sign_in(visit: Anyone, form: Form) -> Response:
     access, following = visit.service.access, form.get("next", "")
     following = following if _OWN_ADDRESS.fullmatch(following) else "/"
     try:
-        role = access.require(form.get("token", "").strip(), Role.READ)
+        access.require(token := form.get("token", "").strip(), Role.READ)
     except (UnauthenticatedError, ForbiddenError):
         return visit.page("sign_in.html", 401, next=following, refused=True)
     response = visit.redirect(following)
     if not access.is_open:
         # The origin has the scheme that the browser sees, even where a proxy ends TLS.
         secure = visit.request.headers.get("origin", "").startswith("https:")
-        response.set_cookie(SESSION_COOKIE, access.session(role), SESSION_S, secure=secure, httponly=True)
+        response.set_cookie(SESSION_COOKIE, access.session(token), SESSION_S, secure=secure, httponly=True)
     return response
 
 
 @router.post("/sign-out")
 def sign_out(visit: Anyone) -> Response:
+    if visit.service.access.token_of_session(session := visit.request.cookies.get(SESSION_COOKIE, "")):
+        visit.service.sign_outs.add(session)
     response = visit.redirect("/")
     response.delete_cookie(SESSION_COOKIE)
     return response
