@@ -21,7 +21,8 @@ _PARTS = "confirmation|confirm|again|repeat|base|values|value|plaintext|plain|ra
 # A superset of the names that `Names.role` finds secret. It leaves out `total_tokens`, which most model calls hold.
 _NAME_END = (
     rf"(?:(?i-u:(?:pass[_. -]*(?:word|wd|phrase)|pwd|secret|cookie|credential|(?:{_QUALIFIED_KEYS})[_. -]*key)s?"
-    rf"|token|auth|authorization|cvv|cvc|(?:{_QUALIFIED_TOKENS})[_. -]*tokens|(?:{_QUALIFIED_PASS})[_. -]*pass"
+    rf"|token|auth|authorization|cvv|cvc|pin(?:[_. -]*number)?|otp|pass[_. -]*code"
+    rf"|(?:{_QUALIFIED_TOKENS})[_. -]*tokens|(?:{_QUALIFIED_PASS})[_. -]*pass"
     rf"|(?:amz|goog)[_. -]*signature)|_KEYS?)(?i-u:(?:[_. 0-9-]|{_PARTS})*)"
 )
 _SUSPECT = rf"""{_NAME_END}(?:["']|(?:[\\"'\s*`]|\\[nrt])*[:=>]|\\+["'])|(?:--|<)[A-Za-z0-9_.:-]*{_NAME_END}\s"""
@@ -30,6 +31,11 @@ _SPARING = r"(?i-u:(?:trace|span)[_. -]*id|service\.|gen_ai\.agent\.|deployment\
 _SECRET = re.compile(
     rf"(?:passwords?|passwd|passphrase|pwd|secrets?|token|authorization|cookies?|credentials?|cvv|cvc"
     rf"|(?:{_QUALIFIED_KEYS})keys?|(?:{_QUALIFIED_PASS})pass|(?:amz|goog)signature)\Z"
+)
+# Not `gpio_pin`, nor `pin_code`, which is India's postal code.
+_PIN = re.compile(
+    r"(?:\A|_(?:card|atm|debit|security|account|user|sim|login|unlock|wallet|new|old|current))_pin(?:_number)?\Z"
+    r"|_(?:otp|pass_?code)\Z"
 )
 _PART = re.compile(rf"(?:_(?:{_PARTS})|_?[0-9]{{1,6}}+){{1,4}}\Z")
 _TOKEN_LIST = re.compile(rf"_(?:{_QUALIFIED_TOKENS})_?tokens\Z")
@@ -114,6 +120,8 @@ class Names:
             return Role.ID
         if name.endswith("-") or _HARMLESS_TOKEN.search(words):
             return Role.PLAIN
+        if _PIN.search(words) or _PIN.search(f"_{lower.rpartition('.')[2]}"):
+            return Role.SECRET
         if _SECRET.search(words.replace("_", "")) or (_VARIABLE.search(name) and not _HARMLESS_KEY.search(words)):
             return Role.SECRET
         return Role.SECRET_UNLESS_OBJECT if words.endswith("_auth") else Role.PLAIN

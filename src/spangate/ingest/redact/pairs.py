@@ -38,6 +38,12 @@ _BARE = re.compile(rf"(?:{SCHEME})?{_RUN}")
 _AUTHORIZATION = re.compile(
     rf"(?:{SCHEME}|[A-Za-z][A-Za-z-]{{1,23}}+ ++(?=[\w+/.-]{{0,15}}[0-9]|[\w+/.-]{{16}}))?{_RUN}"
 )
+# In a repr, a line break is written out.
+_BREAK = r"(?:\r?\n|(?:\\++r)?\\++n)"
+_LINE = re.compile(rf"{_BREAK}([ \t]*+)((?:[^\r\n\\\"']|\\++(?![nr\\\"'])|\\*+[\"'](?![,}}\])]|\Z))*+)")
+_BLOCK = re.compile(rf"([|>][+-]?[1-9]?[+-]?)?[ \t]*+(?:#[^\n\\]{{0,200}}+)?(?={_BREAK})")
+_YAML_KEY = re.compile(r"""(?:\A|\n|\\n|["'])([ \t-]*+)[\w.-]++[ \t]*+:[ \t]*+\Z""")
+_NESTED_KEY = re.compile(r"(?:- )?[\w.-]++:(?:\s|\Z)")
 _COOKIES = re.compile(rf"{_RUN}(?:; ?{_RUN})*+")
 
 
@@ -110,6 +116,8 @@ def _value(text: str, lead: _Lead) -> Pair | None:
     start, role, key_quote = lead.start, lead.role, lead.quote
     if lead.end is not None:
         return Pair(start, lead.end, text[start : lead.end], role)
+    if (block := _BLOCK.match(text, start)) and (below := _lines_below(text, block)):
+        return Pair(*below, text[slice(*below)], role)
     if emphasis := _EMPHASIS.match(text, start):
         return Pair(*emphasis.span(2), emphasis[2], role)
     if constructor := _CONSTRUCTOR.match(text, start):
@@ -127,6 +135,23 @@ def _value(text: str, lead: _Lead) -> Pair | None:
         end = _structure_end(text, start)
         return Pair(start, end, text[start:end], role, key_quote) if end - start > 2 else None
     return _bare(text, lead)
+
+
+def _lines_below(text: str, block: re.Match[str]) -> tuple[int, int] | None:
+    """Where a YAML value stands that starts on the line after its key. A nested mapping has names of its own."""
+    before = max(0, block.start() - 256)
+    key = _YAML_KEY.search(text[before : block.start()])
+    if not (key or block[1]):
+        return None
+    indent, position, start, end = len(key[1]) if key else 0, block.end(), None, 0
+    while line := _LINE.match(text, position):
+        if line[2]:
+            is_deeper = len(line[1]) > indent or (len(line[1]) == indent and line[2].startswith("- "))
+            if not is_deeper or (not block[1] and _NESTED_KEY.match(line[2])):
+                break
+            start, end = start or line.start(2), line.end(2)
+        position = line.end()
+    return (start, end) if start else None
 
 
 def _bare(text: str, lead: _Lead) -> Pair | None:

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spangate.ingest.redact import columns
+from spangate.ingest.redact import columns, personal
 from spangate.ingest.redact.columns import Leaf
 from spangate.ingest.redact.names import RUN_KEY_PREFIX, Names, Role
 from spangate.ingest.redact.patterns import Pattern
@@ -31,8 +31,9 @@ class Redactor:
     def __init__(self, settings: RedactionSettings, key: bytes) -> None:
         self._enabled = settings.enabled
         self._pseudonyms = Pseudonyms(key)
-        self._names = Names(settings.keys, settings.exempt_keys)
-        self._values = Values(self._names, [Pattern(source) for source in settings.patterns], self._pseudonyms)
+        self._names = Names([*settings.keys, *personal.PHONE_NAMES * settings.phone_numbers], settings.exempt_keys)
+        optional = [personal.PHONE_NUMBERS] * settings.phone_numbers + [personal.IBANS] * settings.ibans
+        self._values = Values(self._names, [*map(Pattern, settings.patterns), *optional], self._pseudonyms)
 
     def pseudonym(self, value: str) -> str:
         return self._pseudonyms.of(value)

@@ -13,6 +13,8 @@ class RedactionSettings(BaseModel):
     keys: list[str] = []
     patterns: list[str] = []
     exempt_keys: list[str] = []
+    phone_numbers: bool = False
+    ibans: bool = False
     key: SecretStr | None = None
 
     @field_validator("patterns")

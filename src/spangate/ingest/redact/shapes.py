@@ -6,32 +6,19 @@ Python's `re` can backtrack, so each repeat here is possessive or bounded, or st
 import re
 from collections.abc import Iterator
 
+from spangate.ingest.redact import commands, vendors
 from spangate.ingest.redact.patterns import Pattern
 
 Span = tuple[int, int]
 
-_VENDOR_KEYS = (
-    r"sk-[A-Za-z0-9_-]{20}",
-    r"[sr]k_(?:live|test)_[A-Za-z0-9]{16}",
-    r"(?:whsec|gsk|hf|npm|gh[pousr])_[A-Za-z0-9]{30}",
-    r"(?:github_pat|lsv2)_[A-Za-z0-9_]{30}",
-    r"glpat-[A-Za-z0-9_-]{20}",
-    r"xox[abeprs]-[A-Za-z0-9-]{10}",
-    r"xai-[A-Za-z0-9]{40}",
-    r"A[KS]IA[A-Z0-9]{16}",
-    r"AIza[A-Za-z0-9_-]{35}",
-    r"ya29\.[A-Za-z0-9_-]{20}",
-)
-_NOT_ADDRESS = "|".join(
+_TOKEN_OR_CARD = "|".join(
     (
-        *_VENDOR_KEYS,
         r"(?i-u:bearer)|eyJ[A-Za-z0-9_-]{8,}[.%\\]|PRIVATE KEY",
         r"(?:^|[^0-9]|\\u[0-9a-fA-F]{4}|%[0-9a-fA-F]{2})[2-6][0-9]{3}(?:[0-9]{9}|[ -][0-9]{4,6}[ -][0-9]{4})",
     )
 )
-SUSPECT = f"@|%40|{_NOT_ADDRESS}"
+SUSPECT = f"@|%40|{_TOKEN_OR_CARD}|{vendors.SUSPECT}|{commands.SUSPECT}"
 
-_API_KEY = re.compile(rf"(?<![A-Za-z0-9])(?:{'|'.join(_VENDOR_KEYS)})[A-Za-z0-9_-]*+")
 _JWT = re.compile(r"eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]*+(?:\.[\w-]*+)?(?:\.[\w-]++\.[\w-]++)?", re.ASCII)
 _BEARER = re.compile(r"\bbearer ++([\w~+/-]++(?:\.[\w~+/-]++)*+=*+)", re.ASCII | re.IGNORECASE)
 _WORD = re.compile(r"[A-Za-z][a-z]{0,19}(?:[-/][a-z]{1,19}){0,2}|[A-Z_]{1,19}|.{1,7}")
@@ -39,7 +26,12 @@ _WORD = re.compile(r"[A-Za-z][a-z]{0,19}(?:[-/][a-z]{1,19}){0,2}|[A-Z_]{1,19}|.{
 _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:[^\"'-]++|-(?!----END))*+(?:-----END [A-Z0-9 ]*+-*+)?"
 )
-_USERINFO = re.compile(r"://[^\s/:\"'\\]*+:((?:[^\s/@\"'\\]*+@)++)")
+# A password may hold a slash, unless what follows the colon is a port, a placeholder for one, or a drive's path.
+_USERINFO = re.compile(
+    r"://(?:[^\s/:\"'\\]*+:(?=[^\s/@\"'\\]*+@)|(?<!file://)(?!\[)[^\s/:\"'\\]*+:(?!\d{1,5}\b|[$<{%*]|port\b))"
+    r"([^\s@\"'\\]{0,1024}+@(?:[^\s/@\"'\\]*+@)*+)",
+    re.IGNORECASE,
+)
 
 # Scripts that write no spaces are left out, or the sentence around an address would become part of it.
 _LETTER = r"A-Za-z\u00c0-\u052f\u1e00-\u1eff"
@@ -66,9 +58,11 @@ _ISSUERS = re.compile(
 def find(text: str) -> Iterator[Span]:
     if "@" in text:
         yield from _addresses(text)
-    if not Pattern(_NOT_ADDRESS).occurs_in(text):
+    yield from vendors.find(text)
+    yield from commands.find(text)
+    if not Pattern(_TOKEN_OR_CARD).occurs_in(text):
         return
-    for pattern in (_API_KEY, _JWT, _PRIVATE_KEY):
+    for pattern in (_JWT, _PRIVATE_KEY):
         yield from (match.span() for match in pattern.finditer(text))
     yield from (match.span(1) for match in _BEARER.finditer(text) if not _WORD.fullmatch(match[1]))
     for match in _CARD.finditer(text):

@@ -1,0 +1,91 @@
+"""Secrets that their surroundings give away, and the ordinary values that look like them."""
+
+import json
+
+import pytest
+
+from tests.ingest.redact.test_redactor import P, redact, redactor
+
+WORD = "S3cret" + "Value"
+PERSONAL = redactor(phone_numbers=True, ibans=True)
+
+
+@pytest.mark.parametrize("wrap", [str, lambda text: json.dumps({"c": text}), lambda text: f"ran {[text]!r}"])
+@pytest.mark.parametrize(
+    ("template", "secret"),
+    [
+        ("postgres://app:<>@db/x", f"{WORD}/x+y"),
+        ("amqp://app:<>@db/x?a=b", f"/{WORD}"),
+        ("password: |\n  <>\nuser: ana", WORD),
+        ("db:\n  - password: >-\n      <>\n    user: ana", WORD),
+        ("db:\n  api_key:\n    <>\n  user: ana", WORD),
+        ("curl -u admin:<> https://example.com", WORD),
+        ("curl https://example.com \\\n  -sSu admin:<>", WORD),
+        ('curl --user "admin:<>" x', f"{WORD} two"),
+        ("mysql -h db -uroot -p<> shop", WORD),
+        ("sshpass -p <> ssh db", WORD),
+        ("docker login -u ana -p <> registry.example.com", WORD),
+        ("redis-cli -h db -a <> ping", WORD),
+        ("CREATE USER a WITH PASSWORD '<>';", WORD),
+        ("alter user a identified with caching_sha2_password by '<>'", WORD),
+        ("https://a.example.com/c?sv=2020&sig=<>&se=1", WORD),
+        ("https://example.com/v1?key=<>", f"{WORD}0123456789"),
+        ("https://hooks.slack.com/services/<>", f"T000/B000/{WORD}"),
+        ("use <>.", "SG" + f".{'a' * 22}.{'b' * 43}"),
+        ("use <>.", "tvly" + f"-dev-{'a' * 32}"),
+        ("use <>.", "hvs" + f".{'a' * 90}"),
+        ("https://api.telegram.org/<>/getMe", "bot123456789" + f":AA{'a' * 33}"),
+        ('{"pin": "<>"}', "4711"),
+        ("card_pin=<>", "4711"),
+    ],
+)
+def test_only_the_secret_changes(template, secret, wrap):
+    assert redact(wrap(template.replace("<>", secret))) == wrap(template.replace("<>", P(secret)))
+
+
+def test_a_block_of_several_lines_is_hidden_whole():
+    assert (
+        redact("secret: |\n  one\n\n  two: 2\nnext: 1")
+        == f"secret: |\n  {P('one' + chr(10) * 2 + '  two: 2')}\nnext: 1"
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "https://example.com:8443/users/@ana",
+        "http://localhost:${PORT}/@vite/client",
+        "file://C:/Users/ana@work",
+        "if not password:\n    raise Refused",
+        "password:\n  type: string",
+        "mysql -P3306 -p shop && mkdir -pv a; docker run -p 80:80 a",
+        'curl -u "$USER:$TOKEN" x | sort -u a:b',
+        "https://example.com/browse?key=PROJ-1234&code=SUMMER10",
+        "https://example.com/get?key=reports-2025-01-final.csv",
+        '{"gpio_pin": 13, "pin_code": "560001", "pin": true, "spin": 3}',
+        "secret_santa_list task-1234567890 SKU1234567890 +1 415 555 0132 DE89370400440532013000",
+    ],
+)
+def test_ordinary_values_stay(text):
+    assert redact(text) == text
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "+1 415 555 0132",
+        "+442079460958",
+        "(415) 555-0132",
+        "415.555.0132",
+        "DE89 3704 0044 0532 0130 00",
+        "BE68539007547034",
+    ],
+)
+def test_phone_numbers_and_ibans_are_options(value):
+    assert redact(f"Use {value} EUR.", using=PERSONAL) == f"Use {P(value)} EUR."
+
+
+def test_those_options_spare_other_numbers():
+    text = "DE88370400440532013000 2025-01-31T10:00:00+01:00 +1234.56 W-415-555-0132 4155550132 10.200.300.4000"
+    assert redact(text, using=PERSONAL) == text
+    assert redact("4155550132", "customer.phone_number", PERSONAL) == P("4155550132")
