@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from spangate.scoring import batch, context, matching, stored_outcomes, unseen_f
 from spangate.scoring.evaluator import Evaluator
 from spangate.scoring.live import LiveScorer
 from spangate.scoring.results import Results
+from spangate.scoring.run_table import RunTable
 from spangate.scoring.scored import join_outcomes
 from spangate.scoring.selection import Selection
 from spangate.store import compaction, result_cache, result_upkeep
@@ -120,9 +122,13 @@ def test_retention_and_erasure_leave_no_result_of_a_run(store, monkeypatch):
     monkeypatch.setattr(erasure, "PAUSE_S", 0)
     ingest(store, merged([run("run-old", "delete").finished(), run("run-erased", "delete").finished()]))
     runs, steps, slow = whole(store, "runs"), whole(store, "steps"), Results(store, contract())
-    batch.assess(store, CONTRACT)
+    assessment = batch.assess(store, CONTRACT)
+    unwritten = replace(assessment.scored, runs=RunTable.of(Results(store, CONTRACT).score(runs, steps).runs))
+    assert unwritten.findings.num_rows == 2
     erasure.erase(store, ["run-erased"], None)
     assert slow.score(runs, steps).runs.num_rows == 2
+    unwritten.record(store)
+    assert query(store, "SELECT run_id FROM findings") == [("run-old",)]
     assert files_with(store, "run-erased") == []
     assert any(name.startswith("results/") for name in files_with(store, "run-old"))
     pruner(store, {"max_age": "30d"}).prune([], later(31))
@@ -156,7 +162,9 @@ def test_the_scores_view_follows_outcomes_and_spans_without_another_scoring(stor
     assert query(store, shown) == [(False, False)]
 
 
-def test_a_scoring_is_written_only_where_it_is_new(store):
+@pytest.mark.parametrize("few_runs", [0, 100])
+def test_a_scoring_is_written_only_where_it_is_new(store, monkeypatch, few_runs):
+    monkeypatch.setattr("spangate.scoring.recording._FEW_RUNS", few_runs)
     ingest(store, merged([run("a").finished(), run("b", "delete").finished()]))
     LiveScorer(store, CONTRACT).catch_up()
     batch.assess(store, CONTRACT).scored.record(store)
@@ -165,6 +173,9 @@ def test_a_scoring_is_written_only_where_it_is_new(store):
     batch.assess(store, CONTRACT).scored.record(store)
     assert whole(store, "scores")["run_id"].to_pylist().count("b") == 1
     assert whole(store, "scores")["passed"].to_pylist().count(True) == 1
+    for version in "121":
+        batch.assess(store, contract(rules=[NO_DELETES], version=version)).scored.record(store)
+    assert query(store, "SELECT contract_version FROM scores") == [("1",), ("1",)]
 
 
 def test_hashes_are_found_in_any_order():

@@ -16,7 +16,7 @@ from spangate.canary.scored_runs import ScoredRuns
 from spangate.contract.model import Contract
 from spangate.core import clock
 from spangate.gate import release as release_gate
-from spangate.scoring import batch, context, left_out, matching
+from spangate.scoring import batch, left_out, matching
 from spangate.scoring.results import Results
 from spangate.scoring.scored import Scored
 from spangate.store import lookup
@@ -80,7 +80,7 @@ class ObservationTracker:
         # For the evidence checks. A monitor has none, and keeps these empty.
         self.scored = ScoredRuns(self._nothing.schema)
         self.left_out = ScoredRuns(left_out.SCHEMA)
-        self._left_out = left_out.LeftOut(contract, context.of_store(store))
+        self._left_out = left_out.LeftOut(store, contract)
         # When anything that a decision reads last changed, in microseconds. 0 while it has seen nothing.
         self.changed_at = 0
         # When a span of the release's own runs last arrived.

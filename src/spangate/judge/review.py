@@ -11,9 +11,7 @@ from spangate.core import clock
 from spangate.judge import prompt, records, risk
 from spangate.judge.label_files import Label
 from spangate.judge.recent import Recent
-from spangate.scoring import context, matching
-from spangate.scoring.evaluator import Evaluator
-from spangate.scoring.scored import join_outcomes
+from spangate.scoring.results import Results
 from spangate.store.store import Store
 
 # The queue is drawn from this many of the newest runs, and a path is new if none of HISTORY's took it earlier.
@@ -100,9 +98,7 @@ class Review:
     ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
         """The ranked runs, with their verdicts and their labels."""
         store = self._store
-        evaluator = Evaluator(contract, context.of_store(store))
-        checked = evaluator.check(evaluator.select(runs), steps)
-        scored = join_outcomes(contract, [checked], matching.outcomes_of(store, runs)).runs
+        scored = Results(store, contract).score(runs, steps).runs
         verdicts = records.latest_verdicts(store, runs["run_id"], hashes)
         labels = records.standing(store.lookup("labels", "run_id").rows(runs["run_id"]))
         return risk.rank(scored, outlines, verdicts, labels), verdicts, labels

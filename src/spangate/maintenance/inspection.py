@@ -35,8 +35,18 @@ def size(store: Store) -> dict[str, Any]:
     for path in store.log_files("*"):
         with suppress(FileNotFoundError):
             logs.append(path.stat().st_size)
-    total = sum(logs) + sum(table["bytes"] + table["replaced_bytes"] for table in tables.values())
-    return {"format": store.format_version, "bytes": total, "log_bytes": sum(logs), "tables": tables}
+    results = 0
+    for name in store.results.folder.files(".parquet"):
+        with suppress(FileNotFoundError):
+            results += store.results.folder.size(name)
+    total = sum(logs) + results + sum(table["bytes"] + table["replaced_bytes"] for table in tables.values())
+    return {
+        "format": store.format_version,
+        "bytes": total,
+        "log_bytes": sum(logs),
+        "results_bytes": results,
+        "tables": tables,
+    }
 
 
 def check(store: Store) -> dict[str, Any]:

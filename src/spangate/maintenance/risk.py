@@ -11,9 +11,9 @@ from spangate.contract.model import Contract
 from spangate.core import duck
 from spangate.errors import SpangateError
 from spangate.maintenance.settings import SamplingSettings
-from spangate.scoring import context, matching, scorecard
-from spangate.scoring.evaluator import Evaluator
-from spangate.scoring.scored import join_outcomes
+from spangate.scoring import matching, scorecard
+from spangate.scoring.results import Results
+from spangate.scoring.scored import rule_verdict_names, with_outcomes
 from spangate.store import lookup
 from spangate.store.store import Store
 
@@ -24,13 +24,13 @@ _NO_ENTRIES = pa.schema([("run_id", pa.string()), ("key", pa.string()), ("value"
 
 class Risk:
     def __init__(self, store: Store, settings: SamplingSettings, contracts: Sequence[Contract]) -> None:
-        self._store, self._settings, self._context = store, settings, context.of_store(store)
-        self._evaluators = [Evaluator(c, self._context, wanted=scorecard.facts_for(c, (), False)) for c in contracts]
+        self._store, self._settings = store, settings
+        self._results = [Results(store, each, scorecard.facts_for(each, (), False)) for each in contracts]
         self._tools = [*settings.keep_tools, *(tool for contract in contracts for tool in contract.mutating_tools)]
 
     @property
     def looks_back(self) -> bool:
-        return any(evaluator.looks_back for evaluator in self._evaluators)
+        return any(results.looks_back for results in self._results)
 
     def low(self, runs: pa.Table, steps: pa.Table) -> tuple[pa.Array, pa.Table]:
         """The ids of the runs whose content may go, and the `run_id, key, value` that they are to remember."""
@@ -43,13 +43,14 @@ class Risk:
         clean: set[str] = set()
         doubtful: set[str] = set()
         entries = [_NO_ENTRIES]
-        for evaluator in self._evaluators:
+        for results in self._results:
+            evaluator = results.evaluator
             selected = evaluator.select(runs)
             if selected.num_rows == 0:
                 continue
-            checked = evaluator.check(selected, steps)
+            checked = results.check(selected, steps)
             db = duck.scratch()
-            db.register("scored", join_outcomes(evaluator.contract, [checked], outcomes).runs)
+            db.register("scored", with_outcomes(evaluator.contract, checked, outcomes))
             verified = "verified" if evaluator.contract.outcome.required_anywhere else "true"
             query = f"""
                 SELECT run_id FROM scored
@@ -58,7 +59,8 @@ class Risk:
             passed = set(duck.fetch(db, query)[0].to_pylist())
             clean |= passed
             doubtful |= set(selected["run_id"].to_pylist()) - passed
-            entries.append(evaluator.sampled_results.entries(selected, checked.runs).cast(_NO_ENTRIES.schema))
+            facts = checked.drop_columns(["stamp", *rule_verdict_names()])
+            entries.append(evaluator.sampled_results.entries(selected, facts).cast(_NO_ENTRIES.schema))
         return lookup.distinct(sorted(clean - doubtful)), pa.concat_tables(entries)
 
     def _plain(self, runs: pa.Table, steps: pa.Table, outcomes: pa.Table) -> pa.ChunkedArray:

@@ -89,7 +89,7 @@ def assess(
     survey = Survey.of(results, runs, selection)
     outcomes = NumberedRows(store["outcomes"], list(as_of.outcomes.files.values()))
     matched, chosen = StoredOutcomes(store, runs, outcomes, survey.versions, survey.addresses), survey.chosen
-    rows = _results_of(chosen, results, runs, engine)
+    rows = _results_of(chosen, results, runs, engine) if len(chosen.numbers) else None
     table = stored_scores.joined(results, rows, chosen.stamps, matched.checks(chosen.numbers))
     return Assessment(
         StoredScores(contract, *table, as_of, matched.arrivals[chosen.numbers]),
@@ -101,7 +101,7 @@ def assess(
     )
 
 
-def _results_of(chosen: Chosen, results: Results, runs: NumberedRows, engine: Engine) -> CachedRows | None:
+def _results_of(chosen: Chosen, results: Results, runs: NumberedRows, engine: Engine) -> CachedRows:
     def work(missing: np.ndarray, groups: list[str]) -> Iterator[Work]:
         places = np.flatnonzero(missing)
         found = {file: (start, places[own]) for file, start, own in runs.by_file(chosen.numbers[places])}
@@ -111,8 +111,6 @@ def _results_of(chosen: Chosen, results: Results, runs: NumberedRows, engine: En
             own = np.concatenate([by_name[name][1] for name in names])
             yield Work(groups, rows, chosen.selected.take(chosen.codes[own]), chosen.stamps[own])
 
-    if len(chosen.numbers) == 0:
-        return None
     return results.cached(chosen.stamps, chosen.oldest, lambda *lacking: engine.evaluate(results, work(*lacking)))
 
 
@@ -121,16 +119,15 @@ def _left_out(results: Results, runs: NumberedRows, survey: Survey, selection: S
     if len(numbers) == 0:
         return left_out.SCHEMA.empty_table()
     rows = runs.take(numbers, list(dict.fromkeys(["revision", *left_out.COLUMNS, *columns_for(contract, selection)])))
-    found = left_out.reasons(rows, selection)
-    unasked, broken = left_out.is_unasked(found), pa.nulls(len(numbers), pa.string())
-    if unasked.any() and contract.blockers:
-        only_blockers = Contract(contract=contract.name, rules=contract.blockers, failed_when=contract.failed_when)
-        blockers, own = Results(results.store, only_blockers), numbers[unasked]
+    others = left_out.LeftOut(results.store, contract)
+
+    def broken(unasked: np.ndarray) -> pa.ChunkedArray:
+        blockers, own = others.blockers, numbers[unasked]
         inputs = [each[own] for each in (survey.versions, survey.conversations) if each is not None]
         chosen = Chosen.of(blockers, EVERYTHING, rows.filter(unasked), own, inputs[: 1 + blockers.looks_back])
-        if cached := _results_of(chosen, blockers, runs, engine):
-            broken = cached.read(["broken_blocker"])[0].take(pa.array(np.cumsum(unasked) - 1, mask=~unasked))
-    return found.append_column("broken_blocker", broken).cast(left_out.SCHEMA)
+        return _results_of(chosen, blockers, runs, engine).read(["broken_blocker"])[0]
+
+    return others.describe(rows, selection, broken)
 
 
 def partitions(store: Store, files: Iterable[File]) -> Iterator[list[str]]:

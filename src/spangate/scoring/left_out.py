@@ -9,11 +9,10 @@ import pyarrow as pa
 from spangate.contract.model import Contract
 from spangate.core import duck
 from spangate.ingest.otlp.schema import TEXT, TIME
-from spangate.scoring.context import Context
-from spangate.scoring.evaluator import Evaluator
-from spangate.scoring.scored import rule_verdicts
+from spangate.scoring.results import Results
 from spangate.scoring.selection import STARTED, Selection
 from spangate.store import lookup
+from spangate.store.store import Store
 
 NOT_APPLICABLE, NO_RELEASE = "applies_to", "no release"
 COLUMNS = ["run_id", "agent", "origin", "has_top_span", "clock_problem", "start_time", "last_received_at"]
@@ -32,23 +31,34 @@ SCHEMA = pa.schema(
 class LeftOut:
     """Not for use from two threads at once."""
 
-    def __init__(self, contract: Contract, context: Context) -> None:
-        self._contract, self._context = contract, context
+    def __init__(self, store: Store, contract: Contract) -> None:
+        self._store, self._contract = store, contract
 
     @cached_property
-    def _evaluator(self) -> Evaluator:
-        return Evaluator(self._contract, self._context, self._contract.blockers)
+    def blockers(self) -> Results:
+        """Of the contract's blockers alone, which apply to every run."""
+        given = self._contract
+        return Results(self._store, Contract(contract=given.name, rules=given.blockers, failed_when=given.failed_when))
 
     def among(self, runs: pa.Table, steps: Callable[[], pa.Table], selection: Selection) -> pa.Table:
         """`runs` are those of any release that were not selected. `steps` gives their steps if they are needed."""
         runs = runs.filter(may_count(runs, selection))
+
+        def broken(unasked: np.ndarray) -> pa.ChunkedArray:
+            return self.blockers.check(self.blockers.evaluator.select(runs.filter(unasked)), steps)["broken_blocker"]
+
+        return self.describe(runs, selection, broken)
+
+    def describe(
+        self, runs: pa.Table, selection: Selection, broken: Callable[[np.ndarray], pa.ChunkedArray]
+    ) -> pa.Table:
+        """`runs` have COLUMNS and those that the selection reads. `broken` gives the `broken_blocker` of a mask's."""
         found = reasons(runs, selection)
-        unasked = runs.filter(is_unasked(found))
-        if unasked.num_rows == 0 or not self._contract.blockers:
+        unasked = is_unasked(found)
+        if not (unasked.any() and self._contract.blockers):
             return found.append_column("broken_blocker", pa.nulls(found.num_rows, TEXT)).cast(SCHEMA)
-        checked = self._evaluator.check(self._evaluator.select(unasked, Selection(all_apply=True)), steps())
-        broken = rule_verdicts(self._contract, found["run_id"], checked.findings)["broken_blocker"]
-        return found.append_column("broken_blocker", broken).cast(SCHEMA)
+        places = pa.array(np.cumsum(unasked) - 1, mask=~unasked)
+        return found.append_column("broken_blocker", broken(unasked).take(places)).cast(SCHEMA)
 
 
 def may_count(runs: pa.Table, selection: Selection) -> np.ndarray:
@@ -62,7 +72,7 @@ def may_count(runs: pa.Table, selection: Selection) -> np.ndarray:
 
 
 def reasons(runs: pa.Table, selection: Selection) -> pa.Table:
-    """SCHEMA less `broken_blocker`, in the order of the runs. They have COLUMNS, and those that the selection reads."""
+    """SCHEMA less `broken_blocker`, in the order of the runs."""
     values = duck.Parameters()
     filters = "".join(
         f"WHEN try({test}) IS NOT true THEN {values.bind(name)} " for name, test in selection.filters(values).items()

@@ -47,7 +47,7 @@ class Changes:
         outcomes = OUTCOMES.empty_table() if outcomes is None else outcomes
         self._latest_revision = {name: self._revision_of(name) for name in snapshot.files}
         revised = [file for file in snapshot.files.values() if self._latest_revision[file.name] > since]
-        affected, done = [outcomes["run_id"], matching.candidates(store, outcomes)["run_id"]], []
+        affected, done = [matching.candidates(store, outcomes)["run_id"]] if outcomes.num_rows else [], []
         for names in filter(None, batch.partitions(store, revised)):
             runs = pa.concat_tables(map(store["runs"].read, names))
             runs = runs.filter(pc.greater(runs["revision"], since))

@@ -74,9 +74,8 @@ def keyed_like(store: Store, runs: pa.Table) -> pa.Table:
 
 def rivals(store: Store, runs: pa.Table) -> pa.ChunkedArray:
     """The ids of the runs that share a keyed outcome with any of `runs`."""
-    if not store["outcomes"].snapshot().files:
-        return runs["run_id"][:0]
-    return candidates(store, keyed_like(store, runs))["run_id"]
+    keyed = keyed_like(store, runs)
+    return (candidates(store, keyed) if keyed.num_rows else keyed)["run_id"]
 
 
 def candidates(store: Store, outcomes: pa.Table) -> pa.Table:

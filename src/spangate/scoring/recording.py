@@ -6,6 +6,7 @@ was written, so a slow scoring of older data never hides a newer one.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 import polars as pl
@@ -18,7 +19,7 @@ from spangate.ingest.otlp.schema import TIME
 from spangate.scoring import scored
 from spangate.scoring.evaluator import EVALUATOR_VERSION
 from spangate.scoring.run_table import RunTable
-from spangate.store import result_cache
+from spangate.store import lookup, result_cache
 from spangate.store.store import Store
 from spangate.store.table import File, Snapshot
 
@@ -36,14 +37,17 @@ class AsOf:
     runs: Snapshot
     outcomes: Snapshot
     moment: int
+    # The mark that an erasure or a rebuild last left on `runs`.
+    withdrawn: int
 
     @classmethod
     def now(cls, store: Store) -> "AsOf":
+        withdrawn = store["runs"].mark("withdrawn")
         seen = store["runs"].snapshot(), store["outcomes"].snapshot()
         while True:
             moment, again = clock.now_us(), (store["runs"].snapshot(), store["outcomes"].snapshot())
             if [each.version for each in again] == [each.version for each in seen]:
-                return cls(*seen, moment)
+                return cls(*seen, moment, withdrawn)
             seen = again
 
     @property
@@ -80,11 +84,27 @@ class Recording:
 
     def commit(self, marks: Mapping[str, int] | None = None) -> None:
         """Findings go first: they count only once the scores of the same moment are there."""
+        if self._store["runs"].mark("withdrawn") != self._as_of.withdrawn:
+            self._drop_erased()
         if self._files["findings"]:
             self._store["findings"].commit(self._files["findings"])
         if self._files["scores"]:
             self._store["scores"].commit(self._files["scores"], marks=marks)
         self._files = {"findings": [], "scores": []}
+
+    def _drop_erased(self) -> None:
+        """Keep only the rows of runs that are still stored. Another execution may have taken an erased run's name."""
+        keys, kept = ["run_id", "last_received_at"], []
+        for file in self._files["scores"]:
+            rows = self._store["scores"].read(file.name, keys)
+            stored = self._store.lookup("runs", "run_id").rows(rows["run_id"], keys)
+            kept += rows.join(stored, keys, join_type="left semi")["run_id"].chunks
+        for name, files in self._files.items():
+            table, ids = self._store[name], pa.chunked_array(kept, pa.string())
+            copies = [table.write(lookup.having(rows, "run_id", ids) for rows in table.stream(f.name)) for f in files]
+            for file in (*files, *(copy for copy in copies if not copy.rows)):
+                table.delete(file.name)
+            files[:] = [copy for copy in copies if copy.rows]
 
     def _digests(self, runs: RunTable) -> np.ndarray:
         """They differ if anything that is recorded of a run may."""
@@ -97,7 +117,7 @@ class Recording:
     def _latest(self, run_ids: pa.ChunkedArray) -> pl.DataFrame:
         """The latest stored scoring of each run under the contract's name, with zeros where there is none."""
         wanted, latest = pl.Series(run_ids).hash().to_numpy(), np.zeros((len(_ORDER), len(run_ids)), np.int64)
-        for rows in self._stored(run_ids):
+        for rows in self._stored(run_ids, latest[0]):
             own = pl.DataFrame(rows).filter(contract=self._contract.name)
             places = result_cache.positions(own["run_id"].hash().to_numpy(), wanted)
             found = own.select(pl.col(_ORDER).cast(pl.Int64).fill_null(0)).filter(places >= 0)
@@ -108,13 +128,15 @@ class Recording:
                 values[places[is_latest]] = found[name].to_numpy()[is_latest]
         return pl.DataFrame(dict(zip(_ORDER, latest, strict=True)))
 
-    def _stored(self, run_ids: pa.ChunkedArray) -> Iterator[pa.Table]:
-        """At least the stored scores of these runs."""
+    def _stored(self, run_ids: pa.ChunkedArray, latest: np.ndarray) -> Iterator[pa.Table]:
+        """Stored scores that include each run's latest. The caller keeps the time of each one's so far in `latest`."""
         table, columns = self._store["scores"], ["run_id", "contract", *_ORDER]
         if len(run_ids) <= _FEW_RUNS:
             yield self._store.lookup("scores", "run_id").rows(run_ids, columns)
-        else:
-            yield from (rows for name in table.snapshot().files for rows in table.stream(name, columns))
+            return
+        times = ((pc.max(table.read(name, ["scored_at"])[0]).value or 0, name) for name in table.snapshot().files)
+        for _, name in takewhile(lambda file: file[0] > latest.min(), sorted(times, reverse=True)):
+            yield from table.stream(name, columns)
 
     def _scores(self, runs: RunTable, rows: np.ndarray, moments: np.ndarray, digests: np.ndarray) -> Iterator[pa.Table]:
         columns = runs.load(["run_id", "last_received_at", *_VERDICTS])

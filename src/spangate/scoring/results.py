@@ -52,12 +52,16 @@ class Results:
     def score(self, runs: pa.Table, steps: Steps, selection: Selection = EVERYTHING) -> Scored:
         """The selected ones of some stored runs, with their outcomes. `steps` is called only if one is not cached."""
         selected = self.evaluator.select(runs, selection)
-        rows = self._checked(selected, steps) if selected.num_rows else self.of_no_runs
-        outcomes = matching.outcomes_of(self.store, selected)
-        scored = with_outcomes(self.contract, rows.drop_columns("findings"), outcomes)
-        # The caller reads its next runs after this, so an erasure that has happened by now cannot have missed them.
-        self._withdrawn = self.store["runs"].mark("withdrawn")
+        rows = self.check(selected, steps)
+        scored = with_outcomes(self.contract, rows.drop_columns("findings"), matching.outcomes_of(self.store, selected))
         return Scored(self.contract, scored, flattened(rows["findings"]))
+
+    def check(self, selected: pa.Table, steps: Steps) -> pa.Table:
+        """A row for each run that `evaluator.select` gave, with its facts, `rule_verdicts`, `findings` and `stamp`."""
+        rows = self._checked(selected, steps) if selected.num_rows else self.of_no_runs
+        # The caller reads its next runs after this, so they cannot be among those of an erasure that has happened.
+        self._withdrawn = self.store["runs"].mark("withdrawn")
+        return rows
 
     def cached(self, stamps: np.ndarray, oldest: int, fill: Fill) -> CachedRows:
         return CachedRows(self.store.results, self.key, [RULES, *self._groups], stamps, oldest, fill)

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from spangate.contract.model import Contract
 from spangate.core import duck, prepared
 from spangate.scoring.columns import Column, combinations
-from spangate.scoring.evaluator import Checked
+from spangate.scoring.evaluator import FINDINGS, Checked
 
 _OF_CHECKS = pa.schema(
     {
@@ -53,8 +53,13 @@ def rule_verdicts(contract: Contract, run_ids: pa.ChunkedArray, findings: pa.Tab
     """A row for each run, with the columns of scores.sql."""
     has_boundary = any(rule.category == "authorization" for rule in contract.rules)
     if findings.num_rows == 0:
-        return _of_clean_run(has_boundary, findings.schema).take(np.zeros(len(run_ids), np.uint8))
+        return _of_clean_run(has_boundary).take(np.zeros(len(run_ids), np.uint8))
     return _rule_verdicts(has_boundary, run_ids, findings)
+
+
+def rule_verdict_names() -> list[str]:
+    names: list[str] = _of_clean_run(False).column_names
+    return names
 
 
 def checks_of(run_ids: pa.ChunkedArray, outcomes: pa.Table) -> pa.ChunkedArray:
@@ -115,8 +120,8 @@ def _judge(outcomes: list[dict[str, str]], required: list[str]) -> dict[str, obj
 
 
 @cache
-def _of_clean_run(has_boundary: bool, findings: pa.Schema) -> pa.Table:
-    return _rule_verdicts(has_boundary, pa.chunked_array([[""]]), findings.empty_table())
+def _of_clean_run(has_boundary: bool) -> pa.Table:
+    return _rule_verdicts(has_boundary, pa.chunked_array([[""]]), FINDINGS.empty_table())
 
 
 def _rule_verdicts(has_boundary: bool, run_ids: pa.ChunkedArray, findings: pa.Table) -> pa.Table:

@@ -121,7 +121,7 @@ def id_addresses(ids: pa.ChunkedArray) -> np.ndarray:
 
 
 def _address(hashes: pl.Series) -> np.ndarray:
-    return (hashes.to_numpy() >> np.uint64(64 - _ID_BITS)).astype(np.uint32)
+    return np.array(hashes.to_numpy() >> np.uint64(64 - _ID_BITS), np.uint32)
 
 
 def _read(outcomes: NumberedRows) -> list[np.ndarray]:

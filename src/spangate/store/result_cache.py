@@ -50,7 +50,7 @@ def positions(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
     if len(wanted) <= _STRETCH**2 or len(among) == 0:
         return _joined(wanted, among)
     guesses = (_joined(wanted[::_STRETCH], among)[:, None] + np.arange(_STRETCH, dtype=np.int32)).ravel()
-    found = guesses[: len(wanted)].clip(0, len(among) - 1)
+    found: np.ndarray = guesses[: len(wanted)].clip(0, len(among) - 1)
     if len(others := np.flatnonzero(among[found] != wanted)):
         found[others] = _joined(wanted[others], among)
     return found

@@ -42,7 +42,8 @@ def size(store: StoreOption = DEFAULT_STORE, format_: FormatOption = Format.TABL
         drawn.add_row(name, *(_bytes(number) if "bytes" in key else f"{number:,}" for key, number in table.items()))
     terminal.console().print(drawn)
     print(
-        f"Format {report['format']}, {_bytes(report['bytes'])} in all, of which {_bytes(report['log_bytes'])} is log."
+        f"Format {report['format']}, {_bytes(report['bytes'])} in all, of which {_bytes(report['log_bytes'])} is log "
+        f"and {_bytes(report['results_bytes'])} is stored results."
     )
 
 
