@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -58,6 +59,8 @@ class _Batch:
     runs: pa.Table
     related: pa.Table
     steps: pa.Table
+    # The run id of each result that `failed_when` cannot see.
+    unseen: Sequence[str] = ()
 
 
 class Evaluator:
@@ -128,30 +131,30 @@ class Evaluator:
         batch = self._with_conversations(runs, steps)
         with rule_database.session(self._context.pseudonym, batch.steps.num_rows) as db:
             db.execute(duck.load(__package__, "blank.sql"))
-            judged, names = self._prepare(db, batch)
+            judged = self._with_failures(db, batch)
+            names = self._lay_out(db, judged)
             crashed = [(rule, error) for rule in self._rules if (error := self._apply(db, rule, names))]
             for rule, error in crashed:
-                self._isolate(db, rule, error, batch)
-            if crashed:
-                self._prepare(db, batch)
-            if self.contract.failed_when and self._rules:
-                self._suppose_failures(db, batch)
+                self._isolate(db, rule, error, judged)
+            if has_doubts := bool(judged.unseen and self._rules):
+                self._suppose_failures(db, batch, Counter(judged.unseen))
+            if crashed or has_doubts:
+                self._lay_out(db, judged)
+            if "fields" in self._wanted:
+                db.register("given_steps", batch.steps)
             for rule in self._rules:
                 values = duck.Parameters()
                 if scope := compiler.runs_in_scope(rule, values):
                     skipped = f"SELECT {values.bind(rule.id)}, run_id FROM ({scope}) WHERE NOT applies"
                     duck.execute(db, f"INSERT INTO skips {skipped}", values)
             findings = self._findings(db, batch)
-            checked, columns = facts.of_runs(db, self.contract, judged, self._wanted)
+            checked, columns = facts.of_runs(db, self.contract, judged.runs, self._wanted)
         return Checked(self.sampled_results.recall_facts(runs, checked), findings, columns)
 
     def as_judged(self, runs: pa.Table, steps: pa.Table) -> pa.Table:
         """The steps as rules see them: a result that `failed_when` matches is an error."""
-        if not self.contract.failed_when:
-            return steps
         with rule_database.session(self._context.pseudonym) as db:
-            db.register("given_steps", steps)
-            return self._with_reported_failures(db, runs)[1]
+            return self._with_failures(db, _Batch(runs, runs, steps)).steps
 
     def _with_conversations(self, runs: pa.Table, steps: pa.Table) -> _Batch:
         columns = ["run_id", "conversation_id", "start_time", "evidence", "last_received_at", "sampled_at"]
@@ -163,49 +166,41 @@ class Evaluator:
         pieces = [having(steps, "run_id", runs["run_id"]), having(their_steps, "run_id", others["run_id"])]
         return _Batch(runs, pa.concat_tables([own, others.select(columns).cast(own.schema)]), pa.concat_tables(pieces))
 
-    def _prepare(
-        self, db: duck.Connection, batch: _Batch, failures: str = _SEEN_FAILURES
-    ) -> tuple[pa.Table, StepNames]:
-        """Lays out the tables that rules read. Returns the runs as they see them, and the names of the steps."""
-        runs, steps = batch.runs, batch.steps
-        if self.contract.failed_when or "fields" in self._wanted:
-            db.register("given_steps", steps)
-        if self.contract.failed_when:
-            runs, steps = self._with_reported_failures(db, runs, failures)
-        own = having(steps, "run_id", runs["run_id"])
-        for name, rows in {"runs": runs, "steps": own, "attempts": _unsettled(own, runs)}.items():
-            db.register(name, rows)
-        if self.looks_back:
-            db.register("related_runs", batch.related)
-            db.register("known_steps", steps)
-            db.execute(duck.load(__package__, "conversations.sql"))
-        return runs, _names(steps if self.looks_back else own, self.looks_back)
-
-    def _with_reported_failures(
-        self, db: duck.Connection, runs: pa.Table, failures: str = _SEEN_FAILURES
-    ) -> tuple[pa.Table, pa.Table]:
-        db.register("given_runs", runs)
+    def _with_failures(self, db: duck.Connection, batch: _Batch, failures: str = _SEEN_FAILURES) -> _Batch:
+        """The batch as rules see it: a result that `failed_when` matches is an error."""
+        if not self.contract.failed_when:
+            return batch
+        db.register("given_steps", batch.steps)
         values = duck.Parameters()
         reported = compiler.reported_failures(self.contract, values)
         duck.execute(db, f"CREATE OR REPLACE TEMP TABLE reported AS {reported}", values)
         db.execute(f"CREATE OR REPLACE TEMP TABLE failed AS FROM reported {failures}")
-        db.execute(duck.load(__package__, "failures.sql"))
-        return _as(duck.fetch(db, "FROM corrected_runs"), runs.schema), duck.fetch(db, "FROM corrected_steps")
+        failed = duck.fetch(db, "SELECT run_id FROM failed")[0]
+        unseen = duck.fetch(db, "SELECT run_id FROM reported WHERE NOT certain")[0]
+        steps = duck.fetch(db, duck.load(__package__, "failed_steps.sql")) if len(failed) else batch.steps
+        return _Batch(_with_tool_errors(batch.runs, failed, unseen), batch.related, steps, unseen.to_pylist())
 
-    def _suppose_failures(self, db: duck.Connection, batch: _Batch) -> None:
+    def _lay_out(self, db: duck.Connection, batch: _Batch) -> StepNames:
+        """Gives `db` the tables that rules read, and returns the names of their steps."""
+        own = having(batch.steps, "run_id", batch.runs["run_id"])
+        for name, rows in {"runs": batch.runs, "steps": own, "attempts": _unsettled(own, batch.runs)}.items():
+            db.register(name, rows)
+        if self.looks_back:
+            db.register("related_runs", batch.related)
+            db.register("known_steps", batch.steps)
+            db.execute(duck.load(__package__, "conversations.sql"))
+        return _names(batch.steps if self.looks_back else own, self.looks_back)
+
+    def _suppose_failures(self, db: duck.Connection, batch: _Batch, unseen: Counter[str]) -> None:
         """A result that is unrecorded or redacted may be a failure. A finding stands only if it does either way."""
-        unseen = Counter(duck.fetch(db, "SELECT run_id FROM reported WHERE NOT certain")[0].to_pylist())
-        if not unseen:
-            return
         for least, failures in _SUPPOSED_FAILURES.items():
             doubted = self._affected_by(batch, [run_id for run_id, count in unseen.items() if count >= least])
             if doubted.runs.num_rows:
-                names = self._prepare(db, doubted, failures)[1]
+                names = self._lay_out(db, self._with_failures(db, doubted, failures))
                 db.execute("CREATE OR REPLACE TEMP TABLE offences_so_far AS FROM offences; DELETE FROM offences")
                 for rule in self._rules:
                     self._apply(db, rule, names)
                 db.execute(duck.load(__package__, "failures_unseen.sql"))
-        self._prepare(db, batch)
 
     def _affected_by(self, batch: _Batch, run_ids: list[str]) -> _Batch:
         """The runs whose findings can depend on the steps of these. A user's query may read across runs."""
@@ -239,7 +234,7 @@ class Evaluator:
             if some.num_rows > 1 and retries < _MOST_RETRIES and not isinstance(error, duckdb.InterruptException):
                 retries += 2
                 for half in (some.slice(0, some.num_rows // 2), some.slice(some.num_rows // 2)):
-                    names = self._prepare(db, _Batch(half, batch.related, batch.steps))[1]
+                    names = self._lay_out(db, _Batch(half, batch.related, batch.steps))
                     if again := self._apply(db, rule, names):
                         failing.append((half, again))
                 continue
@@ -280,6 +275,14 @@ def _names(steps: pa.Table, across_runs: bool) -> StepNames:
 
     calls = steps.select(["run_id", "name", "status"]).filter(pc.not_equal(steps["kind"], "model"))
     return StepNames(most(calls), most(calls.filter(pc.equal(calls["status"], "error"))))
+
+
+def _with_tool_errors(runs: pa.Table, failed: pa.ChunkedArray, unseen: pa.ChunkedArray) -> pa.Table:
+    """Both have a run id for each step. A run is not known to be free of errors while a result of it is unseen."""
+    places = pc.index_in(failed, value_set=runs["run_id"].combine_chunks()).drop_null().to_numpy()
+    errors = pc.add(runs["tool_errors"], np.bincount(places, minlength=runs.num_rows))
+    unknown = pc.and_(pc.equal(errors, 0), among(runs, "run_id", unseen))
+    return runs.set_column(runs.schema.get_field_index("tool_errors"), "tool_errors", pc.if_else(unknown, None, errors))
 
 
 def _unsettled(steps: pa.Table, runs: pa.Table) -> pa.Table:
