@@ -8,10 +8,13 @@ import pytest
 from spangate.app.pipeline import flow, scorer
 from spangate.app.pipeline.workers import Job, Worker
 from spangate.core import clock
+from spangate.errors import SpangateError
+from spangate.scoring import facts
 from spangate.scoring.evaluator import Evaluator
+from spangate.server.roles import ServerRole
 from spangate.trajectory import builder
 from tests.support import stepped
-from tests.support.canaries import CONTRACT, declare, reaches, send, status, traffic, write_contract
+from tests.support.canaries import CONTRACT, declare, reaches, send, status, tell, traffic, write_contract
 from tests.support.pipeline import post, query
 from tests.support.spans import Trace, merged
 
@@ -232,6 +235,65 @@ def test_a_canary_keeps_being_scored_after_its_contract_has_changed(store, tmp_p
         assert status(server, "c")["runs"] == 5
     counts = query(store, "SELECT contract_version, count(*) FROM scores GROUP BY 1 ORDER BY 2")
     assert counts == [("2", 5)]
+
+
+def test_a_gate_decides_nothing_on_what_a_silent_receiver_may_hold(store, tmp_path):
+    policy = {"max_run_time": "1s", "settle": "1s", "exposure": {"min_runs": 1}}
+    rules = write_contract(tmp_path / "c.yaml", rules=[r | {"severity": "blocker"} for r in BLOCKERS], canary=policy)
+    with (
+        stepped.running(store.path, rules, role=ServerRole.GATE) as gate,
+        stepped.running(store.path, role=ServerRole.RECEIVER, log_dir=tmp_path / "a") as alive,
+        stepped.running(store.path, role=ServerRole.RECEIVER, log_dir=tmp_path / "b") as silent,
+    ):
+
+        def decisions_after(*servers):
+            for server in servers * 4:
+                server.step()
+            return [status(gate, name)["decision"] for name in names]
+
+        for name in (names := ("careful", "harmful", "plainly-harmful")):
+            declare(gate, name, name)
+        careful = run("careful", "lookup", "refund", run_id="careful")
+        careful.root()
+        post(silent, careful.request(careful.spans[:1]))
+        send(silent, "harmful", 1, tool="delete")
+        post(alive, careful.request(careful.spans[1:]))
+        tell(gate, [careful], True)
+        send(alive, "harmful", 5)
+        send(alive, "plainly-harmful", 1, tool="delete")
+        assert decisions_after(alive, gate) == ["hold", "hold", "abort"]
+        gate.until(lambda: decisions_after(silent, alive, gate)[0] != "hold")
+        assert decisions_after() == ["promote", "abort", "abort"]
+
+
+def test_a_repeat_in_a_later_run_of_the_conversation_aborts(store, tmp_path):
+    once = {"id": "once", "severity": "blocker", "at_most_once": {"tool": "pay", "scope": "conversation"}}
+    with stepped.running(store.path, write_contract(tmp_path / "c.yaml", rules=[once])) as server:
+        declare(server, "c", "v2")
+        for expected in ("hold", "abort"):
+            post(server, run("v2", "pay", **{"gen_ai.conversation.id": "talk"}).finished())
+            server.step(5)
+            assert status(server, "c")["decision"] == expected
+
+
+def test_a_fact_that_fails_stops_only_the_canary_whose_runs_it_fails_on(server, store):
+    of_runs = facts.of_runs
+
+    def failing(db, contract, runs, wanted):
+        if wanted and "odd" in runs["release"].to_pylist():
+            raise SpangateError("it cannot be computed")
+        return of_runs(db, contract, runs, wanted)
+
+    for release in ("odd", "v2"):
+        declare(server, release, release)
+        send(server, release, 2)
+    with mock.patch.object(facts, "of_runs", failing):
+        for _ in range(3):
+            server.clock.advance(1)
+            server.service.step()
+        assert server.service.failing_jobs == ["score"]
+        assert [status(server, name)["runs"] for name in ("odd", "v2")] == [0, 2]
+        assert query(store, "SELECT count(*) FROM scores") == [(4,)]
 
 
 def test_a_worker_sleeps_until_woken_and_outlives_a_failure():

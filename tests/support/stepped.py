@@ -69,11 +69,11 @@ class Stepped:
 
 
 @contextmanager
-def running(store, rules=None, *, drains=True, **options):
+def running(store, rules=None, *, drains=True, log_dir=None, **options):
     """As `child.running`, with HTTP only. Unless it `drains`, it ends as if killed, with no last round."""
     with ExitStack() as stack:
         own_clock, chosen = stack.enter_context(controlled_clock()), settings.load()
-        opened, access = operations.open_store(store, writes=True), Access(chosen.access, "127.0.0.1")
+        opened, access = operations.open_store(store, log_dir, writes=True), Access(chosen.access, "127.0.0.1")
         service = Service(opened, Contracts(rules), access, chosen.webhooks, **options)
         stack.callback(service.close if drains else service.intake.close)
         address = stack.enter_context(_listening(OtlpRoutes(api.create(service), service)))

@@ -81,7 +81,7 @@ class Pipeline:
         self._unscreened: deque[pa.Table] = deque(maxlen=_MOST_UNSCREENED)
         self._screen, self._interests = Screen(), dict[str, Interest]()
         self._lanes: dict[str, _Lane] = {}
-        self._decides, self._has_threads = decides, False
+        self._receives, self._decides, self._has_threads, self._spans_seen = receives, decides, False, 0
         self.watermarks = ReceiverWatermarks(store, self.receiver.name if self.receiver else None, receives)
         self.supervisor = Supervisor(store, registry, self.watermarks, self.writer, self.tracking)
         # Each also runs unprompted, since time passes and other processes write to the store.
@@ -174,6 +174,12 @@ class Pipeline:
         # These before the tables, which are then at least as new as they say.
         committed = replace(self._committed, until=self.watermarks.view.limit(self._committed.until))
         versions, now = input_versions(self._store), clock.now_us()
+        if not self._receives:
+            # A gate hears of no appends, and sees traffic only in the tables.
+            stored = sum(file.rows for file in self._store["spans"].snapshot().files.values())
+            if stored > self._spans_seen:
+                self._batch.add(stored - self._spans_seen, 0)
+            self._spans_seen = stored
         longest_wait_s, deferred_before = self._patience(now)
         if versions != self._built.versions or builder.deferred(self._store).has_due(now, deferred_before):
             if not self._is_hurried and (wait_s := self._batch.due_in(longest_wait_s)) > 0:
