@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from spangate.store.store import Store
 from tests.support.pipeline import cli, cli_json, ingest
 from tests.support.spans import Trace, to_json
 
@@ -50,6 +51,7 @@ def test_outcomes_name_the_bad_line():
     ],
 )
 def test_errors_exit_with_2_and_no_traceback(arguments, words):
+    Store("spangate-data")
     stderr = cli(*arguments, expect=2).stderr
     assert words in stderr
     assert "Traceback" not in stderr
@@ -96,5 +98,6 @@ def test_text_from_traces_stays_text_in_every_output(store):
 
 
 def test_an_inconclusive_gate_exits_with_3():
+    Store("spangate-data")
     Path("c.yaml").write_text("contract: c")
     assert cli_json("gate", "--rules", "c.yaml", "--release", "v1", expect=3)["decision"] == "inconclusive"
