@@ -44,6 +44,8 @@ def run(
         for name in names:
             asking = Asking(store, contract, name, client, priced[name])
             done = asking.about(_wanted(store, assessment, ranked, name), settings.concurrency, progress)
+            # Asking takes long, and runs may have changed or been erased meanwhile.
+            assessment = batch.assess(store, contract, selection)
             judges[name] = done | _figures(store, assessment, name)
     spent = {"tokens": client.budget.spent.tokens, "cost_usd": None if unpriced else client.budget.spent.cost_usd}
     return scorecard.heading(contract) | {"judges": judges, "spent": spent, "stopped": client.stopped}

@@ -257,7 +257,12 @@ class CachedRows:
             if not (lacking := [group for group, places in found.items() if places.missing.any()]):
                 return found
             missing = np.any([found[group].missing for group in lacking], axis=0)
-            self._unsaved += map(ResultFile.in_memory, self._fill(missing, lacking))
+            try:
+                self._unsaved += map(ResultFile.in_memory, self._fill(missing, lacking))
+            except FileNotFoundError as error:
+                raise UnavailableError(
+                    f"runs were erased while they were being read, or a file is lost: {error}"
+                ) from None
             fills += 1
         raise self._unavailable()
 
