@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from functools import cache
 
 import pyarrow as pa
 
@@ -64,7 +63,6 @@ def create_empty(db: duck.Connection, name: str, schema: pa.Schema) -> None:
     db.execute(f"CREATE OR REPLACE VIEW {name} AS SELECT {', '.join(columns)} WHERE false")
 
 
-@cache
 def _definitions() -> dict[str, str]:
     """Each view's SQL after its name. A view comes after those that it reads."""
     text = re.sub(r"(?m)^\s*--.*", "", "\n".join(duck.load(__package__, script) for script in _SCRIPTS))
