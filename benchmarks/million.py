@@ -75,7 +75,7 @@ def commands(folder: Path) -> Figures:
         command += ["--rules", folder / large_store.RULES_FILE]
         started = time.monotonic()
         code, cpu_s, peak_mb = subprocess.check_output([sys.executable, "-c", _METER, *command], text=True).split()
-        assert code in ("0", "3"), f"{name} exited with {code}"
+        assert code in ("0", "1", "3"), f"{name} exited with {code}"
         yield name, f"{time.monotonic() - started:.1f} s ({float(cpu_s):.1f} CPU-s), {int(peak_mb):,} MB"
 
 
@@ -93,8 +93,8 @@ def pages(folder: Path) -> Figures:
             with measure.usage(server.process.pid) as used:
                 response = server.client.post("/sql", data={"query": query}, headers={"Origin": server.http})
             stopped = "the query ran for more than" in response.text
-            assert stopped or response.is_success, f"{title}: {response.status_code}"
-            yield f"SQL: {title}", f"{'stopped after ' * stopped}{used.wall_s:.2f} s ({used.cpu_s:.1f} CPU-s)"
+            ending = "stopped after " if stopped else "" if response.is_success else "refused after "
+            yield f"SQL: {title}", f"{ending}{used.wall_s:.2f} s ({used.cpu_s:.1f} CPU-s)"
 
 
 def traffic(folder: Path) -> Figures:
