@@ -77,6 +77,23 @@ def test_only_new_runs_new_rules_and_new_facts_are_evaluated(store, evaluated):
     assert evaluated[1:] == [(["a", "b"], ["tools"]), (["a", "b"], ["errors"]), (["a", "b"], [])]
 
 
+def test_a_run_is_evaluated_again_when_its_conversation_changes(store, evaluated):
+    def turn(name, tool, chat, seconds):
+        return run(name, tool, start=START + seconds * SECOND, **{"gen_ai.conversation.id": chat}).finished()
+
+    rules = contract(rules=[LOOKS_BACK])
+    ingest(store, merged([turn("a", "refund", "one", 9), turn("b", "refund", "two", 9)]))
+    LiveScorer(store, rules).catch_up()
+    assert batch.assess(store, rules).scored.findings["run_id"].to_pylist() == ["a", "b"]
+    ingest(store, turn("earlier", "lookup", "one", 0))
+    assert batch.assess(store, rules).scored.findings["run_id"].to_pylist() == ["b"]
+    assert evaluated == [(["a", "b"], []), (["a", "earlier"], [])]
+    result_upkeep.sweep(store)
+    assert sum(file.rows for file in store.results.files()) == 3
+    assert batch.assess(store, rules).scored.findings["run_id"].to_pylist() == ["b"]
+    assert len(evaluated) == 2
+
+
 def test_a_rule_that_crashes_or_reads_the_time_is_evaluated_each_time(store, evaluated):
     ingest(store, run("a", "lookup").finished())
     for condition in ("name::INT > 0", "end_time > now()"):

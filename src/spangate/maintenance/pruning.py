@@ -59,8 +59,7 @@ class Pruner:
         while not self._stopping.is_set() and (step := next(steps, None)) is not None:
             counts += step
         if not self._dry_run and (counts["expired_runs"] or counts["sampled_runs"]):
-            with self._store.lock("derive"):
-                result_upkeep.sweep(self._store)
+            result_upkeep.sweep(self._store)
         return {name: counts[name] for name in _COUNTS}
 
     def stop(self) -> None:

@@ -45,10 +45,15 @@ def of_runs(
     """
     found = duck.fetch_small(db, added, values)
     found = found.take(pc.index_in(runs["run_id"], value_set=found["run_id"].combine_chunks())).drop_columns("run_id")
-    asked_for = contract.model_dump_json(include={"gates", "canary"}, exclude_defaults=True).lower()
-    texts = ("final_answer", "earlier_answers", "tool_definitions")
-    kept = runs.drop_columns(["links", "evaluation_results", *(name for name in texts if name not in asked_for)])
+    kept = runs.drop_columns(dropped_columns(contract))
     return pa.table(kept.columns + found.columns, kept.column_names + found.column_names), columns
+
+
+def dropped_columns(contract: Contract) -> list[str]:
+    """The bulky columns of `runs`, apart from the texts that a limit names."""
+    limits = contract.model_dump_json(include={"gates", "canary"}, exclude_defaults=True).lower()
+    texts = ("final_answer", "earlier_answers", "tool_definitions")
+    return ["links", "evaluation_results", *(name for name in texts if name not in limits)]
 
 
 def query(group: str, contract: Contract, values: duck.Parameters) -> str:

@@ -15,6 +15,7 @@ import polars as pl
 import pyarrow as pa
 
 from spangate.contract.model import Contract
+from spangate.scoring import facts
 from spangate.scoring.context import Context
 from spangate.scoring.evaluator import EVALUATOR_VERSION
 from spangate.store import result_cache
@@ -32,25 +33,17 @@ _UNREAD = {
     "outcome": {"require", "by_family", "checks"},
 }
 # The source counts beside EVALUATOR_VERSION, which is raised by hand.
-_SOURCES = (
-    *("contract/**/*.py", "contract/**/*.sql", "scoring/*.sql", "store/outcomes.sql", "trajectory/json.sql"),
-    *(f"scoring/{name}.py" for name in ("claims", "compiler", "context", "coverage", "data_flow", "evaluator")),
-    *(f"scoring/{name}.py" for name in ("facts", "result*", "rule_database", "sampled_results", "scored")),
-    *("scoring/stored_outcomes.py", "scoring/matching.py"),
-)
+_SOURCES = ("contract/**/*", "core/*", "scoring/*", "store/outcomes.sql", "store/result*", "trajectory/json.sql")
 _VOLATILE = re.compile(
     r"(?<![a-z0-9_])(?:(?:now|today|ago|age|random|uuid\w*|gen_random_uuid|\w+_timestamp|get_current_time)\s*\("
     r"|current_(?:local)?(?:date|time)|localtime|tablesample|using\s+sample)"
 )
-_LONG_TEXTS = ("final_answer", "earlier_answers", "tool_definitions")
 
 
 def of_rules(contract: Contract, context: Context) -> str:
     read = contract.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=_UNREAD)  # type: ignore[arg-type]
-    # A long text is kept beside a run's results only if a limit names it.
-    limits = contract.model_dump_json(include={"gates", "canary"}, exclude_defaults=True).lower()
-    texts = [name for name in _LONG_TEXTS if name in limits]
-    return _digest([_code(), read.pop("outcome", {}), read, texts, context.pseudonym("a probe of the key")])
+    claim, dropped = read.pop("outcome", {}), facts.dropped_columns(contract)
+    return _digest([_code(), read, claim, dropped, context.pseudonym("a probe of the key")])
 
 
 def of_outcomes() -> str:
@@ -89,7 +82,8 @@ def of_conversations(members: pa.Table) -> np.ndarray:
 def _code() -> str:
     package, digest = Path(__file__).parents[1], hashlib.sha256()
     for path in sorted(path for pattern in _SOURCES for path in package.glob(pattern)):
-        digest.update(path.read_bytes())
+        if path.suffix in (".py", ".sql"):
+            digest.update(path.read_bytes())
     return f"{EVALUATOR_VERSION} {digest.hexdigest()} {duckdb.__version__} {pl.__version__}"
 
 

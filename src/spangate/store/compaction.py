@@ -33,8 +33,7 @@ def compact(store: Store) -> None:
         with store.lock("derive"):
             if store[name].snapshot().files.keys() >= set(group):
                 _merge(store, name, group)
-    with store.lock("derive"):
-        result_upkeep.merge(store)
+    result_upkeep.merge(store)
 
 
 def vacuum(store: Store, keep_s: float = KEEP_REMOVED_S) -> None:
@@ -51,7 +50,7 @@ def vacuum(store: Store, keep_s: float = KEEP_REMOVED_S) -> None:
             for name, written in table.on_disk().items():
                 if name not in in_use and written < cutoff:
                     table.delete(name)
-        result_upkeep.sweep(store)
+    result_upkeep.sweep(store)
 
 
 def mergeable(store: Store, name: str) -> list[File]:

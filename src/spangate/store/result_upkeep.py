@@ -1,6 +1,7 @@
 """Merge the small files of the result cache, and drop the rows that no stored run has any more.
 
-Call these with the `derive` lock held. A file is deleted at once, since its readers find their rows again by stamp.
+A file is deleted at once, since its readers find their rows again by stamp. Only these functions take the `results`
+lock, so that a merge cannot bring back what an erasure drops. It may be taken under `derive`, and not the other way.
 """
 
 import time
@@ -9,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 
 from spangate.store import result_cache
@@ -35,14 +35,17 @@ def merge(store: Store) -> None:
         for tier, files in tiers.items():
             most = _FAN_IN if tier else _FAN_IN**3
             for start in range(0, len(files) - _FAN_IN + 1, most):
-                _rewrite(store, files[start : start + most])
+                with store.lock("results"):
+                    _rewrite(store, files[start : start + most])
 
 
-def sweep(store: Store, erasing: bool = False) -> int:
-    """Keep only the latest result of each run as it is now. Returns the number of files that it deleted or replaced.
+def sweep(store: Store, erasing: bool = False) -> None:
+    """Keep only the latest result of each run as it is now. `erasing` also deletes all that may quote another run."""
+    with store.lock("results"):
+        _sweep(store, erasing)
 
-    `erasing` also deletes whatever else may quote a run that is gone.
-    """
+
+def _sweep(store: Store, erasing: bool) -> None:
     cache = store.results
     # Before the runs, so that every result listed is of a run that was already stored.
     on_disk, files = cache.folder.files(""), cache.files()
@@ -53,34 +56,35 @@ def sweep(store: Store, erasing: bool = False) -> int:
     going |= {name for name in unreadable if erasing or on_disk[name] < time.time() - _ABANDONED_S}
     for name in going:
         cache.discard(name)
-    changed = len(going)
     if kinds := _by_kind(file for file in files if file.name not in going):
         runs = store["runs"]
         stored = (result_cache.versions(runs.read(name, VERSION_COLUMNS)) for name in runs.snapshot().files)
-        current = pl.Series(np.concatenate([np.zeros(0, np.uint64), *stored]))
-        changed += sum(_keep_current(store, alike, current) for alike in kinds)
-    return changed
+        current = np.concatenate([np.zeros(0, np.uint64), *stored])
+        for alike in kinds:
+            _keep_current(store, alike, current)
 
 
 def clear(store: Store) -> None:
-    for name in store.results.folder.files(""):
-        store.results.discard(name)
+    with store.lock("results"):
+        for name in store.results.folder.files(""):
+            store.results.discard(name)
 
 
-def _keep_current(store: Store, files: Sequence[ResultFile], current: pl.Series) -> int:
+def _keep_current(store: Store, files: Sequence[ResultFile], current: np.ndarray) -> None:
     versions = {}
     for file in files:
         try:
             versions[file] = file.read(["version"])[0].to_numpy()
         except UNREADABLE:
             store.results.discard(file.name)
-    every = pl.Series(np.concatenate([np.zeros(0, np.uint64), *versions.values()]))
-    kept = (every.is_in(current.implode()) & every.is_last_distinct()).to_numpy()
+    runs = result_cache.positions(np.concatenate([current[:0], *versions.values()]), current)
+    rows, last = np.arange(len(runs)), np.zeros(len(current) + 1, np.intp)
+    np.maximum.at(last, runs, rows)
+    kept = (runs >= 0) & (last[runs] == rows)
     masks = np.split(kept, np.cumsum([len(each) for each in versions.values()]))
-    stale = [(file, mask) for file, mask in zip(versions, masks, strict=False) if not mask.all()]
-    for file, mask in stale:
-        _rewrite(store, [file], mask)
-    return len(stale) + len(files) - len(versions)
+    for file, mask in zip(versions, masks, strict=False):
+        if not mask.all():
+            _rewrite(store, [file], mask)
 
 
 def _rewrite(store: Store, files: Sequence[ResultFile], keep: np.ndarray | None = None) -> None:
@@ -88,6 +92,9 @@ def _rewrite(store: Store, files: Sequence[ResultFile], keep: np.ndarray | None 
     last = files[-1]
     try:
         rows = pa.concat_tables(file.read() for file in files)
+    except FileNotFoundError:
+        # Another process has just merged or swept them.
+        return
     except UNREADABLE:
         pass
     else:
