@@ -19,7 +19,9 @@ RULES = [
 
 def everything_on_disk(store):
     files = [path for path in store.path.rglob("*") if path.is_file()]
-    tables = (repr(pq.read_table(path).to_pylist()) for path in files if path.suffix == ".parquet")
+    # A kill can leave a file without its footer. Its rows are then still in the log.
+    whole = (path for path in files if path.suffix == ".parquet" and path.read_bytes()[4:].endswith(b"PAR1"))
+    tables = (repr(pq.read_table(path).to_pylist()) for path in whole)
     return b"".join([*(path.read_bytes() for path in files), *map(str.encode, tables)])
 
 
