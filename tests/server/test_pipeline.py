@@ -12,7 +12,8 @@ from spangate.errors import SpangateError
 from spangate.scoring import facts
 from spangate.scoring.evaluator import Evaluator
 from spangate.server.roles import ServerRole
-from spangate.trajectory import builder
+from spangate.trajectory import builder, replacing
+from spangate.trajectory.build_config import BuildConfig
 from tests.support import stepped
 from tests.support.canaries import CONTRACT, declare, reaches, send, status, tell, traffic, write_contract
 from tests.support.pipeline import post, query
@@ -312,3 +313,35 @@ def test_a_worker_sleeps_until_woken_and_outlives_a_failure():
     worker.stop()
     assert (failures, worker.is_failing) == (["risky"], False)
     assert [rounds.acquire(blocking=False) for _ in range(2)] == [True, False]
+
+
+def test_after_a_restart_outcomes_are_not_lost_while_their_spans_wait_to_be_built(store, tmp_path):
+    policy = CONTRACT["canary"] | {"health": {"abort_on": ["trace_loss"]}}
+    rules = write_contract(tmp_path / "refund.yaml", canary=policy)
+    with stepped.controlled_clock() as time:
+        with stepped.running(store.path, rules, drains=False) as server:
+            declare(server, "c", "v2")
+            send(server, "v2", 30)
+            step_only(server, "commit")
+        time.advance(10)
+        with stepped.running(store.path, rules) as server:
+            step_only(server, "screen", "score", "decide")
+            assert status(server, "c")["reasons"][0]["id"] == "starting"
+            server.step()
+            assert (status(server, "c")["decision"], status(server, "c")["runs"]) == ("hold", 30)
+
+
+def test_a_rebuild_that_another_process_left_half_done_promotes_nothing(server, store):
+    declare(server, "c", "v2")
+    send(server, "v2", 120)
+    step_only(server, "screen", "commit")
+    post(server, run("v2", "pay", "pay").finished())
+    step_only(server, "commit", "build", "score", seconds=5)
+    builder.adopt(store, BuildConfig(prices={"other": {"input": 1, "output": 1}}))
+    with mock.patch.object(replacing, "fitting", return_value=120):
+        assert next(builder.build_due(store)).runs.num_rows == 120
+    step_only(server, "score", "decide", seconds=5)
+    assert status(server, "c")["decision"] == "hold"
+    step_only(server, "commit", "build", "score", "decide", seconds=5)
+    assert (status(server, "c")["decision"], status(server, "c")["runs"]) == ("hold", 121)
+    assert store["runs"].mark("spans") == store["spans"].snapshot().version

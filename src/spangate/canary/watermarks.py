@@ -34,6 +34,8 @@ class Progress:
     versions: tuple[int, ...] = ()
     # The builder puts off runs that are still open. This is when the oldest span that no stored run has arrived.
     deferred_since: int | None = None
+    # The fingerprint of the config that the runs were built under, or None before the first build.
+    config: int | None = None
 
     @property
     def complete_until(self) -> int:

@@ -107,8 +107,8 @@ def build_due(store: Store, urgent: Iterable[str] = (), deferred_before: int = 0
 
     read, left = progress.reached
     is_unread = any(read.get(source, 0) < version for source, version in versions.items())
-    # Another process may have built what this one deferred.
-    is_outdated = left.traces and progress.marks != store["runs"].marks(*_MARKS)
+    # Another process may have built what this one deferred, or have begun to build all runs anew.
+    is_outdated = progress.marks != store["runs"].marks(*_MARKS)
     more = is_unread or is_outdated or left.has_due(now, deferred_before) or bool(wanted and left.traces)
     more = more or _has_other_config(store)
     while more:

@@ -180,6 +180,7 @@ class Pipeline:
             if stored > self._spans_seen:
                 self._batch.add(stored - self._spans_seen, 0)
             self._spans_seen = stored
+        config = builder.stored_config(self._store).fingerprint
         longest_wait_s, deferred_before = self._patience(now)
         if versions != self._built.versions or builder.deferred(self._store).has_due(now, deferred_before):
             if not self._is_hurried and (wait_s := self._batch.due_in(longest_wait_s)) > 0:
@@ -194,7 +195,8 @@ class Pipeline:
             # Another process may have changed how runs are built.
             for _ in builder.build_due(self._store):
                 pass
-        self._built = replace(committed, versions=versions, deferred_since=builder.deferred(self._store).since)
+        deferred_since = builder.deferred(self._store).since
+        self._built = replace(committed, versions=versions, deferred_since=deferred_since, config=config)
         self._wake_scorers()
         for lane in self._lanes.values():
             lane.watching.wake(lane.watcher.due_in(self._built.complete_until))
@@ -216,6 +218,9 @@ class Pipeline:
 
     def _score(self, lane: _Lane) -> None:
         built, contract = self._built, lane.scorer.contract
+        # Before the first build, and while all runs are built anew, the table lacks runs that `built` vouches for.
+        if built.config is None or self._store["runs"].mark("recipe") not in (0, built.config):
+            return
         canaries = [canary for canary in tracked(self._registry.all()) if canary.contract.hash == contract.hash]
         records = any(each.hash == contract.hash for each in self._contracts())
         if canaries or records:
