@@ -3,7 +3,7 @@ import random
 import pytest
 
 from spangate.core import clock
-from spangate.store import compaction, parquet
+from spangate.store import compaction, parquet, serving
 from spangate.store.store import Store
 from spangate.trajectory import backlog, builder, replacing
 from spangate.trajectory.build_config import BuildConfig
@@ -108,6 +108,15 @@ def test_another_process_sees_deferred_runs_and_leaves_finished_ones_alone(store
     assert query(store, "SELECT run_id, tool_calls FROM runs ORDER BY 1") == [("done", 1), ("late", 2), ("open", 1)]
     assert stored(store)["done"]["revision"] == revision
     assert (build_due(store), builder.deferred(store).traces) == ([], 0)
+
+
+def test_a_reader_that_cannot_write_waits_for_the_server_to_build(store, patient, monkeypatch):
+    serving.announce(store)
+    opened(store, "open")
+    assert build_due(store) == []
+    monkeypatch.setattr(Store, "writable", False)
+    monkeypatch.setattr("time.sleep", lambda _: build_due(store, deferred_before=clock.now_us()))
+    assert query(store, "SELECT run_id FROM runs") == [("open",)]
 
 
 def test_deferral_survives_a_restart_and_a_failed_pass(store, patient, monkeypatch):
