@@ -28,6 +28,9 @@ PERSONAL = redactor(phone_numbers=True, ibans=True)
         ("redis-cli -h db -a <> ping", WORD),
         ("CREATE USER a WITH PASSWORD '<>';", WORD),
         ("alter user a identified with caching_sha2_password by '<>'", WORD),
+        ("CREATE USER a WITH PASSWORD\n  '<>';", WORD),
+        ("CREATE USER a IDENTIFIED\tBY\n  '<>';", WORD),
+        ("curl\n  -u admin:<> https://example.com", WORD),
         ("https://a.example.com/c?sv=2020&sig=<>&se=1", WORD),
         ("https://example.com/v1?key=<>", f"{WORD}0123456789"),
         ("https://hooks.slack.com/services/<>", f"T000/B000/{WORD}"),
@@ -41,6 +44,12 @@ PERSONAL = redactor(phone_numbers=True, ibans=True)
 )
 def test_only_the_secret_changes(template, secret, wrap):
     assert redact(wrap(template.replace("<>", secret))) == wrap(template.replace("<>", P(secret)))
+
+
+@pytest.mark.parametrize("template", ["login --password\t<>", '<password\n  type="plain"><></password>'])
+def test_white_space_that_json_escapes_hides_no_name(template):
+    found = redact(json.dumps({"c": template.replace("<>", WORD)}))
+    assert json.loads(found) == {"c": template.replace("<>", P(WORD))}
 
 
 def test_a_block_of_several_lines_is_hidden_whole():

@@ -33,8 +33,11 @@ _QUERY = re.compile(
     r"(?:[?&]|&amp;)(?i:(?:sig|signature)=([\w+/=-]{6,}+)"
     r"|(?:key|code|appid)=(?=[\w=-]{0,64}[0-9])(?=[\w=-]{0,64}[a-z])([\w=-]{16,}+)(?![./]\w))"
 )
+# The screen reads JSON as it is written, where a line break or a tab is an escape.
+_SPACE = r"(?:\s|\\+[nrt])"
 SUSPECT = (
-    rf"""(?:{"|".join(_OPTIONS)})[ \t"'\\]|(?i-u:password[\s(]+[EN]?\\*["']|identified\s+(?:with|by)\s"""
+    rf"""(?:{"|".join(_OPTIONS)})[\s"'\\]|(?i-u:password(?:{_SPACE}|\()+[EN]?\\*["']"""
+    rf"|identified{_SPACE}+(?:with|by){_SPACE}"
     r"|(?:[?&;]|%3F|%26)(?:sig|signature|key|code|appid)(?:=|%3D))"
 )
 

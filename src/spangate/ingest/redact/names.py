@@ -25,7 +25,10 @@ _NAME_END = (
     rf"|(?:{_QUALIFIED_TOKENS})[_. -]*tokens|(?:{_QUALIFIED_PASS})[_. -]*pass"
     rf"|(?:amz|goog)[_. -]*signature)|_KEYS?)(?i-u:(?:[_. 0-9-]|{_PARTS})*)"
 )
-_SUSPECT = rf"""{_NAME_END}(?:["']|(?:[\\"'\s*`]|\\[nrt])*[:=>]|\\+["'])|(?:--|<)[A-Za-z0-9_.:-]*{_NAME_END}\s"""
+_SUSPECT = (
+    rf"""{_NAME_END}(?:["']|(?:[\\"'\s*`]|\\[nrt])*[:=>]|\\+["'])"""
+    rf"|(?:--|<)[A-Za-z0-9_.:-]*{_NAME_END}(?:\s|\\+[nrt])"
+)
 _SPARING = r"(?i-u:(?:trace|span)[_. -]*id|service\.|gen_ai\.agent\.|deployment\.environment|eval\.)"
 
 _SECRET = re.compile(
