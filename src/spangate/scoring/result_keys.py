@@ -6,6 +6,7 @@ Whatever can change a result must be in one of the two, or a stale result could 
 import hashlib
 import json
 import re
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -14,7 +15,9 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from spangate.contract.across_runs import may_compare_runs
 from spangate.contract.model import Contract
+from spangate.contract.rule import Check
 from spangate.scoring import facts
 from spangate.scoring.context import Context
 from spangate.scoring.evaluator import EVALUATOR_VERSION
@@ -33,7 +36,15 @@ _UNREAD = {
     "outcome": {"require", "by_family", "checks"},
 }
 # The source counts beside EVALUATOR_VERSION, which is raised by hand.
-_SOURCES = ("contract/**/*", "core/*", "scoring/*", "store/outcomes.sql", "store/result*", "trajectory/json.sql")
+_SOURCES = (
+    "contract/**/*",
+    "core/*",
+    "scoring/*",
+    "store/*.sql",
+    "store/result*",
+    "store/schemas.py",
+    "trajectory/json.sql",
+)
 _VOLATILE = re.compile(
     r"(?<![a-z0-9_])(?:(?:now|today|ago|age|random|uuid\w*|gen_random_uuid|\w+_timestamp|get_current_time)\s*\("
     r"|current_(?:local)?(?:date|time)|localtime|tablesample|using\s+sample)"
@@ -61,7 +72,10 @@ def of_group(contract: Contract, group: str) -> str:
 
 
 def is_repeatable(contract: Contract) -> bool:
-    """False if a rule or a metric reads the time or draws a random number. Its results are then never stored."""
+    """False if a rule or a metric may read the time, a random number or another run. Nothing is then stored."""
+    queries = [*_queries(contract.rules), *(each.sql for each in contract.metrics.values() if each.sql)]
+    if any(map(may_compare_runs, queries)):
+        return False
     texts = contract.model_dump_json(include={"rules", "metrics", "failed_when"}, exclude_defaults=True)
     return not _VOLATILE.search(re.sub(r"\\[nrt]", " ", texts).lower())
 
@@ -76,6 +90,14 @@ def of_conversations(members: pa.Table) -> np.ndarray:
     known = pl.DataFrame(members.select(["conversation_id"])).with_columns(version=result_cache.versions(members))
     whole = pl.when(pl.col("conversation_id").is_not_null()).then(pl.col("version").sum().over("conversation_id"))
     return known.select(whole.otherwise("version")).to_series().to_numpy()
+
+
+def _queries(checks: Iterable[Check]) -> Iterator[str]:
+    for check in checks:
+        if check.sql:
+            yield check.sql.root
+        elif check.any_of:
+            yield from _queries(check.any_of.root)
 
 
 @cache
