@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
+from spangate.contract.across_runs import may_compare_runs
 from spangate.core import clock, duck
 from spangate.maintenance import erasure
 from spangate.scoring import batch, context, matching, stored_outcomes, unseen_fields
@@ -103,6 +104,49 @@ def test_a_rule_that_crashes_or_reads_the_time_is_evaluated_each_time(store, eva
     assert len(evaluated) == 4
 
 
+def test_a_rule_that_compares_runs_does_not_pass_on_results_of_each_alone(store):
+    sql = "SELECT run_id, step FROM calls QUALIFY count(*) OVER (PARTITION BY name) > 1"
+    rules, decisions = contract(rules=[{"id": "twice", "severity": "blocker", "sql": sql}]), []
+    for name in "ab":
+        ingest(store, run(name, "refund").finished())
+        decisions.append(gate(store, rules)["decision"])
+    assert decisions == ["pass", "fail"]
+
+
+@pytest.mark.parametrize(
+    ("compares", "rest"),
+    [
+        (False, "calls, unnest([1, 2]) WHERE name IN (SELECT 'a')"),
+        (False, "calls JOIN runs USING (run_id) GROUP BY 1"),
+        (False, "calls a, calls b WHERE a.run_id = b.run_id AND a.step < b.step"),
+        (False, "calls WINDOW w AS (PARTITION BY name, run_id) QUALIFY count(*) OVER w > 1"),
+        (False, "runs WHERE run_id NOT IN (SELECT run_id FROM calls GROUP BY ALL)"),
+        (False, "runs r WHERE NOT EXISTS (FROM calls c WHERE c.run_id = r.run_id)"),
+        (True, "calls LIMIT 10"),
+        (True, "calls a JOIN calls b ON a.arguments = b.arguments AND a.run_id <> b.run_id"),
+        (True, "runs WHERE cost_usd > (SELECT avg(cost_usd) FROM runs)"),
+        (True, "runs, (SELECT avg(cost_usd) AS usual FROM runs) WHERE cost_usd > usual"),
+        (True, "runs WHERE run_id IN (SELECT max(run_id) FROM calls GROUP BY arguments HAVING count(*) > 1)"),
+        (True, "(SELECT DISTINCT ON (name) run_id FROM calls)"),
+    ],
+)
+def test_a_query_that_may_compare_runs_is_recognised(compares, rest):
+    assert may_compare_runs(f"SELECT run_id FROM {rest}") == compares
+
+
+def test_an_erasure_reports_a_result_file_that_it_cannot_delete(store, monkeypatch):
+    monkeypatch.setattr(erasure, "PAUSE_S", 0)
+    ingest(store, run("run-erased", "delete").finished())
+    batch.assess(store, CONTRACT)
+
+    def refuse(name):
+        raise PermissionError(name)
+
+    monkeypatch.setattr(store.results.folder, "delete", refuse)
+    remaining = erasure.erase(store, ["run-erased"], None)["remaining_files"]
+    assert ["erasing.json", *remaining] == files_with(store, "run-erased")
+
+
 def test_a_read_only_store_is_only_a_miss(store, monkeypatch):
     ingest(store, run("a", "delete").finished())
     report(store, {"run_id": "a", "passed": True})
@@ -143,7 +187,7 @@ def test_retention_and_erasure_leave_no_result_of_a_run(store, monkeypatch):
     unwritten = replace(assessment.scored, runs=RunTable.of(Results(store, CONTRACT).score(runs, steps).runs))
     assert unwritten.findings.num_rows == 2
     erasure.erase(store, ["run-erased"], None)
-    assert slow.score(runs, steps).runs.num_rows == 2
+    assert [slow.score(runs, steps).runs.num_rows for _ in range(2)] == [2, 2]
     unwritten.record(store)
     assert query(store, "SELECT run_id FROM findings") == [("run-old",)]
     assert files_with(store, "run-erased") == []

@@ -58,6 +58,7 @@ def erase(store: Store, ids: Sequence[str], where: Selection | None, dry_run: bo
                 removed = removal.remove(store, targets, at_once=True) + _unquote(store, targets)
                 gone, remaining = _delete_copies(store, targets, started)
                 result_upkeep.sweep(store, erasing=True)
+                remaining += (f"results/{name}" for name in store.results.undeleted())
             rows, deleted = rows + removed, deleted + gone
             if number and not (removed or remaining):
                 store.write_note(_UNFINISHED, b"")

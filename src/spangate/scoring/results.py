@@ -35,7 +35,10 @@ class _Evaluated:
 
 
 class Results:
-    """Not for use from two threads at once. `facts` names the groups of facts to add to each run."""
+    """Not for use from two threads at once. `facts` names the groups of facts to add to each run.
+
+    Make it before reading the runs. After an erasure it stores nothing more, since its caller may hold erased ones.
+    """
 
     def __init__(self, store: Store, contract: Contract, facts: Iterable[str] = ()) -> None:
         self.store, self.contract, self.facts = store, contract, sorted(set(facts))
@@ -58,10 +61,7 @@ class Results:
 
     def check(self, selected: pa.Table, steps: Steps) -> pa.Table:
         """A row for each run that `evaluator.select` gave, with its facts, `rule_verdicts`, `findings` and `stamp`."""
-        rows = self._checked(selected, steps) if selected.num_rows else self.of_no_runs
-        # The caller reads its next runs after this, so they cannot be among those of an erasure that has happened.
-        self._withdrawn = self.store["runs"].mark("withdrawn")
-        return rows
+        return self._checked(selected, steps) if selected.num_rows else self.of_no_runs
 
     def cached(self, stamps: np.ndarray, oldest: int, fill: Fill) -> CachedRows:
         return CachedRows(self.store.results, self.key, [RULES, *self._groups], stamps, oldest, fill)

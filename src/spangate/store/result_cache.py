@@ -168,6 +168,12 @@ class ResultCache:
             if name and self._parent.writable:
                 self.folder.delete(name)
 
+    def undeleted(self) -> list[str]:
+        """The files that are discarded or damaged, and still there."""
+        self.files()
+        with self._guard:
+            return [name for name, file in self._opened.items() if file is None]
+
     def _open(self, name: str) -> ResultFile | None:
         try:
             return ResultFile(name, partial(self.folder.source, name))

@@ -158,7 +158,8 @@ def erase(
     if report["remaining_files"]:
         waiting = ", ".join(report["remaining_files"])
         terminal.note(
-            f"Not erased yet, as a writer may be at work: {waiting}. In five minutes, run: spangate store erase"
+            f"Not erased yet, as a writer may be at work or deleting is not allowed: {waiting}. "
+            "In five minutes, run: spangate store erase"
         )
         raise Verdict(1)
 
