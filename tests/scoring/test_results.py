@@ -285,7 +285,9 @@ class Traffic:
     def erase(self):
         erasure.erase(self.store, [self.random.choice(whole(self.store, "runs")["run_id"].to_pylist())], None)
 
-    def sweep(self):
+    def upkeep(self):
+        pruner(self.store, sampling={"keep_share": 0}).prune([contract(rules=[NO_DELETES])], later(1))
+        compaction.compact(self.store)
         result_upkeep.sweep(self.store)
 
 
@@ -320,7 +322,7 @@ def test_cached_results_equal_fresh_ones_after_any_change(store, monkeypatch, se
     traffic, facts = Traffic(store, seed), ["fields"]
     misspelt = {"id": "once", "at_most_once": {"tool": "refund", "key": ["orders"]}}
     rules = contract(rules=[NO_DELETES, *[[LOOKS_BACK], [misspelt]][seed % 2]], outcome=OUTCOME)
-    changes = [traffic.runs, traffic.runs, traffic.outcomes, traffic.outcomes, traffic.erase, traffic.sweep]
+    changes = [traffic.runs, traffic.runs, traffic.outcomes, traffic.outcomes, traffic.erase, traffic.upkeep]
     traffic.runs()
     for change in [traffic.outcomes, *traffic.random.sample(changes, len(changes))]:
         change()
