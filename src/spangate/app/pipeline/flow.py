@@ -34,6 +34,8 @@ from spangate.store.writer import Writer
 from spangate.trajectory import builder, tool_prefilter
 
 COMMIT_EVERY_S = 1.0
+# After a large commit the next waits twice as long, unless it is full, since larger files need less compaction.
+_LARGE_COMMIT_BYTES, _FULL_COMMIT_BYTES = 1 << 20, 32 << 20
 # Steady traffic is built and scored this often: as a rule, while a canary is watched, and while a decision awaits it.
 LONGEST_WAIT_S, WATCHED_WAIT_S, _AWAITED_WAIT_S = 20.0, 10.0, 2.5
 # With this many records unscored, only small requests are taken. With twice as many, none is.
@@ -153,20 +155,29 @@ class Pipeline:
     def _on_append(self, tables: Mapping[str, pa.Table]) -> None:
         records = sum(rows.num_rows for rows in tables.values())
         self._batch.add(records, sum(rows.get_total_buffer_size() for rows in tables.values()))
-        self._committing.wake(self._next_commit - clock.monotonic())
+        self._committing.wake(self._commit_due_in())
         if "spans" in tables and self._decides and any(c.is_watched for c in self._registry.last_known()):
             self._unscreened.append(tables["spans"])
             self._screening.wake()
 
+    def _commit_due_in(self) -> float:
+        is_full = self.writer.uncommitted_bytes >= _FULL_COMMIT_BYTES
+        return 0 if is_full or self._is_hurried else self._next_commit - clock.monotonic()
+
     def _commit(self) -> None:
-        records = self._batch.total
-        if has_rows := self.writer.uncommitted_bytes > 0:
-            self._next_commit = clock.monotonic() + COMMIT_EVERY_S
-        with self._meter.stage("commit") if has_rows else nullcontext():
+        records, size, began = self._batch.total, self.writer.uncommitted_bytes, clock.monotonic()
+        if size and (wait_s := self._commit_due_in()) > 0:
+            self._committing.wake(wait_s)
+            return
+        # Should this fail, it is due again at once.
+        self._next_commit = began
+        with self._meter.stage("commit") if size else nullcontext():
             if self.receiver:
                 self.receiver.commit(self.writer)
             else:
                 self.writer.commit()
+        if size:
+            self._next_commit = began + COMMIT_EVERY_S * (2 if size >= _LARGE_COMMIT_BYTES else 1)
         self._committed = Progress(self.writer.committed_until, records)
         self._building.wake()
 
