@@ -12,7 +12,7 @@ from spangate.errors import SpangateError
 from spangate.scoring import facts
 from spangate.scoring.evaluator import Evaluator
 from spangate.server.roles import ServerRole
-from spangate.trajectory import builder, replacing
+from spangate.trajectory import backlog, builder, replacing
 from spangate.trajectory.build_config import BuildConfig
 from tests.support import stepped
 from tests.support.canaries import CONTRACT, declare, reaches, send, status, tell, traffic, write_contract
@@ -345,3 +345,24 @@ def test_a_rebuild_that_another_process_left_half_done_promotes_nothing(server, 
     step_only(server, "commit", "build", "score", "decide", seconds=5)
     assert (status(server, "c")["decision"], status(server, "c")["runs"]) == ("hold", 121)
     assert store["runs"].mark("spans") == store["spans"].snapshot().version
+
+
+@pytest.mark.parametrize(("late_tool", "decision"), [("lookup", "hold"), ("mail", "abort")])
+def test_an_abort_on_a_rate_waits_for_spans_that_were_put_off(store, tmp_path, monkeypatch, late_tool, decision):
+    monkeypatch.setattr(backlog, "_REBUILD_RATE", 1)
+    policy = {"max_run_time": "60s", "settle": "10s", "abort_on": [{"metric": "rules.first", "max": 0}]}
+    rules = write_contract(tmp_path / "refund.yaml", rules=BLOCKERS[3:], canary=policy)
+    with stepped.running(store.path, rules) as server:
+        declare(server, "c", "v2")
+        trace = run("v2", late_tool, "refund")
+        trace.root()
+        server.step(55)
+        for spans in (trace.spans[1:], trace.spans[:1]):
+            post(server, trace.request(spans)).raise_for_status()
+            server.clock.advance(2)
+            server.service.pipeline.step(hurry=False)
+        assert builder.deferred(server.service.store).traces == 1
+        for _ in range(3):
+            server.clock.advance(10)
+            server.service.pipeline.step(hurry=False)
+        assert status(server, "c")["decision"] == decision

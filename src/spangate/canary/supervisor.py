@@ -166,11 +166,17 @@ class Supervisor:
             self._registry.promote(canary.name, ruling.reasons)
 
     def _confirmed(self, canary: Canary, ruling: Ruling, progress: Progress) -> Ruling:
-        """Hold a promotion, or an abort for want of evidence, while unread data could change it."""
+        """Hold a promotion or an abort while unread data could change it."""
         view, now = self._watermarks.view, clock.now_us()
         promotes = ruling.decision == "promote" and canary.decision == "hold"
         times_out = ruling.decision == "abort" and ruling.reasons[0].id == "max_exposure"
-        if not (promotes or times_out):
+        # Runs count as of `until`, though the builder may have put off spans that came before then.
+        lacks_spans = (
+            ruling.decision == "abort"
+            and progress.complete_until < progress.until
+            and all(reason.id != "scorer_lag" for reason in ruling.reasons)
+        )
+        if not (promotes or times_out or lacks_spans):
             self._unconfirmed.pop(canary.name, None)
             return ruling
         awaiting, earned_at = self._unconfirmed.setdefault(canary.name, (ruling.decision, now))
