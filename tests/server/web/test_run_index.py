@@ -8,7 +8,8 @@ import pytest
 
 from spangate.app import operations
 from spangate.core import clock
-from spangate.server.web import last_outcomes
+from spangate.server.web import last_outcomes, run_index
+from spangate.server.web.background_cache import Cached
 from spangate.server.web.filters import Filters
 from spangate.server.web.run_index import RunIndex
 from spangate.store.schemas import OUTCOMES, RUNS
@@ -95,3 +96,13 @@ def test_files_that_lack_later_columns_are_indexed(release, tmp_path):
     index = RunIndex(store)
     assert index.count_runs(Filters(label=["user_id=nobody\\"]).applied(index.sample())) == 0
     assert index.count_runs(index.sample()) == len(every_run(store)) > 0
+
+
+def test_a_page_waits_for_the_next_index_if_the_files_of_an_old_one_are_gone(store, monkeypatch):
+    ingest(store, Trace("r").finished())
+    operations.refresh(store)
+    old = Cached(RunIndex(store), clock.now(), current=False)
+    for name in store["runs"].snapshot().files:
+        store["runs"].delete(name)
+    monkeypatch.setattr(run_index, "get", lambda _: old)
+    assert run_index.reading(None, lambda index: Filters(task="t").applied(index.sample())) is None

@@ -119,7 +119,13 @@ def _overview(visit: PageRequest, listed: Cached[RunIndex], release: str, contra
         sample = release_gate.runs_of(listed.value.sample(), release).where(scored)
         return Cached(overview(sample), listed.as_of)
 
-    kept = _overviews.get((visit.service.store, release, contract), listed.as_of, work, visit.deadline)
+    try:
+        kept = _overviews.get((visit.service.store, release, contract), listed.as_of, work, visit.deadline)
+    except FileNotFoundError:
+        # As in `run_index.reading`. The decision is shown meanwhile.
+        if listed.current:
+            raise
+        return None
     return replace(kept.value, current=kept.current and listed.current) if kept else None
 
 

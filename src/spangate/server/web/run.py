@@ -107,8 +107,7 @@ def _spans_view(visit: PageRequest, report: Json, wanted: str | None, page: int 
 
 def _comparison_view(visit: PageRequest, report: Json, other: str | None) -> Json:
     if not other:
-        listed = run_index.get(visit)
-        other = _passing_run(listed.value, report) if listed else None
+        listed, other = run_index.reading(visit, lambda index: _passing_run(index, report)) or (None, None)
         if not other:
             return {"waiting": not listed, "other": None}
     if (kept := reports.get(visit.service.store, other, visit.deadline)) is None:

@@ -3,8 +3,8 @@
 It holds what the first page needs. Any other column is read when a page first asks for it.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -26,6 +26,7 @@ from spangate.store.store import Store
 from spangate.trajectory.releases import OF_RUN
 
 Json = dict[str, Any]
+T = TypeVar("T")
 _HELD = ["run_id", "release", "releases", "start_time", "last_received_at", "revision", "evidence", "has_top_span"]
 _ON_FIRST_USE = [
     *(name for name in SLICE_COLUMNS if name != "release"),
@@ -155,6 +156,19 @@ _cache = BackgroundCache[RunIndex](most=1)
 def get(visit: PageRequest) -> Cached[RunIndex] | None:
     store = visit.service.store
     return _cache.get(store, versions(store, "runs", "scores", "outcomes"), lambda: RunIndex(store), visit.deadline)
+
+
+def reading(visit: PageRequest, read: Callable[[RunIndex], T]) -> tuple[Cached[RunIndex], T] | None:
+    """The index and what `read` makes of it, or None if the page has to wait for a new index."""
+    if (listed := get(visit)) is None:
+        return None
+    try:
+        return listed, read(listed.value)
+    except FileNotFoundError:
+        # An erasure deletes files at once, so an index that is being replaced may name some that are gone.
+        if listed.current:
+            raise
+        return None
 
 
 def _held(runs: pa.Table) -> pa.Table:
