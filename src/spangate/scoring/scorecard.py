@@ -82,7 +82,8 @@ def listing(assessment: Assessment, metric: Metric) -> RunListing:
 
 def _measured(contract: Contract, brief: bool) -> Iterator[Metric | str]:
     """What a scorecard will ask of its runs, so that all of it can be computed at once."""
-    yield from (OF_RUN, _UNNAMED, *metrics.HEADLINE.values(), *metrics.EVIDENCE.values())
+    yield from (OF_RUN, _UNNAMED)
+    yield from (*metrics.HEADLINE.values(), *metrics.EVIDENCE.values())
     yield from (metrics.of_rule(rule.id) for rule in contract.rules)
     yield from (metrics.percentile(number, 50) for number in metrics.BUDGETS.values())
     if not brief:
