@@ -113,7 +113,7 @@ def test_it_takes_new_rows_and_keeps_the_old_through_a_rebuild_and_a_merge(place
     # A difference means that runs gained a column, and READER_VERSION was not raised.
     assert query(store, "FROM runs WHERE run_id != 'new' ORDER BY run_id") == runs
 
-    monkeypatch.setattr(compaction, "_FAN_IN", 2)
+    monkeypatch.setattr(compaction, "_TIERS", ((4 << 20, 2, 64),))
     merged = cli_json("store", "compact")
     assert merged["files_after"] < merged["files_before"]
     assert query(store, "SELECT passed FROM outcomes WHERE run_id = 'new'") == [(True,)]
