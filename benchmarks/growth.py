@@ -1,10 +1,8 @@
 """A store grown to a million runs: the server's memory on the way, and each job's cost at a tenth and at the end."""
 
-import os
 import shutil
 import statistics
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -58,9 +56,6 @@ def compare(folder: Path) -> Iterator[tuple[str, str]]:
     for size in ("small", "large"):
         store, rules = Store(folder / size), folder / "bench.yaml"
         runs = f"{ingest.rows(store, 'runs'):,} runs"
-        for options in ([], ["--brief"]):
-            case = " ".join([f"{runs}: spangate score", *options])
-            yield case, _command("score", "--store", store.path, "--rules", rules, *options)
         with child.running(store.path, "--rules", rules, log=subprocess.DEVNULL) as server:
             for case, job in (
                 (f"{_NEW_RUNS} new runs scored", _score_new_runs),
@@ -68,14 +63,6 @@ def compare(folder: Path) -> Iterator[tuple[str, str]]:
                 (f"a canary aborted on {_NEW_RUNS} runs", _abort_a_canary),
             ):
                 yield f"{runs}: {case}", _median(server, [job(server, store, turn) for turn in range(_ROUNDS)])
-
-
-def _command(*arguments: str | Path) -> str:
-    started = time.monotonic()
-    process = subprocess.Popen([sys.executable, "-m", "spangate", *arguments], stdout=subprocess.DEVNULL)
-    _, status, used = os.wait4(process.pid, 0)
-    assert status == 0
-    return f"{time.monotonic() - started:.1f} s, {used.ru_utime + used.ru_stime:.1f} CPU-s, {used.ru_maxrss >> 10} MB"
 
 
 def _median(server: child.Child, rounds: list[Callable[[], None]]) -> str:
@@ -107,7 +94,7 @@ def _score_new_runs(server: child.Child, store: Store, turn: int) -> Callable[[]
 
 def _look_up(server: child.Child, store: Store, turn: int) -> Callable[[], None]:
     def job() -> None:
-        server.client.get("/api/run", params={"id": copies.run_id(f"run-{99 + turn}", turn)}).raise_for_status()
+        server.client.get("/api/run", params={"id": copies.run_id(f"run-{99 + turn}", 0)}).raise_for_status()
 
     return job
 
