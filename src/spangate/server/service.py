@@ -142,7 +142,7 @@ class Service:
         ]
         yield Worker(brief, on_failure, interval_s=0.5)
         tidying = [Job("compact", self._compact), Job("vacuum", partial(compaction.vacuum, store), 600)]
-        yield Worker(tidying, on_failure, interval_s=COMPACT_EVERY_S)
+        yield Worker(tidying, on_failure, interval_s=COMPACT_EVERY_S, is_bulk=True)
         if pruner:
             yield Worker([Job("prune", lambda: pruner.prune(list(contracts.current.values())), 59)], on_failure, 60)
 

@@ -150,7 +150,7 @@ class Pipeline:
         self._deciding.wake()
 
     def _worker(self, name: str, work: Callable[[], object], interval_s: float, gap_s: float = 0) -> Worker:
-        return Worker([Job(name, work)], self._meter.count_failure, interval_s, gap_s)
+        return Worker([Job(name, work)], self._meter.count_failure, interval_s, gap_s, name in ("build", "score"))
 
     def _on_append(self, tables: Mapping[str, pa.Table]) -> None:
         records = sum(rows.num_rows for rows in tables.values())

@@ -2,6 +2,8 @@
 
 import logging
 import math
+import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ from spangate.errors import SpangateError
 
 _logger = logging.getLogger(__name__)
 _PAUSE_AFTER_FAILURE_S = 1.0
+_BULK_NICENESS = 5
 
 
 @dataclass
@@ -31,9 +34,15 @@ class Worker:
     """
 
     def __init__(
-        self, jobs: Sequence[Job], on_failure: Callable[[str], None], interval_s: float, gap_s: float = 0
+        self,
+        jobs: Sequence[Job],
+        on_failure: Callable[[str], None],
+        interval_s: float,
+        gap_s: float = 0,
+        is_bulk: bool = False,
     ) -> None:
-        self.jobs = jobs
+        """A worker that `is_bulk` gives way to the others when the cores are busy."""
+        self.jobs, self._is_bulk = jobs, is_bulk
         self._on_failure, self._interval_s, self._gap_s = on_failure, interval_s, gap_s
         self._changed = threading.Condition()
         self._due = self._not_before = -math.inf
@@ -70,6 +79,9 @@ class Worker:
                 self._run(job)
 
     def _repeat(self) -> None:
+        # Only Linux keeps a priority for each thread.
+        if self._is_bulk and sys.platform == "linux":
+            os.nice(_BULK_NICENESS)
         is_last = False
         while not is_last:
             with self._changed:
