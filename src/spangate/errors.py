@@ -31,3 +31,7 @@ class UnauthenticatedError(SpangateError):
 
 class ForbiddenError(SpangateError):
     """The caller may not do this."""
+
+
+class MixedAgesError(UnavailableError):
+    """Some of the store's tables are older than the others, so no answer from it can be trusted."""

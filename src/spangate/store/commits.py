@@ -9,7 +9,7 @@ import time
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import orjson
 import pyarrow.parquet as pq
@@ -29,11 +29,25 @@ class File:
     size: int
 
 
+class Head(NamedTuple):
+    """One commit of a table. Without an id, any commit of that version is meant."""
+
+    version: int
+    id: str | None
+
+
 @dataclass(frozen=True)
 class Snapshot:
     version: int
     files: dict[str, File]
     marks: dict[str, int] = field(default_factory=dict)
+    commit_id: str | None = None
+    # By table, the latest commit that was seen before this one was made. See `ages`.
+    saw: dict[str, Head] = field(default_factory=dict)
+
+    @property
+    def head(self) -> Head:
+        return Head(self.version, self.commit_id)
 
 
 def name_of(version: int) -> str:
@@ -77,7 +91,9 @@ def creating(schema_json: str) -> bytes:
     return _encode("CREATE TABLE", [{"protocol": protocol}, {"metaData": metadata}])
 
 
-def changing(add: Iterable[File], remove: Iterable[str], marks: Mapping[str, int], changes_rows: bool) -> bytes:
+def changing(
+    add: Iterable[File], remove: Iterable[str], marks: Mapping[str, int], changes_rows: bool, saw: Mapping[str, Head]
+) -> bytes:
     now = _now_ms()
     common = {"partitionValues": {}, "modificationTime": now, "dataChange": changes_rows}
     actions: Actions = [
@@ -85,7 +101,7 @@ def changing(add: Iterable[File], remove: Iterable[str], marks: Mapping[str, int
         *({"remove": {"path": name, "deletionTimestamp": now, "dataChange": changes_rows}} for name in remove),
         *({"txn": {"appId": name, "version": number}} for name, number in marks.items()),
     ]
-    return _encode("WRITE", actions)
+    return _encode("WRITE", actions, saw={table: list(head) for table, head in saw.items()})
 
 
 def decode(commit: bytes) -> Actions:
@@ -102,7 +118,15 @@ def apply(snapshot: Snapshot, later: Sequence[Actions]) -> Snapshot:
             files.pop(name, None)
         files |= {action["add"]["path"]: _file(action["add"]) for action in actions if "add" in action}
         marks |= {action["txn"]["appId"]: action["txn"]["version"] for action in actions if "txn" in action}
-    return Snapshot(snapshot.version + len(later), files, marks)
+    commit_id, saw = snapshot.commit_id, snapshot.saw
+    for info in map(info_of, later):
+        commit_id = info.get("txnId")
+        saw = {table: Head(*head) for table, head in info["saw"].items()} if "saw" in info else saw
+    return Snapshot(snapshot.version + len(later), files, marks, commit_id, saw)
+
+
+def info_of(actions: Actions) -> dict[str, Any]:
+    return next((action["commitInfo"] for action in actions if "commitInfo" in action), {})
 
 
 def with_new_rows(actions: Actions) -> list[File]:
@@ -119,10 +143,10 @@ def only_rearranges(actions: Actions | None) -> bool:
     return not any(action[kind]["dataChange"] for action in actions for kind in ("add", "remove") if kind in action)
 
 
-def _encode(operation: str, actions: Actions) -> bytes:
+def _encode(operation: str, actions: Actions, **more: object) -> bytes:
     """The id makes the bytes unique, so that a writer can recognize its own commit."""
     info = {"timestamp": _now_ms(), "operation": operation, "engineInfo": "spangate", "txnId": str(uuid.uuid4())}
-    return b"\n".join(map(orjson.dumps, [{"commitInfo": info}, *actions]))
+    return b"\n".join(map(orjson.dumps, [{"commitInfo": info | more}, *actions]))
 
 
 def _file(add: Mapping[str, Any]) -> File:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from spangate.errors import SpangateError
 from spangate.ingest.redact.redactor import Redactor
 from spangate.ingest.redact.settings import RedactionSettings
-from spangate.store import disk, format_1, log, marker, parquet, secret
+from spangate.store import ages, disk, format_1, log, marker, parquet, secret
 from spangate.store.folder import Folder
 from spangate.store.local_folder import LocalFolder
 from spangate.store.lookup import Lookup
@@ -42,13 +42,16 @@ class Store:
         create: bool = True,
     ) -> None:
         self.redaction, self.s3, self.log_dir = redaction or RedactionSettings(), s3 or S3Settings(), log_dir
-        self.folder = _folder_at(os.fspath(location), self.s3)
+        self.folder = folder_at(os.fspath(location), self.s3)
         self.location = self.folder.location
         self.is_local = isinstance(self.folder, LocalFolder)
         self.tables = {
             name: Table(self.folder.child(name), schema, format_1.COLUMNS.get(name, ()))
             for name, schema in TABLES.items()
         }
+        witness = ages.Witness(self.tables)
+        for table in self.tables.values():
+            table.witness = witness
         self.results = ResultCache(self.folder)
         self._lookups: dict[tuple[str, str], Lookup] = {}
         self._known = marker.Marker.of(TABLES)
@@ -185,7 +188,7 @@ class Store:
                 self._known.write(self.folder)
 
 
-def _folder_at(location: str, s3: S3Settings) -> Folder:
+def folder_at(location: str, s3: S3Settings) -> Folder:
     if location.startswith("s3://"):
         # Late, so that a local store does not wait for the imports.
         from spangate.store.s3.folder import S3Folder

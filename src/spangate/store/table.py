@@ -4,7 +4,8 @@ import random
 import threading
 import time
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ from cachetools import LRUCache
 
 from spangate.errors import UnavailableError
 from spangate.store import commits, parquet
-from spangate.store.commits import File, Snapshot
+from spangate.store.commits import File, Head, Snapshot
 from spangate.store.folder import Folder
 from spangate.store.recent import RecentFiles
 
@@ -21,12 +22,15 @@ from spangate.store.recent import RecentFiles
 if TYPE_CHECKING:
     from deltalake import DeltaTable
 
+    from spangate.store.ages import Witness
+
 __all__ = ["File", "Snapshot", "Table", "new_file_name"]
 
 _CHECKPOINT_EVERY = 100
 _COMMIT_ATTEMPTS = 40
 _LONGEST_PAUSE_S = 0.5
 _KEPT_FOOTERS = 200_000
+_KEPT_HEADS = 128
 
 
 def new_file_name() -> str:
@@ -52,6 +56,10 @@ class Table:
         self._snapshot = Snapshot(-1, {})
         self._groups: LRUCache[str, list[parquet.Group]] = LRUCache(_KEPT_FOOTERS)
         self.recent = RecentFiles()
+        # Of a table in a store. It says what a commit records of the other tables.
+        self.witness: Witness | None = None
+        # Commits that are known to be this table's, which spares reading them again.
+        self._heads: deque[Head] = deque(maxlen=_KEPT_HEADS)
 
     def create(self) -> None:
         """Does nothing if the table exists."""
@@ -81,10 +89,25 @@ class Table:
             if self._snapshot.version < 0:
                 self._snapshot = self._load()
             while (actions := self._actions(self._snapshot.version + 1)) is not None:
-                self._snapshot = commits.apply(self._snapshot, [actions])
+                self._advance(actions)
             if self._log.modified(commits.name_of(self._snapshot.version)) is None:
                 self._snapshot = self._load()
             return self._snapshot
+
+    @property
+    def last_seen(self) -> Head:
+        """The latest commit that this process knows of. It reads nothing, and waits for no lock."""
+        return self._snapshot.head
+
+    def has(self, head: Head) -> bool:
+        """Whether a version that the table has reached is that very commit. One that was cleaned up counts."""
+        if head.id is None or head == self.last_seen or head in self._heads:
+            return True
+        actions = self._actions(head.version)
+        if actions is not None and commits.info_of(actions).get("txnId") != head.id:
+            return False
+        self._heads.append(head)
+        return True
 
     def mark(self, name: str) -> int:
         """The number that a commit last recorded under `name`, or 0."""
@@ -204,10 +227,21 @@ class Table:
         *,
         marks: Mapping[str, int] | None = None,
         rearranges: bool = False,
+        forgets: Collection[str] = (),
     ) -> None:
-        """Atomic, and on disk when it returns. `rearranges` says that the rows stay the same."""
+        """Atomic, and on disk when it returns. `rearranges` says that the rows stay the same.
+
+        It `forgets` what earlier commits saw of some tables.
+        """
         remove = list(remove)
-        commit = commits.changing(add, remove, marks or {}, not rearranges)
+
+        def commit(before: Snapshot) -> bytes:
+            saw = {table: head for table, head in before.saw.items() if table not in forgets}
+            saw = self.witness.saw(self, saw) if self.witness else saw
+            return commits.changing(add, remove, marks or {}, not rearranges, saw)
+
+        if self.witness:
+            self.witness.look()
         if add:
             self.sync()
         version = self._write_commit(commit, remove)
@@ -219,16 +253,23 @@ class Table:
                 delta.create_checkpoint()
                 self._log.sync(f"{version:020}.checkpoint.parquet", "_last_checkpoint")
 
-    def _write_commit(self, commit: bytes, remove: Sequence[str]) -> int:
+    def _write_commit(self, commit: Callable[[Snapshot], bytes], remove: Sequence[str]) -> int:
         """One conditional write of the version after the one that was checked. Returns that version."""
         for attempt in range(_COMMIT_ATTEMPTS):
             with self.folder.committing(), self._guard, self._explaining("commit to"):
-                version = self.snapshot().version + 1
+                before = self.snapshot()
+                version, data = before.version + 1, commit(before)
                 self._check_still_valid(version, remove)
-                if self._log.write_new(commits.name_of(version), commit):
+                if self._log.write_new(commits.name_of(version), data):
+                    if self._snapshot is before:
+                        self._advance(commits.decode(data))
                     return version
             time.sleep(random.uniform(0, min(0.01 * 2**attempt, _LONGEST_PAUSE_S)))
         raise UnavailableError(f"cannot commit to {self.folder.location}: other writers keep coming first")
+
+    def _advance(self, actions: commits.Actions) -> None:
+        self._heads.append(self.last_seen)
+        self._snapshot = commits.apply(self._snapshot, [actions])
 
     def _check_still_valid(self, version: int, remove: Sequence[str]) -> None:
         since = range(0) if self._fence.version is None else range(self._fence.version + 1, version)
@@ -262,12 +303,15 @@ class Table:
 
     def _load(self) -> Snapshot:
         """From the last checkpoint and the commits after it, of which none may be missing."""
+        self._heads.clear()
         with self._explaining("read", ValueError, KeyError, TypeError, pa.ArrowException):
             names = self._log.names_after(commits.before_checkpoint(self._log.read("_last_checkpoint")))
             version, checkpoint = commits.last_checkpoint(names)
             snapshot = Snapshot(version - 1, {})
             if checkpoint:
-                snapshot = commits.apply(snapshot, [commits.in_checkpoint(self._log.source(checkpoint))])
+                # A checkpoint leaves out what its commit says about itself.
+                info = {"commitInfo": commits.info_of(self._actions(version) or [])}
+                snapshot = commits.apply(snapshot, [[info, *commits.in_checkpoint(self._log.source(checkpoint))]])
                 version += 1
             versions = range(version, max(commits.last_version(names), 0) + 1)
             later = self._log.read_all([commits.name_of(each) for each in versions])
