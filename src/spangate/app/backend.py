@@ -47,7 +47,7 @@ class Local:
 
     def ingest(self, records: Iterable[Record]) -> loading.Report:
         report = loading.ingest(self.store, records)
-        operations.refresh(self.store)
+        operations.refresh_or_warn(self.store)
         return report
 
     def load_outcomes(self, read: Iterable[Outcome | MalformedError]) -> loading.Loaded:

@@ -16,7 +16,7 @@ from spangate.contract.model import Contract
 from spangate.contract.values import Fraction, Section
 from spangate.core import clock, duck
 from spangate.core.messages import at, count
-from spangate.errors import MalformedError, UnavailableError
+from spangate.errors import MalformedError, MixedAgesError, UnavailableError
 from spangate.evidence.reason import Reason
 from spangate.gate import decisions
 from spangate.gate import release as release_gate
@@ -24,6 +24,7 @@ from spangate.gate.baseline import DEFAULT_MARGIN
 from spangate.insight import doctor
 from spangate.judge import evidence
 from spangate.judge.claims import with_judged_claims
+from spangate.maintenance import rebuilding
 from spangate.reports.doctor import DoctorReport
 from spangate.reports.gate import GateReport, Verdict
 from spangate.reports.score import RunListing, RunReport, Scorecard
@@ -126,6 +127,7 @@ def refresh(
         if must_be_whole:
             raise UnavailableError(f"cannot decide: {problem}")
         _logger.warning(problem)
+    rebuilding.ensure_one_age(store)
     if store.writable:
         store.absorb_log()
         engine.build(store)
@@ -136,8 +138,16 @@ def refresh(
     return behind
 
 
+def refresh_or_warn(store: Store) -> None:
+    """For work that decides nothing, and helps to mend a store whose tables are of different ages."""
+    try:
+        refresh(store)
+    except MixedAgesError as error:
+        _logger.warning("no new runs are built, since %s", error)
+
+
 def attach(db: duck.Connection, store: Store, query: str | None = None) -> None:
-    refresh(store)
+    refresh_or_warn(store)
     views.attach(db, store, query)
 
 
@@ -192,6 +202,7 @@ def show(store: Store, run_id: str) -> RunReport:
 
 def examine(store: Store, request: ContractRequest | None = None) -> DoctorReport:
     """With a contract, also what the evidence checks make of the selected releases, or else of the latest."""
+    rebuilding.ensure_one_age(store)
     with connect(store) as db:
         report = doctor.examine(db)
     if request is None:

@@ -22,6 +22,7 @@ from spangate.core.messages import suggest
 from spangate.errors import ConflictError, MalformedError, NotFoundError
 from spangate.evidence.reason import Reason
 from spangate.reports.common import Caveats
+from spangate.store import ages
 from spangate.store.schemas import CANARY_EVENTS
 from spangate.store.store import Store
 
@@ -214,6 +215,10 @@ class Registry:
         snapshot = table.snapshot()
         if snapshot.version == self._version:
             return
+        if self._version < 0:
+            # An older copy of the events would serve a canary that was aborted since.
+            behind = [each for each in ages.behind(self._store.tables) if each.table == "canary_events"]
+            ages.refuse(self._store.location, behind)
         rows = pa.concat_tables([CANARY_EVENTS.empty_table(), *map(table.read, snapshot.files)])
         if reread := (erased := table.mark("erased")) != self._erased:
             self._erased, self._known, self._events = erased, {}, []

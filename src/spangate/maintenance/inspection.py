@@ -10,13 +10,12 @@ import polars as pl
 import pyarrow as pa
 
 from spangate.errors import UnavailableError
-from spangate.store import lookup
+from spangate.store import ages, lookup
 from spangate.store.parquet import WrongColumnsError
 from spangate.store.store import Store
 from spangate.store.table import File, Table
 
 UNREADABLE = (OSError, pa.ArrowException, KeyError, ValueError)
-_DERIVED = ("runs", "steps", "findings", "scores")
 _REBUILD = "run: spangate store rebuild"
 _RESTORE = "restore it from a backup; nothing else in the store can replace it"
 
@@ -59,8 +58,11 @@ def check(store: Store) -> dict[str, Any]:
                 listed[name] = table.snapshot().files
             except (*UNREADABLE, UnavailableError) as error:
                 problems.append(Problem(name, None, f"its Delta log cannot be read: {_cause(error)}", _RESTORE))
+    for each in ages.behind(store.tables):
+        older = f"it is older than {', '.join(each.seen_by)}, and has lost its commit {each.version}"
+        problems.append(Problem(each.table, None, older, _REBUILD if each.table in ages.DERIVED else ages.FIX))
     for name, files in listed.items():
-        fix = _REBUILD if name in _DERIVED else _RESTORE
+        fix = _REBUILD if name in ages.DERIVED else _RESTORE
         problems += [Problem(name, f.name, found, fix) for f in files.values() if (found := damage(store[name], f))]
     if "runs" in listed and "steps" in listed:
         damaged = {problem.file for problem in problems}

@@ -1,18 +1,21 @@
 """Derive every run again, beside the old ones, and change over in one commit."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, cast
 
 from spangate.core import clock
 from spangate.errors import SpangateError
 from spangate.maintenance import inspection
-from spangate.store import parts, result_upkeep
+from spangate.store import ages, parts, result_upkeep
 from spangate.store.lookup import Lookup
 from spangate.store.store import Store
 from spangate.store.table import File, Snapshot, Table
 from spangate.trajectory import builder
+from spangate.trajectory.arrivals import SOURCES
 
+_logger = logging.getLogger(__name__)
 _DRAFTED = ("runs", "steps")
 
 
@@ -67,28 +70,74 @@ class _Draft:
         return nullcontext()
 
 
-def rebuild(store: Store) -> dict[str, Any]:
+def rebuild(store: Store, accepts_loss: bool = False) -> dict[str, Any]:
+    """It refuses a store in which a table has lost commits, since `runs` may be all that knows of a violation."""
     store.absorb_log()
     with store.lock("derive"):
-        draft = _Draft(store)
-        try:
-            builder.catch_up(cast(Store, draft))
-        except inspection.UNREADABLE as error:
-            raise SpangateError(f"the runs stay as they were: {error}; see spangate store check") from error
-        runs, steps = (draft[name].snapshot().files.values() for name in _DRAFTED)
-        marks = draft["runs"].snapshot().marks | {"withdrawn": clock.now_us()}
-        parts.commit(store, list(runs), store["runs"].snapshot().files, marks=marks)
-        result_upkeep.clear(store)
-        dropped = _drop_damaged_scorings(store)
-    return {"runs": sum(f.rows for f in runs), "steps": sum(f.rows for f in steps), "dropped_scorings": dropped}
+        behind = ages.behind(store.tables)
+        lost = ages.irreplaceable(behind)
+        ages.refuse(store.location, () if accepts_loss else lost)
+        before = _steps_by_run(store) if lost else {}
+        _replace_runs(store)
+        after = _steps_by_run(store) if lost else {}
+        if dropped := bool(behind) or _has_damaged_scorings(store):
+            _drop_scorings(store)
+        ages.accept(store.tables, behind)
+        rows = {name: sum(file.rows for file in store[name].snapshot().files.values()) for name in _DRAFTED}
+    lost_runs = sorted(run for run, steps in before.items() if after.get(run, -1) < steps)
+    return rows | {"dropped_scorings": dropped, "lost_tables": [each.table for each in lost], "lost_runs": lost_runs}
 
 
-def _drop_damaged_scorings(store: Store) -> bool:
-    """All or none, since a score without its findings would look clean, and an older one current."""
-    listed = {name: store[name].snapshot().files for name in ("scores", "findings")}
-    if not any(inspection.damage(store[name], file) for name, files in listed.items() for file in files.values()):
-        return False
-    for name, files in listed.items():
-        if files:
-            store[name].commit([], files)
-    return True
+def ensure_one_age(store: Store) -> None:
+    """Derive again the tables that are older than the rest, and raise if any other is."""
+    if not (behind := ages.behind(store.tables)):
+        return
+    ages.refuse(store.location, ages.irreplaceable(behind))
+    if not store.writable:
+        ages.refuse(store.location, behind, "run spangate store rebuild where the store can be written")
+    with store.lock("derive"):
+        # Another process may have done it meanwhile.
+        behind = ages.behind(store.tables)
+        ages.refuse(store.location, ages.irreplaceable(behind))
+        for each in behind:
+            _logger.warning("in %s, %s; nothing is lost, and it is being derived again", store.location, each)
+        if any(each.table in _DRAFTED for each in behind):
+            _replace_runs(store)
+        if behind:
+            _drop_scorings(store)
+        ages.accept(store.tables, behind)
+
+
+def _replace_runs(store: Store) -> None:
+    draft = _Draft(store)
+    try:
+        builder.catch_up(cast(Store, draft))
+    except inspection.UNREADABLE as error:
+        raise SpangateError(f"the runs stay as they were: {error}; see spangate store check") from error
+    built = draft["runs"].snapshot()
+    marks = dict.fromkeys([builder.ROOTS, *SOURCES], 0) | built.marks | {"withdrawn": clock.now_us()}
+    parts.commit(store, list(built.files.values()), store["runs"].snapshot().files, marks=marks)
+    result_upkeep.clear(store)
+
+
+def _steps_by_run(store: Store) -> dict[str, int]:
+    found: dict[str, int] = {}
+    for name in store["runs"].snapshot().files:
+        with suppress(SpangateError, *inspection.UNREADABLE):
+            found.update(zip(*store["runs"].read(name, ["run_id", "steps"]).to_pydict().values(), strict=True))
+    return found
+
+
+def _has_damaged_scorings(store: Store) -> bool:
+    tables = (store[name] for name in ("scores", "findings"))
+    return any(inspection.damage(table, file) for table in tables for file in table.snapshot().files.values())
+
+
+def _drop_scorings(store: Store) -> None:
+    """All or none, since a score without its findings would look clean, and an older one current.
+
+    The marks go too, so that a server scores every run again.
+    """
+    for name in ("scores", "findings"):
+        if (listed := store[name].snapshot()).files:
+            store[name].commit([], listed.files, marks=dict.fromkeys(listed.marks, 0))

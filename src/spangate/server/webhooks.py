@@ -59,9 +59,10 @@ class Outbox:
         note = store.note(f"{self.name}.json")
         # A new endpoint starts from now, and is not sent the past.
         saved: dict[str, Any] = json.loads(note) if note else {"seen": len(registry.events()), "owed": []}
-        self._seen: int = saved["seen"]
+        # In a copy of a store, this file can be newer than the events.
+        self._seen: int = min(saved["seen"], len(registry.events()))
         # For each owed event's number: how often it has failed, and when to try next.
-        self._owed: dict[int, tuple[int, float]] = dict.fromkeys(saved["owed"], (0, 0.0))
+        self._owed: dict[int, tuple[int, float]] = {n: (0, 0.0) for n in saved["owed"] if n < self._seen}
         self._gone = False
         self._client = httpx.Client(timeout=_TIMEOUT_S)
         self._save()

@@ -92,6 +92,10 @@ def behind(tables: Tables) -> list[Behind]:
     return [Behind(name, max(by.values()), tuple(by)) for name, by in missed.items()]
 
 
+def irreplaceable(found: Collection[Behind]) -> list[Behind]:
+    return [each for each in found if each.table not in DERIVED]
+
+
 def refuse(location: str, found: Collection[Behind], fix: str = FIX) -> None:
     if found:
         raise MixedAgesError(

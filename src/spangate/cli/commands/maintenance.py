@@ -34,7 +34,7 @@ def size(store: StoreOption = DEFAULT_STORE, format_: FormatOption = Format.TABL
     """Show each table's rows, files and bytes."""
     from spangate.maintenance import inspection
 
-    report = inspection.size(_existing(store))
+    report = inspection.size(open_store(store))
     if _as_json(report, format_):
         return
     drawn = terminal.table("Table", "Rows", "Files", "Size", "Replaced files", "Their size", right=(1, 2, 3, 4, 5))
@@ -53,7 +53,7 @@ def check(store: StoreOption = DEFAULT_STORE, format_: FormatOption = Format.TAB
     from spangate.core.messages import count
     from spangate.maintenance import inspection
 
-    report = inspection.check(_existing(store))
+    report = inspection.check(open_store(store))
     if not _as_json(report, format_):
         for found in report["problems"]:
             place = "/".join(filter(None, [found["table"], found["file"]]))
@@ -63,16 +63,26 @@ def check(store: StoreOption = DEFAULT_STORE, format_: FormatOption = Format.TAB
 
 
 @app.command()
-def rebuild(store: StoreOption = DEFAULT_STORE, format_: FormatOption = Format.TABLE) -> None:
+def rebuild(
+    accept_loss: Annotated[
+        bool, typer.Option("--accept-loss", help="Go on with tables that are older than the rest, as they are.")
+    ] = False,
+    store: StoreOption = DEFAULT_STORE,
+    format_: FormatOption = Format.TABLE,
+) -> None:
     """Derive every run and step again from the spans."""
     from spangate.core.messages import count
     from spangate.maintenance import rebuilding
 
-    report = rebuilding.rebuild(_existing(store, to_change=True))
+    report = rebuilding.rebuild(_writable(store), accept_loss)
     if not _as_json(report, format_):
         print(f"Rebuilt {count(report['runs'], 'run')} with {count(report['steps'], 'step')}.")
         if report["dropped_scorings"]:
-            print("Findings or scores were damaged, and all were dropped. Scoring again restores them.")
+            print("Findings or scores were damaged or outdated, and all were dropped. Scoring again restores them.")
+        if report["lost_tables"]:
+            print(f"What these tables lost no longer counts: {', '.join(report['lost_tables'])}.")
+        for run_id in report["lost_runs"]:
+            print(terminal.safe(f"The run {run_id} has lost steps, or is gone."))
 
 
 @app.command()
@@ -81,7 +91,7 @@ def compact(store: StoreOption = DEFAULT_STORE, format_: FormatOption = Format.T
     from spangate.app import operations
     from spangate.store import compaction
 
-    opened = _existing(store, to_change=True)
+    opened = _to_change(store)
 
     def files() -> int:
         return sum(len(table.snapshot().files) for table in opened.tables.values())
@@ -111,7 +121,7 @@ def prune(
     from spangate.maintenance.pruning import Pruner
     from spangate.store import compaction
 
-    chosen, opened = settings.load(), _existing(store, to_change=True)
+    chosen, opened = settings.load(), _to_change(store)
     contracts = list(load.load_all(rules).values()) if rules else []
     if not (chosen.retention.enabled or chosen.sampling.enabled):
         terminal.note("Neither [retention] nor [sampling] is set, so every run stays.")
@@ -140,7 +150,7 @@ def erase(
     from spangate.core.messages import count
     from spangate.maintenance import erasure
 
-    opened = _existing(store, to_change=True)
+    opened = _to_change(store)
     if where is not None and not where.strip():
         raise SpangateError("--where is empty; to erase every run, write --where true")
     if not (ids or where or erasure.is_unfinished(opened)):
@@ -164,10 +174,18 @@ def erase(
         raise Verdict(1)
 
 
-def _existing(location: str, to_change: bool = False) -> Store:
+def _writable(location: str) -> Store:
     store = open_store(location)
-    if to_change and not store.writable:
+    if not store.writable:
         raise SpangateError(f"{location} is read-only")
+    return store
+
+
+def _to_change(location: str) -> Store:
+    from spangate.maintenance import rebuilding
+
+    store = _writable(location)
+    rebuilding.ensure_one_age(store)
     return store
 
 
