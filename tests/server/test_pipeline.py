@@ -207,6 +207,7 @@ def test_a_slow_rule_holds_up_only_its_own_contract(server, monkeypatch):
                 assert status(server, "theirs")["reasons"][0]["id"] == "scorer_lag"
                 post(server, run("v2", "pay", "pay").finished()).raise_for_status()
                 reaches(server, "ours", "abort")
+            assert stuck.is_alive(), "the other contract waited until the slow rule gave up"
         finally:
             may_end.set()
             stuck.join()

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from functools import cached_property
 
 from spangate.app import operations
 from spangate.canary import forecasts, supervisor
@@ -11,6 +10,7 @@ from spangate.canary.registry import Registry
 from spangate.canary.tracker import ObservationTracker
 from spangate.contract.model import Contract
 from spangate.core import clock
+from spangate.core.lazy import cached_property
 from spangate.evidence.reason import Reason
 from spangate.reports.canary import BacktestReport, CanaryReport
 from spangate.store.store import Store

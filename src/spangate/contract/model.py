@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from functools import cached_property
 from typing import Any
 
 from pydantic import Field
@@ -21,6 +20,7 @@ from spangate.contract.metrics import Metric
 from spangate.contract.rule import Rule
 from spangate.contract.thresholds import Gate
 from spangate.contract.values import MaybeNames, Name, Names, Section
+from spangate.core.lazy import cached_property
 
 
 class Acceptance(Section):

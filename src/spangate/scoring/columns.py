@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from spangate.core.lazy import cached_property
 
 FALSE, TRUE, UNKNOWN = 0, 1, 2
 # Whole numbers are looked through for repeats only if their first thousand are mostly repeats.

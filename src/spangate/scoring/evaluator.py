@@ -3,7 +3,6 @@
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import duckdb
 import numpy as np
@@ -15,6 +14,7 @@ from spangate.contract.kinds.kind import StepNames
 from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
 from spangate.core import duck
+from spangate.core.lazy import cached_property
 from spangate.errors import SpangateError
 from spangate.scoring import compiler, facts, rule_database
 from spangate.scoring.context import NO_CONTEXT, Context

@@ -1,13 +1,13 @@
 """The runs that may be a release's and do not count for it, each with the reason."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from spangate.contract.model import Contract
 from spangate.core import duck
+from spangate.core.lazy import cached_property
 from spangate.ingest.otlp.schema import TEXT, TIME
 from spangate.scoring.results import Results
 from spangate.scoring.selection import STARTED, Selection

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -11,6 +10,7 @@ import pyarrow.compute as pc
 
 from spangate.contract.model import Contract
 from spangate.core import duck
+from spangate.core.lazy import cached_property
 from spangate.scoring import context, matching, result_keys, run_table
 from spangate.scoring.evaluator import Evaluator
 from spangate.scoring.result_keys import CONVERSATION_COLUMNS, RULES, SELECTED_COLUMNS

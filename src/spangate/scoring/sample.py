@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ import pyarrow.compute as pc
 
 from spangate.contract.metrics import Metric
 from spangate.core import duck
+from spangate.core.lazy import cached_property
 from spangate.scoring.columns import TRUE, UNKNOWN, Column, combinations, renumbered
 from spangate.scoring.run_table import RunTable
 from spangate.stats.distinct import distinct_rows

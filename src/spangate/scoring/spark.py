@@ -9,12 +9,13 @@ import hashlib
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from spangate.contract.model import Contract
+from spangate.core.lazy import cached_property
 from spangate.errors import SpangateError, UnavailableError
 from spangate.ingest.redact.settings import RedactionSettings
 from spangate.scoring import batch

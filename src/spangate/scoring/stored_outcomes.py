@@ -5,7 +5,6 @@ stamp is a hash of the outcomes and the other runs at each of its addresses.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -13,6 +12,7 @@ import pyarrow as pa
 
 from spangate.contract.model import Contract
 from spangate.core import duck
+from spangate.core.lazy import cached_property
 from spangate.scoring import matching, result_keys
 from spangate.scoring.numbered_rows import NumberedRows
 from spangate.scoring.scored import checks_of

@@ -1,11 +1,11 @@
 """A mean over tasks of a figure that is known only within a range, because some runs are unknown."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from spangate.core.lazy import cached_property
 from spangate.stats import bounds
 from spangate.stats.distinct import distinct_rows
 

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple, cast
 
+from spangate.core.lazy import cached_property
 from spangate.reports.common import RateFigure
 from spangate.stats.means import Entry, TaskMean
 

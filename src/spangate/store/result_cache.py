@@ -11,7 +11,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -20,6 +20,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from spangate.core import threads
+from spangate.core.lazy import cached_property
 from spangate.errors import UnavailableError
 from spangate.store.folder import Folder, Handle
 from spangate.store.table import new_file_name

@@ -1,13 +1,13 @@
 """Spans as trees: the role of each, the run it belongs to, and whether its ancestors all arrived."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spangate.core.lazy import cached_property
 from spangate.trajectory import facts, frames, roles, unread_signs
 from spangate.trajectory.ancestors import NONE, AncestorIndex
 from spangate.trajectory.build_config import BuildConfig

@@ -5,8 +5,8 @@ import json
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
+from spangate.core.lazy import cached_property
 from spangate.core.messages import suggest
 from spangate.errors import SpangateError
 from spangate.evals.runner import importing

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from typing import Any
 
 import polars as pl
@@ -12,6 +11,7 @@ import pyarrow as pa
 
 from spangate.app.operations import GateRequest
 from spangate.contract.model import Contract
+from spangate.core.lazy import cached_property
 from spangate.scoring.evaluator import EVALUATOR_VERSION
 from spangate.server.web.background_cache import Cached, versions
 from spangate.server.web.formats import moment

@@ -1,13 +1,12 @@
 """The latest recorded scoring of each run by each contract, as the views `scores` and `findings` choose it."""
 
-from functools import cached_property
-
 import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from spangate.core import duck
+from spangate.core.lazy import cached_property
 from spangate.scoring.numbered_rows import NumberedRows
 from spangate.server.web.last_outcomes import hashed
 from spangate.store.result_cache import positions

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spangate.core import clock
+from spangate.core.lazy import cached_property
 from spangate.ingest.otlp.schema import LOGS
 from spangate.store import lookup
 from spangate.trajectory import facts
