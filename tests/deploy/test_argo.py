@@ -1,47 +1,17 @@
-import json
-import re
+from functools import partial
 
 import pytest
 
-from tests.support.argo import Metric
+from tests.support import argo
+from tests.support.argo import ROLLOUT
 from tests.support.canaries import reaches, status
-from tests.support.deployment import DEPLOY, IN_CLUSTER, TOKENS, documents, endpoint, free_port, send_in_production
-
-TEMPLATES = {each["metadata"]["name"]: each["spec"] for each in documents(DEPLOY / "argo/templates.yaml")}
-(ROLLOUT,) = documents(DEPLOY / "argo/rollout.yaml")
-CANARY = ROLLOUT["spec"]["strategy"]["canary"]
-
-
-def resolved(release, baseline, server, tokens):
-    """Every metric that the example Rollout runs, with its arguments filled in."""
-    sources = {"Latest": release, "Stable": baseline, "metadata.namespace": "prod", "metadata.name": "agent"} | tokens
-
-    def value(argument):
-        match argument:
-            case {"value": text}:
-                return text.replace(IN_CLUSTER, server)
-            case {"valueFrom": {"podTemplateHashValue": key}} | {"valueFrom": {"fieldRef": {"fieldPath": key}}}:
-                return sources[key]
-        return sources[argument["valueFrom"]["secretKeyRef"]["key"]]
-
-    for analysis in (CANARY["analysis"], *(step["analysis"] for step in CANARY["steps"] if "analysis" in step)):
-        template = TEMPLATES[analysis["templates"][0]["templateName"]]
-        text = json.dumps(template["metrics"])
-        for name, argument in {each["name"]: each for each in (*template["args"], *analysis["args"])}.items():
-            text = text.replace("{{args." + name + "}}", value(argument))
-        assert not re.search(r"\{\{", text)
-        yield from json.loads(text)
+from tests.support.deployment import TOKENS, endpoint, free_port, send_in_production
 
 
 @pytest.fixture
 def rollout(server, client):
     """One try of the example Rollout: its metrics, by name."""
-
-    def start(release, baseline="stable", tokens=TOKENS, lenient=False):
-        specs = resolved(release, baseline, server.http, tokens)
-        return {spec["name"]: Metric(spec, client, lenient) for spec in specs}
-
-    return start
+    return partial(argo.metrics, server, client)
 
 
 def test_a_good_release_holds_then_succeeds_and_is_closed(server, rollout):
