@@ -5,6 +5,7 @@ metadata:
 spec:
   replicas: 10
   # Going back to one of these skips the steps and the analysis, so an emergency undo waits for no canary.
+  # Argo counts aborted revisions too, so name the one that you want: `undo --to-revision=N`.
   rollbackWindow: {revisions: 3}
   revisionHistoryLimit: 5
   selector:
@@ -13,9 +14,15 @@ spec:
     metadata:
       labels: {app: support-agent}
     spec:
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: agent
           image: registry.example.com/support-agent:v2
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
           env:
             - name: RELEASE
               valueFrom: {fieldRef: {fieldPath: "metadata.labels['rollouts-pod-template-hash']"}}

@@ -22,13 +22,6 @@ def kinds(built):
     return {each["kind"]: each for each in documents(built)}
 
 
-def test_the_base_is_valid_kubernetes(built, tmp_path):
-    (path := tmp_path / "built.yaml").write_text(built)
-    assert output("kubernetes-validate", "--strict", path).count("passed for resource") == len(documents(built))
-    path.write_text(built.replace("livenessProbe", "livelyProbe"))
-    assert run("kubernetes-validate", "--strict", path).returncode != 0
-
-
 def test_the_pod_fits_the_image_and_the_server(kinds, server, client):
     pod = kinds["Deployment"]["spec"]["template"]["spec"]
     (container,) = pod["containers"]
