@@ -24,7 +24,7 @@ from spangate.gate.baseline import DEFAULT_MARGIN
 from spangate.insight import doctor
 from spangate.judge import evidence
 from spangate.judge.claims import with_judged_claims
-from spangate.maintenance import rebuilding
+from spangate.maintenance import rebuilding, restoring
 from spangate.reports.doctor import DoctorReport
 from spangate.reports.gate import GateReport, Verdict
 from spangate.reports.score import RunListing, RunReport, Scorecard
@@ -94,6 +94,7 @@ def open_store(
     """
     chosen = settings.load()
     store = Store(location, chosen.redaction, chosen.s3, log_dir=log_dir, create=writes or serves)
+    restoring.refuse_unfinished(store.folder)
     if serves:
         serving.announce(store)
     if chosen.config is None or not store.writable:

@@ -92,6 +92,20 @@ def behind(tables: Tables) -> list[Behind]:
     return [Behind(name, max(by.values()), tuple(by)) for name, by in missed.items()]
 
 
+def cut(tables: Tables) -> dict[str, Snapshot]:
+    """A snapshot of each table, with every commit that any of the others saw. Writers need not stop for it."""
+    found: dict[str, Snapshot] = {}
+    # What is derived first, so that its sources are seldom read twice.
+    unread = sorted(tables, key=lambda name: name not in DERIVED)
+    while unread:
+        before, found = found, found | {name: tables[name].snapshot() for name in unread}
+        seen = (claim for name, snapshot in found.items() for claim in claims(name, snapshot))
+        unread = list({name for name, head in seen if name in found and found[name].version < head.version})
+        if found == before:
+            refuse(tables["runs"].folder.location.removesuffix("/runs"), behind(tables))
+    return found
+
+
 def irreplaceable(found: Collection[Behind]) -> list[Behind]:
     return [each for each in found if each.table not in DERIVED]
 

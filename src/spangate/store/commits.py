@@ -62,6 +62,11 @@ def before_checkpoint(pointer: bytes | None) -> str:
         return ""
 
 
+def pointing_to(version: int, checkpoint: Handle) -> bytes:
+    """The contents of `_last_checkpoint`."""
+    return orjson.dumps({"version": version, "size": pq.read_metadata(checkpoint).num_rows})
+
+
 def last_checkpoint(names: Iterable[str]) -> tuple[int, str | None]:
     """Its version and name, or 0 and None."""
     found = (match for name in names if (match := re.fullmatch(r"(\d{20})\.checkpoint\.parquet", name)))

@@ -9,7 +9,7 @@ from spangate.store import disk
 from spangate.store.folder import Folder
 from spangate.store.local_folder import LocalFolder
 
-_KEY_FILE, _CHECK_FILE = "redaction.key", "redaction.check"
+KEY_FILE, CHECK_FILE = "redaction.key", "redaction.check"
 _SHORTEST = 16
 
 
@@ -23,21 +23,21 @@ def resolve(folder: Folder, supplied: str | None) -> bytes:
             f"{folder.location} keeps no redaction key; give every process the same SPANGATE_REDACTION_KEY, "
             f"of {_SHORTEST} or more random characters"
         )
-    if folder.read(_CHECK_FILE) is None:
+    if folder.read(CHECK_FILE) is None:
         with folder.lock("key"):
-            if folder.read(_CHECK_FILE) is None:
-                folder.write(_CHECK_FILE, _check(supplied.encode() if supplied else _new_key(Path(folder.location))))
-    key = supplied.encode() if supplied else folder.read(_KEY_FILE)
+            if folder.read(CHECK_FILE) is None:
+                folder.write(CHECK_FILE, _check(supplied.encode() if supplied else _new_key(Path(folder.location))))
+    key = supplied.encode() if supplied else folder.read(KEY_FILE)
     if key is None:
         raise SpangateError(f"{folder.location} was redacted with a supplied key; set SPANGATE_REDACTION_KEY")
-    if _check(key) != folder.read(_CHECK_FILE):
+    if _check(key) != folder.read(CHECK_FILE):
         raise SpangateError(f"{folder.location} was redacted with another key; use that one, or start a new store")
     return key
 
 
 def _new_key(folder: Path) -> bytes:
     key = secrets.token_hex(32).encode()
-    disk.write_atomically(folder / _KEY_FILE, key, mode=0o600)
+    disk.write_atomically(folder / KEY_FILE, key, mode=0o600)
     return key
 
 

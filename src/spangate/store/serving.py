@@ -1,6 +1,7 @@
 """Whether a server is running on a store."""
 
 import fcntl
+from pathlib import Path
 from typing import BinaryIO
 from weakref import WeakKeyDictionary
 
@@ -21,9 +22,15 @@ def announce(store: Store) -> None:
         fcntl.flock(file, fcntl.LOCK_SH)
 
 
+def is_locked(folder: Path) -> bool:
+    """By a server on this machine, even if the store's files have been deleted under it."""
+    if not (path := folder / _LOCK_FILE).exists():
+        return False
+    with path.open("rb") as file:
+        return not disk.try_lock(file)
+
+
 def is_served(store: Store) -> bool:
-    if store.is_local and (path := store.path / _LOCK_FILE).exists():
-        with path.open("rb") as file:
-            if not disk.try_lock(file):
-                return True
+    if store.is_local and is_locked(store.path):
+        return True
     return any(clock.now_us() - each.committed_until < _RECENT_US for each in receivers.listed(store))

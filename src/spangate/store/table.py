@@ -143,6 +143,28 @@ class Table:
         self._removals = recent
         return {name for _, names in recent.values() for name in names}
 
+    def log_up_to(self, version: int, also_from: int) -> dict[str, bytes]:
+        """By name, the files of a log that ends at `version`: its last checkpoint, and the commits from there on.
+
+        Earlier commits are included from `also_from`, where they are still there.
+        """
+        if self._is_missing():
+            return {}
+        names = self._log.names_after(commits.before_checkpoint(self._log.read("_last_checkpoint")))
+        first, checkpoint = commits.last_checkpoint(names)
+        if first > version:
+            first, checkpoint = commits.last_checkpoint(
+                n for n in self._log.names_after("") if n <= commits.name_of(version)
+            )
+        needed = [*map(commits.name_of, range(first, version + 1)), *filter(None, [checkpoint])]
+        wanted = [*map(commits.name_of, range(also_from, first)), *needed]
+        found = {name: data for name, data in zip(wanted, self._log.read_all(wanted), strict=True) if data is not None}
+        if missing := [name for name in needed if name not in found]:
+            raise FileNotFoundError(f"{self._log.location}/{missing[0]}")
+        if checkpoint:
+            found["_last_checkpoint"] = commits.pointing_to(first, self._log.source(checkpoint))
+        return found
+
     def trim_log(self) -> None:
         """Delete the old commits that a checkpoint covers. It lists the whole log, so no commit waits for it."""
         with self._delta("clean") as delta:

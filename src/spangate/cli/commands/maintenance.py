@@ -174,6 +174,54 @@ def erase(
         raise Verdict(1)
 
 
+@app.command()
+def backup(
+    place: Annotated[str, typer.Argument(metavar="BACKUP", help="A folder or s3:// URL: empty, or an earlier backup.")],
+    store: StoreOption = DEFAULT_STORE,
+    format_: FormatOption = Format.TABLE,
+) -> None:
+    """Copy the store as it is now, also beside a running server. A later backup copies only what is new."""
+    from spangate.core.messages import count
+    from spangate.maintenance.backup import back_up
+    from spangate.store.store import folder_at
+
+    opened = open_store(store)
+    report = back_up(opened, folder_at(place, opened.s3))
+    if not _as_json(report, format_):
+        print(
+            f"Backed up the store as of {report['taken_at']}: {count(report['files'], 'file')}, "
+            f"{_bytes(report['bytes'])}, of which {_bytes(report['copied_bytes'])} is new."
+        )
+    _warn(report["warnings"])
+
+
+@app.command()
+def restore(
+    place: Annotated[str, typer.Argument(metavar="BACKUP", help="The backup's folder or s3:// URL.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check every file of the backup, and write none.")] = False,
+    store: StoreOption = DEFAULT_STORE,
+    format_: FormatOption = Format.TABLE,
+) -> None:
+    """Make a new store from a backup, checking every file. It overwrites nothing."""
+    from spangate.app import settings
+    from spangate.core.messages import count
+    from spangate.maintenance import restoring
+    from spangate.store.store import folder_at
+
+    s3 = settings.load().s3
+    source = folder_at(place, s3)
+    report = restoring.verify(source) if dry_run else restoring.restore(source, folder_at(store, s3), s3)
+    if not _as_json({"dry_run": dry_run} | report, format_):
+        what = f"{count(report['files'], 'file')} of {report['backup_of']} as of {report['taken_at']}"
+        print(terminal.safe(f"The backup is whole: {what}." if dry_run else f"Restored {what} to {store}."))
+    _warn(report["warnings"])
+
+
+def _warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        terminal.note(f"warning: {warning}")
+
+
 def _writable(location: str) -> Store:
     store = open_store(location)
     if not store.writable:
