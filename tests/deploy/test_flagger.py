@@ -1,11 +1,11 @@
-from string import Template
 from typing import get_args
 
 import pytest
 
 from spangate.server.routes.flagger_routes import Hook
 from tests.support.canaries import reaches, status
-from tests.support.deployment import DEPLOY, IN_CLUSTER, TOKEN_VARIABLES, documents, guarded_server, send_in_production
+from tests.support.deployment import guarded_server, send_in_production
+from tests.support.flagger import Rollout
 
 
 @pytest.fixture(scope="module")
@@ -14,54 +14,14 @@ def server(tmp_path_factory):
         yield running
 
 
-class Rollout:
-    """The shipped hooks, called in the order of Flagger's scheduler."""
-
-    def __init__(self, server, client, name, checksum, release):
-        text = Template((DEPLOY / "flagger/canary.yaml").read_text().replace(IN_CLUSTER, server.http))
-        (canary,) = documents(text.substitute(TOKEN_VARIABLES, RELEASE=release, BASELINE="stable"))
-        self.analysis = canary["spec"]["analysis"]
-        self.hooks = {hook["type"]: hook for hook in self.analysis["webhooks"]}
-        self.server = server
-        self._client, self._payload = client, {"name": name, "namespace": "prod", "checksum": checksum}
-        self.phase, self.weight, self.failed_checks = "Progressing", 0, 0
-
-    def tick(self, times=1):
-        for _ in range(times):
-            if self.phase == "Progressing":
-                self._advance()
-        return self.phase
-
-    def _advance(self):
-        if self._passes("rollback") or self.failed_checks >= self.analysis["threshold"]:
-            self._end("Failed")
-        elif not self._passes("rollout" if self.weight else "pre-rollout"):
-            self.failed_checks += 1
-        elif not self._passes("confirm-traffic-increase"):
-            return
-        elif self.weight < self.analysis["maxWeight"]:
-            self.weight += self.analysis["stepWeight"]
-        elif self._passes("confirm-promotion"):
-            self._end("Succeeded")
-
-    def _end(self, phase):
-        self.phase = phase
-        self._passes("post-rollout")
-
-    def _passes(self, kind):
-        hook = self.hooks[kind]
-        payload = self._payload | {"phase": self.phase, "metadata": hook["metadata"]}
-        return self._client.post(hook["url"], json=payload).status_code <= 202
-
-
 @pytest.fixture
 def rollout(server, client):
     return lambda *names: Rollout(server, client, *names)
 
 
 def ramp(rollout):
-    rollout.server.until(lambda: rollout.tick() != "Progressing" or rollout.weight == rollout.analysis["maxWeight"])
-    assert (rollout.tick(20), rollout.failed_checks) == ("Progressing", 0)
+    rollout.server.until(lambda: rollout.tick() != "Progressing")
+    assert (rollout.tick(5), rollout.weight, rollout.failed_checks) == ("WaitingPromotion", 30, 0)
     return rollout
 
 
@@ -69,7 +29,7 @@ def promote(server, rollout, name, checksum, release):
     started = ramp(rollout(name, checksum, release))
     send_in_production(server, release, 120)
     reaches(server, f"prod.{name}.{checksum}", "promote")
-    return started.tick()
+    return started.tick(3)
 
 
 def test_the_file_has_every_hook(rollout):
@@ -127,3 +87,64 @@ def test_a_new_revision_cannot_borrow_the_release_of_the_primary(server, rollout
 
     assert promote(server, rollout, "stale", "c3", "s2") == "Succeeded"
     assert ramp(rollout("stale", "c4", "s1")).weight
+
+
+def test_outages_add_up_to_a_rollback_and_nothing_advances_meanwhile(server, rollout):
+    started = rollout("flaky", "c1", "f1")
+    server.until(lambda: started.tick() and started.weight)
+    with started.outage():
+        assert (started.tick(6), started.weight) == ("Progressing", 10)
+    assert (started.tick(), started.failed_checks) == ("Progressing", 6)
+    with started.outage():
+        started.tick(4)
+    assert (started.tick(), status(server, "prod.flaky.c1")["decision"]) == ("Failed", "abort")
+
+
+def test_no_traffic_moves_while_the_declaration_fails(rollout):
+    unheard, refused = rollout("unheard", "c1", "n1"), rollout("refused", "c1", "n1")
+    refused.hooks["pre-rollout"]["metadata"]["token"] = "wrong"
+    with unheard.outage():
+        for each in (unheard, refused):
+            assert (each.tick(10), each.weight, each.tick()) == ("Progressing", 0, "Failed")
+
+
+def test_a_revision_that_another_interrupts_is_closed_without_an_abort(server, rollout):
+    ramp(rollout("busy", "c1", "i1"))
+    ramp(rollout("busy", "c2", "i2"))
+    first = status(server, "prod.busy.c1")
+    assert (first["decision"], bool(first["closed_at"])) == ("hold", True)
+    assert not status(server, "prod.busy.c2")["closed_at"]
+
+
+@pytest.mark.parametrize(("phase", "decision"), [("Failed", "abort"), ("Succeeded", "promote")])
+def test_an_end_that_is_lost_in_an_outage_is_made_up_by_the_next_revision(server, rollout, phase, decision):
+    name, release = f"lost-{decision}", f"l1-{decision}"
+    started = ramp(rollout(name, "c1", release))
+    send_in_production(server, release, 120)
+    reaches(server, f"prod.{name}.c1", "promote")
+    if phase == "Succeeded":
+        assert started.tick() == "Promoting"
+    with started.outage():
+        assert started.tick(11) == phase
+    assert not status(server, f"prod.{name}.c1")["closed_at"]
+    rollout(name, "c2", "l2", release if phase == "Succeeded" else "stable").tick()
+    ended = status(server, f"prod.{name}.c1")
+    assert (ended["decision"], bool(ended["closed_at"])) == (decision, True)
+
+
+def test_an_abort_whose_end_is_lost_costs_one_retry(server, rollout):
+    first = ramp(rollout("twice", "c1", "t1"))
+    server.client.post("/api/canaries/prod.twice.c1/abort", json={}).raise_for_status()
+    with first.outage():
+        assert first.tick(11) == "Failed"
+    assert rollout("twice", "c1", "t1").tick() == "Failed"
+    ramp(rollout("twice", "c1", "t1"))
+
+
+def test_an_abort_after_flagger_began_to_promote_stays_an_abort(server, rollout):
+    started = ramp(rollout("late", "c1", "z1"))
+    send_in_production(server, "z1", 120)
+    reaches(server, "prod.late.c1", "promote")
+    assert started.tick() == "Promoting"
+    server.client.post("/api/canaries/prod.late.c1/abort", json={}).raise_for_status()
+    assert (started.tick(2), status(server, "prod.late.c1")["decision"]) == ("Succeeded", "abort")

@@ -43,6 +43,8 @@ class Link:
     def __init__(self, port):
         self._port, self._sockets, self._is_cut = port, set(), False
         self.on_request = lambda data: None
+        self._flowing = threading.Event()
+        self._flowing.set()
         self._listener = socket.create_server((LOOPBACK, 0))
         self.endpoint = f"http://{LOOPBACK}:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
@@ -53,11 +55,18 @@ class Link:
             with suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
 
+    def hang(self):
+        """Requests are taken and not answered, until `restore`."""
+        self._flowing.clear()
+        self._is_cut = False
+
     def restore(self):
         self._is_cut = False
+        self._flowing.set()
 
     def close(self):
         self.cut()
+        self._flowing.set()
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
 
@@ -75,6 +84,7 @@ class Link:
             threading.Thread(target=self._reply, args=[server, client, replacement], daemon=True).start()
             try:
                 while not self._is_cut and (data := client.recv(1 << 16)):
+                    self._flowing.wait()
                     replacement += filter(None, [self.on_request(data)])
                     server.sendall(data)
             finally:

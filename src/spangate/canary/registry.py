@@ -19,7 +19,7 @@ from spangate.canary.canary import Canary, Declaration
 from spangate.contract.model import Contract
 from spangate.core import clock
 from spangate.core.messages import suggest
-from spangate.errors import ConflictError, MalformedError, NotFoundError
+from spangate.errors import ConflictError, MalformedError, NotFoundError, UnavailableError
 from spangate.evidence.reason import Reason
 from spangate.reports.common import Caveats
 from spangate.store import ages
@@ -28,6 +28,8 @@ from spangate.store.store import Store
 
 _logger = logging.getLogger(__name__)
 _NAME = re.compile(r"\w[\w.:+@-]{0,299}")
+# Less than the ten seconds that Argo and Flagger wait for an answer.
+_PATIENCE_S = 5.0
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,9 @@ class Event:
 class Registry:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._guard = threading.RLock()
+        # The first is held while the store is asked. The second never is, and guards `_known` and `_unsaved`.
+        self._guard, self._memory = threading.RLock(), threading.RLock()
+        self._unanswered_since: float | None = None
         self._known: dict[str, Canary] = {}
         self._events: list[Event] = []
         self._unsaved: list[Event] = []
@@ -55,15 +59,16 @@ class Registry:
         # Called for each event as it becomes known. It must not block.
         self.on_event: Callable[[], None] = lambda: None
 
-    def all(self) -> list[Canary]:
+    def all(self, hurried: bool = False) -> list[Canary]:
         """The oldest first."""
-        with self._guard:
+        with self._guarded(hurried):
             self._refresh()
-            return list(self._known.values())
+            return self.last_known()
 
     def last_known(self) -> list[Canary]:
         """As `all`, without asking the store or waiting for a thread that does."""
-        return list(self._known.copy().values())
+        with self._memory:
+            return list(self._known.values())
 
     def events(self, after: int = 0) -> list[Event]:
         with self._guard:
@@ -73,7 +78,7 @@ class Registry:
     def get(self, name: str) -> Canary:
         if aborted := self._known_abort(name):
             return aborted
-        with self._guard:
+        with self._guarded(hurried=True):
             self._refresh()
             if name not in self._known:
                 raise NotFoundError(f"no canary is named {name!r}; declare it before it takes traffic")
@@ -90,11 +95,16 @@ class Registry:
             return self._declare(name, declaration, contracts, by)
 
     def latest_attempt(self, rollout: str) -> Canary:
-        if aborted := self._known_abort(self._attempts(rollout)[-2:][0]):
-            return aborted
-        with self._guard:
+        if (known := self.last_known_attempt(rollout)) and self._known_abort(known.name):
+            return known
+        with self._guarded(hurried=True):
             self._refresh()
-            return self.get(self._attempts(rollout)[-2:][0])
+            return self.last_known_attempt(rollout) or self.get(rollout)
+
+    def last_known_attempt(self, rollout: str) -> Canary | None:
+        with self._memory:
+            *made, _ = self._attempts(rollout)
+            return self._known[made[-1]] if made else None
 
     def attempt(
         self, rollout: str, declaration: Declaration, contracts: Mapping[str, Contract], by: str | None = None
@@ -137,22 +147,34 @@ class Registry:
         )
 
     def abort(self, name: str, reasons: list[Reason], by: str | None = "spangate") -> Canary:
-        """Final. It shows at once even if the disk is full; `save` then writes it when it can."""
-        with self._guard:
-            if self.get(name).decision != "abort":
+        """Final. It shows at once even if the disk is full or the store is down; `save` writes it when it can."""
+        if self._store.is_local or name not in self._known:
+            self.get(name)
+        with self._memory:
+            if self._known[name].decision != "abort":
                 _logger.warning("canary %r aborted: %r", name, reasons[0].reason)
                 detail = _detail(reasons) | self._caveats.get(name, {}) | {"by": by}
                 self._unsaved.append(Event(clock.now(), name, "abort", detail))
                 self._apply(self._unsaved[-1])
+            aborted = self._known[name]
+        try:
             self.save()
-            return self._known[name]
+        except UnavailableError as error:
+            message = f"the abort of {name!r} is not stored yet, and holds only while this process runs: {error}"
+            raise UnavailableError(message) from error
+        return aborted
 
     def save(self) -> None:
-        with self._guard:
-            if self._unsaved:
-                with self._writing():
-                    self._append(self._unsaved)
-                self._unsaved = []
+        if not self._unsaved:
+            return
+        with self._writing():
+            saving = self._unsaved.copy()
+            # Another process may have aborted it too, or an earlier try may have got through unanswered.
+            stored = {event.canary for event in self._events if event.kind == "abort"}
+            if missing := [event for event in saving if event.canary not in stored]:
+                self._append(missing)
+            with self._memory:
+                del self._unsaved[: len(saving)]
 
     def _known_abort(self, name: str) -> Canary | None:
         """An abort is final, so it is told without waiting for an object store, which may be down."""
@@ -192,16 +214,34 @@ class Registry:
             return self._known[name]
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
-        with self._guard, self._store.lock("canaries"):
-            self._read()
+    def _guarded(self, hurried: bool) -> Iterator[None]:
+        """Requests are hurried. Queued behind a silent object store, they would take all of a server's threads."""
+        waited_s = time.monotonic() - since if (since := self._unanswered_since) else 0
+        timeout = max(_PATIENCE_S - waited_s, 0) if hurried and not self._store.is_local else -1
+        if not self._guard.acquire(timeout=timeout):
+            raise UnavailableError(f"the object store has not answered for {max(waited_s, _PATIENCE_S):.0f} s")
+        try:
             yield
+        finally:
+            self._guard.release()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._guarded(hurried=True):
+            self._asking()
+            with self._store.lock("canaries"):
+                self._read()
+                yield
+
+    def _asking(self) -> None:
+        self._unanswered_since = self._unanswered_since or time.monotonic()
 
     def _append(self, events: list[Event]) -> None:
         rows = [
             {"time": e.time, "sequence": number, "canary": e.canary, "event": e.kind, "detail": json.dumps(e.detail)}
             for number, e in enumerate(events, len(self._events) + 1)
         ]
+        self._asking()
         self._store["canary_events"].append(pa.Table.from_pylist(rows, CANARY_EVENTS))
         self._read()
 
@@ -211,27 +251,32 @@ class Registry:
             self._looked_at = time.monotonic()
 
     def _read(self) -> None:
+        self._asking()
         table = self._store["canary_events"]
         snapshot = table.snapshot()
-        if snapshot.version == self._version:
-            return
-        if self._version < 0:
-            # An older copy of the events would serve a canary that was aborted since.
-            behind = [each for each in ages.behind(self._store.tables) if each.table == "canary_events"]
-            ages.refuse(self._store.location, behind)
-        rows = pa.concat_tables([CANARY_EVENTS.empty_table(), *map(table.read, snapshot.files)])
-        if reread := (erased := table.mark("erased")) != self._erased:
-            self._erased, self._known, self._events = erased, {}, []
-        for row in rows.sort_by("sequence").slice(len(self._events)).to_pylist():
-            event = Event(row["time"], row["canary"], row["event"], json.loads(row["detail"]))
-            self._apply(event)
-            self._events.append(event)
-        for event in self._unsaved if reread else ():
-            self._apply(event)
-        # The mark can be from a commit after the snapshot, and so the next call must read again.
-        if reread and table.snapshot().version != snapshot.version:
-            self._erased = -1
-        self._version = snapshot.version
+        if snapshot.version != self._version:
+            if self._version < 0:
+                # An older copy of the events would serve a canary that was aborted since.
+                behind = [each for each in ages.behind(self._store.tables) if each.table == "canary_events"]
+                ages.refuse(self._store.location, behind)
+            rows = pa.concat_tables([CANARY_EVENTS.empty_table(), *map(table.read, snapshot.files)])
+            reread = (erased := table.mark("erased")) != self._erased
+            self._fold(rows, reread)
+            # The mark can be from a commit after the snapshot, and so the next call must read again.
+            self._erased = -1 if reread and table.snapshot().version != snapshot.version else erased
+            self._version = snapshot.version
+        self._unanswered_since = None
+
+    def _fold(self, rows: pa.Table, from_the_start: bool) -> None:
+        with self._memory:
+            if from_the_start:
+                self._known, self._events = {}, []
+            for row in rows.sort_by("sequence").slice(len(self._events)).to_pylist():
+                event = Event(row["time"], row["canary"], row["event"], json.loads(row["detail"]))
+                self._apply(event)
+                self._events.append(event)
+            for event in self._unsaved if from_the_start else ():
+                self._apply(event)
 
     def _apply(self, event: Event) -> None:
         if event.kind == "declared":

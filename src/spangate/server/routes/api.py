@@ -1,6 +1,8 @@
 """The JSON API: how its routes are put together, outcomes, and operations."""
 
+import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
@@ -20,6 +22,8 @@ from spangate.server.web import page_request, site
 from spangate.store.outcomes import Outcome, parse
 
 router = APIRouter()
+# Outcomes that wait for a silent object store must not take the threads that tell controllers of an abort.
+_outcome_threads = ThreadPoolExecutor(40, "outcomes")
 
 
 def create(service: Service) -> FastAPI:
@@ -56,11 +60,15 @@ async def _error(request: Request, error: Exception) -> Response:
 
 
 @router.post("/api/outcomes", dependencies=[Depends(allowed(Role.REPORT))], openapi_extra=described(Outcome, many=True))
-def report_outcomes(body: Body, service: Running) -> dict[str, int]:
+async def report_outcomes(body: Body, service: Running) -> dict[str, int]:
     """Store a JSON array of outcomes, all or none. The reply comes once they are on disk.
 
     `repeats`, if any, is how many were stored already.
     """
+    return await asyncio.wrap_future(_outcome_threads.submit(_store_outcomes, body, service))
+
+
+def _store_outcomes(body: object, service: Service) -> dict[str, int]:
     if not isinstance(body, list):
         raise MalformedError("the body should be a JSON array of outcomes")
     outcomes = list(loading.checked(parse(item, f"outcome {n}") for n, item in enumerate(body, 1)))

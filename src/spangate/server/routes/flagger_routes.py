@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 from spangate.canary.canary import Canary, Declaration
 from spangate.canary.supervisor import may_take_traffic
 from spangate.core.messages import validated
-from spangate.errors import ConflictError, NotFoundError
+from spangate.errors import ConflictError, NotFoundError, UnavailableError
 from spangate.evidence.reason import Reason
 from spangate.evidence.rollout_checks import SAMPLE_RATIO
 from spangate.reports.canary import CanaryReport
@@ -76,12 +76,23 @@ def _canary(hook: Hook, payload: Payload, token: str | None, service: Service) -
         except NotFoundError:
             if "contract" not in payload.metadata:
                 raise
+        except UnavailableError:
+            # An outage is a likely cause of a rollback, and Flagger will not tell of it again.
+            known = service.registry.last_known_attempt(rollout)
+            if known and hook == "post-rollout" and payload.phase == "Failed":
+                return known
+            raise
     caller = service.access.require(token, Role.ADMIN)
     declared: dict[str, Any] = {key: value for key, value in payload.metadata.items() if key != "token" and value}
     declared["shadow"] = declared.get("shadow") == "true"
     declaration = validated(Declaration, declared, "the metadata")
-    _check_is_new(declaration.release, payload, service)
-    return service.registry.attempt(rollout, declaration, service.contracts.current, f"Flagger, with {caller.name}")
+    by, revisions = f"Flagger, with {caller.name}", _revisions(payload, service)
+    _check_is_new(declaration.release, payload.checksum, revisions)
+    canary = service.registry.attempt(rollout, declaration, service.contracts.current, by)
+    for checksum, earlier in revisions:
+        if checksum != payload.checksum and earlier.closed_at is None:
+            _end_superseded(earlier, declaration.baseline, service, by)
+    return canary
 
 
 def _end(canary: Canary, payload: Payload, service: Service, by: str) -> Canary:
@@ -92,12 +103,26 @@ def _end(canary: Canary, payload: Payload, service: Service, by: str) -> Canary:
     return service.registry.close(canary.name, by)
 
 
-def _check_is_new(release: str, payload: Payload, service: Service) -> None:
-    """The metadata does not change with the pods. Under a stale release, the primary's runs would promote them."""
+def _end_superseded(canary: Canary, primary: str | None, service: Service, by: str) -> None:
+    """Flagger calls no hook when a new revision interrupts a rollout, and `post-rollout` is lost in an outage."""
+    if canary.decision == "promote" and primary not in (None, canary.declaration.release):
+        why = f"Flagger went on to another revision, with {primary} as the primary."
+        service.registry.abort(canary.name, [Reason("rollback", "abort", "rollback", why)], by)
+    service.registry.close(canary.name, by)
+
+
+def _revisions(payload: Payload, service: Service) -> list[tuple[str, Canary]]:
+    """The canaries declared for this Flagger object, the newest first, each with its checksum."""
     names = re.compile(re.escape(f"{payload.namespace}.{payload.name}.") + r"([^.]+)(\.attempt-\d+)?")
-    for canary in reversed(service.registry.all()):
-        if (found := names.fullmatch(canary.name)) and canary.decision == "promote" and not canary.shadow:
-            if canary.declaration.release == release and found[1] != payload.checksum:
+    canaries = reversed(service.registry.all(hurried=True))
+    return [(found[1], each) for each in canaries if payload.checksum and (found := names.fullmatch(each.name))]
+
+
+def _check_is_new(release: str, checksum: str, revisions: list[tuple[str, Canary]]) -> None:
+    """The metadata does not change with the pods. Under a stale release, the primary's runs would promote them."""
+    for its_checksum, canary in revisions:
+        if canary.decision == "promote" and not canary.shadow:
+            if canary.declaration.release == release and its_checksum != checksum:
                 raise ConflictError(
                     f"release {release!r} was promoted as {canary.name!r}; give this revision a release of its own"
                 )

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
 
@@ -9,8 +10,9 @@ from fastapi import APIRouter, Depends, Header, Response
 from fastapi.responses import JSONResponse
 
 from spangate.canary import flags
+from spangate.canary.canary import Canary
 from spangate.canary.supervisor import may_take_traffic
-from spangate.errors import NotFoundError
+from spangate.errors import NotFoundError, UnavailableError
 from spangate.server.access import Role
 from spangate.server.routes.dependencies import RawBody, Running, allowed
 from spangate.server.service import Service
@@ -25,7 +27,7 @@ def evaluate_flags(body: RawBody, service: Running, if_none_match: Annotated[str
     context, problem = _context(body)
     if problem:
         return JSONResponse(problem, 400)
-    content = json.dumps({"flags": [_evaluate(key, context, service)[0] for key in flags.keys(service.registry.all())]})
+    content = json.dumps({"flags": _evaluate_all(context, service)})
     headers = {"ETag": f'"{hashlib.sha256(content.encode()).hexdigest()[:32]}"'}
     if if_none_match == headers["ETag"]:
         return Response(status_code=304, headers=headers)
@@ -35,11 +37,11 @@ def evaluate_flags(body: RawBody, service: Running, if_none_match: Annotated[str
 @router.post("/flags/{key:path}")
 def evaluate_flag(key: str, body: RawBody, service: Running) -> Response:
     context, problem = _context(body)
-    return (
-        JSONResponse({"key": key} | problem, 400)
-        if problem
-        else JSONResponse(*_evaluate(key, context, service, asked_by_name=True))
-    )
+    if problem:
+        return JSONResponse({"key": key} | problem, 400)
+    if not service.store.is_local and (aborted := _known_abort(key, context, service.registry.last_known())):
+        return JSONResponse(aborted)
+    return JSONResponse(*_evaluate(key, context, service.registry.all(hurried=True), service, asked_by_name=True))
 
 
 def _context(body: bytes) -> tuple[Json, Json]:
@@ -53,10 +55,34 @@ def _context(body: bytes) -> tuple[Json, Json]:
     return context, {}
 
 
-def _evaluate(key: str, context: Json, service: Service, asked_by_name: bool = False) -> tuple[Json, int]:
+def _evaluate_all(context: Json, service: Service) -> list[Json]:
+    try:
+        canaries = service.registry.all(hurried=True)
+        return [_evaluate(key, context, canaries, service)[0] for key in flags.keys(canaries)]
+    except (UnavailableError, OSError) as error:
+        # After a failed request a provider keeps its last values, which may be an aborted release.
+        canaries = service.registry.last_known()
+        known = {key: _known_abort(key, context, canaries) for key in flags.keys(canaries)}
+        if not any(known.values()):
+            raise
+        failure = {"errorCode": "GENERAL", "errorDetails": str(error)}
+        return [answer or {"key": key} | failure for key, answer in known.items()]
+
+
+def _known_abort(key: str, context: Json, canaries: list[Canary]) -> Json | None:
+    """An abort is final, so its flag needs no word from an object store, which may be down."""
+    with suppress(NotFoundError, flags.NoTargetingKeyError, flags.NoEnvironmentError):
+        flag = flags.evaluate(key, None, canaries, lambda _: False, context.get("environment"))
+        return _answer(flag) if flag.metadata.get("decision") == "abort" else None
+    return None
+
+
+def _evaluate(
+    key: str, context: Json, canaries: list[Canary], service: Service, asked_by_name: bool = False
+) -> tuple[Json, int]:
     user, environment = context.get("targetingKey"), context.get("environment")
     try:
-        flag = flags.evaluate(key, user, service.registry.all(), partial(may_take_traffic, service.store), environment)
+        flag = flags.evaluate(key, user, canaries, partial(may_take_traffic, service.store), environment)
     except NotFoundError as error:
         return {"key": key, "errorCode": "FLAG_NOT_FOUND", "errorDetails": str(error)}, 404
     except flags.NoTargetingKeyError:
@@ -67,5 +93,9 @@ def _evaluate(key: str, context: Json, service: Service, asked_by_name: bool = F
     # A request for all flags does not show that this one is used.
     if asked_by_name:
         service.flag_use.notice(flag, user)
-    answer = {"key": key, "reason": flag.reason, "variant": flag.variant, "metadata": flag.metadata}
-    return answer | ({} if flag.value is None else {"value": flag.value}), 200
+    return _answer(flag), 200
+
+
+def _answer(flag: flags.Flag) -> Json:
+    answer = {"key": flag.key, "reason": flag.reason, "variant": flag.variant, "metadata": flag.metadata}
+    return answer | ({} if flag.value is None else {"value": flag.value})
