@@ -44,11 +44,16 @@ def problems(store):
     return [(found["table"], found["problem"], found["fix"]) for found in inspection.check(store)["problems"]]
 
 
+def unsealed(path):
+    return pq.read_table(path).replace_schema_metadata()
+
+
 DAMAGE = {
+    "checksum": lambda path: path.write_bytes(path.read_bytes().replace(b"PAR1", b"PAR2", 1)),
     "is missing": lambda path: path.unlink(),
-    "cannot be read": lambda path: path.write_bytes(path.read_bytes()[:-20]),
-    "the table lists": lambda path: pq.write_table(pq.read_table(path).take([0] * 9), path),
-    "columns": lambda path: pq.write_table(pq.read_table(path).drop_columns("run_id"), path),
+    "cut short": lambda path: path.write_bytes(path.read_bytes()[:-20]),
+    "the table lists": lambda path: pq.write_table(unsealed(path).take([0] * 9), path),
+    "lacks the column": lambda path: pq.write_table(unsealed(path).drop_columns("run_id"), path),
 }
 
 
@@ -65,7 +70,7 @@ def test_a_damaged_derived_file_is_named_and_rebuilt(filled, table, damage):
 
 
 def test_damaged_spans_stop_a_rebuild_and_leave_the_runs(filled):
-    DAMAGE["cannot be read"](first_file(filled, "spans"))
+    DAMAGE["cut short"](first_file(filled, "spans"))
     (filled.log_folder / "a.damaged").touch()
     assert [(table, "rebuild" in fix) for table, _, fix in problems(filled)] == [("spans", False), ("log", False)]
     with pytest.raises(SpangateError, match="stay as they were"):
@@ -75,7 +80,7 @@ def test_damaged_spans_stop_a_rebuild_and_leave_the_runs(filled):
 
 def test_a_damaged_delta_log_is_named(filled):
     max((filled.path / "spans" / "_delta_log").glob("*.json")).write_text("{rot")
-    assert [(table, "Delta log" in problem) for table, problem, _ in problems(Store(filled.path))] == [("spans", True)]
+    assert [(table, "backup" in fix) for table, _, fix in problems(Store(filled.path))] == [("spans", True)]
 
 
 def test_a_run_in_two_parts_and_a_part_without_steps_are_found(filled):

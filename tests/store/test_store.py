@@ -112,7 +112,7 @@ def test_a_short_log_with_a_lost_or_damaged_commit_is_not_read_as_a_shorter_one(
     assert snapshot.files == {row["path"]: File(*row.values()) for row in listed}
     commit = store.path / "spans" / "_delta_log" / f"{2:020}.json"
     commit.unlink() if damage is None else commit.write_bytes(damage)
-    with pytest.raises(spangate.SpangateError, match="cannot read"):
+    with pytest.raises(spangate.SpangateError, match="json is damaged"):
         Store(store.path)["spans"].snapshot()
 
 
@@ -187,7 +187,7 @@ def test_a_lookup_that_failed_finds_every_file_afterwards(store):
         labels.append(pa.Table.from_pylist([{"run_id": "r"}], labels.schema))
     for name in labels.snapshot().files:
         (path := store.path / "labels" / name).rename(store.path / "away")
-        with pytest.raises(FileNotFoundError):
+        with pytest.raises(spangate.SpangateError, match="it is missing"):
             index.rows(["r"])
         (store.path / "away").rename(path)
     assert index.rows(["r"]).num_rows == 3

@@ -182,10 +182,11 @@ def test_a_file_of_another_table_is_not_read_as_nulls(store):
     append(store["gaps"], {"conversation_id": "c"})
     append(store["labels"], {"run_id": "r"})
     (gaps,), (labels,) = (store[name].snapshot().files for name in ("gaps", "labels"))
-    (store.path / "gaps" / gaps).replace(store.path / "labels" / labels)
+    store["gaps"].write(store["gaps"].stream(gaps), labels)
+    (store.path / "gaps" / labels).replace(store.path / "labels" / labels)
     with pytest.raises(SpangateError, match="has the column conversation_id"):
         store["labels"].read(labels, ["run_id"])
-    assert inspection.check(store)["problems"][-1]["problem"] == "its columns are not the table's"
+    assert inspection.check(store)["problems"][-1]["problem"].startswith("a file has the column")
 
 
 @pytest.mark.parametrize(

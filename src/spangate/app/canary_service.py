@@ -12,6 +12,7 @@ from spangate.contract.model import Contract
 from spangate.core import clock
 from spangate.core.lazy import cached_property
 from spangate.evidence.reason import Reason
+from spangate.maintenance import repairing
 from spangate.reports.canary import BacktestReport, CanaryReport
 from spangate.store.store import Store
 
@@ -19,6 +20,13 @@ from spangate.store.store import Store
 class BacktestRequest(operations.ContractRequest):
     release: str
     baseline: str | None = None
+
+
+@repairing.repairs_runs
+def _filled_tracker(store: Store, canary: Canary) -> ObservationTracker:
+    tracker = ObservationTracker(store, canary)
+    tracker.fill()
+    return tracker
 
 
 class CanaryService:
@@ -35,8 +43,7 @@ class CanaryService:
             return supervisor.report(canary, None)
         until = clock.now_us()
         until = min([until, *(each.committed_until for each in operations.refresh(self._store))])
-        tracker = ObservationTracker(self._store, canary)
-        tracker.fill()
+        tracker = _filled_tracker(self._store, canary)
         ruling = supervisor.rule_on(self._store, canary, tracker, clock.microseconds(canary.declared_at), until)
         return supervisor.report(self.registry.get(canary.name), ruling)
 
@@ -73,4 +80,6 @@ class CanaryService:
             agent=request.selection.agent,
             since=request.selection.since or datetime.fromtimestamp(0, UTC),
         )
-        return forecasts.backtest(self._store, Canary("backtest", declaration, request.contract, clock.now()))
+        return repairing.repairs_runs(forecasts.backtest)(
+            self._store, Canary("backtest", declaration, request.contract, clock.now())
+        )

@@ -24,7 +24,7 @@ from spangate.gate.baseline import DEFAULT_MARGIN
 from spangate.insight import doctor
 from spangate.judge import evidence
 from spangate.judge.claims import with_judged_claims
-from spangate.maintenance import rebuilding, restoring
+from spangate.maintenance import rebuilding, repairing, restoring
 from spangate.reports.doctor import DoctorReport
 from spangate.reports.gate import GateReport, Verdict
 from spangate.reports.score import RunListing, RunReport, Scorecard
@@ -108,6 +108,7 @@ def open_store(
     return store
 
 
+@repairing.repairs_runs
 def connect(store: Store, query: str | None = None) -> duck.Connection:
     """A new database with the store's views, as they are now. For one `query`, only those that it needs."""
     db = duck.connect()
@@ -116,6 +117,7 @@ def connect(store: Store, query: str | None = None) -> duck.Connection:
     return db
 
 
+@repairing.repairs_runs
 def refresh(
     store: Store, must_be_whole: bool = False, engine: batch.Engine = batch.on_this_machine
 ) -> list[receivers.Watermark]:
@@ -152,6 +154,7 @@ def attach(db: duck.Connection, store: Store, query: str | None = None) -> None:
     views.attach(db, store, query)
 
 
+@repairing.repairs_all
 def score(
     store: Store, request: ScoreRequest, keep: bool = True, engine: batch.Engine = batch.on_this_machine
 ) -> Scorecard | RunListing:
@@ -170,6 +173,7 @@ def score(
     return scorecard.listing(evidence.add(store, assessment, [metric])[0], metric)
 
 
+@repairing.repairs_all
 def gate(
     store: Store, request: GateRequest, keep: bool = True, engine: batch.Engine = batch.on_this_machine
 ) -> GateReport:
@@ -196,11 +200,13 @@ def gate(
     return report
 
 
+@repairing.repairs_runs
 def show(store: Store, run_id: str) -> RunReport:
     refresh(store)
     return run_report.describe(store, run_id)
 
 
+@repairing.repairs_runs
 def examine(store: Store, request: ContractRequest | None = None) -> DoctorReport:
     """With a contract, also what the evidence checks make of the selected releases, or else of the latest."""
     rebuilding.ensure_one_age(store)

@@ -73,6 +73,8 @@ class _Copier:
             table, name = path.split("/")
             if (data := store[table].folder.read(name)) is None:
                 raise FileNotFoundError(path)
+            # Else damage would replace the sound copy of an earlier backup.
+            store[table].verifier.verify(name, data)
             known = self._known[path] = self.put(data)
         return known
 

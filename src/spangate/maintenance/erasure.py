@@ -20,6 +20,7 @@ from spangate.scoring import context
 from spangate.scoring.evaluator import Evaluator
 from spangate.scoring.selection import Selection
 from spangate.store import receivers, result_upkeep
+from spangate.store.damage import DamagedError
 from spangate.store.store import Store
 from spangate.trajectory import builder
 
@@ -47,7 +48,7 @@ def erase(store: Store, ids: Sequence[str], where: Selection | None, dry_run: bo
         report = {"dry_run": dry_run, "runs": run_ids, "rows": {}, "deleted_files": 0, "remaining_files": []}
         if dry_run or not targets.run_ids:
             return report
-        store.write_note(_UNFINISHED, json.dumps(asdict(targets)).encode())
+        store.write_sealed_note(_UNFINISHED, json.dumps(asdict(targets)).encode())
         rows: Counter[str] = Counter()
         deleted, remaining = 0, list[str]()
         for number in range(_MOST_PASSES):
@@ -87,7 +88,8 @@ def _empty_log(store: Store) -> None:
 
 
 def _choose(store: Store, ids: Sequence[str], where: Selection | None) -> tuple[Targets, list[str]]:
-    unfinished = Targets(**json.loads(store.note(_UNFINISHED) or json.dumps(asdict(Targets([], [], [])))))
+    note = store.sealed_note(_UNFINISHED, "delete it, and erase the same runs again") if is_unfinished(store) else None
+    unfinished = Targets(**json.loads(note or json.dumps(asdict(Targets([], [], [])))))
     columns = ["run_id", "given_run_id"]
     named = pa.concat_tables(store.lookup("runs", column).rows(ids, columns) for column in columns)
     by_run = named["run_id"].to_pylist()
@@ -166,7 +168,7 @@ def _delete_copies(store: Store, targets: Targets, started: float) -> tuple[int,
                 holds = _rows_about(store, name, file, targets) > 0
             except FileNotFoundError:
                 continue
-            except UNREADABLE:
+            except (DamagedError, *UNREADABLE):
                 # A busy server always has a file half written, with what came after the log was emptied.
                 holds = written[file] < started
             if not holds:

@@ -10,14 +10,13 @@ import polars as pl
 import pyarrow as pa
 
 from spangate.errors import UnavailableError
-from spangate.store import ages, lookup
-from spangate.store.parquet import WrongColumnsError
+from spangate.store import ages, commits, log_reader, lookup
+from spangate.store.damage import DERIVED, REBUILD, RESTORE, DamagedError, cause_of
 from spangate.store.store import Store
 from spangate.store.table import File, Table
+from spangate.trajectory import builder
 
 UNREADABLE = (OSError, pa.ArrowException, KeyError, ValueError)
-_REBUILD = "run: spangate store rebuild"
-_RESTORE = "restore it from a backup; nothing else in the store can replace it"
 
 
 @dataclass(frozen=True)
@@ -52,17 +51,20 @@ def check(store: Store) -> dict[str, Any]:
     problems: list[Problem] = []
     listed: dict[str, dict[str, File]] = {}
     # Between the commits of `runs` and `steps`, the two differ.
-    with store.lock("derive") if store.writable else nullcontext():
+    with store.folder.lock("derive") if store.writable else nullcontext():
         for name, table in store.tables.items():
             try:
                 listed[name] = table.snapshot().files
+            except DamagedError as error:
+                problems.append(Problem(name, error.file, error.problem, error.fix))
             except (*UNREADABLE, UnavailableError) as error:
-                problems.append(Problem(name, None, f"its Delta log cannot be read: {_cause(error)}", _RESTORE))
-    for each in ages.behind(store.tables):
+                problems.append(Problem(name, None, f"its Delta log cannot be read: {cause_of(error)}", RESTORE))
+    problems = list(dict.fromkeys([*problems, *_in_logs(store), *_in_notes(store)]))
+    for each in ages.behind({name: store[name] for name in listed if all(each.table != name for each in problems)}):
         older = f"it is older than {', '.join(each.seen_by)}, and has lost its commit {each.version}"
-        problems.append(Problem(each.table, None, older, _REBUILD if each.table in ages.DERIVED else ages.FIX))
+        problems.append(Problem(each.table, None, older, REBUILD if each.table in DERIVED else ages.FIX))
     for name, files in listed.items():
-        fix = _REBUILD if name in ages.DERIVED else _RESTORE
+        fix = REBUILD if name in DERIVED else RESTORE
         problems += [Problem(name, f.name, found, fix) for f in files.values() if (found := damage(store[name], f))]
     if "runs" in listed and "steps" in listed:
         damaged = {problem.file for problem in problems}
@@ -72,25 +74,63 @@ def check(store: Store) -> dict[str, Any]:
         lost = "a damaged record in it was lost; its other records are stored"
         problems.append(Problem("log", path.name, lost, "send that data again if you can, and delete the file"))
     files_read = sum(map(len, listed.values()))
-    return {"ok": not problems, "files": files_read, "problems": [asdict(problem) for problem in problems]}
+    unsealed = sum(len(store[name].verifier.unsealed & files.keys()) for name, files in listed.items())
+    return {
+        "ok": not problems,
+        "files": files_read,
+        "without_checksum": unsealed,
+        "problems": [asdict(problem) for problem in problems],
+    }
 
 
 def damage(table: Table, file: File) -> str | None:
-    """What is wrong with a file, found by decoding all of it."""
+    """What is wrong with a file, found by checking and decoding all of it."""
     rows = 0
     try:
+        table.verifier.verify(file.name)
         for group in table.stream(file.name):
             group.validate(full=True)
             rows += group.num_rows
     except FileNotFoundError:
         return "it is missing"
-    except WrongColumnsError:
-        return "its columns are not the table's"
+    except DamagedError as error:
+        return error.problem
     except UnavailableError:
         raise
     except UNREADABLE as error:
-        return f"it cannot be read: {_cause(error)}"
+        return f"it cannot be read: {cause_of(error)}"
     return None if rows == file.rows else f"it has {rows:,} rows, and the table lists {file.rows:,}"
+
+
+def recheck(table: Table) -> list[DamagedError]:
+    """The damage that this process has met in a table, less what has since been restored or replaced."""
+    found = table.verifier.found
+    for name, error in found.copy().items():
+        with suppress(DamagedError):
+            if name.startswith(log_reader.FOLDER):
+                table.log_reader.actions(commits.versions([name.rpartition("/")[2]])[0])
+                table.log_reader.load()
+            elif (file := table.snapshot().files.get(error.file)) and damage(table, file):
+                continue
+            found.pop(name, None)
+    return list(found.copy().values())
+
+
+def _in_logs(store: Store) -> Iterator[Problem]:
+    for name, table in store.tables.items():
+        yield from (Problem(name, error.file, error.problem, error.fix) for error in table.log_reader.verify())
+        with suppress(*UNREADABLE, UnavailableError):
+            table.log_reader.load()
+            for version in table.log_reader.damaged_checkpoints:
+                file = f"{log_reader.FOLDER}/{commits.checkpoint_name(version)}"
+                yield Problem(name, file, "it is not as it was written", "run: spangate store compact")
+
+
+def _in_notes(store: Store) -> Iterator[Problem]:
+    try:
+        builder.stored_config(store)
+    except DamagedError as error:
+        yield Problem("", error.file, error.problem, error.fix)
 
 
 def _size_of(table: Table) -> dict[str, int]:
@@ -99,7 +139,7 @@ def _size_of(table: Table) -> dict[str, int]:
     replaced_bytes = 0
     for name in replaced:
         # It may be half written, or just deleted.
-        with suppress(*UNREADABLE):
+        with suppress(DamagedError, *UNREADABLE):
             replaced_bytes += table.describe(name).size
     return {
         "rows": sum(file.rows for file in files.values()),
@@ -113,7 +153,7 @@ def _size_of(table: Table) -> dict[str, int]:
 def _misaligned(runs: dict[str, File], steps: dict[str, File]) -> Iterator[Problem]:
     for name in sorted(runs.keys() ^ steps.keys()):
         has, lacks = ("runs", "steps") if name in runs else ("steps", "runs")
-        yield Problem("steps", name, f"{has} lists this part, and {lacks} does not", _REBUILD)
+        yield Problem("steps", name, f"{has} lists this part, and {lacks} does not", REBUILD)
 
 
 def _mixed(store: Store, names: list[str]) -> Iterator[Problem]:
@@ -127,7 +167,7 @@ def _mixed(store: Store, names: list[str]) -> Iterator[Problem]:
         own = ids(name)
         hashes.append(pl.Series(own).hash().to_numpy())
         if not all(lookup.among(rows, "run_id", own).all() for rows in store["steps"].stream(name, ["run_id"])):
-            yield Problem("steps", name, "it has steps of a run that is not in this part", _REBUILD)
+            yield Problem("steps", name, "it has steps of a run that is not in this part", REBUILD)
     values, counts = np.unique(np.concatenate(hashes), return_counts=True)
     repeated, first_in = values[counts > 1], dict[str, str]()
     for name, own_hashes in zip(names, hashes[1:], strict=True):
@@ -137,8 +177,4 @@ def _mixed(store: Store, names: list[str]) -> Iterator[Problem]:
             again += [run_id] if run_id in first_in else []
             first_in.setdefault(run_id, name)
         if again:
-            yield Problem("runs", name, f"its run {again[0]!r} is also in {first_in[again[0]]}", _REBUILD)
-
-
-def _cause(error: Exception) -> str:
-    return " ".join(str(error).split())[:200]
+            yield Problem("runs", name, f"its run {again[0]!r} is also in {first_in[again[0]]}", REBUILD)

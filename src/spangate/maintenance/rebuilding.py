@@ -1,14 +1,15 @@
 """Derive every run again, beside the old ones, and change over in one commit."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, cast
 
 from spangate.core import clock
 from spangate.errors import SpangateError
 from spangate.maintenance import inspection
-from spangate.store import ages, parts, result_upkeep
+from spangate.store import ages, log_reader, parts, result_upkeep
+from spangate.store.damage import DERIVED, DamagedError
 from spangate.store.lookup import Lookup
 from spangate.store.store import Store
 from spangate.store.table import File, Snapshot, Table
@@ -16,7 +17,7 @@ from spangate.trajectory import builder
 from spangate.trajectory.arrivals import SOURCES
 
 _logger = logging.getLogger(__name__)
-_DRAFTED = ("runs", "steps")
+_DRAFTED, _SCORINGS = ("runs", "steps"), ("scores", "findings")
 
 
 class _DraftTable:
@@ -73,19 +74,30 @@ class _Draft:
 def rebuild(store: Store, accepts_loss: bool = False) -> dict[str, Any]:
     """It refuses a store in which a table has lost commits, since `runs` may be all that knows of a violation."""
     store.absorb_log()
-    with store.lock("derive"):
-        behind = ages.behind(store.tables)
+    for name in DERIVED:
+        with suppress(DamagedError):
+            store[name].log_reader.verify()
+            store[name].log_reader.load()
+    with _deriving(store, DERIVED) as own:
+        behind = ages.behind(own.tables)
         lost = ages.irreplaceable(behind)
-        ages.refuse(store.location, () if accepts_loss else lost)
-        before = _steps_by_run(store) if lost else {}
-        _replace_runs(store)
-        after = _steps_by_run(store) if lost else {}
-        if dropped := bool(behind) or _has_damaged_scorings(store):
-            _drop_scorings(store)
-        ages.accept(store.tables, behind)
-        rows = {name: sum(file.rows for file in store[name].snapshot().files.values()) for name in _DRAFTED}
+        ages.refuse(own.location, () if accepts_loss else lost)
+        before = _steps_by_run(own) if lost else {}
+        _replace_runs(own)
+        after = _steps_by_run(own) if lost else {}
+        if dropped := bool(behind) or _has_damaged_scorings(own):
+            _drop_scorings(own)
+        ages.accept(own.tables, behind)
+        rows = {name: sum(file.rows for file in own[name].snapshot().files.values()) for name in _DRAFTED}
     lost_runs = sorted(run for run, steps in before.items() if after.get(run, -1) < steps)
     return rows | {"dropped_scorings": dropped, "lost_tables": [each.table for each in lost], "lost_runs": lost_runs}
+
+
+def drop_scorings(store: Store) -> None:
+    with _deriving(store, _SCORINGS) as own:
+        _drop_scorings(own)
+        # A server's scorers start again when this changes.
+        own["runs"].commit([], marks={"withdrawn": clock.now_us()})
 
 
 def ensure_one_age(store: Store) -> None:
@@ -108,11 +120,28 @@ def ensure_one_age(store: Store) -> None:
         ages.accept(store.tables, behind)
 
 
+@contextmanager
+def _deriving(store: Store, replaced: Iterable[str]) -> Iterator[Store]:
+    """The store under its `derive` lock, for replacing all files of some tables even if their commits are damaged.
+
+    Those commits are blanked last, so that until then every other reader gets an error and not a part of the table.
+    """
+    damaged = [name for name in replaced if any(log_reader.FOLDER in f for f in store[name].verifier.found.copy())]
+    if damaged:
+        store = Store(store.location, store.redaction, store.s3, log_dir=store.log_dir, create=False)
+    for name in damaged:
+        store[name].log_reader.overlooked = set()
+    with store.lock("derive"):
+        yield store
+        for name in damaged:
+            store[name].blank_overlooked_commits()
+
+
 def _replace_runs(store: Store) -> None:
     draft = _Draft(store)
     try:
         builder.catch_up(cast(Store, draft))
-    except inspection.UNREADABLE as error:
+    except (DamagedError, *inspection.UNREADABLE) as error:
         raise SpangateError(f"the runs stay as they were: {error}; see spangate store check") from error
     built = draft["runs"].snapshot()
     marks = dict.fromkeys([builder.ROOTS, *SOURCES], 0) | built.marks | {"withdrawn": clock.now_us()}
@@ -129,8 +158,9 @@ def _steps_by_run(store: Store) -> dict[str, int]:
 
 
 def _has_damaged_scorings(store: Store) -> bool:
-    tables = (store[name] for name in ("scores", "findings"))
-    return any(inspection.damage(table, file) for table in tables for file in table.snapshot().files.values())
+    tables = [store[name] for name in _SCORINGS]
+    found = any(inspection.damage(table, file) for table in tables for file in table.snapshot().files.values())
+    return found or any(table.log_reader.overlooked for table in tables)
 
 
 def _drop_scorings(store: Store) -> None:
@@ -138,6 +168,6 @@ def _drop_scorings(store: Store) -> None:
 
     The marks go too, so that a server scores every run again.
     """
-    for name in ("scores", "findings"):
+    for name in _SCORINGS:
         if (listed := store[name].snapshot()).files:
             store[name].commit([], listed.files, marks=dict.fromkeys(listed.marks, 0))

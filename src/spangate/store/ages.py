@@ -10,10 +10,9 @@ from dataclasses import dataclass
 
 from spangate.errors import MixedAgesError, SpangateError
 from spangate.store.commits import Head, Snapshot
+from spangate.store.damage import DERIVED
 from spangate.store.table import Table
 
-# These can be made again from the others.
-DERIVED = ("runs", "steps", "findings", "scores")
 # The marks of `runs` name versions of these, also in stores from before commits recorded what they saw.
 _SOURCES = ("spans", "logs")
 FIX = "restore every table from one backup; or send the lost data again, and run: spangate store rebuild --accept-loss"

@@ -7,6 +7,7 @@ enough to read and write here. It still writes the checkpoints and schema change
 import re
 import time
 import uuid
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -14,12 +15,15 @@ from typing import Any, NamedTuple, TypeAlias
 import orjson
 import pyarrow.parquet as pq
 
+from spangate.store import checksums
 from spangate.store.folder import Handle
 
 Actions: TypeAlias = list[dict[str, Any]]
 
 # A reader that is further behind than this has to read every file again.
 _CONFIGURATION = {"delta.logRetentionDuration": "interval 7 days"}
+DIGEST, ANY_ID = "tableCrc32", "any"
+_OPENING = b'{"commitInfo":{'
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,12 @@ class Snapshot:
         return Head(self.version, self.commit_id)
 
 
+def digest(snapshot: Snapshot) -> int:
+    """A checkpoint has no checksum. The commit of its version has this, of all that spangate reads from it."""
+    files = sorted((file.name, file.rows, file.size) for file in snapshot.files.values())
+    return zlib.crc32(orjson.dumps([files, sorted(snapshot.marks.items())]))
+
+
 def name_of(version: int) -> str:
     return f"{version:020}.json"
 
@@ -73,8 +83,13 @@ def last_checkpoint(names: Iterable[str]) -> tuple[int, str | None]:
     return max(((int(match[1]), match[0]) for match in found), default=(0, None))
 
 
-def last_version(names: Iterable[str]) -> int:
-    return max((int(name[:20]) for name in names if re.fullmatch(r"\d{20}\.json", name)), default=-1)
+def checkpoint_name(version: int) -> str:
+    return f"{version:020}.checkpoint.parquet"
+
+
+def versions(names: Iterable[str]) -> list[int]:
+    """Of the commits, oldest first."""
+    return sorted(int(name[:20]) for name in names if re.fullmatch(r"\d{20}\.json", name))
 
 
 def in_checkpoint(source: Handle) -> Actions:
@@ -97,8 +112,14 @@ def creating(schema_json: str) -> bytes:
 
 
 def changing(
-    add: Iterable[File], remove: Iterable[str], marks: Mapping[str, int], changes_rows: bool, saw: Mapping[str, Head]
+    add: Iterable[File],
+    remove: Iterable[str],
+    marks: Mapping[str, int],
+    changes_rows: bool,
+    saw: Mapping[str, Head],
+    checkpointed: Snapshot | None = None,
 ) -> bytes:
+    """`checkpointed` is the table so far, if this commit will have a checkpoint."""
     now = _now_ms()
     common = {"partitionValues": {}, "modificationTime": now, "dataChange": changes_rows}
     actions: Actions = [
@@ -106,11 +127,17 @@ def changing(
         *({"remove": {"path": name, "deletionTimestamp": now, "dataChange": changes_rows}} for name in remove),
         *({"txn": {"appId": name, "version": number}} for name, number in marks.items()),
     ]
-    return _encode("WRITE", actions, saw={table: list(head) for table, head in saw.items()})
+    more = {DIGEST: digest(apply(checkpointed, [actions]))} if checkpointed else {}
+    return _encode("WRITE", actions, saw={table: list(head) for table, head in saw.items()}, **more)
+
+
+def standing_in(schema_json: str | None) -> bytes:
+    """In place of a damaged commit, whose id is lost. It changes no rows. The first of a table needs its schema."""
+    return _encode("WRITE", decode(creating(schema_json))[1:] if schema_json else [], txnId=ANY_ID)
 
 
 def decode(commit: bytes) -> Actions:
-    actions = [orjson.loads(line) for line in commit.splitlines()]
+    actions = [orjson.loads(line) for line in checksums.unseal_json(commit, _OPENING).splitlines()]
     if not actions or not all(isinstance(action, dict) for action in actions):
         raise ValueError("a commit is not a list of actions")
     return actions
@@ -151,7 +178,7 @@ def only_rearranges(actions: Actions | None) -> bool:
 def _encode(operation: str, actions: Actions, **more: object) -> bytes:
     """The id makes the bytes unique, so that a writer can recognize its own commit."""
     info = {"timestamp": _now_ms(), "operation": operation, "engineInfo": "spangate", "txnId": str(uuid.uuid4())}
-    return b"\n".join(map(orjson.dumps, [{"commitInfo": info | more}, *actions]))
+    return checksums.seal_json(b"\n".join(map(orjson.dumps, [{"commitInfo": info | more}, *actions])), _OPENING)
 
 
 def _file(add: Mapping[str, Any]) -> File:

@@ -1,13 +1,16 @@
 """Merge small files into larger ones, and delete files that no reader can still be using."""
 
+import copy
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 
 import polars as pl
 import pyarrow as pa
 
 from spangate.store import parts, result_upkeep
+from spangate.store.damage import DamagedError
 from spangate.store.store import Store
 from spangate.store.table import File, Table
 
@@ -24,16 +27,31 @@ _SAME_ROW = {"spans": ["trace_id", "span_id"], "outcomes": ["outcome_id"]}
 
 
 def compact(store: Store) -> None:
-    """One round of merges. Readers keep the files of their snapshot."""
+    """One round of merges. Readers keep the files of their snapshot.
+
+    A damaged file stays as it is, and is an error once the others are merged.
+    """
+    planned = []
     with store.lock("derive"):
         parts.align_steps(store)
-        planned = [(name, group) for name in store.tables if name != "steps" for group in _plan(store, name)]
+        for name in store.tables:
+            with suppress(DamagedError):
+                planned += [(name, group) for group in _plan(store, name)] if name != "steps" else []
     for name, group in planned:
-        # Once for each merge, so that runs are built in between.
-        with store.lock("derive"):
-            if store[name].snapshot().files.keys() >= set(group):
-                _merge(store, name, group)
+        with suppress(DamagedError):
+            _merge_if_listed(store, name, group)
     result_upkeep.merge(store)
+    for error in store.known_damage():
+        raise copy.copy(error)
+
+
+def add_checksums(store: Store) -> None:
+    """Rewrite the files that have none, as they now are."""
+    for name, table in store.tables.items():
+        for file in mergeable(store, name) if name != "steps" else ():
+            own = (table, store["steps"]) if name == "runs" else (table,)
+            if not all(each.verifier.verify(file.name) for each in own):
+                _merge_if_listed(store, name, [file.name])
 
 
 def vacuum(store: Store, keep_s: float = KEEP_REMOVED_S) -> None:
@@ -64,13 +82,24 @@ def mergeable(store: Store, name: str) -> list[File]:
 
 
 def _plan(store: Store, name: str) -> Iterator[list[str]]:
+    damaged = {error.file for error in store.known_damage()}
     if name != "runs":
-        return _groups(mergeable(store, name), store[name].decoded_bytes, _MERGED_BYTES)
+        sound = (file for file in mergeable(store, name) if file.name not in damaged)
+        return _groups(sound, store[name].decoded_bytes, _MERGED_BYTES)
     steps = store["steps"].snapshot().files
     sized = [
         File(f.name, steps[f.name].rows, f.size + steps[f.name].size) for f in store["runs"].snapshot().files.values()
     ]
-    return _groups(sized, partial(parts.decoded_bytes, store), _MERGED_PART_BYTES)
+    return _groups(
+        (file for file in sized if file.name not in damaged), partial(parts.decoded_bytes, store), _MERGED_PART_BYTES
+    )
+
+
+def _merge_if_listed(store: Store, name: str, group: list[str]) -> None:
+    """The lock is taken for each merge, so that runs are built in between."""
+    with store.lock("derive"):
+        if store[name].snapshot().files.keys() >= set(group):
+            _merge(store, name, group)
 
 
 def _merge(store: Store, name: str, group: list[str]) -> None:

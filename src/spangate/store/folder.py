@@ -1,6 +1,6 @@
 """Where a store's files are: all that the tables and notes ask of a disk or an object store."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol, Self, TypeAlias
@@ -11,6 +11,16 @@ from spangate.core import duck
 
 # What pyarrow can read Parquet from, or write it to.
 Handle: TypeAlias = Path | pa.NativeFile
+
+
+class ScanChecks(Protocol):
+    """A scan puts each file through one of these."""
+
+    def before_scan(self, name: str) -> None:
+        """Reads all of the file."""
+
+    def during_scan(self, name: str, source: Callable[[], Handle]) -> pa.NativeFile:
+        """Checks only what is read from the file that it returns."""
 
 
 class Folder(Protocol):
@@ -24,6 +34,9 @@ class Folder(Protocol):
 
     @property
     def writable(self) -> bool: ...
+
+    @property
+    def is_remote(self) -> bool: ...
 
     def child(self, name: str) -> Self: ...
 
@@ -56,6 +69,9 @@ class Folder(Protocol):
     def source(self, name: str) -> Handle:
         """For reading a file that never changes."""
 
+    def forget(self, name: str) -> None:
+        """Drop what is cached of a file, so that a restored copy is seen."""
+
     def sink(self, name: str) -> AbstractContextManager[Handle]:
         """For writing a file that never changes. An error leaves no file."""
 
@@ -70,5 +86,7 @@ class Folder(Protocol):
     def committing(self) -> AbstractContextManager[None]:
         """Held around a commit, where that is cheaper than racing for it."""
 
-    def scan(self, db: duck.Connection, alias: str, sizes: Mapping[str, int], schema: pa.Schema) -> str:
+    def scan(
+        self, db: duck.Connection, alias: str, sizes: Mapping[str, int], schema: pa.Schema, checks: ScanChecks
+    ) -> str:
         """SQL that reads these Parquet files, with NULL for what one lacks. It may register them under `alias`."""

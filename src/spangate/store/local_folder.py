@@ -9,12 +9,14 @@ from typing import Self
 
 import pyarrow as pa
 
-from spangate.core import duck
+from spangate.core import duck, threads
 from spangate.store import disk
+from spangate.store.folder import ScanChecks
 
 
 class LocalFolder:
     delta_options = None
+    is_remote = False
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -68,6 +70,9 @@ class LocalFolder:
     def source(self, name: str) -> Path:
         return self.path / name
 
+    def forget(self, name: str) -> None:
+        """Nothing is cached."""
+
     @contextmanager
     def sink(self, name: str) -> Iterator[Path]:
         try:
@@ -89,7 +94,10 @@ class LocalFolder:
     def committing(self) -> AbstractContextManager[None]:
         return disk.locked(self.path / "_lock")
 
-    def scan(self, db: duck.Connection, alias: str, sizes: Mapping[str, int], schema: pa.Schema) -> str:
+    def scan(
+        self, db: duck.Connection, alias: str, sizes: Mapping[str, int], schema: pa.Schema, checks: ScanChecks
+    ) -> str:
+        list(threads.mapped(checks.before_scan, list(sizes)))
         paths = (duck.literal(glob.escape(str(self.path / name))) for name in sorted(sizes))
         return f"read_parquet([{', '.join(paths)}], hive_partitioning = false, schema = {_columns(schema)})"
 

@@ -12,12 +12,14 @@ from typing import Self
 import pyarrow as pa
 
 from spangate.errors import SpangateError
-from spangate.store import format_1, parquet
+from spangate.store import checksums, format_1, parquet
+from spangate.store.damage import DamagedError
 from spangate.store.folder import Folder
 
 NAME = "spangate.json"
 # Raise this only for a change that is not a new table or column.
 FORMAT_VERSION = 2
+_FIX = 'write {"format": 1} in its place, and open the store with the latest spangate that has used it'
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,13 @@ class Marker:
 
     def write(self, folder: Folder) -> None:
         columns = {table: sorted(paths) for table, paths in self.columns.items()}
-        folder.write(NAME, json.dumps({"format": self.version, "columns": columns}).encode())
+        folder.write(NAME, checksums.seal_json(json.dumps({"format": self.version, "columns": columns}).encode()))
 
 
 def read(folder: Folder, known: Marker) -> Marker:
     """The store's marker, unless it has more than `known`."""
     try:
-        document = json.loads(folder.read(NAME) or b"")
+        document = json.loads(checksums.unseal_json(folder.read(NAME) or b""))
         version = document["format"]
         if version not in range(1, known.version + 1):
             raise SpangateError(
@@ -47,10 +49,10 @@ def read(folder: Folder, known: Marker) -> Marker:
             )
         listed = dict.fromkeys(format_1.COLUMNS, ()) if version == 1 else document["columns"]
         found = Marker(version, {table: frozenset(map(str, paths)) for table, paths in listed.items()})
+    except checksums.ChecksumError as error:
+        raise DamagedError(folder.location, NAME, str(error), _FIX) from None
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise SpangateError(
-            f"{folder.location}/{NAME} is damaged: it should name the store's format and columns"
-        ) from None
+        raise DamagedError(folder.location, NAME, "it should name the store's format and columns", _FIX) from None
     for table, paths in found.columns.items():
         if table not in known.columns:
             unknown = f"the table {table}"

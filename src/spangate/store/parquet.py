@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from spangate.errors import SpangateError
+from spangate.store import checksums
 from spangate.store.folder import Handle
 
 # A lookup reads whole row groups, so they are kept small.
@@ -32,12 +33,13 @@ class WrongColumnsError(SpangateError, ValueError):
     """The file is not this table's, or a later spangate wrote it."""
 
 
-def write(sink: Handle, schema: pa.Schema, pieces: Iterable[pa.Table]) -> list[Group]:
-    """Write a file, holding about one row group at a time."""
+def write(sink: Handle, name: str, schema: pa.Schema, pieces: Iterable[pa.Table]) -> list[Group]:
+    """Write a file with its checksums, holding its compressed bytes and about one row group at a time."""
     times = [field.name for field in schema if field.name in _DISTINCT and field.type != pa.string()]
     written: list[Group] = []
+    unsealed = pa.BufferOutputStream()
     with pq.ParquetWriter(
-        sink,
+        unsealed,
         schema,
         compression="zstd",
         compression_level=1,
@@ -50,7 +52,11 @@ def write(sink: Handle, schema: pa.Schema, pieces: Iterable[pa.Table]) -> list[G
         for rows, size in _row_groups(pieces):
             writer.write_table(rows, row_group_size=rows.num_rows)
             written.append(Group(rows.num_rows, size))
-        writer.add_key_value_metadata({_DECODED_BYTES: " ".join(str(group.bytes) for group in written)})
+        sizes = " ".join(str(group.bytes) for group in written)
+        writer.add_key_value_metadata({_DECODED_BYTES: sizes, checksums.FOOTER_KEY: "crc32"})
+    with pa.output_stream(sink, compression=None) as file:
+        for piece in checksums.sealed(unsealed.getvalue(), name):
+            file.write(piece)
     return written
 
 
@@ -73,12 +79,14 @@ def read(
     columns: Sequence[str] | None = None,
     required: Collection[str] = (),
     coded: Collection[str] = (),
+    remote: bool = False,
 ) -> pa.Table:
     """A column or nested field that was added after the file was written is NULL.
 
     The columns of text in `coded` come as dictionaries, which is several times faster where values repeat.
+    A `remote` file is read in few requests, on other threads.
     """
-    with _opened(source, [name for name in coded if columns is None or name in columns]) as file:
+    with _opened(source, [name for name in coded if columns is None or name in columns], remote) as file:
         chosen = range(file.num_row_groups) if groups is None else groups
         rows = file.read_row_groups(chosen, columns, use_threads=False)
         wanted = schema if columns is None else pa.schema([schema.field(name) for name in dict.fromkeys(columns)])
@@ -87,12 +95,12 @@ def read(
     return conform(rows, with_dictionaries(wanted, coded))
 
 
-def _opened(source: Handle, coded: list[str]) -> pq.ParquetFile:
+def _opened(source: Handle, coded: list[str], remote: bool) -> pq.ParquetFile:
     try:
-        return pq.ParquetFile(source, read_dictionary=coded)
+        return pq.ParquetFile(source, read_dictionary=coded, pre_buffer=remote)
     except KeyError:
         # The file is older than one of the columns.
-        return pq.ParquetFile(source)
+        return pq.ParquetFile(source, pre_buffer=remote)
 
 
 def with_dictionaries(schema: pa.Schema, coded: Collection[str]) -> pa.Schema:
@@ -113,7 +121,7 @@ def _check_columns(names: Sequence[str], schema: pa.Schema, required: Collection
     if unknown := set(names) - set(schema.names):
         raise WrongColumnsError(f"a file has the column {min(unknown)}, which its table does not")
     if missing := set(required) - set(names):
-        raise WrongColumnsError(f"a file lacks the column {min(missing)}; see spangate store check")
+        raise WrongColumnsError(f"a file lacks the column {min(missing)}")
 
 
 def groups(source: Handle) -> list[Group]:

@@ -22,6 +22,7 @@ import pyarrow.parquet as pq
 from spangate.core import threads
 from spangate.core.lazy import cached_property
 from spangate.errors import UnavailableError
+from spangate.store import checksums
 from spangate.store.folder import Folder, Handle
 from spangate.store.table import new_file_name
 
@@ -80,18 +81,17 @@ def encode(rows: pa.Table, groups: Mapping[str, pa.Schema], newest: int, looks_b
         compression_level=1,
         use_dictionary=[field.name for field in rows.schema if field.type == pa.string()],
         write_statistics=False,
-        write_page_checksum=True,
         store_schema=False,
     ) as writer:
         writer.write_table(rows, _GROUP_ROWS)
         writer.add_key_value_metadata({_HEADER: json.dumps([schemas, newest, looks_back])})
-    return bytes(sink.getvalue())
+    return b"".join(checksums.sealed(sink.getvalue()))
 
 
 class ResultFile:
-    def __init__(self, name: str, source: Callable[[], Handle]) -> None:
-        self.name, self._source = name, source
-        self._metadata = metadata = pq.read_metadata(source())
+    def __init__(self, name: str, source: Callable[[], Handle], remote: bool = False) -> None:
+        self.name, self._source, self._remote = name, source, remote
+        self._metadata = metadata = pq.read_metadata(self._checked())
         self.rows: int = metadata.num_rows
         self._schemas, self.newest, self.looks_back = json.loads((metadata.metadata or {})[_HEADER.encode()])
         self.groups = frozenset(self._schemas)
@@ -117,13 +117,16 @@ class ResultFile:
     ) -> pa.Table:
         """`rows` ascend, without repeats."""
         with pq.ParquetFile(
-            self._source(), metadata=self._metadata, read_dictionary=dictionaries, page_checksum_verification=True
+            self._checked(), metadata=self._metadata, read_dictionary=dictionaries, pre_buffer=self._remote
         ) as file:
             if rows is None or len(rows) == self.rows:
                 return file.read(columns, use_threads=False)
             groups, places = np.unique(rows // _GROUP_ROWS, return_inverse=True)
             found = file.read_row_groups(groups.tolist(), columns, use_threads=False)
         return found.take(places * _GROUP_ROWS + rows % _GROUP_ROWS)
+
+    def _checked(self) -> pa.NativeFile:
+        return checksums.checked(self._source(), required=True)
 
 
 class ResultCache:
@@ -177,7 +180,7 @@ class ResultCache:
 
     def _open(self, name: str) -> ResultFile | None:
         try:
-            return ResultFile(name, partial(self.folder.source, name))
+            return ResultFile(name, partial(self.folder.source, name), self.folder.is_remote)
         except UNREADABLE:
             return None
 

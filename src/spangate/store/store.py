@@ -12,7 +12,8 @@ import pyarrow as pa
 from spangate.errors import SpangateError
 from spangate.ingest.redact.redactor import Redactor
 from spangate.ingest.redact.settings import RedactionSettings
-from spangate.store import ages, disk, format_1, log, marker, parquet, secret
+from spangate.store import ages, checksums, disk, format_1, log, marker, parquet, secret
+from spangate.store.damage import DamagedError
 from spangate.store.folder import Folder
 from spangate.store.local_folder import LocalFolder
 from spangate.store.lookup import Lookup
@@ -54,6 +55,7 @@ class Store:
             table.witness = witness
         self.results = ResultCache(self.folder)
         self._lookups: dict[tuple[str, str], Lookup] = {}
+        self._damaged_notes: dict[str, DamagedError] = {}
         self._known = marker.Marker.of(TABLES)
         if self.folder.modified(marker.NAME) is None:
             if not create:
@@ -113,6 +115,24 @@ class Store:
 
     def write_note(self, name: str, data: bytes) -> None:
         self.folder.write(name, data)
+
+    def sealed_note(self, name: str, fix: str) -> bytes | None:
+        """A JSON object that `write_sealed_note` wrote, or an earlier spangate without a checksum."""
+        try:
+            data = None if (note := self.note(name)) is None else checksums.unseal_json(note)
+        except checksums.ChecksumError as error:
+            self._damaged_notes[name] = DamagedError(self.location, name, str(error), fix)
+            raise DamagedError(self.location, name, str(error), fix) from None
+        self._damaged_notes.pop(name, None)
+        return data
+
+    def write_sealed_note(self, name: str, data: bytes) -> None:
+        self.write_note(name, checksums.seal_json(data))
+
+    def known_damage(self) -> list[DamagedError]:
+        """What this process has met, and not seen repaired. It reads nothing."""
+        places = (self._damaged_notes, *(table.verifier.found for table in self.tables.values()))
+        return [error for found in places for error in found.copy().values()]
 
     def append(self, rows: Mapping[str, Sequence[pa.Table]]) -> None:
         for name, pieces in rows.items():

@@ -16,7 +16,9 @@ from spangate.errors import UnavailableError
 from spangate.store import commits, parquet
 from spangate.store.commits import File, Head, Snapshot
 from spangate.store.folder import Folder
+from spangate.store.log_reader import LogReader
 from spangate.store.recent import RecentFiles
+from spangate.store.verifier import Verifier
 
 # deltalake is imported where it is used, since most commands never need it.
 if TYPE_CHECKING:
@@ -50,6 +52,8 @@ class Table:
         # In a read-only store that is older than the table. It reads as empty until a writer creates it.
         self.may_be_missing = False
         self._log = folder.child("_delta_log")
+        self.verifier = Verifier(folder, lambda name: name in self.snapshot().files)
+        self.log_reader = LogReader(folder, self.verifier)
         self._guard = threading.RLock()
         self._fence = _Fence()
         self._removals: dict[int, tuple[float, list[str]]] = {}
@@ -63,11 +67,9 @@ class Table:
 
     def create(self) -> None:
         """Does nothing if the table exists."""
-        from deltalake import Schema
-
         with self._explaining("create"):
             if not self._exists():
-                self._log.write_new(commits.name_of(0), commits.creating(Schema.from_arrow(self.schema).to_json()))
+                self._log.write_new(commits.name_of(0), commits.creating(self._schema_json()))
         self.sync()
 
     def add_columns(self) -> None:
@@ -88,7 +90,7 @@ class Table:
                 return Snapshot(0, {})
             if self._snapshot.version < 0:
                 self._snapshot = self._load()
-            while (actions := self._actions(self._snapshot.version + 1)) is not None:
+            while (actions := self.log_reader.actions(self._snapshot.version + 1)) is not None:
                 self._advance(actions)
             if self._log.modified(commits.name_of(self._snapshot.version)) is None:
                 self._snapshot = self._load()
@@ -103,8 +105,8 @@ class Table:
         """Whether a version that the table has reached is that very commit. One that was cleaned up counts."""
         if head.id is None or head == self.last_seen or head in self._heads:
             return True
-        actions = self._actions(head.version)
-        if actions is not None and commits.info_of(actions).get("txnId") != head.id:
+        actions = self.log_reader.actions(head.version)
+        if actions is not None and commits.info_of(actions).get("txnId") not in (head.id, commits.ANY_ID):
             return False
         self._heads.append(head)
         return True
@@ -122,7 +124,7 @@ class Table:
         """The files of new rows in each later commit, with the version that they bring a reader up to."""
         latest = self.snapshot()
         for later in range(version + 1, latest.version + 1):
-            actions = self._actions(later)
+            actions = self.log_reader.actions(later)
             added = commits.with_new_rows(actions or [])
             merged = (file.name for file in added if file.name not in latest.files)
             if actions is None or any(self.folder.modified(name) is None for name in merged):
@@ -167,6 +169,13 @@ class Table:
 
     def trim_log(self) -> None:
         """Delete the old commits that a checkpoint covers. It lists the whole log, so no commit waits for it."""
+        self._load()
+        # The old commits are all that can stand in for a damaged checkpoint.
+        if damaged := self.log_reader.damaged_checkpoints:
+            for name in ("_last_checkpoint", *map(commits.checkpoint_name, damaged)):
+                self._log.delete(name)
+            self._checkpoint(max(damaged))
+            return
         with self._delta("clean") as delta:
             delta.cleanup_metadata()
 
@@ -179,19 +188,22 @@ class Table:
     ) -> pa.Table:
         if not coded and (rows := self.recent.read(name, columns, groups)) is not None:
             return rows
-        return parquet.read(self.folder.source(name), self.schema, groups, columns, self._in_every_file, coded)
+        return self._read(name, columns, groups, coded)
 
     def stream(self, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """A row group at a time, always from the file."""
-        for group in range(len(parquet.groups(self.folder.source(name)))):
-            yield parquet.read(self.folder.source(name), self.schema, [group], columns, self._in_every_file)
+        with self.verifier.reading(name) as file:
+            groups = parquet.groups(file)
+        for group in range(len(groups)):
+            yield self._read(name, columns, [group])
 
     def groups(self, name: str) -> list[parquet.Group]:
         """The rows and decoded bytes of each of a file's row groups."""
         with self._guard:
             found = self._groups.get(name)
         if found is None:
-            found = parquet.groups(self.folder.source(name))
+            with self.verifier.reading(name) as file:
+                found = parquet.groups(file)
             with self._guard:
                 self._groups[name] = found
         return found
@@ -218,7 +230,7 @@ class Table:
         """Write a file, which counts for nothing until it is committed."""
         name = name or new_file_name()
         with self.folder.sink(name) as sink:
-            groups = parquet.write(sink, self.schema, pieces)
+            groups = parquet.write(sink, name, self.schema, pieces)
         with self._guard:
             self._groups[name] = groups
         return self.describe(name)
@@ -260,7 +272,8 @@ class Table:
         def commit(before: Snapshot) -> bytes:
             saw = {table: head for table, head in before.saw.items() if table not in forgets}
             saw = self.witness.saw(self, saw) if self.witness else saw
-            return commits.changing(add, remove, marks or {}, not rearranges, saw)
+            checkpointed = before if (before.version + 2) % _CHECKPOINT_EVERY == 0 else None
+            return commits.changing(add, remove, marks or {}, not rearranges, saw, checkpointed)
 
         if self.witness:
             self.witness.look()
@@ -271,9 +284,29 @@ class Table:
             self._fence.version = version
         if (version + 1) % _CHECKPOINT_EVERY == 0:
             # The commit stands without it, and a reader only has more of the log to read.
-            with suppress(UnavailableError), self._delta("checkpoint", version) as delta:
-                delta.create_checkpoint()
-                self._log.sync(f"{version:020}.checkpoint.parquet", "_last_checkpoint")
+            with suppress(UnavailableError):
+                self._checkpoint(version)
+
+    def blank_overlooked_commits(self) -> None:
+        """Replace the damaged commits with ones that change nothing. First a later commit must replace every file."""
+        for version in sorted(self.log_reader.overlooked or ()):
+            self._log.write(commits.name_of(version), commits.standing_in(None if version else self._schema_json()))
+
+    def _schema_json(self) -> str:
+        from deltalake import Schema
+
+        return Schema.from_arrow(self.schema).to_json()
+
+    def _read(
+        self, name: str, columns: Sequence[str] | None, groups: Sequence[int] | None, coded: Collection[str] = ()
+    ) -> pa.Table:
+        with self.verifier.reading(name) as file:
+            return parquet.read(file, self.schema, groups, columns, self._in_every_file, coded, self.folder.is_remote)
+
+    def _checkpoint(self, version: int) -> None:
+        with self._delta("checkpoint", version) as delta:
+            delta.create_checkpoint()
+            self._log.sync(commits.checkpoint_name(version), "_last_checkpoint")
 
     def _write_commit(self, commit: Callable[[Snapshot], bytes], remove: Sequence[str]) -> int:
         """One conditional write of the version after the one that was checked. Returns that version."""
@@ -295,7 +328,7 @@ class Table:
 
     def _check_still_valid(self, version: int, remove: Sequence[str]) -> None:
         since = range(0) if self._fence.version is None else range(self._fence.version + 1, version)
-        overtaken = not all(commits.only_rearranges(self._actions(other)) for other in since)
+        overtaken = not all(commits.only_rearranges(self.log_reader.actions(other)) for other in since)
         if overtaken or (remove and not self.snapshot().files.keys() >= set(remove)):
             raise UnavailableError(f"cannot commit to {self.folder.location}: another process changed it meanwhile")
 
@@ -324,27 +357,10 @@ class Table:
         return any(self._log.modified(name) is not None for name in (commits.name_of(0), "_last_checkpoint"))
 
     def _load(self) -> Snapshot:
-        """From the last checkpoint and the commits after it, of which none may be missing."""
         self._heads.clear()
         with self._explaining("read", ValueError, KeyError, TypeError, pa.ArrowException):
-            names = self._log.names_after(commits.before_checkpoint(self._log.read("_last_checkpoint")))
-            version, checkpoint = commits.last_checkpoint(names)
-            snapshot = Snapshot(version - 1, {})
-            if checkpoint:
-                # A checkpoint leaves out what its commit says about itself.
-                info = {"commitInfo": commits.info_of(self._actions(version) or [])}
-                snapshot = commits.apply(snapshot, [[info, *commits.in_checkpoint(self._log.source(checkpoint))]])
-                version += 1
-            versions = range(version, max(commits.last_version(names), 0) + 1)
-            later = self._log.read_all([commits.name_of(each) for each in versions])
-            if None in later:
-                raise ValueError(f"commit {versions[later.index(None)]} is missing from its _delta_log")
-            return commits.apply(snapshot, [commits.decode(commit or b"") for commit in later])
+            return self.log_reader.load()
 
     def _removal(self, version: int) -> tuple[float, list[str]] | None:
-        actions, made = self._actions(version), self._log.modified(commits.name_of(version))
+        actions, made = self.log_reader.actions(version), self._log.modified(commits.name_of(version))
         return None if actions is None or made is None else (made, commits.removed(actions))
-
-    def _actions(self, version: int) -> commits.Actions | None:
-        commit = self._log.read(commits.name_of(version))
-        return None if commit is None else commits.decode(commit)

@@ -25,7 +25,7 @@ def attach(db: duck.Connection, store: Store, query: str | None = None) -> None:
             continue
         if files[name]:
             sizes = {file.name: file.size for file in files[name].values()}
-            source = table.folder.scan(db, f"files_of_{name}", sizes, table.schema)
+            source = table.folder.scan(db, f"files_of_{name}", sizes, table.schema, table.verifier)
             db.execute(f"CREATE OR REPLACE VIEW stored_{name} AS FROM {source}")
         else:
             create_empty(db, f"stored_{name}", table.schema)

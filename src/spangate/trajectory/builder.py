@@ -25,6 +25,7 @@ from spangate.trajectory.replacing import Built
 from spangate.trajectory.sessions.stored import Uncommitted
 
 _CONFIG_FILE = "recipe.json"
+_CONFIG_FIX = "restore it from a backup, or delete it and run a command with the store's [runs] and [prices] settings"
 # The version of `spans` up to which every trace was built after its root span came. Reading on from the other marks
 # skips those traces.
 ROOTS = "roots"
@@ -60,7 +61,7 @@ _progress: WeakKeyDictionary[Store, _Progress] = WeakKeyDictionary()
 
 
 def stored_config(store: Store) -> BuildConfig:
-    return BuildConfig.model_validate_json(store.note(_CONFIG_FILE) or "{}")
+    return BuildConfig.model_validate_json(store.sealed_note(_CONFIG_FILE, _CONFIG_FIX) or "{}")
 
 
 def adopt(store: Store, config: BuildConfig, unless: Callable[[], bool] = lambda: False) -> bool:
@@ -73,7 +74,7 @@ def adopt(store: Store, config: BuildConfig, unless: Callable[[], bool] = lambda
             if unless():
                 return False
             sampled.check_change(store, stored_config(store), config)
-            store.write_note(_CONFIG_FILE, config.model_dump_json().encode())
+            store.write_sealed_note(_CONFIG_FILE, config.model_dump_json().encode())
     return True
 
 

@@ -59,6 +59,11 @@ def check(store: StoreOption = DEFAULT_STORE, format_: FormatOption = Format.TAB
             place = "/".join(filter(None, [found["table"], found["file"]]))
             print(terminal.safe(f"{place}: {found['problem']}. To fix it, {found['fix']}"))
         print(f"Read {count(report['files'], 'file')}, and found {count(len(report['problems']), 'problem')}.")
+        if unsealed := report["without_checksum"]:
+            print(
+                f"{count(unsealed, 'file')} {'has' if unsealed == 1 else 'have'} no checksum, since an earlier "
+                "spangate wrote them. To add them, run: spangate store compact --add-checksums"
+            )
     raise Verdict(0 if report["ok"] else 1)
 
 
@@ -86,7 +91,13 @@ def rebuild(
 
 
 @app.command()
-def compact(store: StoreOption = DEFAULT_STORE, format_: FormatOption = Format.TABLE) -> None:
+def compact(
+    store: StoreOption = DEFAULT_STORE,
+    format_: FormatOption = Format.TABLE,
+    add_checksums: Annotated[
+        bool, typer.Option("--add-checksums", help="Also rewrite the files that have no checksum.")
+    ] = False,
+) -> None:
     """Merge small files, and delete those that were replaced over an hour ago."""
     from spangate.app import operations
     from spangate.store import compaction
@@ -101,6 +112,8 @@ def compact(store: StoreOption = DEFAULT_STORE, format_: FormatOption = Format.T
     while len(counts) < 2 or counts[-1] < counts[-2]:
         compaction.compact(opened)
         counts.append(files())
+    if add_checksums:
+        compaction.add_checksums(opened)
     compaction.vacuum(opened)
     if not _as_json({"files_before": counts[0], "files_after": counts[-1]}, format_):
         print(f"Files in the tables: {counts[0]:,} before, {counts[-1]:,} now.")

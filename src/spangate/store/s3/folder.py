@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Self
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from pyarrow.fs import PyFileSystem
 
 from spangate.core import duck
 from spangate.errors import SpangateError
+from spangate.store.folder import ScanChecks
 from spangate.store.s3.bucket import Bucket
 from spangate.store.s3.lease import Lease
 from spangate.store.s3.reading import Tails
@@ -25,7 +27,16 @@ _URL = re.compile(r"s3://([A-Za-z0-9][\w.-]*)((?:/(?!\.\.?(?:/|$))[\w.=-]+)*)/?"
 _READS_AT_ONCE = 16
 
 
+class _CheckedFiles(DeltaStorageHandler):
+    checks: ScanChecks
+
+    def open_input_file(self, path: str) -> pa.NativeFile:
+        return self.checks.during_scan(path, partial(super().open_input_file, path))
+
+
 class S3Folder:
+    is_remote = True
+
     def __init__(self, url: str, settings: S3Settings) -> None:
         if not (parsed := _URL.fullmatch(url)):
             raise SpangateError(f"{url}: write s3://BUCKET/PREFIX, with only letters, digits and . _ - = in each part")
@@ -96,6 +107,9 @@ class S3Folder:
     def source(self, name: str) -> pa.NativeFile:
         return self._tails.open(self._key(name))
 
+    def forget(self, name: str) -> None:
+        self._tails.forget(self._key(name))
+
     @contextmanager
     def sink(self, name: str) -> Iterator[pa.NativeFile]:
         buffer = pa.BufferOutputStream()
@@ -105,7 +119,7 @@ class S3Folder:
         self._tails.keep(self._key(name), data)
 
     def delete(self, name: str) -> None:
-        self._tails.forget(self._key(name))
+        self.forget(name)
         with suppress(FileNotFoundError):
             self._bucket.delete(self._key(name))
 
@@ -121,9 +135,13 @@ class S3Folder:
             raise SpangateError(f"{self.location} cannot be written while s3.read_only is set")
         return nullcontext()
 
-    def scan(self, db: duck.Connection, alias: str, sizes: Mapping[str, int], schema: pa.Schema) -> str:
+    def scan(
+        self, db: duck.Connection, alias: str, sizes: Mapping[str, int], schema: pa.Schema, checks: ScanChecks
+    ) -> str:
         """Through Arrow, so DuckDB needs no extension, and a user's SQL finds no key and no network there."""
-        files = PyFileSystem(DeltaStorageHandler(self.location, self.delta_options, dict(sizes)))
+        handler = _CheckedFiles(self.location, self.delta_options, dict(sizes))
+        handler.checks = checks
+        files = PyFileSystem(handler)
         parquet = ds.ParquetFileFormat()
         fragments = [parquet.make_fragment(name, files) for name in sorted(sizes)]
         db.register(alias, ds.FileSystemDataset(fragments, schema, parquet, files))
