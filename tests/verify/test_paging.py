@@ -25,6 +25,8 @@ def read(monkeypatch):
             self.send_response(200)
             if link := answer.pop("header", None):
                 self.send_header("Link", f'<{link}>; rel="next"')
+            if total := answer.pop("count_header", None):
+                self.send_header("X-Total-Count", total)
             self.end_headers()
             self.wfile.write(json.dumps({"data": ROWS[start : start + 2]} | answer).encode())
 
@@ -65,11 +67,29 @@ def test_every_page_is_read(read, envelope, pages, query):
 
 @pytest.mark.parametrize("pages", [None, {"next": "misspelt"}])
 @pytest.mark.parametrize(
-    "envelope", [{"has_more": True}, {"nextPageToken": "x"}, {"meta": {"total_count": 5}}, {"paging": {"next": "/2"}}]
+    "envelope",
+    [
+        *({"has_more": True}, {"nextPageToken": "x"}, {"meta": {"total_count": 5}}, {"paging": {"next": "/2"}}),
+        *({"meta": {"pageInfo": {"hasNextPage": True}}}, {"isLast": False}, {"next": "/2", "meta": {"next": None}}),
+    ],
 )
 def test_pages_that_were_not_read_leave_the_run_unverified(read, envelope, pages):
     with pytest.raises(SourceError, match="further pages"):
         read(lambda _: dict(envelope), pages)
+
+
+@pytest.mark.parametrize(
+    ("envelope", "pages"),
+    [({"total_pages": 3}, None), ({"count_header": "5"}, None), ({"header": "?at=2"}, {"next": "misspelt"})],
+)
+def test_a_header_or_a_number_of_pages_also_tells_of_more(read, envelope, pages):
+    with pytest.raises(SourceError, match="further pages"):
+        read(lambda _: dict(envelope), pages)
+
+
+def test_pages_that_lead_in_a_circle_make_no_duplicates(read):
+    with pytest.raises(SourceError, match="already read"):
+        read(lambda at: {"header": f"?at={at or 2}"})
 
 
 def test_a_whole_answer_needs_no_pages(read):

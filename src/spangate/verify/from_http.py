@@ -44,7 +44,11 @@ def _all_pages(client: httpx.Client, first: httpx.URL, source: Http, check: Stat
     url: httpx.URL | None = first
     rows: list[Row] = []
     before: list[Row] = []
+    asked: set[httpx.URL] = set()
     while url and len(rows) < ROW_LIMIT:
+        if url in asked:
+            raise SourceError("the next page is one that was already read")
+        asked.add(url)
         with client.stream("GET", url) as response:
             if response.status_code == httpx.codes.NOT_FOUND and source.empty_on_404 and url is first:
                 return []

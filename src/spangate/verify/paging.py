@@ -12,6 +12,8 @@ from spangate.verify.source import Row, SourceError
 # Names in an answer's envelope, in lower case and without punctuation.
 _HAS_MORE = re.compile(r"(has|is)?(more|next)(pages?|results|items)?|(is)?truncated")
 _NEXT = re.compile(r"(odata)?next(page|records)?(url|uri|link|cursor|token|offset|key)?|continuation(token)?")
+_IS_LAST = re.compile(r"islast(page)?|lastpage")
+_PAGES = re.compile(r"(total|num)pages|pagecount|lastpage")
 _TOTAL = re.compile(r"total(count|items|results|records|elements|entries|size)")
 
 
@@ -28,11 +30,18 @@ def following(
 ) -> httpx.URL | None:
     """The address of the page after this one, or None if this is the last."""
     is_listed = source.items and isinstance(at(answer, source.items), list)
-    envelope = dict(_envelope(answer)) if is_listed else {}
-    flags = [value for name, value in envelope.items() if _HAS_MORE.fullmatch(name) and isinstance(value, bool)]
+    envelope = [*_envelope(answer)] if is_listed else []
+    flags = [value for name, value in envelope if _HAS_MORE.fullmatch(name) and isinstance(value, bool)]
+    flags += [not value for name, value in envelope if _IS_LAST.fullmatch(name) and isinstance(value, bool)]
+    if (total := response.headers.get("x-total-count", "")).isdecimal():
+        envelope.append(("totalcount", int(total[:18])))
+    if not source.pages and rows_read == len(page):
+        envelope += [("next", value > 1) for name, value in envelope if _PAGES.fullmatch(name) and type(value) is int]
     url = None
     if source.pages and (any(flags) or not flags):
         url = _as_configured(source.pages, response.url, answer, page)
+        if page and "next" in response.links:
+            envelope.append(("next", True))
     elif "next" in response.links:
         url = response.url.join(response.links["next"]["url"])
     if url is None and (any(flags) or (not flags and _promises_more(envelope, rows_read))):
@@ -63,15 +72,17 @@ def _as_configured(pages: Pages, url: httpx.URL, answer: Any, page: Sequence[Row
 
 
 def _envelope(answer: Any) -> Iterator[tuple[str, Any]]:
-    """The fields around the rows, down to those of an object such as `meta` or `links`."""
-    for name, value in answer.items():
-        inner = value.items() if isinstance(value, dict) else ()
-        for key, each in [(name, value), *inner]:
-            yield re.sub(r"[^a-z]", "", key.lower()), each
+    """The fields around the rows, with those of objects such as `links` or `meta.pagination`."""
+    objects = [answer]
+    while objects:
+        for name, value in objects.pop().items():
+            yield re.sub(r"[^a-z]", "", name.lower()), value
+            if isinstance(value, dict):
+                objects.append(value)
 
 
-def _promises_more(envelope: dict[str, Any], rows_read: int) -> bool:
+def _promises_more(envelope: list[tuple[str, Any]], rows_read: int) -> bool:
     return any(
         (_NEXT.fullmatch(name) and value) or (_TOTAL.fullmatch(name) and type(value) is int and value > rows_read)
-        for name, value in envelope.items()
+        for name, value in envelope
     )
