@@ -100,12 +100,22 @@ def test_an_error_that_quotes_the_request_costs_later_calls_no_parameter(endpoin
 
 
 @pytest.mark.parametrize(
-    "words", ["Unsupported parameter: '{}'", "`{}` is deprecated for this model.", "Incompatible argument: {}"]
+    "words",
+    [
+        "Unsupported parameter: '{}'",
+        "`{}` is deprecated for this model.",
+        "Incompatible argument: {}",
+        "{1} is deprecated",
+    ],
 )
 def test_parameters_that_a_model_does_not_support_are_dropped(endpoint, words):
     def picky(request):
         refused = [name for name in ("max_tokens", "temperature", "response_format") if name in request]
-        return (400, {"error": {"message": words.format(refused[0])}}) if refused else completion("ok")
+        return (
+            (400, {"error": {"message": words.format(refused[0], refused[0].capitalize())}})
+            if refused
+            else completion("ok")
+        )
 
     endpoint.script = picky
     with closing(Client(endpoint.settings())) as client:

@@ -83,7 +83,7 @@ class Client:
             if latest is None:
                 break
             answer = latest
-            named = {name for name in _OPTIONAL if name in answer.detail} - without
+            named = {name for name in _OPTIONAL if name in answer.detail.lower()} - without
             if named and answer.status in (400, 422):
                 without |= named
                 continue
