@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.ingest.redact.test_redactor import P, redact, redactor
+from tests.support import planted
 
 WORD = "S3cret" + "Value"
 PERSONAL = redactor(phone_numbers=True, ibans=True)
@@ -14,25 +15,14 @@ PERSONAL = redactor(phone_numbers=True, ibans=True)
 @pytest.mark.parametrize(
     ("template", "secret"),
     [
+        *((template, f"{WORD}0123456789") for templates in planted.FOUND.values() for template in templates),
+        ("https://example.com/v1?key=<>", "aBcDEfgHiJKlmnop"),
+        ("password: <>", f"!!str {WORD}"),
+        ("curl -b '<>' x", f"session={WORD}; a=b"),
+        ("https://a.example.com/c?sig=<>&se=1", f"ab.{WORD}"),
         ("postgres://app:<>@db/x", f"{WORD}/x+y"),
         ("amqp://app:<>@db/x?a=b", f"/{WORD}"),
-        ("password: |\n  <>\nuser: ana", WORD),
-        ("db:\n  - password: >-\n      <>\n    user: ana", WORD),
-        ("db:\n  api_key:\n    <>\n  user: ana", WORD),
-        ("curl -u admin:<> https://example.com", WORD),
-        ("curl https://example.com \\\n  -sSu admin:<>", WORD),
         ('curl --user "admin:<>" x', f"{WORD} two"),
-        ("mysql -h db -uroot -p<> shop", WORD),
-        ("sshpass -p <> ssh db", WORD),
-        ("docker login -u ana -p <> registry.example.com", WORD),
-        ("redis-cli -h db -a <> ping", WORD),
-        ("CREATE USER a WITH PASSWORD '<>';", WORD),
-        ("alter user a identified with caching_sha2_password by '<>'", WORD),
-        ("CREATE USER a WITH PASSWORD\n  '<>';", WORD),
-        ("CREATE USER a IDENTIFIED\tBY\n  '<>';", WORD),
-        ("curl\n  -u admin:<> https://example.com", WORD),
-        ("https://a.example.com/c?sv=2020&sig=<>&se=1", WORD),
-        ("https://example.com/v1?key=<>", f"{WORD}0123456789"),
         ("https://hooks.slack.com/services/<>", f"T000/B000/{WORD}"),
         ("use <>.", "SG" + f".{'a' * 22}.{'b' * 43}"),
         ("use <>.", "tvly" + f"-dev-{'a' * 32}"),
@@ -52,6 +42,15 @@ def test_white_space_that_json_escapes_hides_no_name(template):
     assert json.loads(found) == {"c": template.replace("<>", P(WORD))}
 
 
+def test_a_password_in_a_list_is_read_through_its_escapes():
+    password = 'é "two" \\'
+    assert json.loads(redact(json.dumps(["curl", "-u", f"a:{password}"]))) == ["curl", "-u", f"a:{P(password)}"]
+
+
+def test_a_user_that_is_an_address_is_hidden_apart_from_its_password():
+    assert redact(f"curl -u ana@example.com:{WORD} x") == f"curl -u {P('ana@example.com')}:{P(WORD)} x"
+
+
 def test_a_block_of_several_lines_is_hidden_whole():
     assert (
         redact("secret: |\n  one\n\n  two: 2\nnext: 1")
@@ -67,9 +66,15 @@ def test_a_block_of_several_lines_is_hidden_whole():
         "file://C:/Users/ana@work",
         "if not password:\n    raise Refused",
         "password:\n  type: string",
+        "DB_PASSWORD=\nDB_PORT=5432\nAPI_KEY=\n```",
+        "['Enter the password:\\n', 'next']",
+        "Password\n========\nif row['token'] == 'x1': select('password', 'user')",
+        "login --password\n  --verbose",
+        "The user is identified by email, and can login with password reset.",
+        '{"programs": ["curl", "mysql"], "flags": ["-u", "a:b", "-pv"], "customer_pin_code": "560001"}',
         "mysql -P3306 -p shop && mkdir -pv a; docker run -p 80:80 a",
         'curl -u "$USER:$TOKEN" x | sort -u a:b',
-        "https://example.com/browse?key=PROJ-1234&code=SUMMER10",
+        "https://example.com/browse?key=PROJ-1234&code=SUMMER10&appid=customerAccountNumber",
         "https://example.com/get?key=reports-2025-01-final.csv",
         '{"gpio_pin": 13, "pin_code": "560001", "pin": true, "spin": 3}',
         "secret_santa_list task-1234567890 SKU1234567890 +1 415 555 0132 DE89370400440532013000",
@@ -86,6 +91,7 @@ def test_ordinary_values_stay(text):
         "+442079460958",
         "(415) 555-0132",
         "415.555.0132",
+        "555-123-2002",
         "DE89 3704 0044 0532 0130 00",
         "BE68539007547034",
     ],

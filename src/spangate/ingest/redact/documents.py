@@ -5,13 +5,14 @@ Parsing and dumping would respell numbers, merge repeated keys, and fail on deep
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Callable
 from itertools import dropwhile
 from typing import NamedTuple
 
 import orjson
 
-from spangate.ingest.redact import schemas, siblings
+from spangate.ingest.redact import commands, schemas, siblings
 from spangate.ingest.redact.escapes import well_formed
 from spangate.ingest.redact.names import SECRET_ROLES, Names, Role
 from spangate.ingest.redact.pseudonyms import PSEUDONYM
@@ -97,6 +98,7 @@ def rewrite(
     place, name = places[-1], ""
     role = place.role
     named = {value.start: value.role for value in siblings.find(text, names)}
+    passwords = commands.in_argument_lists(text)
     # This loop runs for every token, and a look-up in an enum is slow.
     plain, exempt = Role.PLAIN, Role.EXEMPT
     parts: list[str] = []
@@ -105,13 +107,18 @@ def rewrite(
         body, end, colon, number = token.groups()
         own = named.get(token.start(), role) if named and role is not exempt else role
         if body is not None:
-            value = well_formed(_DECODER.decode(f'"{body}"')) if "\\" in body else body
+            value = _decoded(body) if "\\" in body else body
             if colon:
                 name, role = value, names.role(value) if place is _ORDINARY else _role(value, place, names)
                 if name == "token" and not place.role.is_secret and _LOGPROB.match(text, token.end()):
                     role = place.role
                 own = exempt if place.role is exempt else plain
-            if (hidden := redact(value, own)) == value:
+            if passwords and own is not exempt and (start := _first_within(passwords, *token.span(1))):
+                before, password = _decoded(text[token.start(1) : start]), _decoded(text[start : token.end(1)])
+                hidden = redact(before, own) + redact(password, Role.SECRET)
+            else:
+                hidden = redact(value, own)
+            if hidden == value:
                 continue
             written = f"{json.dumps(hidden, ensure_ascii=body.isascii())[:-1]}{end}{colon or ''}"
         elif number:
@@ -131,6 +138,15 @@ def rewrite(
         parts += text[copied : token.start()], written
         copied = token.end()
     return "".join(parts) + text[copied:], tuple(dropwhile(_ORDINARY.__eq__, places))
+
+
+def _decoded(body: str) -> str:
+    return well_formed(_DECODER.decode(f'"{body}"'))
+
+
+def _first_within(positions: list[int], start: int, end: int) -> int | None:
+    index = bisect_left(positions, start)
+    return positions[index] if index < len(positions) and positions[index] < end else None
 
 
 def _open(bracket: re.Match[str], role: Role, name: str, outer: _Place) -> _Place:

@@ -21,13 +21,14 @@ _PARTS = "confirmation|confirm|again|repeat|base|values|value|plaintext|plain|ra
 # A superset of the names that `Names.role` finds secret. It leaves out `total_tokens`, which most model calls hold.
 _NAME_END = (
     rf"(?:(?i-u:(?:pass[_. -]*(?:word|wd|phrase)|pwd|secret|cookie|credential|(?:{_QUALIFIED_KEYS})[_. -]*key)s?"
-    rf"|token|auth|authorization|cvv|cvc|pin(?:[_. -]*number)?|otp|pass[_. -]*code"
+    rf"|token|auth|authorization|cvv|cvc|pin(?:[_. -]*(?:number|code))?|otp|(?:pass|security)[_. -]*code"
     rf"|(?:{_QUALIFIED_TOKENS})[_. -]*tokens|(?:{_QUALIFIED_PASS})[_. -]*pass"
     rf"|(?:amz|goog)[_. -]*signature)|_KEYS?)(?i-u:(?:[_. 0-9-]|{_PARTS})*)"
 )
 _SUSPECT = (
-    rf"""{_NAME_END}(?:["']|(?:[\\"'\s*`]|\\[nrt])*[:=>]|\\+["'])"""
-    rf"|(?:--|<)[A-Za-z0-9_.:-]*{_NAME_END}(?:\s|\\+[nrt])"
+    rf"""{_NAME_END}(?:["']|(?:[\\"'\s*`]|\\[nrt])*[:=>]|\\+["']|\(\\*["']|(?:\]|%5[Dd]) *=)"""
+    rf"|{_NAME_END}(?:[\s,]|\\+[nr])+(?i-u:value)[:=]"
+    rf"|(?:--|<| -|ENV | set )[A-Za-z0-9_.:-]*{_NAME_END}(?:\s|\\+[nrt])"
 )
 _SPARING = r"(?i-u:(?:trace|span)[_. -]*id|service\.|gen_ai\.agent\.|deployment\.environment|eval\.)"
 
@@ -37,8 +38,9 @@ _SECRET = re.compile(
 )
 # Not `gpio_pin`, nor `pin_code`, which is India's postal code.
 _PIN = re.compile(
-    r"(?:\A|_(?:card|atm|debit|security|account|user|sim|login|unlock|wallet|new|old|current))_pin(?:_number)?\Z"
-    r"|_(?:otp|pass_?code)\Z"
+    r"(?:\A|_(?:security|account|user|customer|transaction|payment|bank|banking|verification|support|access|new|old"
+    r"|current))_m?pin(?:_number)?\Z|_(?:card|atm|debit|sim|login|unlock|wallet)_pin(?:_number|_?code)?\Z"
+    r"|_(?:otp|pass_?code|card_security_code)\Z"
 )
 _PART = re.compile(rf"(?:_(?:{_PARTS})|_?[0-9]{{1,6}}+){{1,4}}\Z")
 _TOKEN_LIST = re.compile(rf"_(?:{_QUALIFIED_TOKENS})_?tokens\Z")

@@ -10,18 +10,40 @@ from spangate.ingest.redact.escapes import unescape
 from spangate.ingest.redact.names import Names, Role
 from spangate.ingest.redact.pseudonyms import PSEUDONYM, SCHEME
 
-# Markdown's emphasis closes before the colon or just after it.
+# In a repr, a line break is written out.
+_BREAK = r"(?:\r?\n|(?:\\++r)?\\++n)"
+_NEW_LINE = rf"(?:\\++(?=\r?\n))?{_BREAK}[ \t]*+"
+# Markdown's emphasis closes before the colon or just after it. A subscript's bracket, or a line, may end before `=`.
 _KEY = re.compile(
     r"""(?<![\w.-])([\w.-]++)(?:(\\*+["'])|[*`]{1,3}+)?[ \t]*+"""
+    rf"(?:(?:\]|%5[Dd]|{_NEW_LINE})[ \t]*+(?==))?"
     r"(?:=>|:=|=(?!=)|:(?!:|//)(?:[*_`]{1,3}+(?=\s))?)[ \t]*+"
 )
-_FLAG = re.compile(r"--(?<![\w-]--)([\w.-]++)[ \t]++(?!--|[<>|=:])")
+_FLAG = re.compile(
+    r"(?:--(?<![\w-]--)|-(?<=\S -)(?=(?i:pass|api|token|secret|access|auth|client))"
+    r"|ENV (?<!\wENV )|config(?:ure)? set )([\w.-]++)"
+    rf"(?:[ \t]*+{_NEW_LINE}(?!-)|[ \t]++(?!{_NEW_LINE}))(?!--|[<>|=:])"
+)
+_SETTER = re.compile(r"""\b(?:set|with)_?(\w{1,64}+)\((?=\\*+["'])""")
+# A name at the end of a line often has no value, so the next line must be a string, or one word with a digit.
+_NEXT_LINE = re.compile(
+    rf"""(?:\([ \t]*+)?{_NEW_LINE}(?=(\\*+["'])(?![\s,:)\]}}])[^"'\\\n]{{1,256}}+\1(?![ \t]*+:)"""
+    rf"""|(?=[^\s\\]{{0,64}}[0-9])[^\s\\"'=:(]{{4,256}}+=*+[ \t]*+(?:{_BREAK}|["']|\Z))"""
+)
 _ELEMENT = re.compile(
     r"<((?:[\w.-]++:)?([\w.-]++))(?:\s[^<>]*+)?>\s*+"
     r"(?:<!\[CDATA\[((?:(?!\]\]>|<!\[CDATA\[).)*+)\]\]>\s*+|([^<]*+))</\1>",
     re.DOTALL,
 )
-_CONSTRUCTOR = re.compile(r"""(?:[\w.]{1,64}+\((?:\w{1,32}+=)?){1,3}+(?=[bu]?\\*+["'])""")
+# YAML's tag or anchor.
+_PROPERTY = r"(?:!!?|&)[\w-]{1,32}+ "
+# A constructor, a declared type, or SQL's mark of a Unicode string.
+_BEFORE_STRING = re.compile(
+    r"(?:(?:[\w.]{1,64}+\((?:\w{1,32}+=)?){1,3}+"
+    rf"|&?[A-Za-z][\w.\[\]]{{0,40}}+(?: \| \w{{1,16}}+)? = |{_PROPERTY}|[NE])"
+    r"""(?=[bu]?\\*+["'])"""
+)
+_TRIPLE_QUOTED = re.compile(r"""((\\{0,15}+["'])\2\2)(.+?)(?:\1|\Z)""", re.DOTALL)
 _EMPHASIS = re.compile(r"(\*\*|`)([^\s*`]++)\1(?!\w)")
 _EARLIER_WORD = re.compile(r"\w+ \Z")
 _OPENING = re.compile(r"""[bu]?(\\*+)(["'])""")
@@ -33,13 +55,11 @@ _RUN = (
     rf"""(?:{PSEUDONYM.pattern}|[^\s"'\\,;&.)\]}}]|\\++(?![nrt"'])"""
     r"""|[,;&.)\]}]++(?![\s"'\\]|\Z|(?<=[,;&])[\w.-]{1,64}+=))++"""
 )
-_BARE = re.compile(rf"(?:{SCHEME})?{_RUN}")
+_BARE = re.compile(rf"(?:{SCHEME}|{_PROPERTY})?{_RUN}")
 # An unknown scheme cannot be told from a token with a word after it, so both words go.
 _AUTHORIZATION = re.compile(
     rf"(?:{SCHEME}|[A-Za-z][A-Za-z-]{{1,23}}+ ++(?=[\w+/.-]{{0,15}}[0-9]|[\w+/.-]{{16}}))?{_RUN}"
 )
-# In a repr, a line break is written out.
-_BREAK = r"(?:\r?\n|(?:\\++r)?\\++n)"
 _LINE = re.compile(rf"{_BREAK}([ \t]*+)((?:[^\r\n\\\"']|\\++(?![nr\\\"'])|\\*+[\"'](?![,}}\])]|\Z))*+)")
 _BLOCK = re.compile(rf"([|>][+-]?[1-9]?[+-]?)?[ \t]*+(?:#[^\n\\]{{0,200}}+)?(?={_BREAK})")
 _YAML_KEY = re.compile(r"""(?:\A|\n|\\n|["'])([ \t-]*+)[\w.-]++[ \t]*+:[ \t]*+\Z""")
@@ -93,6 +113,9 @@ def _leads(text: str, names: Names) -> Iterator[_Lead]:
     for flag in _FLAG.finditer(text):
         if (role := names.of_flag(flag[1])).is_secret:
             yield _Lead(flag.end(), role)
+    for setter in _SETTER.finditer(text):
+        if (role := names.role(setter[1])).is_secret:
+            yield _Lead(setter.end(), role)
     for element in _ELEMENT.finditer(text):
         if (role := names.role(element[2])).is_secret:
             group = 4 if element[3] is None else 3
@@ -118,10 +141,14 @@ def _value(text: str, lead: _Lead) -> Pair | None:
         return Pair(start, lead.end, text[start : lead.end], role)
     if (block := _BLOCK.match(text, start)) and (below := _lines_below(text, block)):
         return Pair(*below, text[slice(*below)], role)
+    if next_line := _NEXT_LINE.match(text, start):
+        start = next_line.end()
     if emphasis := _EMPHASIS.match(text, start):
         return Pair(*emphasis.span(2), emphasis[2], role)
-    if constructor := _CONSTRUCTOR.match(text, start):
-        start = constructor.end()
+    if before := _BEFORE_STRING.match(text, start):
+        start = before.end()
+    if triple := _TRIPLE_QUOTED.match(text, start):
+        return Pair(*triple.span(3), triple[3], role)
     if opening := _OPENING.match(text, start):
         # In 'Enter your password: ', the quote closes a string.
         if not key_quote and _AFTER_STRING.match(text, opening.end()):
@@ -134,7 +161,7 @@ def _value(text: str, lead: _Lead) -> Pair | None:
             return None
         end = _structure_end(text, start)
         return Pair(start, end, text[start:end], role, key_quote) if end - start > 2 else None
-    return _bare(text, lead)
+    return _bare(text, lead._replace(start=start))
 
 
 def _lines_below(text: str, block: re.Match[str]) -> tuple[int, int] | None:

@@ -20,6 +20,16 @@ _FIELDS = (
 )
 # Only a pair within a list counts: `"required": ["password", "user"]` is two names.
 _TUPLE = re.compile(rf"[\[(,](?={_GAP}[\[(]{_GAP}{_NAME}{_COMMA}(?P<value>){_SCALAR}{_GAP}[\])])")
+# The same without quotes around `name`, as in a Kubernetes manifest, XML's attributes or the AWS CLI.
+_BARE_FIELDS = re.compile(
+    rf"\b(?i:name|key)(?:=|: )(?:{_Q})?(?P<name>[\w.-]{{1,128}}+)(?:{_Q})?(?:[\s,]|\\{{1,15}}+[nr])++"
+    r"(?i:value)(?:=|: )(?P<quote>)(?P<value>)"
+)
+# Other calls, such as `select("password", "user")`, may take two names.
+_CALL = re.compile(
+    rf"\b(?:get|set|put|add|append|define|header)(?:env|default|Header|RequestHeader|Property|_header)?"
+    rf"\({_GAP}{_NAME}{_COMMA}(?P<value>)(?=b?{_Q})"
+)
 _ARGUMENT = re.compile(rf"""["'](?P<name>--?[\w.-]++){_Q}{_COMMA}(?=b?{_Q}(?!--))""")
 
 
@@ -34,7 +44,7 @@ class Named(NamedTuple):
 def find(text: str, names: Names) -> Iterator[Named]:
     if not names.suspect.occurs_in(text):
         return
-    for pattern in (*_FIELDS, _TUPLE):
+    for pattern in (*_FIELDS, _BARE_FIELDS, _CALL, _TUPLE):
         for match in pattern.finditer(text):
             if (role := names.role(match["name"])).is_secret:
                 yield Named(match.start("value"), role, match.groupdict().get("quote", '"'))

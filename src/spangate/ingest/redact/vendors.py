@@ -35,8 +35,8 @@ _MARKED = {
     r"A3-[A-Z0-9]{6}-": r"A3-[A-Z0-9]{6}-[A-Z0-9-]{29}",  # 1Password
 }
 _WEBHOOKS = (
-    r"hooks\.slack\.com/(?:services|workflows|triggers)/|discord(?:app)?\.com/api/webhooks/"
-    r"|\.webhook\.office\.com/webhookb2/|hooks\.zapier\.com/hooks/catch/"
+    r"hooks\.slack(?:-gov)?\.com/(?:services|workflows|triggers|commands|actions)/"
+    r"|discord(?:app)?\.com/api/(?:v[0-9]+/)?webhooks/|\.webhook\.office\.com/webhookb2/|hooks\.zapier\.com/hooks/catch/"
 )
 
 SUSPECT = "|".join(f"(?:{prefixes}){alphabet}{{4}}" for prefixes, alphabet, _ in _KEYS)
