@@ -13,6 +13,7 @@ from benchmarks import (
     long_run,
     million,
     reading,
+    redaction,
     scoring,
 )
 from benchmarks.faults import harness
@@ -22,6 +23,7 @@ BENCHMARKS = {
     "ingest": ingest.run,
     "captures": ingest.run_captures,
     "reading": reading.run,
+    "redaction": redaction.run,
     "scoring": scoring.run,
     "growth": growth.run,
     "long-run": long_run.run,
