@@ -39,6 +39,8 @@ def _own_environment(monkeypatch, tmp_path):
     for name in list(os.environ):
         if name.startswith(("SPANGATE_", "OTEL_")) and not name.startswith("SPANGATE_TEST_"):
             monkeypatch.delenv(name)
+    # The tests' senders do not back off. Those that do set their own wait.
+    monkeypatch.setenv("SPANGATE_RETRY_WAIT", "0s")
     monkeypatch.chdir(tmp_path)
 
 

@@ -9,6 +9,8 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, model_validator
 
 _SHORTEST_TOKEN = 16
+# A Collector with the default backoff pauses for up to 45 seconds between tries, and then has a backlog to send.
+RETRY_WAIT_S = 60.0
 
 
 class _Section(BaseModel):

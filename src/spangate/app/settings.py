@@ -8,7 +8,8 @@ from typing import Any, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from spangate.app.server_settings import AccessSettings, PublicUrl, TlsSettings, WebhookSettings
+from spangate.app.server_settings import RETRY_WAIT_S, AccessSettings, PublicUrl, TlsSettings, WebhookSettings
+from spangate.contract.values import Duration
 from spangate.core.messages import validated
 from spangate.errors import MalformedError
 from spangate.ingest.redact.settings import RedactionSettings
@@ -27,6 +28,8 @@ class Settings(BaseModel):
 
     # Where people reach the pages, for the links in alerts.
     public_url: PublicUrl | None = None
+    # How long senders may take to retry what the server missed.
+    retry_wait: Duration = RETRY_WAIT_S
     runs: RunSettings = RunSettings()
     redaction: RedactionSettings = RedactionSettings()
     retention: RetentionSettings = RetentionSettings()

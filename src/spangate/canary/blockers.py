@@ -1,6 +1,6 @@
 """Find the blockers that a canary's runs break, and when each violation may abort it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from spangate.canary import finality
 from spangate.canary.canary import Canary
 from spangate.contract.model import Contract
-from spangate.core import duck
+from spangate.core import clock, duck
 from spangate.evidence.reason import Reason
 from spangate.gate.release import cite
 from spangate.scoring.context import NO_CONTEXT, Context
@@ -42,9 +42,17 @@ class BlockerCheck:
         self._looking_back = {rule.id for rule in contract.blockers if rule.kind.looks_back}
 
     def suspects(
-        self, canaries: Sequence[Canary], runs: pa.Table, steps: pa.Table, listening_since: datetime
+        self,
+        canaries: Sequence[Canary],
+        runs: pa.Table,
+        steps: pa.Table,
+        listening_since: datetime,
+        retries_until: Callable[[Canary], int],
     ) -> Iterator[Suspect]:
-        """Silence counts from `listening_since` at the earliest: no span could arrive before then."""
+        """Silence counts from `listening_since` at the earliest: no span could arrive before then.
+
+        What another span could undo is not certain before `retries_until` either.
+        """
         named = releases.named_in(runs)
         canaries = [canary for canary in canaries if canary.declaration.release in named]
         # A run of several releases is evaluated as the selected one's, so for each canary apart.
@@ -60,6 +68,7 @@ class BlockerCheck:
                 if releases.of_trace(row, row["trace_id"]) == release:
                     looks_back = row["rule_id"] in self._looking_back
                     certain_at = _certain_at(row, listening_since, looks_back)
+                    certain_at = certain_at and max(certain_at, clock.moment(retries_until(canary)))
                     yield Suspect(canary.name, _reason(row), row["trace_ids"], certain_at, looks_back)
 
     def _violations(self, runs: pa.Table, steps: pa.Table, selection: Selection) -> list[dict[str, Any]]:

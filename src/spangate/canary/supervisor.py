@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from spangate.canary import decision, monitoring, signals
+from spangate.canary import decision, monitoring, retries, signals
 from spangate.canary.canary import Canary
 from spangate.canary.decision import Ruling
 from spangate.canary.health import Circumstances
@@ -126,17 +126,28 @@ class Supervisor:
         if canary.closed_at is None:
             self._decide(canary, tracker, progress, listening_since)
         elif tracker:
-            observed = (tracker.observations, tracker.signals, canary.contract)
-            self._alert(canary, monitoring.alerts(*observed, progress.until, canary.alerts))
+            observed = (tracker.observations, tracker.signals)
+            firing = monitoring.alerts(*observed, canary.contract, progress.until, canary.alerts)
+            if self._awaits_retries(canary, progress.until):
+                firing = {
+                    key: reason
+                    for key, reason in firing.items()
+                    if key in canary.alerts or not retries.may_be_undone(reason, *observed)
+                }
+            self._alert(canary, firing)
         if tracker:
             self._turns[canary.name] = _Turn(inputs, progress.until, began, clock.monotonic() - began)
+
+    def _awaits_retries(self, canary: Canary, scored_until: int) -> bool:
+        return scored_until < self._watermarks.retries_until(canary)
 
     def _inputs(
         self, canary: Canary, tracker: ObservationTracker | None, until: int, listening_since: int
     ) -> tuple[object, ...]:
         """What a ruling depends on, apart from the age of runs. Each time limit counts by whether it has passed."""
+        awaits_retries = self._awaits_retries(canary, until)
         if tracker is None or tracker.monitors:
-            return (tracker, tracker and tracker.changed_at)
+            return (tracker, tracker and tracker.changed_at, awaits_retries)
         policy, now, since = canary.contract.canary, clock.now_us(), clock.microseconds(canary.since)
         limits = (
             (now - max(until, listening_since), policy.health.max_scorer_lag),
@@ -146,7 +157,7 @@ class Supervisor:
         )
         passed = [limit is not None and elapsed > limit * SECOND for elapsed, limit in limits]
         gates = policy.require_gate and self._store["decisions"].snapshot().version
-        return (tracker, tracker.changed_at, canary.decision, canary.weights, gates, *passed)
+        return (tracker, tracker.changed_at, canary.decision, canary.weights, gates, awaits_retries, *passed)
 
     def _decide(
         self, canary: Canary, tracker: ObservationTracker | None, progress: Progress, listening_since: int
@@ -157,6 +168,9 @@ class Supervisor:
             reviewer = self._reviewers[canary.name]
             ruling = rule_on(self._store, canary, tracker, listening_since, progress.until, reviewer)
             self._registry.note(canary.name, ruling.caveats)
+            if ruling.decision not in ("hold", canary.decision) and self._awaits_retries(canary, progress.until):
+                until = self._watermarks.retries_until(canary)
+                ruling = retries.held(ruling, tracker.observations, tracker.signals, until)
         else:
             ruling = _stalled(canary, max(progress.until, listening_since))
         ruling = self._rulings[canary.name] = self._confirmed(canary, ruling, progress)

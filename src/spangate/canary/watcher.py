@@ -72,6 +72,7 @@ class Watcher:
         another trace of the same run may hold what excuses it.
         """
         since = clock.moment(max(self._listening_since, self._watermarks.view.listening_since))
+        waits = (since, self._watermarks.retries_until)
         traces = self._take(built_until)
         try:
             # After taking the traces, so that any canary for which one was scheduled is here.
@@ -82,13 +83,14 @@ class Watcher:
             if not traces:
                 return
             built = builder.preview(self._store, traces, self._writer.uncommitted())
-            final = self._final(check.suspects(canaries, built.runs, built.steps, since), built_until)
+            final = self._final(check.suspects(canaries, built.runs, built.steps, *waits), built_until)
             aborted = self._abort(each for each in final if not each.looks_back)
             if any(each.canary not in aborted for each in final):
                 # The conversation's other runs come from the tables, which may be behind.
                 self._store.absorb_log()
                 builder.catch_up(self._store)
-                self._abort(self._final(check.suspects(self._canaries(), built.runs, built.steps, since), built_until))
+                suspects = check.suspects(self._canaries(), built.runs, built.steps, *waits)
+                self._abort(self._final(suspects, built_until))
         except Exception:
             self._schedule(traces, _AT_ONCE)
             raise

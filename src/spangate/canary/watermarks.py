@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from spangate.canary.canary import Canary
 from spangate.core import clock
 from spangate.store import receivers
 from spangate.store.store import Store
@@ -49,10 +50,21 @@ def input_versions(store: Store) -> tuple[int, ...]:
 class ReceiverWatermarks:
     """`look` belongs to one thread. While it fails, the view stands still."""
 
-    def __init__(self, store: Store, own_name: str | None = None, receives: bool = True) -> None:
+    def __init__(
+        self, store: Store, own_name: str | None = None, receives: bool = True, retry_wait_s: float = 0
+    ) -> None:
         self._store, self._own_name, self._receives = store, own_name, receives
         self._looked_at = clock.now_us()
         self.view = View(None if receives else self._looked_at)
+        self._retry_wait = int(retry_wait_s * clock.SECOND)
+        # The last time that this process, and that any listed receiver, may have missed a request.
+        self.missed_until, self._listed_missed_until = self._looked_at if receives else 0, 0
+        self._names: set[str] = set()
+
+    def retries_until(self, canary: Canary) -> int:
+        """The time by which senders have retried the canary's spans that were missed, or 0 if none can have been."""
+        missed = max(self.missed_until, self._listed_missed_until)
+        return missed + self._retry_wait if missed > clock.microseconds(canary.since) else 0
 
     def look(self) -> None:
         # A receiver lists itself before it acknowledges anything, so one that is not listed yet has nothing older.
@@ -63,6 +75,10 @@ class ReceiverWatermarks:
             self.view = replace(self.view, until=self.view.limit(self._looked_at))
             raise
         self._looked_at = now
+        # One that has left or was retired has turned its senders away. This is noted before the view moves on.
+        before, self._names = self._names, {each.name for each in every}
+        missed = (now if before - self._names else 0, *(each.missed_until for each in every))
+        self._listed_missed_until = max(self._listed_missed_until, *missed)
         since = max([self.view.listening_since, *(each.listening_since for each in every)])
         others = [each for each in every if each.name != self._own_name]
         if others:

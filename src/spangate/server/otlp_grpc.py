@@ -61,7 +61,7 @@ def _handler(service: Service, signal: Signal | None, readers: asyncio.Semaphore
                 rejection = await service.intake.accept(Export(signal, body)) if signal else Rejection()
         except SpangateError as error:
             status = statuses.status_of(error)
-            service.metrics.refused.labels(status.cause).inc()
+            service.note_refusal(status)
             details = statuses.message(status, str(error))
             trailers = [("grpc-status-details-bin", details.SerializeToString())]
             if status.retryable:

@@ -8,7 +8,7 @@ from spangate.app import loading
 from spangate.app.canary_service import CanaryService
 from spangate.app.pipeline.flow import Pipeline
 from spangate.app.pipeline.workers import Job, Worker
-from spangate.app.server_settings import WebhookSettings
+from spangate.app.server_settings import RETRY_WAIT_S, WebhookSettings
 from spangate.canary.canary import Canary
 from spangate.canary.flags import FlagUse
 from spangate.canary.registry import Registry
@@ -24,6 +24,7 @@ from spangate.server.intake import Intake
 from spangate.server.metrics import Metrics
 from spangate.server.roles import ServerRole
 from spangate.server.sign_outs import SignOuts
+from spangate.server.statuses import Status
 from spangate.server.webhooks import Outbox
 from spangate.store import compaction, outcomes
 from spangate.store.store import Store
@@ -56,6 +57,7 @@ class Service:
         role: ServerRole = ServerRole.ALL,
         pruner: Pruner | None = None,
         public_url: str | None = None,
+        retry_wait_s: float = RETRY_WAIT_S,
     ) -> None:
         """Its background work waits for `start`, or is done by calling `step`."""
         redactor = store.redactor
@@ -71,6 +73,7 @@ class Service:
             metrics,
             receives=role.receives,
             decides=role.decides,
+            retry_wait_s=retry_wait_s,
         )
         self._writer, self._pruner = pipeline.writer, pruner
         self.canary_service: CanaryService = _LiveCanaryService(store, self.registry, pipeline.supervisor)
@@ -105,6 +108,12 @@ class Service:
         self.pipeline.step()
         for worker in self._timers:
             worker.step()
+
+    def note_refusal(self, status: Status) -> None:
+        """Of an OTLP request."""
+        self.metrics.refused.labels(status.cause).inc()
+        if status.retryable:
+            self.pipeline.expect_retry()
 
     def report_outcomes(self, reported: Sequence[outcomes.Outcome]) -> loading.Loaded:
         if not reported:

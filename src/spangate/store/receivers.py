@@ -28,8 +28,10 @@ class Watermark:
     name: str
     # Everything that it acknowledged before this is in the tables.
     committed_until: int
-    # When it started, or got over a failure. Senders may still be retrying what it missed before.
+    # When it started, or got over a failure to commit.
     listening_since: int
+    # When it started, or last told a sender to retry. Senders may still hold what it missed before.
+    missed_until: int = 0
 
     def __str__(self) -> str:
         return f"receiver {self.name} has committed only until {clock.iso(clock.moment(self.committed_until))}"
@@ -79,6 +81,8 @@ class Receiver:
         self.name = _name_in(store.log_folder, store.location)
         self._folder = store.folder.child(FOLDER)
         self._listening_since: int | None = None
+        # Published with the next commit.
+        self.missed_until = clock.now_us()
         if store.is_local:
             self._folder.create()
 
@@ -86,7 +90,7 @@ class Receiver:
         """Call it once before acknowledging anything, so that the store knows to wait for this receiver."""
         since, self._listening_since = self._listening_since, None
         writer.commit()
-        watermark = Watermark(self.name, writer.committed_until, since or clock.now_us())
+        watermark = Watermark(self.name, writer.committed_until, since or clock.now_us(), self.missed_until)
         self._folder.write(f"{self.name}.json", json.dumps(asdict(watermark)).encode())
         self._listening_since = watermark.listening_since
 

@@ -72,6 +72,7 @@ class Pipeline:
         *,
         receives: bool = True,
         decides: bool = True,
+        retry_wait_s: float = 0,
     ) -> None:
         self._store, self._registry, self._contracts, self._meter = store, registry, contracts, meter
         self.receiver = Receiver(store) if store.log_dir else None
@@ -84,7 +85,8 @@ class Pipeline:
         self._screen, self._interests = Screen(), dict[str, Interest]()
         self._lanes: dict[str, _Lane] = {}
         self._receives, self._decides, self._has_threads, self._spans_seen = receives, decides, False, 0
-        self.watermarks = ReceiverWatermarks(store, self.receiver.name if self.receiver else None, receives)
+        own_name = self.receiver.name if self.receiver else None
+        self.watermarks = ReceiverWatermarks(store, own_name, receives, retry_wait_s)
         self.supervisor = Supervisor(store, registry, self.watermarks, self.writer, self.tracking)
         # Each also runs unprompted, since time passes and other processes write to the store.
         self._committing = self._worker("commit", self._commit, COMMIT_EVERY_S)
@@ -126,6 +128,12 @@ class Pipeline:
         behind = self._batch.total - min([self._built.records, *(lane.scorer.progress.records for lane in lanes)])
         most = MOST_BEHIND * (2 if request_bytes <= _SMALL_REQUEST_BYTES else 1)
         return f"scoring is {behind:,} records behind" if behind > most else None
+
+    def expect_retry(self) -> None:
+        """A sender was told to retry, so spans are missing that will still come."""
+        self.watermarks.missed_until = now = clock.now_us()
+        if self.receiver:
+            self.receiver.missed_until = now
 
     def start(self) -> None:
         self._has_threads = True

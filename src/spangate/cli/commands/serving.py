@@ -74,7 +74,7 @@ def serve(
         )
 
     server.serve(
-        Service(opened, contracts, access, chosen.webhooks, role, pruner, chosen.public_url),
+        Service(opened, contracts, access, chosen.webhooks, role, pruner, chosen.public_url, chosen.retry_wait),
         server.Address(host, grpc_port, http_port, tls),
         announce,
     )

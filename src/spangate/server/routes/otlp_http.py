@@ -58,7 +58,7 @@ class OtlpRoutes:
         headers: dict[str, str] | None = None,
         status: statuses.Status = statuses.MALFORMED,
     ) -> Response:
-        self._service.metrics.refused.labels(status.cause).inc()
+        self._service.note_refusal(status)
         return _reply(media_type, statuses.message(status, text), code, headers)
 
 
