@@ -1,4 +1,4 @@
-# For otel/opentelemetry-collector-contrib:0.159.0.
+# For otel/opentelemetry-collector-contrib:0.165.0.
 # Write to files, for `spangate ingest` to read later.
 receivers:
   otlp:
@@ -18,8 +18,11 @@ exporters:
     format: json
     append: true
     create_directory: true
+  # spangate reads no metrics, and an SDK with one endpoint for every signal logs an error if they are refused.
+  nop:
 
 service:
   pipelines:
     traces: {receivers: [otlp], exporters: [file/traces]}
     logs: {receivers: [otlp], exporters: [file/logs]}
+    metrics: {receivers: [otlp], exporters: [nop]}
