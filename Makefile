@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench peers install frameworks
+.PHONY: collector demo test lint bench peers install frameworks
 
 demo: install
 	$(BIN)/spangate demo
@@ -34,6 +34,12 @@ frameworks:
 	$(PYTHON) -m venv .venv-frameworks
 	.venv-frameworks/bin/pip install --quiet --requirement tests/frameworks/agents/requirements.txt
 	npm install --silent --no-audit --no-fund --no-package-lock --prefix tests/frameworks/agents
+
+# A real OpenTelemetry Collector for the tests marked "external". It needs Go 1.26.
+collector: .tools/bin/otelcol
+
+.tools/bin/otelcol: collector/distribution/manifest.yaml collector/distribution/build
+	collector/distribution/build
 
 install: $(VENV)/.installed
 
