@@ -21,10 +21,10 @@ def waits(request, **keys):
     """For each suspect, the seconds of silence that make it certain."""
     canary = Canary("c", Declaration(contract="test", release="v1"), contract(rules=RULES, **keys), LONG_AGO)
     built, check = trajectories(request), BlockerCheck(canary.contract)
-    suspects = list(check.suspects([canary], built.runs, built.steps, STARTED))
+    suspects = list(check.suspects([canary], built.runs, built.steps, STARTED, lambda _: 0))
     # Beside other canaries it finds the same, and one of another environment finds nothing.
     elsewhere = replace(canary, name="d", declaration=Declaration(contract="test", release="v1", environment="other"))
-    assert list(check.suspects([elsewhere, canary], built.runs, built.steps, STARTED)) == suspects
+    assert list(check.suspects([elsewhere, canary], built.runs, built.steps, STARTED, lambda _: 0)) == suspects
     return [((s.certain_at or STARTED) - STARTED) / timedelta(seconds=1) for s in suspects]
 
 
