@@ -87,6 +87,8 @@ def of_commands(store):
 
     for command in ("size", "check", "rebuild", "compact"):
         run(f"store {command}")
+    run("store backup", "backup")
+    run("store restore", "backup", at=("--store", "restored"))
     Path("spangate.toml").write_text('[retention]\nmax_age = "1ms"')
     run("store prune", *RULES, "--dry-run")
     run("store erase", "v2-0", "--dry-run")
