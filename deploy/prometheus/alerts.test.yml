@@ -5,6 +5,7 @@ tests:
   - name: an abort alerts for an hour, and a promotion never
     interval: 1m
     input_series:
+      - {series: 'spangate_pages_info{public_url="https://spangate.example.com"}', values: "1x95"}
       - {series: 'spangate_canary_decision{canary="bad", release="v2", shadow="false", decision="abort"}', values: "0x4 1x90"}
       - {series: 'spangate_canary_decided_timestamp_seconds{canary="bad", release="v2"}', values: "_x5 300x90"}
       - {series: 'spangate_canary_decision{canary="shade", release="v2", shadow="true", decision="abort"}', values: "0x4 1x90"}
@@ -18,12 +19,12 @@ tests:
         alertname: SpangateCanaryAborted
         exp_alerts:
           - exp_labels: {severity: critical, canary: bad, release: v2, shadow: "false", decision: abort}
-            exp_annotations: {summary: "Canary bad aborted release v2."}
+            exp_annotations: {summary: "Canary bad aborted release v2.", url: "https://spangate.example.com/canaries/bad"}
       - eval_time: 5m
         alertname: SpangateShadowCanaryAborted
         exp_alerts:
           - exp_labels: {severity: warning, canary: shade, release: v2, shadow: "true", decision: abort}
-            exp_annotations: {summary: "Shadow canary shade would have aborted release v2."}
+            exp_annotations: {summary: "Shadow canary shade would have aborted release v2.", url: "https://spangate.example.com/canaries/shade"}
       - {eval_time: 66m, alertname: SpangateCanaryAborted, exp_alerts: []}
       - {eval_time: 66m, alertname: SpangateShadowCanaryAborted, exp_alerts: []}
 
@@ -38,24 +39,25 @@ tests:
         alertname: SpangateCanaryBlocked
         exp_alerts:
           - exp_labels: {severity: warning, canary: c, trouble: silence}
-            exp_annotations: {summary: "The evidence of canary c is unhealthy: silence."}
+            exp_annotations: {summary: "The evidence of canary c is unhealthy: silence.", url: ""}
 
   - name: monitors alert until they resolve
     interval: 1m
     input_series:
-      - {series: 'spangate_monitor_alerts{release="v2"}', values: "0 2 0"}
+      - {series: 'spangate_pages_info{public_url="https://spangate.example.com"}', values: "1x95"}
+      - {series: 'spangate_monitor_alerts{canary="done", release="v2"}', values: "0 2 0"}
       - {series: 'spangate_tool_failing{tool="pay"}', values: "_ 1 stale"}
     alert_rule_test:
       - eval_time: 1m
         alertname: SpangateMonitorAlerting
         exp_alerts:
-          - exp_labels: {severity: critical, release: v2}
-            exp_annotations: {summary: "Release v2 is breaking its contract, and nothing will roll it back."}
+          - exp_labels: {severity: critical, canary: done, release: v2}
+            exp_annotations: {summary: "Release v2 is breaking its contract, and nothing will roll it back.", url: "https://spangate.example.com/canaries/done"}
       - eval_time: 1m
         alertname: SpangateToolFailing
         exp_alerts:
           - exp_labels: {severity: warning, tool: pay}
-            exp_annotations: {summary: "Tool pay is failing, so its flag is off."}
+            exp_annotations: {summary: "Tool pay is failing, so its flag is off.", url: "https://spangate.example.com/"}
       - {eval_time: 2m, alertname: SpangateMonitorAlerting, exp_alerts: []}
       - {eval_time: 2m, alertname: SpangateToolFailing, exp_alerts: []}
 
@@ -88,19 +90,19 @@ tests:
         alertname: SpangateScorerBehind
         exp_alerts:
           - exp_labels: {severity: warning}
-            exp_annotations: {summary: "Scoring is 1m 30s behind."}
+            exp_annotations: {summary: "Scoring is 1m 30s behind.", url: ""}
       - {eval_time: 10m, alertname: SpangateContractsInvalid, exp_alerts: []}
       - eval_time: 11m
         alertname: SpangateContractsInvalid
         exp_alerts:
           - exp_labels: {severity: warning}
-            exp_annotations: {summary: "The contract files have errors, which would stop a restart."}
+            exp_annotations: {summary: "The contract files have errors, which would stop a restart.", url: ""}
       - {eval_time: 24m, alertname: SpangateWebhooksUndelivered, exp_alerts: []}
       - eval_time: 25m
         alertname: SpangateWebhooksUndelivered
         exp_alerts:
           - exp_labels: {severity: warning}
-            exp_annotations: {summary: "A webhook endpoint is not accepting events."}
+            exp_annotations: {summary: "A webhook endpoint is not accepting events.", url: ""}
 
   - name: a job that keeps failing alerts, and one failure does not
     interval: 1m
@@ -113,7 +115,7 @@ tests:
         alertname: SpangateJobFailing
         exp_alerts:
           - exp_labels: {severity: critical, background_job: commit}
-            exp_annotations: {summary: "The background job commit keeps failing."}
+            exp_annotations: {summary: "The background job commit keeps failing.", url: ""}
 
   - name: the first loss alerts, and so does a later one
     interval: 1m
@@ -127,21 +129,21 @@ tests:
         alertname: SpangateRequestsRefused
         exp_alerts:
           - exp_labels: {severity: warning, cause: forbidden}
-            exp_annotations: {summary: "OTLP requests were refused as forbidden."}
+            exp_annotations: {summary: "OTLP requests were refused as forbidden.", url: ""}
       - {eval_time: 15m, alertname: SpangateRequestsRefused, exp_alerts: []}
       - eval_time: 21m
         alertname: SpangateRequestsRefused
         exp_alerts:
           - exp_labels: {severity: warning, cause: forbidden}
-            exp_annotations: {summary: "OTLP requests were refused as forbidden."}
+            exp_annotations: {summary: "OTLP requests were refused as forbidden.", url: ""}
       - eval_time: 1m
         alertname: SpangateRecordsRejected
         exp_alerts:
           - exp_labels: {severity: warning, table: spans}
-            exp_annotations: {summary: "Invalid spans were dropped, and their sender may not know."}
+            exp_annotations: {summary: "Invalid spans were dropped, and their sender may not know.", url: ""}
       - {eval_time: 15m, alertname: SpangateRecordsRejected, exp_alerts: []}
       - eval_time: 21m
         alertname: SpangateRecordsRejected
         exp_alerts:
           - exp_labels: {severity: warning, table: spans}
-            exp_annotations: {summary: "Invalid spans were dropped, and their sender may not know."}
+            exp_annotations: {summary: "Invalid spans were dropped, and their sender may not know.", url: ""}

@@ -1,7 +1,9 @@
 import json
+import os
 import re
 import shutil
 from contextlib import suppress
+from unittest import mock
 
 import httpx
 import pytest
@@ -14,6 +16,7 @@ from tests.support.deployment import (
     documents,
     endpoint,
     free_port,
+    guarded_server,
     output,
     program,
     started,
@@ -26,6 +29,15 @@ FOLDER = DEPLOY / "prometheus"
 RULES = [rule for group in documents(FOLDER / "alerts.yml")[0]["groups"] for rule in group["rules"]]
 PANELS = json.loads((DEPLOY / "grafana/dashboard.json").read_text())["panels"]
 TARGETS = [target for panel in PANELS for target in panel["targets"]]
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with (
+        mock.patch.dict(os.environ, SPANGATE_PUBLIC_URL="https://spangate.example.com"),
+        guarded_server(tmp_path_factory.mktemp("scraped")) as running,
+    ):
+        yield running
 
 
 @pytest.fixture(scope="module")
@@ -102,14 +114,16 @@ def test_promtool_accepts_the_files_and_every_alert_has_a_unit_test():
 def test_an_abort_and_the_other_events_reach_the_webhook(alertmanager):
     expected = {"CanaryAborted", "MonitorAlerting", "ToolFailing", "RequestsRefused", "RecordsRejected"}
 
-    def summaries():
+    def summaries(key="summary"):
         alerts = [alert for body in list(alertmanager[1]) for alert in json.loads(body)["alerts"]]
-        return {a["labels"]["alertname"].removeprefix("Spangate"): a["annotations"]["summary"] for a in alerts}
+        return {a["labels"]["alertname"].removeprefix("Spangate"): a["annotations"][key] for a in alerts}
 
     eventually(lambda: set(summaries()) >= expected)
     assert set(summaries()) == expected
     assert summaries()["CanaryAborted"] == "Canary bad aborted release v-bad."
     assert summaries()["RequestsRefused"] == "OTLP requests were refused as unauthenticated."
+    assert summaries("url")["CanaryAborted"] == "https://spangate.example.com/canaries/bad"
+    assert summaries("url")["RequestsRefused"] == "https://spangate.example.com/"
 
 
 @pytest.mark.usefixtures("eventful")

@@ -23,6 +23,7 @@ class Metrics:
         self.contracts_valid = self._gauge("contracts_valid", "0 while the contract files have errors")
         self.waiting = self._gauge("waiting_bytes", "Request bodies that are not yet answered")
         self.uncommitted = self._gauge("uncommitted_bytes", "Acknowledged data that is only in the log")
+        self.pages = self._gauge("pages_info", "1, with the address that alerts link to", "public_url")
         self._stages = Histogram(
             "stage_seconds",
             "Time that one batch spent in a stage",

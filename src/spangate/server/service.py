@@ -89,6 +89,8 @@ class Service:
         if role.decides:
             metrics.registry.register(DecisionMetrics(self.registry, pipeline.supervisor))
             metrics.lag.set_function(lambda: pipeline.lag_s)
+            if public_url:
+                metrics.pages.labels(public_url).set(1)
         metrics.uncommitted.set_function(lambda: self._writer.uncommitted_bytes)
         metrics.contracts_valid.set_function(lambda: contracts.error is None)
         metrics.owed.set_function(lambda: sum(outbox.owed for outbox in outboxes))
