@@ -117,7 +117,7 @@ def to_spangate(**keys):
 
 
 def test_the_files_the_manifest_and_the_manual_name_one_version():
-    files = [*FOLDER.glob("*.yaml"), *(FOLDER / "distribution").iterdir()]
+    files = [*FOLDER.glob("*.yaml"), *(FOLDER / "distribution").iterdir(), ROOT / "docs/deploying.md"]
     pin = re.compile(r"(?:collector-contrib:|(?:receiver|exporter|builder)[ @]v)([\d.]*\d)")
     pins = [set(pin.findall(path.read_text())) for path in files]
     assert len(pins[0]) == 1
