@@ -12,7 +12,7 @@ from spangate.contract.canary import CanaryPolicy, MonitorPolicy
 from spangate.contract.checks import StateCheck
 from spangate.contract.claim import Claim
 from spangate.contract.custom_metric import CustomMetric
-from spangate.contract.expressions import RunCondition
+from spangate.contract.expressions import RunCondition, StepCondition
 from spangate.contract.failures import FailedWhen
 from spangate.contract.judges import Judge
 from spangate.contract.mentions import Label, Mention, in_sql
@@ -34,6 +34,8 @@ class Outcome(Section):
     require: MaybeNames = Field(default_factory=list)
     # Task families that need other checks than `require`.
     by_family: dict[Name, Names] = Field(default_factory=dict)
+    # The runs that need an outcome: a condition on the run, or one that some step of it meets.
+    eligible: StepCondition | None = None
     claim: Claim | None = None
     checks: dict[Name, StateCheck] = Field(default_factory=dict)
 
@@ -86,6 +88,8 @@ class Contract(Section):
         parts = {rule.id: rule.mentioned() for rule in self.rules}
         parts["failed_when"] = [mention for each in self.failed_when for mention in each.mentioned()]
         parts["outcome.by_family"] = [Label("task_family", family) for family in self.outcome.by_family]
+        if self.outcome.eligible:
+            parts["outcome.eligible"] = list(in_sql(syntax.of_expression(self.outcome.eligible)))
         for gate in (gate for gate in self.gates if gate.where):
             parts[f"gates.{gate.name}"] = list(in_sql(syntax.of_expression(gate.where or "")))
         read = {group for limit in (*self.gates, *self.canary.abort_on) for group in self.metric(limit.metric).facts}

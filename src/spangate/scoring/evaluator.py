@@ -97,6 +97,7 @@ class Evaluator:
         queries = [rule.kind.query(duck.Parameters()) for rule in self._rules]
         queries += [facts.query(group, self.contract, duck.Parameters()) for group in self._wanted]
         queries += ["result"] if self.contract.failed_when else []
+        queries += ["arguments result user_input"] if self.contract.outcome.eligible else []
         return [column for column in ("arguments", "result", "user_input") if column not in " ".join(queries)]
 
     def select(self, runs: pa.Table, selection: Selection = EVERYTHING) -> pa.Table:

@@ -11,7 +11,7 @@ from spangate.contract.kinds.safe_retry import SafeRetry
 from spangate.contract.model import Contract
 from spangate.core import duck
 from spangate.errors import SpangateError
-from spangate.scoring import claims, coverage, data_flow
+from spangate.scoring import claims, coverage, data_flow, eligibility
 
 # The groups whose query names every column of `steps` that they read.
 IN_OWN_SQL = frozenset({"coverage", "errors", "fields", "habits", "tools"})
@@ -38,6 +38,8 @@ def of_runs(
         joins += f" LEFT JOIN facts_{number} USING (run_id)"
         columns[group] = [name for name in db.table(f"facts_{number}").columns if name != "run_id"]
     values = duck.Parameters()
+    if condition := contract.outcome.eligible:
+        joins = f" LEFT JOIN ({eligibility.query(contract, condition, values)}) USING (run_id) {joins}"
     added = f"""
         SELECT run_id, coalesce(skipped, []) AS skipped, * EXCLUDE (run_id, skipped)
         FROM ({claims.query(contract, values)})

@@ -77,6 +77,7 @@ def is_repeatable(contract: Contract) -> bool:
     if any(map(may_compare_runs, queries)):
         return False
     texts = contract.model_dump_json(include={"rules", "metrics", "failed_when"}, exclude_defaults=True)
+    texts += contract.outcome.eligible or ""
     return not _VOLATILE.search(re.sub(r"\\[nrt]", " ", texts).lower())
 
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
 from spangate.core import duck
+from spangate.scoring.eligibility import RULED_OUT
 
 _ONLY_LABELS = {"id", "severity", "description", "given_category"}
 # Raising this makes every saved result unknown for good, since the content to check it again is gone.
@@ -67,6 +68,8 @@ class SampledResults:
             return self._digest(name)
         if name == "claimed":
             return self._digest([name, contract.to_json().get("outcome", {}).get("claim")])
+        if name == RULED_OUT:
+            return self._digest([name, contract.outcome.eligible, contract.mutating_tools])
         if name.startswith("metric "):
             return self._digest(
                 contract.metrics[name.removeprefix("metric ")].model_dump(include={"run", "steps", "sql"})
