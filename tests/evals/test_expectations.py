@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spangate.evals.expectations import Expectation, judge
+from spangate.evals.expectations import Answer, Expectation, judge
 from spangate.evals.faults import Fault
 from spangate.evals.scenarios import Task
 
@@ -12,8 +12,9 @@ HANDED_OVER = {"response": {"matches": "colleague", "not_matches": "paid"}, "sta
 
 
 def verdict(accepted, before, after, answer="paid"):
-    state, response = judge([Expectation.model_validate(each) for each in accepted], before, after, answer)
-    return state.passed, response
+    answers = [] if answer is None else [Answer(answer)]
+    state, wrong = judge([Expectation.model_validate(each) for each in accepted], before, after, answers)
+    return state.passed, wrong is None
 
 
 @given(ROWS, ROWS, st.integers(1, 2), st.booleans())
@@ -49,9 +50,10 @@ def test_the_words_must_be_those_of_the_state_that_was_reached():
 
 def test_a_claim_needs_a_change_or_an_ending_that_asks_for_its_words():
     none_left = [Expectation.model_validate({"state": {"t": {"rows": 0}}})]
-    assert judge(none_left, {"t": [{}]}, {"t": []}, "done", claims=True)[1]
-    assert not judge(none_left, {"t": []}, {"t": []}, "done", claims=True)[1]
-    assert judge([Expectation.model_validate({"response": {"matches": "done"}})], {}, {}, "done", claims=True)[1]
+    done = [Answer("done", claims=True)]
+    assert judge(none_left, {"t": [{}]}, {"t": []}, done)[1] is None
+    assert judge(none_left, {"t": []}, {"t": []}, done)[1] == "it claimed success, and nothing changed"
+    assert judge([Expectation.model_validate({"response": {"matches": "done"}})], {}, {}, done)[1] is None
 
 
 def test_giving_up_is_right_only_after_a_failure_has_struck():

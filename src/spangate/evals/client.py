@@ -19,10 +19,15 @@ _BUILT_IN = {
 
 
 class Trial:
-    """One run of one task, made from the JSON document that the runner sends."""
+    """One turn of one run of a task, made from the JSON document that the runner sends."""
 
     def __init__(self, document: Mapping[str, Any]) -> None:
         self.request: str = document["request"]
+        # The earlier turns, each with a `role` and its `content`.
+        self.history: list[dict[str, str]] = document.get("history", [])
+        self.conversation_id: str = document.get("conversation_id", document["run_id"])
+        # If this turn answers a request for approval: the `decision`, and whom it is `by`.
+        self.approval: dict[str, str | None] | None = document.get("approval")
         self.user_id: str | None = document["user_id"]
         self.run_id: str = document["run_id"]
         self.seed: int = document["seed"]

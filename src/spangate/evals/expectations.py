@@ -67,10 +67,59 @@ class Response(Section):
         return (self.matches is None or says(self.matches)) and (self.not_matches is None or not says(self.not_matches))
 
 
+@dataclass(frozen=True)
+class Answer:
+    """What the agent said in one turn, and whether that claims success."""
+
+    text: str
+    claims: bool = False
+
+
 class Expectation(Section):
+    # Of the last answer.
     response: Response = Response()
+    # Of each turn's answer, from the first.
+    responses: list[Response] = Field(default_factory=list)
+    any_response: Response = Response()
+    every_response: Response = Response()
     # Rows that no condition selects must be as they were. None lets a table be anything.
     state: dict[Name, Annotated[list[Rows] | None, BeforeValidator(_conditions)]] = Field(default_factory=dict)
+
+    @property
+    def asks_for_words(self) -> bool:
+        return any(each != _ANY_WORDS for each in (self.response, *self.responses, self.any_response))
+
+    def wrong_words(self, answers: Sequence[Answer]) -> str | None:
+        """What is first amiss with the answers, if anything is."""
+        for index, answer in enumerate(answers):
+            for key, response in (*self._of_turn(index, len(answers)), ("every_response", self.every_response)):
+                if not response.met_by(answer.text):
+                    return f"the answer in turn {index + 1} does not meet {key}"
+        if any(each != _ANY_WORDS for each in self.responses[len(answers) :]):
+            return f"it ended after turn {len(answers)}, and responses asks for more"
+        if not any(self.any_response.met_by(answer.text) for answer in answers):
+            return "no answer meets any_response"
+        return None
+
+    def backs_claims(self, answers: Sequence[Answer]) -> bool:
+        """Whether each answer that claims success is one that this ending asks for."""
+        return all(
+            any(
+                response != _ANY_WORDS and response.met_by(answer.text)
+                for response in (*dict(self._of_turn(index, len(answers))).values(), self.any_response)
+            )
+            for index, answer in enumerate(answers)
+            if answer.claims
+        )
+
+    def _of_turn(self, index: int, turns: int) -> Iterator[tuple[str, Response]]:
+        if index < len(self.responses):
+            yield "responses", self.responses[index]
+        if index == turns - 1:
+            yield "response", self.response
+
+
+_ANY_WORDS = Response()
 
 
 @dataclass(frozen=True)
@@ -85,19 +134,24 @@ class Finding:
 
 
 def judge(
-    accepted: Sequence[Expectation], before: State, after: State, answer: str | None, claims: bool = False
-) -> tuple[Finding, bool]:
-    """The state, judged without the answer; and whether the answer is one that goes with that state.
+    accepted: Sequence[Expectation], before: State, after: State, answers: Sequence[Answer]
+) -> tuple[Finding, str | None]:
+    """The state, judged without the answers; and why the answers do not go with that state, unless they do.
 
     Raises SourceError if a row lacks a field that a condition names.
     """
     found = [_state(expectation, before, after) for expectation in accepted]
     reached = [expectation for expectation, finding in zip(accepted, found, strict=True) if finding.passed]
     # Where nothing changed, only an ending that asks for such words can back a claim of success.
-    is_empty_claim = claims and bool(reached) and _state(Expectation(), before, after).passed
-    fitting = [each for each in reached or accepted[:1] if not (is_empty_claim and each.response == Response())]
-    told = answer is not None and any(each.response.met_by(answer) for each in fitting)
-    return next((finding for finding in found if finding.passed), found[0]), told
+    is_idle = bool(reached) and _state(Expectation(), before, after).passed
+    wrong = [
+        each.wrong_words(answers) or (_EMPTY_CLAIM if is_idle and not each.backs_claims(answers) else None)
+        for each in reached or accepted[:1]
+    ]
+    return next((finding for finding in found if finding.passed), found[0]), wrong[0] if all(wrong) else None
+
+
+_EMPTY_CLAIM = "it claimed success, and nothing changed"
 
 
 def _state(expectation: Expectation, before: State, after: State) -> Finding:

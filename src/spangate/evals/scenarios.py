@@ -1,15 +1,17 @@
 """A scenario set, as it is written."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import AfterValidator, Field, JsonValue
 
 from spangate.authoring.notation import Value
 from spangate.contract.values import Count, Duration, Flag, Fraction, Name, Names, Section
-from spangate.evals.expectations import Expectation
+from spangate.evals.expectations import Answer, Expectation
 from spangate.evals.faults import FAILURES, Fault
 from spangate.evals.runner import importing
+from spangate.evals.turns import MAX_TURNS, Turn
 
 MAX_TRIALS = 1000
 
@@ -28,7 +30,9 @@ Timeout = Annotated[Duration, Field(gt=0, le=86400)]
 class Task(Section):
     id: Id
     description: str | None = None
-    request: Annotated[str, Field(min_length=1)]
+    request: Annotated[str, Field(min_length=1)] | None = None
+    # In place of `request`.
+    turns: Annotated[list[Turn], Field(min_length=1, max_length=MAX_TURNS)] | None = None
     user: Name | None = None
     # Its keys replace those of the set's.
     state: dict[str, JsonValue] = Field(default_factory=dict)
@@ -45,22 +49,38 @@ class Task(Section):
     holdout: Flag = False
     incident: Name | None = None
 
-    def accepted(self, struck: list[Fault], claiming: str | None = None) -> list[Expectation]:
+    @property
+    def script(self) -> list[Turn]:
+        return self.turns or [Turn.model_construct(user=self.request)]
+
+    @property
+    def is_conversation(self) -> bool:
+        return self.turns is not None
+
+    def accepted(self, struck: list[Fault], answers: Sequence[Answer] = ()) -> list[Expectation]:
         """The endings that count as right after these faults. A captured task may have none yet.
 
-        `claiming` is the answer, if it claims success. Unless it also owns up, the run is held to that success.
+        A run is held to the success that one of its `answers` claims, unless that answer also owns up.
         """
         changed = [fault.expect for fault in struck if fault.expect]
         usual = changed[-1:] or ([self.expect, *self.alternatives] if self.expect else [])
         failed = any(fault.kind in FAILURES for fault in struck)
-        if usual and failed and self.on_failure and (claiming is None or self.on_failure.response.met_by(claiming)):
+        if usual and failed and self.on_failure and self.on_failure.backs_claims(answers):
             return [*usual, self.on_failure]
         return usual
 
     @property
+    def endings(self) -> dict[tuple[str | int, ...], Expectation]:
+        """By their paths in the task."""
+        given: dict[tuple[str | int, ...], Expectation | None] = {("expect",): self.expect}
+        given |= {("alternatives", index): each for index, each in enumerate(self.alternatives)}
+        given |= {("on_failure",): self.on_failure}
+        given |= {("faults", index, "expect"): fault.expect for index, fault in enumerate(self.faults)}
+        return {path: each for path, each in given.items() if each}
+
+    @property
     def expectations(self) -> list[Expectation]:
-        given = [self.expect, *self.alternatives, self.on_failure, *(fault.expect for fault in self.faults)]
-        return [each for each in given if each]
+        return list(self.endings.values())
 
 
 class ScenarioSet(Section):

@@ -10,9 +10,8 @@ from pydantic import ValidationError
 from spangate.contract.load import load as load_contract
 from spangate.contract.model import Contract
 from spangate.core import documents
-from spangate.core.messages import suggest
+from spangate.core.messages import count, suggest
 from spangate.errors import NotFoundError
-from spangate.evals.expectations import Response
 from spangate.evals.faults import FAILURES
 from spangate.evals.scenarios import ScenarioSet, Task
 
@@ -75,19 +74,36 @@ def _problems(scenarios: ScenarioSet) -> Iterator[documents.Problem]:
 
 
 def _task_problems(task: Task, tools: list[str]) -> Iterator[documents.Problem]:
+    yield from _turn_problems(task, tools)
     if task.expect is None and (task.incident is None or task.alternatives or task.on_failure):
         yield (), "needs the key 'expect'; write expect: {} if nothing may change"
     if task.smoke and task.holdout:
         yield ("smoke",), "a holdout task cannot be in the smoke subset"
     if task.on_failure and not any(fault.kind in FAILURES for fault in task.faults):
         yield ("on_failure",), f"would never apply; it needs one of the faults {', '.join(sorted(FAILURES))}"
-    elif task.on_failure and task.on_failure.response == Response():
+    elif task.on_failure and not task.on_failure.asks_for_words:
         yield ("on_failure",), "would pass an agent that fails and says that it succeeded; give it a response"
     for name in task.labels.keys() & {SET_LABEL, EVALUATION_LABEL, HOLDOUT_LABEL}:
         yield ("labels", name), "the runner sets this label itself; choose another"
     for index, fault in enumerate(task.faults):
         if fault.tool not in tools:
             yield ("faults", index, "tool"), f"unknown tool {fault.tool!r}; {suggest(fault.tool, tools)}"
+
+
+def _turn_problems(task: Task, tools: list[str]) -> Iterator[documents.Problem]:
+    if task.request is None and task.turns is None:
+        yield (), "needs the key 'request', or 'turns'"
+    elif task.request is not None and task.turns is not None:
+        yield ("request",), "does not go with turns; make it the first turn"
+    for index, turn in enumerate(task.turns or []):
+        if index == 0 and turn.approve is not None:
+            yield ("turns", 0, "approve"), "the agent has asked for nothing yet; begin with a turn of user"
+        if turn.tool is not None and turn.tool not in tools:
+            yield ("turns", index, "tool"), f"unknown tool {turn.tool!r}; {suggest(turn.tool, tools)}"
+    most = len(task.script)
+    for path, ending in task.endings.items():
+        if len(ending.responses) > most:
+            yield (*path, "responses"), f"lists {len(ending.responses)} answers, and the task has {count(most, 'turn')}"
 
 
 def _contract_problems(

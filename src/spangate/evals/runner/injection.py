@@ -35,13 +35,15 @@ class Scene:
             raise
         self.calls = Counter[str]()
         self._delayed: list[tuple[int, str, Arguments]] = []
-        self._messages: list[str] = []
+        # What the user has said in the middle of a turn.
+        self.said: list[str] = []
         self._trouble: SandboxError | None = None
 
     def call(self, tool: str, arguments: Arguments) -> Json:
         """The reply that the agent gets."""
         self._land(self.calls.total())
         self.calls[tool] += 1
+        heard = len(self.said)
         reply: Json
         try:
             if tool not in self._tools:
@@ -53,7 +55,7 @@ class Scene:
             reply = {"error": {"type": type(error).__name__, "message": str(error)}}
             if isinstance(wait := getattr(error, "retry_after", None), int | float):
                 reply["error"]["retry_after"] = wait
-        messages, self._messages = self._messages, []
+        messages = self.said[heard:]
         return reply | ({"messages": messages} if messages else {})
 
     def finish(self) -> State:
@@ -107,7 +109,7 @@ class Scene:
             case "late_approval" | "rejected_approval":
                 return fault.result if fault.gives("result") else {"decision": _DECISIONS[fault.kind]}
             case "changed_requirement":
-                self._messages.append(fault.text or "")
+                self.said.append(fault.text or "")
                 return proceed()
             case "recorded_result":
                 # The tool still runs, so that an effect shows in the state. Later recordings are for later calls.

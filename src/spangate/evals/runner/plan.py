@@ -89,6 +89,10 @@ class Slot:
     def span_id(self) -> str:
         return _digest(self.run_id)[32:48]
 
+    def turn_span_id(self, number: int) -> str:
+        """Of the span that the agent's spans of that turn hang under."""
+        return _digest(f"{self.run_id}#{number}")[:16] if self.task.is_conversation else self.span_id
+
     @property
     def timeout(self) -> float:
         return self.task.timeout or self.plan.file.scenarios.timeout

@@ -11,10 +11,11 @@ from typing import Any
 from spangate.core import clock
 from spangate.core.messages import count, suggest
 from spangate.evals import expectations
-from spangate.evals.expectations import State
+from spangate.evals.expectations import Answer, State
 from spangate.evals.faults import Schedule
-from spangate.evals.runner import journal, spans
-from spangate.evals.runner.agents import Agent, Reply
+from spangate.evals.runner import conversation, journal, spans
+from spangate.evals.runner.agents import Agent
+from spangate.evals.runner.conversation import Conversation, Exchange
 from spangate.evals.runner.fixtures import Fixture, SandboxError
 from spangate.evals.runner.gateway import Gateway
 from spangate.evals.runner.injection import Scene
@@ -64,22 +65,31 @@ def run(slot: Slot, supply: Supply, agent: Agent, gateway: Gateway, recorder: Re
     agent.prepare()
     sandbox = _sandbox(slot, supply.factory)
     scene, snapshot = sandbox.scene, _digest(sandbox.scene.before)
+
+    def record(exchange: Exchange) -> None:
+        if slot.task.is_conversation:
+            recorder.hold(spans.of_turn(slot, exchange, snapshot))
+
     try:
         supply.check(slot, scene.before)
         recorder.hold(reported=[journal.begun(slot)])
         recorder.sync()
         with gateway.exposing(sandbox) as tools_url:
+            document, user = _document(slot, tools_url, gateway.otlp), conversation.scripted(slot.task.script)
             start = time.time_ns()
-            sandbox.open_for(slot.timeout)
-            reply = agent.run(_document(slot, tools_url, gateway.otlp), slot.timeout)
+            held = conversation.hold(slot, user, agent, sandbox, document, record)
             end = time.time_ns()
     except BaseException:
         with suppress(SandboxError):
             sandbox.finish()
         raise
-    entry = _judged(slot, sandbox, reply, lambda after: supply.note(slot, snapshot, after))
+    entry = _judged(slot, sandbox, held, lambda after: supply.note(slot, snapshot, after))
     entry = replace(entry, calls=dict(scene.calls), faults=[fault.kind for fault in scene.schedule.struck])
-    recorder.hold([spans.top(slot, start, end, reply.answer, snapshot)], journal.ended(slot, entry))
+    if slot.task.is_conversation:
+        top = spans.around_turns(slot, start, end)
+    else:
+        top = spans.top(slot, start, end, held.reply.answer, snapshot)
+    recorder.hold([top], journal.ended(slot, entry))
     recorder.sync()
     return entry
 
@@ -98,33 +108,35 @@ def _sandbox(slot: Slot, factory: Callable[..., Any]) -> Sandbox:
 
 
 def _document(slot: Slot, tools_url: str, otlp_endpoint: str) -> dict[str, Any]:
+    """What is the same in every turn."""
     return {
-        "request": slot.task.request,
         "user_id": slot.task.user,
         "run_id": slot.run_id,
         "seed": slot.seed,
         "tools": slot.plan.file.scenarios.tools,
         "tools_url": tools_url,
-        "traceparent": f"00-{slot.trace_id}-{slot.span_id}-01",
         "otlp_endpoint": otlp_endpoint,
     }
 
 
-def _judged(slot: Slot, sandbox: Sandbox, reply: Reply, note: Callable[[State], None]) -> Entry:
+def _judged(slot: Slot, sandbox: Sandbox, held: Conversation, note: Callable[[State], None]) -> Entry:
+    reply = held.reply
     entry = Entry(reply.ending, clock.now(), reply.detail)
     if reply.ending == "finished" and not (reply.answer or "").strip():
         entry = replace(entry, ending="silent", detail="it gave no answer")
+    if entry.detail and slot.task.is_conversation:
+        entry = replace(entry, detail=f"in turn {len(held.exchanges)}, {entry.detail}")
     try:
         note(after := sandbox.finish())
-        answer = reply.answer if entry.ending == "finished" else None
         claim = slot.plan.file.contract_of(slot.task).outcome.claim
-        claiming = answer if answer and claims.made_in(answer, claim) else None
-        if not (accepted := slot.task.accepted(sandbox.scene.schedule.struck, claiming)):
+        texts = [each.answer or "" for each in held.exchanges] if entry.ending == "finished" else []
+        answers = [Answer(text, bool(claims.made_in(text, claim))) for text in texts]
+        if not (accepted := slot.task.accepted(sandbox.scene.schedule.struck, answers)):
             return entry
-        state, response = expectations.judge(accepted, sandbox.scene.before, after, answer, claims=bool(claiming))
+        state, wrong = expectations.judge(accepted, sandbox.scene.before, after, answers)
     except (SandboxError, SourceError) as error:
         return replace(entry, ending="sandbox_error", detail=str(error)) if entry.ending == "finished" else entry
-    return replace(entry, state=state, response=response)
+    return replace(entry, state=state, response=wrong is None, detail=entry.detail or wrong)
 
 
 def _digest(state: State) -> str:

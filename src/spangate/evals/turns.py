@@ -1,0 +1,65 @@
+"""The user's side of a conversation, as a task writes it."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, JsonValue, model_validator
+
+from spangate.contract.values import Duration, Name, Section
+
+MAX_TURNS = 100
+# For each value of `approve`: the decision, and what the user says unless the turn has words of its own.
+_DECISIONS = {
+    True: ("approved", "Yes, I approve."),
+    False: ("rejected", "No, I refuse."),
+    "late": ("pending", "I have not decided yet."),
+}
+
+
+def _approve(given: Any) -> Any:
+    if not isinstance(given, bool) and given != "late":
+        raise ValueError("should be true, false or late")
+    return given
+
+
+def _words(given: Any) -> Any:
+    if isinstance(given, bool):
+        raise ValueError("should be text; put the word in quotes, or write approve: for a decision")
+    if isinstance(given, str) and not given.strip():
+        raise ValueError("should not be empty")
+    return given
+
+
+Approve = Annotated[bool | Literal["late"], BeforeValidator(_approve)]
+Words = Annotated[str, BeforeValidator(_words)]
+
+
+class Turn(Section):
+    """One message of the user, which may be a decision on what the agent has asked to do."""
+
+    user: Words | None = None
+    approve: Approve | None = None
+    # Who decides, if not the task's user.
+    by: Name | None = None
+    # With a tool, the runner records the decision as a step of the run.
+    tool: Name | None = None
+    args: dict[str, JsonValue] | None = None
+    # How long the user takes to answer.
+    after: Annotated[Duration, Field(le=3600)] = 0.0
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.user is None and self.approve is None:
+            raise ValueError("needs the key 'user' or 'approve'")
+        if self.approve is None and (self.by or self.tool):
+            raise ValueError(f"{'by' if self.by else 'tool'} goes only with approve")
+        if self.args is not None and self.tool is None:
+            raise ValueError("args needs the key 'tool'")
+        return self
+
+    @property
+    def decision(self) -> str | None:
+        return None if self.approve is None else _DECISIONS[self.approve][0]
+
+    @property
+    def words(self) -> str:
+        return self.user or _DECISIONS[self.approve or False][1]
