@@ -72,7 +72,7 @@ def test_no_file_holds_an_erased_run(store):
     assert column(store, "SELECT decision FROM decisions") == ["fail", "fail"]
     assert running.get("canary").decision == "abort"
     assert "alice" not in str(running.get("canary").to_json()) + str(running.events())
-    assert inspection.check(store)["ok"]
+    assert [problem["file"] for problem in inspection.check(store)["problems"]] == ["b.damaged"]
     rebuilding.rebuild(store)
     card = score(store, CONTRACT)["releases"]["v1"]
     assert (card["runs"], card["verified_completion"]["count"], card["lost_runs"]["count"]) == (1, 1, 0)

@@ -142,8 +142,9 @@ def abandoned_log(store, records):
 
 @pytest.mark.parametrize("kept_of_last", [0, 3, 8, 500])
 def test_a_torn_tail_costs_only_the_unacknowledged_record(store, kept_of_last):
+    first, _ = abandoned_log(store, 1)
     data, ends = abandoned_log(store, 2)
-    (store.log_folder / "a.log").write_bytes(data[: ends[0] + kept_of_last])
+    (store.log_folder / "a.log").write_bytes(first + data[ends[0] :][:kept_of_last])
     assert query(store, "SELECT run_id FROM runs") == [("r0",)]
     assert not list(store.log_folder.iterdir())
 

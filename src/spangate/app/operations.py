@@ -31,7 +31,7 @@ from spangate.reports.score import RunListing, RunReport, Scorecard
 from spangate.scoring import batch, overview, run_report, scorecard
 from spangate.scoring.evaluator import EVALUATOR_VERSION
 from spangate.scoring.selection import EVERYTHING, Selection
-from spangate.store import receivers, serving, views
+from spangate.store import receivers, room, serving, views
 from spangate.store.store import Store
 from spangate.trajectory import backlog, builder
 
@@ -39,6 +39,13 @@ _logger = logging.getLogger(__name__)
 _MOST_EXAMINED = 3
 _WAIT_FOR_SERVER_S = 5
 _WAIT_FOR_OPEN_RUNS_S = backlog.BUSY_WAIT_S + 15
+# Not a doubt, so that no contract can accept it.
+_DISK_FULL = Reason(
+    "disk_full",
+    "inconclusive",
+    "disk_full",
+    "The store's disk is full, so some acknowledged data could not be read into runs. Free some space, and gate again.",
+)
 
 
 class ContractRequest(Section):
@@ -131,9 +138,14 @@ def refresh(
             raise UnavailableError(f"cannot decide: {problem}")
         _logger.warning(problem)
     rebuilding.ensure_one_age(store)
-    if store.writable:
+    if store.writable and must_be_whole:
         store.absorb_log()
         engine.build(store)
+    elif store.writable:
+        with room.unless_full("acknowledged spans and outcomes that are still in its log are left out"):
+            store.absorb_log()
+        with room.unless_full("spans that have not been made into runs are left out of runs and steps"):
+            engine.build(store)
     elif not must_be_whole and not builder.wait_until_built(
         store, _WAIT_FOR_OPEN_RUNS_S if serving.is_served(store) else 0
     ):
@@ -182,19 +194,23 @@ def gate(
     releases = [request.release, *filter(None, [request.baseline])]
     selection = request.selection.model_copy(update={"releases": releases})
     as_of = clock.iso(clock.now())
-    refresh(store, must_be_whole=True, engine=engine)
+    with room.unless_full("some acknowledged data is left out, and no release can pass") as refreshing:
+        refresh(store, must_be_whole=True, engine=engine)
+    also = [*request.also, *([_DISK_FULL] if refreshing.disk_was_full else [])]
     unread = None if store.writable else _unread(store)
     stale = store["runs"].mark("recipe") != builder.stored_config(store).fingerprint and not store.writable
     assessment = _assess(store, request.contract, selection, release_gate.facts_for(request.contract), keep, engine)
     assessment, calibrations = evidence.add(store, assessment)
     subject = release_gate.subject_of(assessment, request.release, request.baseline, calibrations)
     subject = replace(subject, from_runner=selection.all_apply, is_subset=request.subset, unread=unread, stale=stale)
+    subject = replace(subject, losses=store.losses())
     report = release_gate.decide(assessment, subject, request.baseline, request.margin, calibrations, request.strict)
-    report["gates"] += [reason.to_json() for reason in request.also]
-    report["decision"] = release_gate.overall([report["decision"], *(reason.decision for reason in request.also)])
+    report["gates"] += [reason.to_json() for reason in also]
+    report["decision"] = release_gate.overall([report["decision"], *(reason.decision for reason in also)])
     if keep and store.writable:
         inputs = request.to_json() | {"evaluator_version": EVALUATOR_VERSION, "table_versions": assessment.versions}
-        decisions.record(store, report, inputs | {"as_of": as_of})
+        with room.unless_full("this decision is not recorded"):
+            decisions.record(store, report, inputs | {"as_of": as_of})
     if request.overview:
         return report | {"overview": overview.overview(subject.runs)}
     return report
@@ -220,7 +236,7 @@ def examine(store: Store, request: ContractRequest | None = None) -> DoctorRepor
     assessment = _assess(store, request.contract, selection, release_gate.facts_for(request.contract), keep=False)
     assessment, calibrations = evidence.add(store, assessment)
     subjects = [release_gate.subject_of(assessment, release, None, calibrations) for release in releases]
-    return doctor.with_contract(report, subjects)
+    return doctor.with_contract(report, [replace(subject, losses=store.losses()) for subject in subjects])
 
 
 def _unread(store: Store) -> str | None:
@@ -244,5 +260,6 @@ def _assess(
 ) -> batch.Assessment:
     assessment = with_judged_claims(store, batch.assess(store, contract, selection, facts, engine))
     if keep and store.writable:
-        assessment.scored.record(store)
+        with room.unless_full("these scores and findings are not recorded"):
+            assessment.scored.record(store)
     return assessment

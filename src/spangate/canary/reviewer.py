@@ -1,5 +1,6 @@
 """Put a canary's scored runs through the evidence checks, no more often than its decisions need."""
 
+from dataclasses import replace
 from functools import partial
 
 import polars as pl
@@ -17,9 +18,11 @@ from spangate.evidence.rollout_facts import DecidingUser, RolloutFacts
 from spangate.evidence.subject import Subject
 from spangate.gate.release import runs_of
 from spangate.scoring.sample import Sample
+from spangate.store.losses import Loss
 
 # While no decision waits for it, reviewing takes at most this share of the time.
 _MOST_BUSY = 0.05
+_LOSSES_EVERY_S = 10
 
 
 class Reviewer:
@@ -30,7 +33,8 @@ class Reviewer:
         self._found = Review()
         self._reviewed: tuple[object, ...] = ()
         self._user: DecidingUser | None = None
-        self._next_turn = 0.0
+        self._next_turn = self._next_losses = 0.0
+        self._losses: list[Loss] = []
 
     def review(self, canary: Canary, now: int, user: DecidingUser | None = None, urgent: bool = True) -> Review:
         """Unless it is `urgent`, the answer may be from a few seconds ago."""
@@ -38,7 +42,14 @@ class Reviewer:
         observations, scored = self.tracker.observations, self.tracker.scored
         old = settled_prefix(observations, policy, now, outcomes=False, findings=False)
         settled = settled_prefix(observations.filter("is_canary"), policy, now, outcomes=True, findings=False)["run_id"]
-        current = (scored, self.tracker.left_out, len(old), len(settled), canary.weights)
+        if urgent or started >= self._next_losses:
+            self._next_losses = started + _LOSSES_EVERY_S
+            try:
+                self._losses = self.tracker.losses()
+            except (SpangateError, OSError) as error:
+                self._next_losses = started
+                return _unchecked(error, "The canary goes on once the store can be read.")
+        current = (scored, self.tracker.left_out, len(old), len(settled), canary.weights, self._losses)
         if user != self._user or (current != self._reviewed and (urgent or started >= self._next_turn)):
             # Once it is promoted, the flag sends it every user.
             weights = [(clock.microseconds(since), weight) for since, weight in canary.weights]
@@ -62,13 +73,10 @@ class Reviewer:
         left_out, alone = self.tracker.left_out.table(), partial(self._passes_alone, both, now)
         try:
             runs = runs_of(both, release)
-            return review(Subject(canary.contract, release, runs, others, left_out, passes_alone=alone, rollout=facts))
+            subject = Subject(canary.contract, release, runs, others, left_out, passes_alone=alone, rollout=facts)
+            return review(replace(subject, losses=self._losses))
         except SpangateError as error:
-            # A check that fails must not stand in the way of an abort.
-            cause = f"The evidence could not be checked: {str(error).rstrip('.')}."
-            return Review(
-                {"evidence_error": Concern("doubt", cause, "Correct the contract, and declare a new canary.")}
-            )
+            return _unchecked(error, "Correct the contract, and declare a new canary.")
 
     def _passes_alone(self, both: Sample, now: int, agents_runs: Sample) -> bool:
         """Whether one agent's runs, beside its own in the baseline, are within each signal's limit as observed."""
@@ -90,3 +98,9 @@ class Reviewer:
             ):
                 return False
         return True
+
+
+def _unchecked(error: Exception, fix: str) -> Review:
+    """A check that fails must not stand in the way of an abort."""
+    cause = f"The evidence could not be checked: {str(error).rstrip('.')}."
+    return Review({"evidence_error": Concern("doubt", cause, fix)})

@@ -20,6 +20,7 @@ from spangate.scoring import batch, left_out, matching
 from spangate.scoring.results import Results
 from spangate.scoring.scored import Scored
 from spangate.store import lookup
+from spangate.store.losses import Loss
 from spangate.store.schemas import OUTCOMES, RUNS, STEPS
 from spangate.store.store import Store
 from spangate.trajectory import executions, releases
@@ -151,6 +152,11 @@ class ObservationTracker:
         waited = now - timedelta(seconds=self.canary.contract.canary.max_run_time)
         old = self._orphans.filter(pc.field("received_at") <= waited).select(["run_id", "key"]).to_pylist()
         return sorted({row["run_id"] or str(dict(row["key"])) for row in old})
+
+    def losses(self) -> list[Loss]:
+        """Those of damaged logs that could have held runs that count."""
+        since = clock.microseconds(min(self.canary.since, self.canary.began))
+        return [loss for loss in self._store.losses() if loss.until >= since]
 
     def unclaimed(self, now: datetime) -> list[str]:
         """The silent runs whose missing top span may have named this release. An agent that crashes sends none."""

@@ -36,6 +36,7 @@ CHECKS: dict[str, Callable[[Subject], Iterator[Concern]]] = {
     "copied_runs": run_checks.copied_runs,
     "bad_clock": run_checks.bad_clock,
     "unread": run_checks.unread,
+    "damaged_log": run_checks.damaged_log,
     "stale_runs": run_checks.stale_runs,
     rollout_checks.SAMPLE_RATIO: rollout_checks.sample_ratio,
     rollout_checks.ONE_USER_DECIDES: rollout_checks.one_user_decides,

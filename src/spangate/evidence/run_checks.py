@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 import polars as pl
 
 from spangate.contract import syntax
-from spangate.core import duck, near_names
+from spangate.core import clock, duck, near_names
 from spangate.core.messages import count, listed
 from spangate.evidence.concern import Concern
 from spangate.evidence.reason import shown
@@ -135,6 +135,23 @@ def unread(subject: Subject) -> Iterator[Concern]:
             f"This store cannot be written from here, and {subject.unread}.",
             "Decide through the server, or where the store is writable.",
         )
+
+
+def damaged_log(subject: Subject) -> Iterator[Concern]:
+    """Nothing says whose the lost records were. They could be a release's first runs, or any later ones."""
+    if not subject.losses:
+        return
+    first = subject.runs.select(first=f"least({STARTED}, last_received_at)")["first"].sort()[0]
+    # The scenario runner would have missed its first runs.
+    earliest = clock.microseconds(first if subject.from_runner else first - _BEFORE_FIRST)
+    for loss in subject.losses:
+        if subject.rollout or loss.until >= earliest:
+            yield Concern(
+                "doubt",
+                f"This release may lack runs or outcomes: {loss.cause}.",
+                f"To go on, {loss.fix}",
+                about=loss.name,
+            )
 
 
 def stale_runs(subject: Subject) -> Iterator[Concern]:

@@ -14,6 +14,7 @@ from spangate.evidence.concern import Level
 from spangate.evidence.rollout_facts import RolloutFacts
 from spangate.scoring import coverage, left_out, unseen_fields
 from spangate.scoring.sample import Groups, Sample
+from spangate.store.losses import Loss
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Subject:
     passes_alone: Callable[[Sample], bool] | None = None
     # What has been acknowledged and could not be read, if anything.
     unread: str | None = None
+    # What damaged logs lost. For a canary, only since it began.
+    losses: Sequence[Loss] = ()
     # An earlier version built the runs, and the store is read-only, so they could not be built again.
     stale: bool = False
     # Set for a canary only.

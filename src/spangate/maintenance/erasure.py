@@ -13,7 +13,7 @@ import pyarrow as pa
 from spangate.contract.model import Contract
 from spangate.core import clock
 from spangate.errors import ConflictError, NotFoundError, UnavailableError
-from spangate.maintenance import removal, rewriting, scrub_decisions
+from spangate.maintenance import freeing, removal, rewriting, scrub_decisions
 from spangate.maintenance.inspection import UNREADABLE
 from spangate.maintenance.removal import Targets
 from spangate.scoring import context
@@ -31,7 +31,6 @@ PAUSE_S = 2.0
 _MOST_PASSES = 5
 # A file that no commit names may be about to get one, unless it is this old.
 _ABANDONED_S = 300
-_WRITTEN_UNDER_LOCK = ("runs", "steps", "sampled")
 
 
 def erase(store: Store, ids: Sequence[str], where: Selection | None, dry_run: bool = False) -> dict[str, Any]:
@@ -39,7 +38,7 @@ def erase(store: Store, ids: Sequence[str], where: Selection | None, dry_run: bo
 
     Any erasure that was interrupted is finished too.
     """
-    with store.lock("erase"):
+    with store.lock("erase"), freeing.with_room(store):
         started = time.time()
         _empty_log(store)
         builder.catch_up(store)
@@ -66,7 +65,7 @@ def erase(store: Store, ids: Sequence[str], where: Selection | None, dry_run: bo
                 break
         else:
             remaining = remaining or ["rows that are still arriving"]
-        # The record that cannot be read could be anyone's, and the others are in the tables.
+        # The record that cannot be read could be anyone's, and the others are in the tables. The loss stays listed.
         for path in store.log_files("*.damaged"):
             path.unlink(missing_ok=True)
             deleted += 1
@@ -173,7 +172,7 @@ def _delete_copies(store: Store, targets: Targets, started: float) -> tuple[int,
                 holds = written[file] < started
             if not holds:
                 continue
-            if file in replaced or name in _WRITTEN_UNDER_LOCK or written[file] < time.time() - _ABANDONED_S:
+            if file in replaced or name in freeing.WRITTEN_UNDER_LOCK or written[file] < time.time() - _ABANDONED_S:
                 table.delete(file)
                 deleted += 1
             else:

@@ -70,9 +70,7 @@ def check(store: Store) -> dict[str, Any]:
         damaged = {problem.file for problem in problems}
         problems += _misaligned(listed["runs"], listed["steps"])
         problems += _mixed(store, sorted(listed["runs"].keys() & listed["steps"].keys() - damaged))
-    for path in store.log_files("*.damaged"):
-        lost = "a damaged record in it was lost; its other records are stored"
-        problems.append(Problem("log", path.name, lost, "send that data again if you can, and delete the file"))
+    problems += [Problem("log", f"{loss.name}.damaged", loss.cause, loss.fix) for loss in store.losses()]
     files_read = sum(map(len, listed.values()))
     unsealed = sum(len(store[name].verifier.unsealed & files.keys()) for name, files in listed.items())
     return {

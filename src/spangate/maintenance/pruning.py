@@ -1,19 +1,23 @@
 """One round of retention and sampling, for `store prune` and for the server's job."""
 
+import errno
+import os
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from functools import partial
 
 from spangate.canary.registry import Registry
 from spangate.contract.model import Contract
 from spangate.core import clock
 from spangate.errors import SpangateError
-from spangate.maintenance import holds
+from spangate.maintenance import freeing, holds
 from spangate.maintenance.retention import Retention
 from spangate.maintenance.sampling import Sampler
 from spangate.maintenance.scorings import Scorings
 from spangate.maintenance.settings import RetentionSettings, SamplingSettings
-from spangate.store import result_upkeep
+from spangate.store import compaction, result_upkeep, room
 from spangate.store.store import Store
 from spangate.trajectory import builder
 
@@ -36,6 +40,7 @@ class Pruner:
         dry_run: bool = False,
     ) -> None:
         self._store, self._canaries, self._dry_run = store, Registry(store), dry_run
+        self._retention_settings = retention
         self._retention = Retention(store, retention, dry_run) if retention.enabled else None
         self._sampler = Sampler(store, sampling, resumes, dry_run) if sampling.enabled else None
         self._scorings = Scorings(store, dry_run)
@@ -62,14 +67,35 @@ class Pruner:
             result_upkeep.sweep(self._store)
         return {name: counts[name] for name in _COUNTS}
 
+    def prune_now(self, contracts: Sequence[Contract]) -> tuple[dict[str, int], bool]:
+        """With the log taken in. Returns the counts, and whether the disk was so full that no file was kept."""
+        store, expired = self._store, 0
+        with nullcontext(False) if self._dry_run else freeing.with_room(store) as is_short:
+            if is_short and self._retention:
+                # Taking in the log and building runs could use up the room, so these wait until there is more.
+                now = clock.now_us()
+                for step in Retention(store, self._retention_settings).expire_runs(now, partial(self._holds, now)):
+                    expired += step["expired_runs"]
+                    freeing.delete_replaced(store)
+            counts = dict.fromkeys(_COUNTS, 0)
+            with room.unless_full("it could not take in all new spans, and pruning stopped short") as attempt:
+                store.absorb_log()
+                counts = self.prune(contracts)
+            if attempt.disk_was_full and not expired:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), store.location)
+            if not (self._dry_run or is_short):
+                compaction.vacuum(store)
+        return counts | {"expired_runs": counts["expired_runs"] + expired}, is_short
+
     def stop(self) -> None:
         """End the current round after its current step, and do no more."""
         self._stopping.set()
 
-    def _steps(self, contracts: Sequence[Contract], now: int) -> Iterator[Counter[str]]:
-        def current_holds() -> list[holds.Hold]:
-            return holds.of_canaries(self._canaries.all(), now)
+    def _holds(self, now: int) -> list[holds.Hold]:
+        return holds.of_canaries(self._canaries.all(), now)
 
+    def _steps(self, contracts: Sequence[Contract], now: int) -> Iterator[Counter[str]]:
+        current_holds = partial(self._holds, now)
         builder.catch_up(self._store)
         if self._retention:
             yield from self._retention.apply(now, current_holds)

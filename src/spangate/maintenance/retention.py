@@ -34,6 +34,14 @@ class Retention:
 
     def apply(self, now: int, current_holds: Callable[[], list[Hold]]) -> Iterator[Counter[str]]:
         """A step at a time, each with its counts. Holds are read for each, as a canary can be declared meanwhile."""
+        yield from self.expire_runs(now, current_holds)
+        if math.isinf(self._settings.max_age):
+            return
+        for table in _OWN_TIME:
+            yield from self._expire_strays(table, now, current_holds)
+
+    def expire_runs(self, now: int, current_holds: Callable[[], list[Hold]]) -> Iterator[Counter[str]]:
+        """The part of `apply` that is safe while spans are unbuilt, since the runs that they would change stay."""
         listed = self._store["runs"].snapshot().files
         due = self._due("runs", now, lambda name: self._expiry(self._store["runs"].read(name, _TIMING)))
         counted: set[str] = set()
@@ -41,10 +49,6 @@ class Retention:
             with self._store.lock("derive"):
                 counts = self._expire_runs(names, now, current_holds(), counted)
             yield counts
-        if math.isinf(self._settings.max_age):
-            return
-        for table in _OWN_TIME:
-            yield from self._expire_strays(table, now, current_holds)
 
     def _due(self, table: str, limit: float, times: Callable[[str], np.ndarray]) -> list[str]:
         known = self._next_due[table]

@@ -5,6 +5,7 @@ was written, so a slow scoring of older data never hides a newer one.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -76,21 +77,29 @@ class Recording:
         if len(rows) == 0:
             return
         moments = np.maximum(earlier["scored_at"].fill_null(0).to_numpy() + 1, self._as_of.moment)
-        if (found := findings()).num_rows:
-            owners = pc.index_in(found["run_id"], value_set=runs["run_id"].take(rows).combine_chunks())
-            at = pa.array(moments[rows], TIME).take(owners.drop_null())
-            self._write("findings", [found.filter(owners.is_valid()).append_column("scored_at", at)])
-        self._write("scores", self._scores(runs, rows, moments, digests))
+        with self._drafting():
+            if (found := findings()).num_rows:
+                owners = pc.index_in(found["run_id"], value_set=runs["run_id"].take(rows).combine_chunks())
+                at = pa.array(moments[rows], TIME).take(owners.drop_null())
+                self._write("findings", [found.filter(owners.is_valid()).append_column("scored_at", at)])
+            self._write("scores", self._scores(runs, rows, moments, digests))
 
     def commit(self, marks: Mapping[str, int] | None = None) -> None:
         """Findings go first: they count only once the scores of the same moment are there."""
         if self._store["runs"].mark("withdrawn") != self._as_of.withdrawn:
             self._drop_erased()
-        if self._files["findings"]:
-            self._store["findings"].commit(self._files["findings"])
-        if self._files["scores"]:
-            self._store["scores"].commit(self._files["scores"], marks=marks)
+        with self._drafting():
+            if self._files["findings"]:
+                self._store["findings"].commit(self._files["findings"])
+            if self._files["scores"]:
+                self._store["scores"].commit(self._files["scores"], marks=marks)
         self._files = {"findings": [], "scores": []}
+
+    @contextmanager
+    def _drafting(self) -> Iterator[None]:
+        files = self._files
+        with self._store["findings"].drafting(files["findings"]), self._store["scores"].drafting(files["scores"]):
+            yield
 
     def _drop_erased(self) -> None:
         """Keep only the rows of runs that are still stored. Another execution may have taken an erased run's name."""

@@ -108,7 +108,9 @@ def _merge(store: Store, name: str, group: list[str]) -> None:
         merged = parts.write(store, _stream(table, group), _stream(store["steps"], group))
         parts.commit(store, [merged], group, rearranges=True)
     else:
-        table.commit([table.write(_first_copies(table, group, _SAME_ROW.get(name)))], group, rearranges=True)
+        merged = table.write(_first_copies(table, group, _SAME_ROW.get(name)))
+        with table.drafting([merged]):
+            table.commit([merged], group, rearranges=True)
 
 
 def _groups(files: Iterable[File], decoded_bytes: Callable[[str], int], most_bytes: int) -> Iterator[list[str]]:

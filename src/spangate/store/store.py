@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from spangate.errors import SpangateError
+from spangate.errors import SpangateError, UnavailableError
 from spangate.ingest.redact.redactor import Redactor
 from spangate.ingest.redact.settings import RedactionSettings
-from spangate.store import ages, checksums, disk, format_1, log, marker, parquet, secret
+from spangate.store import ages, checksums, disk, format_1, log, losses, marker, parquet, room, secret
 from spangate.store.damage import DamagedError
 from spangate.store.folder import Folder
 from spangate.store.local_folder import LocalFolder
@@ -137,6 +137,16 @@ class Store:
     def append(self, rows: Mapping[str, Sequence[pa.Table]]) -> None:
         for name, pieces in rows.items():
             self[name].append(*(parquet.grouped(pieces, "trace_id") if name == "spans" else pieces))
+        if self.is_local:
+            room.keep_reserve(self.path, self.span_bytes)
+
+    @property
+    def span_bytes(self) -> int:
+        """On disk, with the log records."""
+        return sum(file.size for name in ("spans", "logs") for file in self[name].snapshot().files.values())
+
+    def losses(self) -> list[losses.Loss]:
+        return losses.standing(self.folder, self.log_files("*.damaged"))
 
     def log_files(self, pattern: str) -> list[Path]:
         """In the logs within reach. Other machines' receivers have their own."""
@@ -148,6 +158,7 @@ class Store:
 
         Repeated rows count once, so it is safe to store a segment that its writer also stored.
         """
+        losses.record(self.folder, self.log_files("*.damaged"))
         deadline = time.monotonic() + _WAIT_FOR_SERVER_S
         for path in self.log_files("*.log"):
             while not self._absorb(path, overdue=time.monotonic() > deadline):
@@ -167,9 +178,11 @@ class Store:
                 # An earlier spangate may have written it.
                 self.append({name: [parquet.conform(r, self[name].schema) for r in rows[name]] for name in rows})
                 if abandoned and damaged:
-                    log.set_aside(path)
+                    losses.set_aside(self.folder, path)
                 elif abandoned:
                     path.unlink()
+                elif damaged:
+                    raise UnavailableError(f"{path} is damaged; try again once its server has committed it from memory")
         return True
 
     def _create(self) -> None:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from cachetools import LRUCache
 
 from spangate.errors import UnavailableError
-from spangate.store import commits, parquet
+from spangate.store import commits, parquet, room
 from spangate.store.commits import File, Head, Snapshot
 from spangate.store.folder import Folder
 from spangate.store.log_reader import LogReader
@@ -243,7 +243,19 @@ class Table:
         if any(rows.num_rows for rows in pieces):
             file = self.write(pieces)
             self.recent.keep(file.name, pieces, self.groups(file.name))
-            self.commit([file])
+            with self.drafting([file]):
+                self.commit([file])
+
+    @contextmanager
+    def drafting(self, files: Sequence[File]) -> Iterator[None]:
+        """If the disk turns out full, delete those of `files` that were not committed. Each try would leave more."""
+        try:
+            yield
+        except Exception as error:
+            if room.is_full_disk(error):
+                for name in {file.name for file in files} - self.snapshot().files.keys():
+                    self.delete(name)
+            raise
 
     @contextmanager
     def fenced(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from spangate.core import clock
 from spangate.errors import UnavailableError
+from spangate.store import room
 from spangate.store.log import Segment
 from spangate.store.store import Store
 
@@ -40,6 +41,8 @@ class Writer:
     def append(self, tables: Mapping[str, pa.Table]) -> None:
         if self.uncommitted_bytes > MAX_UNCOMMITTED_BYTES:
             raise UnavailableError("the store is behind the incoming data")
+        if self._store.is_local and room.is_lent(self._store.path):
+            raise UnavailableError("the store's disk is full, and room is being made on it")
         with self._guard:
             try:
                 if self._open is None or self._open.size >= _SEGMENT_BYTES:

@@ -132,23 +132,20 @@ def prune(
     from spangate.app import settings
     from spangate.contract import load
     from spangate.maintenance.pruning import Pruner
-    from spangate.store import compaction
 
     chosen, opened = settings.load(), _to_change(store)
     contracts = list(load.load_all(rules).values()) if rules else []
     if not (chosen.retention.enabled or chosen.sampling.enabled):
         terminal.note("Neither [retention] nor [sampling] is set, so every run stays.")
-    opened.absorb_log()
-    counts = Pruner(opened, chosen.retention, chosen.sampling, dry_run=dry_run).prune(contracts)
-    if not dry_run:
-        compaction.vacuum(opened)
+    counts, at_once = Pruner(opened, chosen.retention, chosen.sampling, dry_run=dry_run).prune_now(contracts)
     if _as_json({"dry_run": dry_run} | counts, format_):
         return
     drawn = terminal.table("", "", right=(1,))
     for name, number in counts.items():
         drawn.add_row(_PRUNED[name], f"{number:,}")
     terminal.console().print(drawn)
-    print("Nothing was removed." if dry_run else "The files that held them are deleted after an hour.")
+    when = "were deleted at once" if at_once else "are deleted after an hour"
+    print("Nothing was removed." if dry_run else f"The files that held them {when}.")
 
 
 @app.command()
@@ -233,6 +230,19 @@ def restore(
 def _warn(warnings: list[str]) -> None:
     for warning in warnings:
         terminal.note(f"warning: {warning}")
+
+
+@app.command()
+def dismiss(
+    name: Annotated[str, typer.Argument(metavar="LOG", help="A damaged log, as `store check` names it.")],
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Let decisions go on without what a damaged log lost, and delete the file."""
+    from spangate.store import losses
+
+    opened = _writable(store)
+    loss = losses.dismiss(opened.folder, opened.log_files("*.damaged"), name)
+    print(terminal.safe(f"Gates and canaries now disregard that {loss.cause}."))
 
 
 def _writable(location: str) -> Store:
