@@ -16,7 +16,7 @@ from benchmarks import (
     redaction,
     scoring,
 )
-from benchmarks.faults import harness
+from benchmarks.faults import flips, harness, mixed_ages
 
 BENCHMARKS = {
     "conversations": ingest.run_conversations,
@@ -29,6 +29,8 @@ BENCHMARKS = {
     "long-run": long_run.run,
     "million": million.run,
     "faults": harness.run,
+    "flips": flips.run,
+    "mixed-ages": mixed_ages.run,
     "gates": gates.run,
     "judged-gates": judged_gates.run,
     "canaries": canaries.run,

@@ -22,6 +22,7 @@ from spangate.ingest.otlp.batch import Request
 from spangate.ingest.otlp.schema import Signal
 from spangate.maintenance import inspection
 from spangate.store import outcomes
+from spangate.store.log import Segment
 from spangate.store.store import Store
 from spangate.trajectory import builder
 from spangate.trajectory.build_config import BuildConfig
@@ -48,13 +49,13 @@ def fill(path: Path) -> None:
     store, start = Store(path), time.time_ns()
     builder.adopt(store, _CONFIG)
 
-    def ingest(release: str, numbers: range) -> None:
-        tool = {number: "delete_order" for number in numbers[7:8] if release == "deletes"}
+    def ingest(release: str, numbers: range, store: Store = store, deletes: bool = False) -> None:
+        tool = {numbers[len(numbers) // 2]: "delete_order"} if deletes else {}
         spans = [span for n in numbers for span in workload.run_spans(n, start + n * 10**6, tool.get(n, "notify"))]
         loading.ingest(store, [Record("", 0, Request(Signal.SPANS, workload.request_of(spans, release)))])
 
     for index, release in enumerate(VERDICTS):
-        ingest(release, numbers := range(index * _RUNS, (index + 1) * _RUNS))
+        ingest(release, numbers := range(index * _RUNS, (index + 1) * _RUNS), deletes=release == "deletes")
         operations.refresh(store)
         for number in numbers:
             outcome = {
@@ -69,11 +70,22 @@ def fill(path: Path) -> None:
     registry.declare("c", Declaration(contract=CONTRACT.name, release="deletes"), {CONTRACT.name: CONTRACT})
     registry.abort("c", [Reason("manual", "abort", "manual", "It deletes orders.")])
     shutil.copytree(path, path.with_name("built"))
+    # A killed server's log, of which one record is all that keeps the good release from passing.
+    received, segment = Store(path.with_name("received")), Segment(store.log_folder)
+    for number in range(102, 105):
+        ingest("good", range(number, number + 1), received, deletes=number == 103)
+    for name in received["spans"].snapshot().files:
+        segment.append({"spans": received["spans"].read(name)})
+    shutil.copytree(path, path.with_name("killed"))
+    segment.remove()
     ingest("later", range(100, 102))
 
 
 def flips(folder: Path, count: int, seed: int = 0) -> Iterator[Flip]:
-    """Each kind of file is hit equally often. A quarter of the stores have spans to build, and half no results."""
+    """A tenth hit a write-ahead log, and the others each kind of file equally often.
+
+    A quarter of those stores have spans to build, and half of all have no stored results.
+    """
     fill(folder / "waiting")
     chance, copy = random.Random(seed), folder / "copy"
     expected: dict[tuple[str, str], object] = {}
@@ -85,6 +97,9 @@ def flips(folder: Path, count: int, seed: int = 0) -> Iterator[Flip]:
     for _ in range(count):
         template, release = chance.choice(["waiting", *["built"] * 3]), chance.choice(list(VERDICTS))
         file = chance.choice(chance.choice(_by_kind(folder / template)))
+        if chance.random() < 0.1:
+            (segment,) = (folder / "killed/log").glob("*.log")
+            template, release, file = "killed", "good", f"log/{segment.name}"
         table = file.partition("/")[0]
         questions: dict[str, Callable[[Store], object]] = {
             release: lambda store, release=release: _gate(store, release),
@@ -101,10 +116,12 @@ def flips(folder: Path, count: int, seed: int = 0) -> Iterator[Flip]:
         (copy / file).write_bytes(data)
         if chance.random() < 0.5 and table != "results":
             shutil.rmtree(copy / "results")
-        found = _is_found(copy)
+        # A log is read only when it is committed, and other damage may be gone after a question.
+        found = table != "log" and _is_found(copy)
         # The gate adds rows to some tables, and whichever comes first repairs the others.
         order = list(questions) if table in ("findings", "scores", "decisions") or bit % 2 else list(questions)[::-1]
         results = {_judged(questions[name], copy, expected[template, name], file) for name in order}
+        found = found or (table == "log" and _is_found(copy))
         yield Flip(file, bit, max(results, key=lambda result: {"right": 0, "error": 1}.get(result, 2)), found)
 
 
@@ -124,7 +141,10 @@ def run(folder: Path, scale: float) -> Iterator[tuple[str, str]]:
 
 
 def _gate(store: Store, release: str) -> tuple[str, object]:
+    """A gate that does not pass, and says that a damaged log lost evidence, counts as an error."""
     report = operations.gate(store, operations.GateRequest(contract=CONTRACT, release=release))
+    if report["decision"] != "pass" and ".damaged" in str(report):
+        raise SpangateError(str(report))
     return report["decision"], (report["runs"], report["gates"])
 
 
@@ -139,7 +159,9 @@ def _judged(ask: Callable[[Store], object], path: Path, expected: object, file: 
     try:
         answer = ask(Store(path, create=False))
     except SpangateError as error:
-        return "error" if Path(file).name in str(error) else f"an error that does not name the file: {error}"
+        # A damaged log is kept under another suffix.
+        name = Path(file).name.removesuffix(".log")
+        return "error" if name in str(error) else f"an error that does not name the file: {error}"
     except Exception as error:
         return f"a crash: {error!r}"
     return "right" if answer == expected else f"{answer} in place of {expected}"
@@ -155,7 +177,7 @@ def _is_found(path: Path) -> bool:
 def _by_kind(store: Path) -> list[list[str]]:
     kinds = defaultdict(list)
     for path in sorted(store.rglob("*")):
-        if path.is_file() and path.stat().st_size:
+        if path.is_file() and path.stat().st_size and not path.name.startswith("."):
             kinds[_kind(name := str(path.relative_to(store)))].append(name)
     unused = [kind for kind, files in kinds.items() if kind.startswith("commits") and len(files) == 1]
     kinds["commits in empty tables"] = [file for kind in unused for file in kinds.pop(kind)]
@@ -168,6 +190,8 @@ def _kind(file: str) -> str:
         return file
     if "checkpoint" in name:
         return f"{'checkpoints' if name.endswith('.parquet') else '_last_checkpoint'} in {table}"
+    if table == "log":
+        return "write-ahead logs in log"
     if table == "results":
         return "stored results in results"
     return f"{'commits' if name.endswith('.json') else 'data files'} in {table}"

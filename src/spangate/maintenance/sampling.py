@@ -17,7 +17,7 @@ from spangate.maintenance.holds import Hold
 from spangate.maintenance.risk import Risk
 from spangate.maintenance.settings import SamplingSettings
 from spangate.scoring import batch
-from spangate.store import lookup, parts
+from spangate.store import checksums, lookup, parts
 from spangate.store.schemas import SAMPLED
 from spangate.store.store import Store
 from spangate.trajectory import builder, sampled
@@ -56,11 +56,12 @@ class Sampler:
                 yield Counter(sampled_runs=self._sample(risk, ids, until, current_holds))
         if self._resumes:
             opened |= {hold.canary.name: hold.since for hold in current_holds() if hold.canary.is_watched}
-            store.write_note(_PROGRESS, json.dumps({"policy": digest, "until": until, "canaries": opened}).encode())
+            progress = {"policy": digest, "until": until, "canaries": opened}
+            store.write_sealed_note(_PROGRESS, json.dumps(progress).encode())
 
     def _resume_from(self, digest: str, opened: dict[str, int]) -> int:
         try:
-            saved = json.loads(self._store.note(_PROGRESS) or "{}") if self._resumes else {}
+            saved = json.loads(checksums.unseal_json(self._store.note(_PROGRESS) or b"{}")) if self._resumes else {}
         except ValueError:
             saved = {}
         if saved.get("policy") != digest:

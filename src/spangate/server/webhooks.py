@@ -56,7 +56,7 @@ class Outbox:
         self._routing_key = settings.secret.get_secret_value() if self._is_pager and settings.secret else ""
         self.name = f"webhook-{hashlib.sha256((self._url + self._routing_key).encode()).hexdigest()[:12]}"
         self._store = store
-        note = store.note(f"{self.name}.json")
+        note = store.sealed_note(f"{self.name}.json", "delete it; the events that it still owed are not sent")
         # A new endpoint starts from now, and is not sent the past.
         saved: dict[str, Any] = json.loads(note) if note else {"seen": len(registry.events()), "owed": []}
         # In a copy of a store, this file can be newer than the events.
@@ -139,4 +139,4 @@ class Outbox:
 
     def _save(self) -> None:
         state = {"seen": self._seen, "owed": sorted(self._owed)}
-        self._store.write_note(f"{self.name}.json", json.dumps(state).encode())
+        self._store.write_sealed_note(f"{self.name}.json", json.dumps(state).encode())

@@ -11,7 +11,7 @@ from pathlib import Path
 from spangate.core import clock
 from spangate.core.messages import suggest
 from spangate.errors import NotFoundError, SpangateError
-from spangate.store import disk
+from spangate.store import checksums, disk
 from spangate.store.store import Store
 from spangate.store.writer import Writer
 
@@ -44,7 +44,7 @@ def listed(store: Store) -> list[Watermark]:
     for name in folder.files(".json"):
         try:
             if (note := folder.read(name)) is not None:
-                found.append(Watermark(**json.loads(note)))
+                found.append(Watermark(**json.loads(checksums.unseal_json(note))))
         except (ValueError, TypeError):
             raise SpangateError(f"{folder.location}/{name} is damaged; delete it, or restart that receiver") from None
     return sorted(found, key=lambda each: (each.committed_until, each.name))
@@ -91,7 +91,7 @@ class Receiver:
         since, self._listening_since = self._listening_since, None
         writer.commit()
         watermark = Watermark(self.name, writer.committed_until, since or clock.now_us(), self.missed_until)
-        self._folder.write(f"{self.name}.json", json.dumps(asdict(watermark)).encode())
+        self._folder.write(f"{self.name}.json", checksums.seal_json(json.dumps(asdict(watermark)).encode()))
         self._listening_since = watermark.listening_since
 
     def leave(self, writer: Writer) -> None:

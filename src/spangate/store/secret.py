@@ -31,7 +31,11 @@ def resolve(folder: Folder, supplied: str | None) -> bytes:
     if key is None:
         raise SpangateError(f"{folder.location} was redacted with a supplied key; set SPANGATE_REDACTION_KEY")
     if _check(key) != folder.read(CHECK_FILE):
-        raise SpangateError(f"{folder.location} was redacted with another key; use that one, or start a new store")
+        suspects = CHECK_FILE if supplied else f"{KEY_FILE} or {CHECK_FILE}"
+        raise SpangateError(
+            f"{folder.location} was redacted with another key; use that one, or start a new store. "
+            f"If the key was not changed, {suspects} is damaged; restore it from a backup"
+        )
     return key
 
 
