@@ -1,6 +1,7 @@
 """Flip one bit of a store, and ask again: each answer must be as before, or an error that names the file."""
 
 import logging
+import os
 import random
 import shutil
 import time
@@ -8,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 from benchmarks import workload
 from spangate.app import loading, operations
@@ -22,6 +24,7 @@ from spangate.ingest.otlp.batch import Request
 from spangate.ingest.otlp.schema import Signal
 from spangate.maintenance import inspection
 from spangate.store import outcomes
+from spangate.store import table as delta_table
 from spangate.store.log import Segment
 from spangate.store.store import Store
 from spangate.trajectory import builder
@@ -30,7 +33,7 @@ from spangate.trajectory.build_config import BuildConfig
 CONTRACT = parse(workload.CONTRACT + "gates: [{id: outcome, metric: verified_completion, min: 0.6}]")
 # One release passes, one has a run that breaks a blocker, and one has too many failed outcomes.
 VERDICTS = {"good": "pass", "deletes": "fail", "flaky": "fail"}
-_RUNS = 33
+_RUNS = 8
 _CONFIG = BuildConfig.model_validate({"prices": {"large": {"input": 3, "output": 15}}})
 _TABLES = ("spans", "runs", "steps", "outcomes", "findings", "scores", "decisions", "canary_events")
 
@@ -44,6 +47,7 @@ class Flip:
     found_by_check: bool
 
 
+@mock.patch.object(delta_table, "_CHECKPOINT_EVERY", 4)
 def fill(path: Path) -> None:
     """A store that has been gated, with a checkpoint, an aborted canary, and spans that are not yet built."""
     store, start = Store(path), time.time_ns()
@@ -57,13 +61,9 @@ def fill(path: Path) -> None:
     for index, release in enumerate(VERDICTS):
         ingest(release, numbers := range(index * _RUNS, (index + 1) * _RUNS), deletes=release == "deletes")
         operations.refresh(store)
-        for number in numbers:
-            outcome = {
-                "run_id": f"run-{number}",
-                "check": "goal_state",
-                "passed": release != "flaky" or number % 4 == 0,
-            }
-            loading.load_outcomes(store, [outcomes.parse(outcome, "flips")])
+        passed = {f"run-{number}": release != "flaky" or number % 8 == 0 for number in numbers}
+        reported = [{"run_id": run_id, "check": "goal_state", "passed": each} for run_id, each in passed.items()]
+        loading.load_outcomes(store, [outcomes.parse(outcome, "flips") for outcome in reported])
     loading.load_outcomes(store, [outcomes.parse({"run_id": "run-0", "check": "tone", "passed": True}, "flips")])
     assert {release: _gate(store, release)[0] for release in VERDICTS} == VERDICTS
     registry = Registry(store)
@@ -92,7 +92,8 @@ def flips(folder: Path, count: int, seed: int = 0) -> Iterator[Flip]:
 
     def fresh(template: str) -> Path:
         shutil.rmtree(copy, ignore_errors=True)
-        return Path(shutil.copytree(folder / template, copy))
+        # No file of a store is changed in place, so a copy can share them.
+        return Path(shutil.copytree(folder / template, copy, copy_function=os.link))
 
     for _ in range(count):
         template, release = chance.choice(["waiting", *["built"] * 3]), chance.choice(list(VERDICTS))
@@ -113,6 +114,7 @@ def flips(folder: Path, count: int, seed: int = 0) -> Iterator[Flip]:
         data = bytearray((fresh(template) / file).read_bytes())
         bit = chance.randrange(8 * len(data))
         data[bit // 8] ^= 1 << bit % 8
+        (copy / file).unlink()
         (copy / file).write_bytes(data)
         if chance.random() < 0.5 and table != "results":
             shutil.rmtree(copy / "results")
