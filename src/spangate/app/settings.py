@@ -13,7 +13,7 @@ from spangate.contract.values import Duration
 from spangate.core.messages import validated
 from spangate.errors import MalformedError
 from spangate.ingest.redact.settings import RedactionSettings
-from spangate.judge.settings import JudgeSettings
+from spangate.judge.settings import JudgeSettings, SimulatorSettings
 from spangate.maintenance.settings import RetentionSettings, SamplingSettings
 from spangate.scoring.spark_settings import SparkSettings
 from spangate.store.s3.settings import S3Settings
@@ -39,6 +39,7 @@ class Settings(BaseModel):
     s3: S3Settings = S3Settings()
     spark: SparkSettings = SparkSettings()
     judge: JudgeSettings = JudgeSettings()
+    simulator: SimulatorSettings = SimulatorSettings()
     webhooks: list[WebhookSettings] = Field(default_factory=list)
     prices: dict[str, Price] = Field(default_factory=dict)
 

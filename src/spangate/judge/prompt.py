@@ -81,8 +81,7 @@ def transcripts(runs: pa.Table, steps: pa.Table) -> Iterator[Transcript]:
             **({"earlier_answers": unshown} if unshown else {}),
             "final_answer": run["final_answer"],
         }
-        document = json.dumps(record, ensure_ascii=False)
-        text = _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", document)
+        text = quoted(record)
         numbers = frozenset(step["step"] for step in own)
         has_all_answers = None not in (*earlier, run["final_answer"])
         yield Transcript(run["run_id"], run["task_id"], text, numbers, _obstacle(run, own, text), has_all_answers)
@@ -109,6 +108,11 @@ def messages(judge: Judge, transcript: Transcript, on_claims: bool = False) -> l
 
 def _question(judge: Judge, on_claims: bool) -> str:
     return judge.rubric + (_ON_CLAIMS if on_claims else "")
+
+
+def quoted(content: object) -> str:
+    """JSON in which no text can end the message that holds it."""
+    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", json.dumps(content, ensure_ascii=False))
 
 
 def judge_hash(judge: Judge, on_claims: bool = False) -> str:

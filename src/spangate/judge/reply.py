@@ -36,9 +36,8 @@ class _Reply(BaseModel):
 
 def parse(text: str, steps: Collection[int]) -> Verdict:
     """The whole reply must be the object. One found inside other text could be a quote from the run."""
-    fenced = _FENCED.fullmatch(text.strip())
     try:
-        reply = _Reply.model_validate(json.loads(fenced[1] if fenced else text, object_pairs_hook=_without_repeats))
+        reply = _Reply.model_validate(json_in(text))
     except ValidationError as error:
         wrong = sorted({str(detail["loc"][0]) for detail in error.errors() if detail["loc"]})
         return Verdict(f"the reply has no valid {', '.join(wrong) or 'verdict'}")
@@ -47,6 +46,12 @@ def parse(text: str, steps: Collection[int]) -> Verdict:
     if any(step not in steps for step in reply.steps):
         return Verdict("the reply cites a step that does not exist")
     return Verdict(reply.reason, reply.correct, reply.grounded, sorted(set(reply.steps)))
+
+
+def json_in(text: str) -> Any:
+    """The JSON that a whole reply is, in a code fence or not. Raises ValueError or RecursionError."""
+    fenced = _FENCED.fullmatch(text.strip())
+    return json.loads(fenced[1] if fenced else text, object_pairs_hook=_without_repeats)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
