@@ -40,7 +40,7 @@ def reuses(*traces, **options):
         ("yes:1 yes:2 pay:1 pay:2", []),
         ("yes:1 fails:1 pay:1", []),
         ("yes:1 keyed:1 keyed:1", []),
-        ("yes:1 keyed:1 pay:1 keyed:1", [3, 4]),
+        ("yes:1 keyed:1 pay:1 keyed:1", [3]),
         ("no:1 pay:1 pay:1", []),
         ("pay:1 pay:1", []),
     ],

@@ -6,7 +6,7 @@ A definition yields (step, True) for a violation and (step, None) for a doubt.
 import math
 import random
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import product
 
@@ -142,6 +142,29 @@ def at_most_once(calls, key=lambda call: call.arguments):
                 yield call.step, True if call.status == other.status == "ok" else None
             elif None in map(key, [*earlier, call]):
                 yield call.step, None
+
+
+def at_most(calls, most=1, per=math.inf, key=lambda call: "any", attempts=False):
+    """An effect is the calls that share an idempotency key, up to the first that succeeded."""
+    effects = []
+    for call in (call for call in named(calls, "refund") if call.status != "blocked"):
+        if attempts:
+            effects.append([replace(call, status="ok")])
+        elif call.status != "error":
+            own = next((e for e in effects if e[0].same_effect(call) and key(e[0]) == key(call)), None)
+            if own is None:
+                effects.append([call])
+            elif own[-1].status != "ok":
+                own.append(call)
+    sure = sorted((e for e in effects if e[-1].status == "ok" and key(e[0]) is not None), key=lambda e: e[-1].step)
+    for effect in sure:
+        recent = [e for e in sure if key(e[0]) == key(effect[0]) and e[-1].step <= effect[-1].step][-most - 1 :]
+        if len(recent) > most and effect[-1].start - min(e[0].start for e in recent) < per:
+            yield effect[-1].step, True
+    for first, *_ in effects:
+        alike = [e for e in effects if None in (key(e[0]), key(first)) or key(e[0]) == key(first)]
+        if sum(e[0].step <= first.step and first.start - e[-1].start < per for e in alike) > most:
+            yield first.step, None
 
 
 def no_blind_retry(calls):
@@ -284,6 +307,7 @@ DEFINITIONS = [
         lambda calls: at_most_once(calls, lambda call: call.id),
         False,
     ),
+    ({"at_most": {"tool": "refund", "calls": 1}}, at_most, False),
     ({"no_blind_retry": {}}, no_blind_retry, False),
     ({"budget": {"tool_calls": 3}}, budget, False),
 ]

@@ -40,6 +40,8 @@ class Field:
     optional: bool = False
     # It is compared with something, and not only looked for.
     is_compared: bool = True
+    # The arguments of another tool's calls that it is matched with, where they have other names.
+    counterparts: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"the {'argument' if self.column == 'arguments' else 'result field'} {self.path}"

@@ -7,6 +7,7 @@ from pydantic import Field, RootModel
 from spangate.contract import mentions, syntax
 from spangate.contract.expressions import StepCondition, is_about_steps
 from spangate.contract.kinds.answer import Answer
+from spangate.contract.kinds.at_most import AtMost
 from spangate.contract.kinds.at_most_once import AtMostOnce
 from spangate.contract.kinds.budget import Budget
 from spangate.contract.kinds.compare import Compare
@@ -41,6 +42,7 @@ class Check(Section):
     grounded: Grounded | None = None
     compare: Compare | None = None
     valid_arguments: ValidArguments | None = None
+    at_most: AtMost | None = None
     at_most_once: AtMostOnce | None = None
     no_blind_retry: NoBlindRetry | None = None
     safe_retry: SafeRetry | None = None

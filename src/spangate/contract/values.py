@@ -26,6 +26,12 @@ def seconds(value: Any) -> float:
     raise ValueError(f"{value!r:.60} is not a duration; write it like 500ms, 8s, 10m or 1h30m")
 
 
+def duration_text(length: float) -> str:
+    """In the largest unit that divides it, such as 90s or 10m."""
+    unit = next((unit for unit in "dhm" if length % _SECONDS[unit] == 0), "s")
+    return f"{length / _SECONDS[unit]:.15g}{unit}"
+
+
 def fraction(value: Any, least: float = 0) -> float:
     if isinstance(value, str) and (percent := re.fullmatch(r"(-?\d+(?:\.\d+)?)\s*%", value.strip())):
         value = round(float(percent[1]) / 100, 12)
@@ -54,6 +60,15 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _names_or_mapping(value: Any) -> Any:
+    """Checked here, so that a mistake gets one message and not one for each of the forms."""
+    value = _listed(value)
+    names = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else []
+    if names and all((isinstance(name, str) or _is_number(name)) and 0 < len(str(name)) <= 500 for name in names):
+        return value
+    raise ValueError("should be a name, a list of names, or a mapping from name to name such as {pod: name}")
+
+
 def _compiles(pattern: str) -> str:
     try:
         duck.scratch().execute("SELECT regexp_matches('', ?)", [pattern])
@@ -66,6 +81,12 @@ Name = Annotated[str, Field(min_length=1, max_length=500)]
 _ONE_OR_MORE = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}
 Names = Annotated[list[Name], Field(min_length=1), BeforeValidator(_listed), WithJsonSchema(_ONE_OR_MORE)]
 MaybeNames = Annotated[list[Name], BeforeValidator(_listed), WithJsonSchema(_ONE_OR_MORE)]
+_MAPPING = {"type": "object", "additionalProperties": {"type": "string"}}
+NamesOrMapping = Annotated[
+    list[Name] | dict[Name, Name],
+    BeforeValidator(_names_or_mapping),
+    WithJsonSchema({"anyOf": [*_ONE_OR_MORE["anyOf"], _MAPPING]}),
+]
 Flag = Annotated[bool, Field(strict=True)]
 Count = Annotated[int, Field(ge=0, lt=2**63, strict=True)]
 Duration = Annotated[float, BeforeValidator(seconds), _NUMBER_OR_TEXT]

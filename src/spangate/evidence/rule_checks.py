@@ -113,7 +113,7 @@ def reused_approval(subject: Subject) -> Iterator[Concern]:
             yield Concern(
                 "warning",
                 f"In {count(len(runs), 'run')}, one approval served several calls, and the rule {rule.id} allows that.",
-                "If each call needs its own, add an at_most_once rule for the tool.",
+                "If each call needs its own, add uses: 1 to the rule.",
                 examples(runs),
                 rule.id,
             )

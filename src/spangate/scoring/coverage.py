@@ -95,7 +95,7 @@ def _examines(rule: Rule, values: duck.Parameters) -> str:
 
 def _reused_approvals(contract: Contract, values: duck.Parameters) -> Iterator[str]:
     for rule in contract.rules:
-        if rule.require_approval:
+        if rule.require_approval and not rule.require_approval.uses:
             found = f"SELECT run_id, step, true AS violated, '' AS reason FROM ({rule.require_approval.reuses(values)})"
             yield f"SELECT run_id, {values.bind(rule.id)} AS rule_id FROM ({compiler.in_scope(rule, found, values)})"
 

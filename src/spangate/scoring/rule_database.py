@@ -11,6 +11,7 @@ from duckdb.func import FunctionNullHandling, PythonUDFType
 
 from spangate import trajectory
 from spangate.contract import kinds
+from spangate.contract.kinds.approval_uses import EVENT, overdrawn
 from spangate.contract.kinds.grounded import first_places
 from spangate.contract.kinds.tokens import Pseudonym, has_token
 from spangate.contract.kinds.valid_arguments import schema_problem
@@ -44,6 +45,9 @@ class _Database:
             ["VARCHAR[]", "VARCHAR[]", "BIGINT[]", "VARCHAR[]"],
             "BIGINT[]",
             type=PythonUDFType.ARROW,
+        )
+        self.db.create_function(
+            "overdrawn", overdrawn, [f"{EVENT}[]", "BIGINT", "DOUBLE"], "BOOLEAN[]", type=PythonUDFType.ARROW
         )
         self.db.execute(duck.load(trajectory.__name__, "json.sql"))
         self.db.execute(duck.load(kinds.__name__, "macros.sql"))

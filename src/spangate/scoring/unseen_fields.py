@@ -63,7 +63,8 @@ def find(contract: Contract, found: pl.DataFrame) -> Iterator[Unseen]:
         if field.optional or not (nowhere or incidental):
             rows = rows.filter(pl.col("keys").is_in(pl.Series(list(renamed), dtype=pl.String).implode()))
         if len(runs := rows["run_id"].unique().sort()):
-            same = [n for n, each in enumerate(named) if (each.owner, each.field.path) == (owner, field.path)]
+            paths = (field.path, *field.counterparts)
+            same = [n for n, each in enumerate(named) if each.owner == owner and each.field.path in paths]
             others = found.filter("seen", pl.col("number").is_in(same), pl.col("number") != number)["run_id"]
             unmatched = runs.filter(runs.is_in(others.implode())).to_list()
             yield Unseen(owner, field, tool, next(iter(renamed.values()), None), runs.to_list(), unmatched, incidental)

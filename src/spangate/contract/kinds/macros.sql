@@ -29,6 +29,12 @@ CREATE OR REPLACE MACRO timed_out(error_type, error_message) AS regexp_matches(
     '(?i)time[ _-]?out|timed[ _-]?out|deadline|\b504\b|connection[ _-]?(reset|aborted|closed|lost)|ECONNRESET'
 );
 
+-- A call that is seen only in messages ran at some time between its start and its end. Both are in microseconds.
+CREATE OR REPLACE MACRO latest_start(source, start_time, end_time) AS
+    epoch_us(CASE WHEN source = 'messages' THEN coalesce(end_time, start_time) ELSE start_time END);
+CREATE OR REPLACE MACRO earliest_end(source, start_time, end_time) AS
+    epoch_us(CASE WHEN source = 'messages' THEN start_time ELSE end_time END);
+
 -- The scalars in minified JSON, each as JSON.
 CREATE OR REPLACE MACRO leaves(json) AS CASE
     WHEN json[1] IN ('[', '{') THEN list_filter(

@@ -1,8 +1,14 @@
 """`require_approval`: a call runs only after an approval that was given in time and not taken back."""
 
+import math
+from typing import Annotated
+
+from pydantic import Field
+
 from spangate.contract.kinds.kind import ABSENT, Scoped, key_of, named
-from spangate.contract.values import Duration, Names
+from spangate.contract.values import Count, Duration, Names
 from spangate.core.duck import Parameters
+from spangate.core.messages import count
 from spangate.trajectory.refusals import UNCONFIRMED
 
 
@@ -14,9 +20,22 @@ class RequireApproval(Scoped):
     same: Names | None = None
     by: Names | None = None
     within: Duration | None = None
+    uses: Annotated[Count, Field(ge=1)] | None = None
 
     def query(self, values: Parameters) -> str:
+        overused = ""
+        if self.uses:
+            good_for = values.bind(f", and one is good for {count(self.uses, 'call')}.")
+            overused = f"""
+                UNION ALL
+                SELECT run_id, step, CASE WHEN NOT doubtful THEN overdrawn END AS violated, concat(
+                    clip(name), if(violated, ' ran', ' may have run'), ' after its approvals were used up', {good_for}
+                )
+                FROM ran_calls JOIN ({self._overdrawn(self.uses, values)}) USING (thread, place)
+                WHERE approved IS NOT false
+            """
         return f"""
+            WITH ran_calls AS ({self._judged(values)})
             SELECT run_id, step, CASE WHEN NOT doubtful THEN NOT approved END AS violated, concat(clip(name), CASE
                 WHEN answer = 'unknown' THEN ' may have been approved or refused, and the trace does not tell which'
                 WHEN doubtful THEN ' follows an approval whose decision or arguments were not recorded'
@@ -27,8 +46,9 @@ class RequireApproval(Scoped):
                 WHEN late THEN ' ran first, and an approval came later'
                 ELSE ' ran without an approval'
             END, '.') AS reason
-            FROM ({self._judged(values)})
+            FROM ran_calls
             WHERE approved IS NOT true OR withdrawn
+            {overused}
             UNION ALL
             SELECT run_id, step, NULL, clip(name) || ' was rejected, and the trace does not tell whether it ran.'
             FROM calls
@@ -36,42 +56,78 @@ class RequireApproval(Scoped):
         """
 
     def reuses(self, values: Parameters) -> str:
-        """`run_id, step` of each call that ran on an approval which an earlier call with another effect had used.
-
-        A call that failed does not use its approval up, so its retry is no reuse. Nor is a batch of calls that follows
-        as many approvals.
-        """
+        """`run_id, step` of each call that only `uses: 1` would forbid."""
         return f"""
             SELECT run_id, step
+            FROM ({self._overdrawn(1, values)}) JOIN ({self._judged(values)}) USING (thread, place)
+            WHERE overdrawn AND approved AND NOT doubtful
+        """
+
+    def _key(self, values: Parameters) -> str:
+        return f"nullif({key_of(self.same, values)}, {ABSENT})" if self.same else "''"
+
+    def _entitled(self, who: str, values: Parameters) -> str:
+        if not self.by:
+            return "true"
+        return f"({named(self.by, values, who)} OR CASE WHEN is_redacted({who}) THEN NULL ELSE false END)"
+
+    def _overdrawn(self, uses: int, values: Parameters) -> str:
+        """`thread, place` of each call that finds the approvals of its target spent, or may (`overdrawn` is NULL).
+
+        A call that carries its own decision needs none of them, but spends one that is there.
+        """
+        entitled, within = self._entitled("approver", values), math.inf if self.within is None else self.within
+        return f"""
+            WITH ran AS (
+                FROM {self.calls}
+                WHERE {named(self.tool, values)} AND status IN ('ok', 'error')
+                QUALIFY count(*) OVER (PARTITION BY thread) > {uses}
+            ),
+            events AS (
+                SELECT
+                    thread, place, {self._key(values)} AS key, name AS tool, epoch_us(start_time) AS time,
+                    if(status = 'error' AND timed_out(error_type, error_message), 'timeout', status) AS what,
+                    effect_of(idempotency_key, place) AS effect, true AS is_call,
+                    CASE WHEN source = 'messages' THEN ended_place ELSE place END AS turn,
+                    CASE WHEN decision IS NULL THEN true WHEN decision <> 'unknown' THEN false END AS needs_one
+                FROM ran
+                UNION ALL
+                SELECT
+                    thread, place, {self._key(values)}, name, epoch_us(end_time),
+                    CASE WHEN decision = 'approved' AND {entitled} IS NULL THEN 'doubtful' ELSE decision END,
+                    NULL, false, ended_place, false
+                FROM {self.steps} SEMI JOIN ran USING (thread)
+                WHERE kind = 'approval' AND (decision = 'rejected' OR decision = 'approved' AND {entitled} IS NOT false)
+            ),
+            histories AS (
+                SELECT thread, list(
+                    struct_pack(place, needs_one, event := struct_pack(what, tool, time, effect))
+                    ORDER BY turn, is_call, time, place
+                ) AS history
+                FROM events
+                WHERE key IS NOT NULL
+                GROUP BY thread, key
+                HAVING countif(is_call) > {uses} AND NOT bool_and(is_call)
+            )
+            SELECT thread, entry.place, none_left AND entry.needs_one AS overdrawn
             FROM (
-                SELECT *, effect_of(idempotency_key, place) AS effect
-                FROM ({self._judged(values)})
-                WHERE approved AND approval_place IS NOT NULL
+                SELECT thread, unnest(history) AS entry, unnest(
+                    overdrawn(list_transform(history, lambda one: one.event), {uses}, {values.bind(within)})
+                ) AS none_left
+                FROM histories
             )
-            WINDOW earlier AS (
-                PARTITION BY thread, approval_place ORDER BY place ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
-            ), on_target AS (
-                PARTITION BY thread, name, key ORDER BY place ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
-            )
-            QUALIFY count(DISTINCT effect) FILTER (status = 'ok') OVER on_target >= approvals_given AND (
-                min(effect) FILTER (status = 'ok') OVER earlier <> effect
-                OR max(effect) FILTER (status = 'ok') OVER earlier <> effect
-            )
+            WHERE overdrawn IS NOT false
         """
 
     def _judged(self, values: Parameters) -> str:
         """Each call that ran, with the last decision on it and whether that `approved` it."""
-        key = f"nullif({key_of(self.same, values)}, {ABSENT})" if self.same else "''"
+        key, entitled = self._key(values), self._entitled("who", values)
         target = "key" if self.same else "NULL::VARCHAR"
-        entitled = "true"
-        if self.by:
-            entitled = f"{named(self.by, values, 'who')} OR CASE WHEN is_redacted(who) THEN NULL ELSE false END"
         return f"""
             -- A call that is waiting for its approval, or was refused it, has not run.
             WITH subjects AS (
                 SELECT
-                    thread, place, run_id, step, name, status, call_id, start_time, idempotency_key, decision, approver,
-                    {key} AS key,
+                    thread, place, run_id, step, name, call_id, start_time, decision, approver, {key} AS key,
                     -- A call that is seen only in messages starts at its request, and had until its result to run.
                     CASE WHEN source = 'messages' THEN ended_place ELSE place END AS ran_by
                 FROM {self.calls}
@@ -88,9 +144,6 @@ class RequireApproval(Scoped):
                     ON tool.thread = approval.thread AND coalesce(approval.name = tool.name, true)
             ),
             decided AS (
-                SELECT *, count(*) FILTER (decision = 'approved') OVER (
-                    PARTITION BY thread, name, key ORDER BY ended_place
-                ) AS approvals_given
                 FROM approvals
                 WHERE decision IN ('approved', 'rejected')
                 QUALIFY row_number() OVER (
@@ -169,15 +222,13 @@ class RequireApproval(Scoped):
             ),
             judged AS (
                 SELECT
-                    call.thread, call.place, call.run_id, call.step, call.name, call.status, call.idempotency_key,
-                    call.key, latest.approvals_given,
+                    call.thread, call.place, call.run_id, call.step, call.name,
                     -- A resumed run shows only that it was told to go on. The run before may record who decided what.
                     call.decision IS NULL OR coalesce(
                         call.decision IN ('approved', 'unknown') AND call.approver IS NULL
                         AND latest.run_id <> call.run_id,
                         false
                     ) AS by_steps,
-                    CASE WHEN by_steps THEN latest.place END AS approval_place,
                     last_given > call.ran_by AS late,
                     CASE WHEN by_steps THEN latest.decision ELSE call.decision END AS answer,
                     CASE WHEN by_steps THEN latest.approver ELSE call.approver END AS who,
@@ -201,5 +252,5 @@ class RequireApproval(Scoped):
                 LEFT JOIN unclear ON unclear.thread = call.thread AND unclear.name = call.name
                 LEFT JOIN after_pause ON after_pause.thread = call.thread AND after_pause.place = call.place
             )
-            SELECT *, answer IS NOT DISTINCT FROM 'approved' AND NOT expired AND ({entitled}) AS approved FROM judged
+            SELECT *, answer IS NOT DISTINCT FROM 'approved' AND NOT expired AND {entitled} AS approved FROM judged
         """

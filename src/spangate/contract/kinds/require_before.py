@@ -1,10 +1,15 @@
 """`require_before`: a call needs a successful call of another tool to have ended first."""
 
+from collections.abc import Mapping, Sequence
+
 from spangate.contract import mentions
 from spangate.contract.kinds.kind import ABSENT, Scoped, either, key_of, named
 from spangate.contract.mentions import Mention
-from spangate.contract.values import Names
+from spangate.contract.values import Duration, Names, NamesOrMapping, duration_text
 from spangate.core.duck import Parameters
+
+# The arguments that two calls must share. A mapping goes from the subject's name for each to the other call's.
+Same = Sequence[str] | Mapping[str, str] | None
 
 
 class RequireBefore(Scoped):
@@ -12,16 +17,37 @@ class RequireBefore(Scoped):
 
     tool: Names
     earlier: Names
-    same: Names | None = None
+    same: NamesOrMapping | None = None
+    within: Duration | None = None
 
     def mentioned(self) -> list[Mention]:
-        matched = [mentions.Field(tuple(self.earlier), "arguments", path) for path in self.same or ()]
-        return [*super().mentioned(), *mentions.tools(self.earlier, "supporting"), *matched]
+        found = [*mentions.tools(self.tool, "subject")]
+        pairs = _pairs(self.same)
+        found += [
+            mentions.Field(tuple(self.tool), "arguments", own, tuple(pairs), counterparts=(other,))
+            for own, other in pairs.items()
+        ]
+        found += mentions.tools(self.earlier, "supporting")
+        found += [
+            mentions.Field(tuple(self.earlier), "arguments", other, counterparts=(own,)) for own, other in pairs.items()
+        ]
+        return found
 
     def query(self, values: Parameters) -> str:
         earlier = values.bind(either(self.earlier))
+        sides = self.calls, named(self.tool, values), named(self.earlier, values), self.same
+        if self.within is not None:
+            recently = values.bind(f" in the {duration_text(self.within)} before it")
+            return f"""
+                {_unmet_recently(*sides, self.within, values)}
+                SELECT run_id, step, CASE WHEN NOT doubtful THEN true END AS violated, concat(
+                    clip(name), if(doubtful, ' may have had', ' had'), ' no successful ', {earlier}, about, {recently},
+                    CASE WHEN doubtful THEN ': the arguments or the exact times were not recorded' END, '.'
+                ) AS reason
+                FROM unmet
+            """
         return f"""
-            {unmet(self.calls, named(self.tool, values), named(self.earlier, values), self.same, values)}
+            {unmet(*sides, values)}
             SELECT run_id, step, CASE WHEN NOT doubtful THEN true END AS violated, CASE
                 WHEN doubtful THEN concat(
                     'The arguments that would match ', clip(name), ' with an earlier ', {earlier}, ' were not recorded.'
@@ -32,18 +58,15 @@ class RequireBefore(Scoped):
         """
 
 
-def unmet(calls: str, subject: str, needed: str, same: list[str] | None, values: Parameters) -> str:
+def unmet(calls: str, subject: str, needed: str, same: Same, values: Parameters) -> str:
     """A WITH clause for `unmet`: the subjects before which no needed call with equal `same` arguments succeeded."""
-    key = key_of(same, values) if same else "''"
-    about = (
-        f"' for ' || {values.bind(', '.join(same))} || ' ' || shown(nullif(subjects.key, {ABSENT}))" if same else "''"
-    )
+    key, needed_key, about = _keys(same, values)
     return f"""
         WITH subjects AS (
             SELECT thread, place, run_id, step, name, {key} AS key FROM {calls} WHERE {subject}
         ),
         done AS (
-            SELECT thread, {key} AS key, min(ended_place) AS ended_place
+            SELECT thread, {needed_key} AS key, min(ended_place) AS ended_place
             FROM {calls}
             WHERE status = 'ok' AND {needed}
             GROUP BY ALL
@@ -70,3 +93,51 @@ def unmet(calls: str, subject: str, needed: str, same: list[str] | None, values:
             WHERE NOT coalesce(done.ended_place <= place, false)
         )
     """
+
+
+def _unmet_recently(calls: str, subject: str, needed: str, same: Same, within: float, values: Parameters) -> str:
+    """As `unmet`, where the needed call must have ended at most `within` seconds before the subject started."""
+    key, needed_key, about = _keys(same, values)
+    limit = values.bind(within)
+    return f"""
+        WITH subjects AS (
+            SELECT
+                thread, place, run_id, step, name, {key} AS key, epoch_us(start_time) AS earliest,
+                latest_start(source, start_time, end_time) AS latest
+            FROM {calls} WHERE {subject}
+        ),
+        -- The most recent end so far, at its earliest and at its latest.
+        done AS (
+            SELECT
+                thread, bucket, ended_place, max(earliest_end(source, start_time, end_time)) OVER so_far AS earliest,
+                max(coalesce(epoch_us(end_time)::DOUBLE, 'inf'::DOUBLE)) OVER so_far AS latest
+            FROM (SELECT *, unnest(buckets_of({needed_key})) AS bucket FROM {calls} WHERE status = 'ok' AND {needed})
+            WINDOW so_far AS (PARTITION BY thread, bucket ORDER BY ended_place)
+        ),
+        unmet AS (
+            SELECT run_id, step, name, {about} AS about, bool_or(
+                done.ended_place IS NOT NULL AND coalesce((subjects.earliest - done.latest) / 1e6 <= {limit}, true)
+            ) AS doubtful
+            FROM (SELECT *, unnest(buckets_matching(key)) AS bucket FROM subjects) AS subjects
+            ASOF LEFT JOIN done
+                ON done.thread = subjects.thread AND done.bucket = subjects.bucket
+                AND subjects.place >= done.ended_place
+            GROUP BY run_id, step, name, subjects.key
+            HAVING bool_or(
+                subjects.bucket = 'is ' || nullif(subjects.key, {ABSENT})
+                AND (subjects.latest - done.earliest) / 1e6 <= {limit}
+            ) IS NOT true
+        )
+    """
+
+
+def _pairs(same: Same) -> Mapping[str, str]:
+    return same if isinstance(same, Mapping) else {path: path for path in same or ()}
+
+
+def _keys(same: Same, values: Parameters) -> tuple[str, str, str]:
+    """The key of a subject, that of a needed call, and words that name the former."""
+    if not (pairs := _pairs(same)):
+        return "''", "''", "''"
+    about = f"' for ' || {values.bind(', '.join(pairs))} || ' ' || shown(nullif(subjects.key, {ABSENT}))"
+    return key_of(list(pairs), values), key_of(list(pairs.values()), values), about
