@@ -98,7 +98,7 @@ class Client:
         form: Form = _VERDICT,
         deadline: float = math.inf,
     ) -> Answer | None:
-        """None if no call was made: the budget is spent, the client has stopped, or the monotonic `deadline` is past."""
+        """None if no call was made: the budget is spent, the client has stopped, or `deadline` (monotonic) is up."""
         answer, attempts = None, 0
         without = {name for name in _OPTIONAL if (model, name) in self._refused}
         while attempts < _ATTEMPTS:
