@@ -32,10 +32,16 @@ TARGETS = [target for panel in PANELS for target in panel["targets"]]
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def port():
+    return free_port()
+
+
+@pytest.fixture(scope="module")
+def server(port, prometheus_address, tmp_path_factory):
+    """It starts after Prometheus, which takes five seconds to find any target."""
     with (
         mock.patch.dict(os.environ, SPANGATE_PUBLIC_URL="https://spangate.example.com"),
-        guarded_server(tmp_path_factory.mktemp("scraped")) as running,
+        guarded_server(tmp_path_factory.mktemp("scraped"), "--http-port", port) as running,
     ):
         yield running
 
@@ -54,33 +60,39 @@ def alertmanager(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def prometheus(server, client, alertmanager, tmp_path_factory):
-    """The shipped configuration with loopback addresses and short intervals, as a function from query to series."""
+def prometheus_address(port, alertmanager, tmp_path_factory):
+    """Prometheus on the shipped configuration, with loopback addresses and short intervals."""
     folder, address = tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{free_port()}"
     config = (FOLDER / "prometheus.yml").read_text().replace("15s", "1s").replace("alertmanager:9093", alertmanager[0])
-    config = config.replace(IN_CLUSTER.removeprefix("http://"), server.http.removeprefix("http://"))
+    config = config.replace(IN_CLUSTER.removeprefix("http://"), f"127.0.0.1:{port}")
     config = re.sub(r"    dns_sd_configs:\n.*\n", "", config)
     assert {target.split(":")[0] for target in re.findall(r'targets: \["(.*)"\]', config)} == {"127.0.0.1"}
     (folder / "prometheus.yml").write_text(config)
     (folder / "read-token").write_text(TOKENS["read"])
     shutil.copy(FOLDER / "alerts.yml", folder)
+    options = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/data"]
+    with started(program("prometheus"), *options, f"--web.listen-address={address}", "--rules.alert.resend-delay=1s"):
+        yield address
+
+
+@pytest.fixture(scope="module")
+def prometheus(server, client, prometheus_address):
+    """A function from query to series."""
 
     def ask(expression):
-        reply = client.get(f"http://{address}/api/v1/query", params={"query": expression})
+        reply = client.get(f"http://{prometheus_address}/api/v1/query", params={"query": expression})
         return reply.raise_for_status().json()["data"]["result"]
 
     def is_scraping():
         with suppress(httpx.HTTPError):
             return ask("up == 1")
 
-    options = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/data"]
-    with started(program("prometheus"), *options, f"--web.listen-address={address}", "--rules.alert.resend-delay=1s"):
-        eventually(is_scraping)
-        yield ask
+    eventually(is_scraping)
+    return ask
 
 
 @pytest.fixture(scope="module")
-def eventful(server, client, prometheus):
+def eventful(server, client):
     """An abort, an open canary, a failing tool, a refused request and an invalid span."""
     for name in ("bad", "open", "done"):
         declare(server, name, f"v-{name}")

@@ -61,12 +61,12 @@ def started(*command, **options):
 
 
 @contextmanager
-def guarded_server(folder, in_process=False):
+def guarded_server(folder, *options, in_process=False):
     """A server with all four tokens. Its own client is the admin."""
     store, rules = folder / "store", write_contract(folder / "refund.yaml")
     with (
         mock.patch.dict(os.environ, TOKEN_VARIABLES),
-        stepped.running(store, rules) if in_process else child.running(store, "--rules", rules) as server,
+        stepped.running(store, rules) if in_process else child.running(store, "--rules", rules, *options) as server,
     ):
         server.client.headers["Authorization"] = f"Bearer {TOKENS['admin']}"
         yield server
