@@ -83,6 +83,8 @@ def scenario(disk, served):
 
         assert "disk is full" in cli("sql", "SELECT count(*) FROM runs", *at).stderr
         cli("store", "size", *at)
+        os.environ |= {"SPANGATE_RETENTION_MAX_AGE": "30d", "SPANGATE_RETENTION_AGE_FROM": "start"}
+        assert cli_json("store", "prune", "--dry-run", *at)["expired_runs"] == OLD
         cli("store", "check", *at)
         lenient = contract(**CONTRACT, accept=[{"id": "unread", "because": "It is often read-only."}])
         assert gate(store, lenient)["decision"] != "pass"
@@ -95,7 +97,6 @@ def scenario(disk, served):
 
         fill(disk)
         before = stored_bytes(store)
-        os.environ |= {"SPANGATE_RETENTION_MAX_AGE": "30d", "SPANGATE_RETENTION_AGE_FROM": "start"}
         assert cli_json("store", "prune", *at)["expired_runs"] == OLD
         assert stored_bytes(store) < before / 2
         assert shutil.disk_usage(disk).free > before / 4

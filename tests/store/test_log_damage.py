@@ -10,7 +10,8 @@ import pytest
 from spangate.app.canary_service import CanaryService
 from spangate.core import clock
 from spangate.maintenance import erasure, inspection
-from spangate.store import log
+from spangate.store import log, losses
+from spangate.store.damage import DamagedError
 from spangate.store.local_folder import LocalFolder
 from spangate.store.store import Store
 from tests.support.pipeline import cli, contract, decode, gate, ingest, query
@@ -194,6 +195,22 @@ def test_a_loss_in_a_receivers_own_log_reaches_a_reader_that_cannot_write(store,
     cli("store", "dismiss", "a", "--store", store.path)
     Store(store.path, log_dir=own).absorb_log()
     assert verdict(store) == ("pass", [])
+
+
+def test_a_flip_in_the_list_of_losses_is_an_error_that_names_it(store):
+    lose_a_violation(store.log_folder)
+    store.absorb_log()
+    (store.log_folder / "a.damaged").unlink()
+    whole, chance = store.note(losses.NAME), random.Random(4)
+    for at in range(len(whole)):
+        data = bytearray(whole)
+        data[at] ^= 1 << chance.randrange(8)
+        (store.path / losses.NAME).write_bytes(data)
+        with pytest.raises(DamagedError, match=losses.NAME):
+            store.losses()
+    with pytest.raises(DamagedError, match=losses.NAME):
+        verdict(store)
+    assert [problem["file"] for problem in inspection.check(store)["problems"]] == [losses.NAME]
 
 
 def test_a_file_that_an_earlier_version_set_aside_is_a_doubt_too(store):

@@ -70,7 +70,7 @@ def check(store: Store) -> dict[str, Any]:
         damaged = {problem.file for problem in problems}
         problems += _misaligned(listed["runs"], listed["steps"])
         problems += _mixed(store, sorted(listed["runs"].keys() & listed["steps"].keys() - damaged))
-    problems += [Problem("log", f"{loss.name}.damaged", loss.cause, loss.fix) for loss in store.losses()]
+    problems += _losses(store)
     files_read = sum(map(len, listed.values()))
     unsealed = sum(len(store[name].verifier.unsealed & files.keys()) for name, files in listed.items())
     return {
@@ -129,6 +129,13 @@ def _in_notes(store: Store) -> Iterator[Problem]:
         builder.stored_config(store)
     except DamagedError as error:
         yield Problem("", error.file, error.problem, error.fix)
+
+
+def _losses(store: Store) -> list[Problem]:
+    try:
+        return [Problem("log", f"{loss.name}.damaged", loss.cause, loss.fix) for loss in store.losses()]
+    except DamagedError as error:
+        return [Problem("", error.file, error.problem, error.fix)]
 
 
 def _size_of(table: Table) -> dict[str, int]:

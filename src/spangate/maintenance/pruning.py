@@ -71,17 +71,18 @@ class Pruner:
         """With the log taken in. Returns the counts, and whether the disk was so full that no file was kept."""
         store, expired = self._store, 0
         with nullcontext(False) if self._dry_run else freeing.with_room(store) as is_short:
-            if is_short and self._retention:
+            if is_short:
                 # Taking in the log and building runs could use up the room, so these wait until there is more.
-                now = clock.now_us()
-                for step in Retention(store, self._retention_settings).expire_runs(now, partial(self._holds, now)):
-                    expired += step["expired_runs"]
+                for runs in self._expire_built_runs():
+                    expired += runs
                     freeing.delete_replaced(store)
             counts = dict.fromkeys(_COUNTS, 0)
             with room.unless_full("it could not take in all new spans, and pruning stopped short") as attempt:
                 store.absorb_log()
                 counts = self.prune(contracts)
-            if attempt.disk_was_full and not expired:
+            if attempt.disk_was_full and self._dry_run:
+                expired = sum(self._expire_built_runs())
+            elif attempt.disk_was_full and not expired:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), store.location)
             if not (self._dry_run or is_short):
                 compaction.vacuum(store)
@@ -90,6 +91,11 @@ class Pruner:
     def stop(self) -> None:
         """End the current round after its current step, and do no more."""
         self._stopping.set()
+
+    def _expire_built_runs(self) -> Iterator[int]:
+        if self._retention:
+            now, retention = clock.now_us(), Retention(self._store, self._retention_settings, self._dry_run)
+            yield from (step["expired_runs"] for step in retention.expire_runs(now, partial(self._holds, now)))
 
     def _holds(self, now: int) -> list[holds.Hold]:
         return holds.of_canaries(self._canaries.all(), now)

@@ -13,8 +13,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from spangate.core import clock
 from spangate.core.messages import suggest
-from spangate.errors import NotFoundError, SpangateError
-from spangate.store import disk, log
+from spangate.errors import NotFoundError
+from spangate.store import checksums, disk, log
+from spangate.store.damage import DamagedError
 from spangate.store.folder import Folder
 
 NAME = "losses.json"
@@ -44,7 +45,12 @@ class Loss:
         return f"send that data again if you can, and then run: spangate store dismiss {self.name}"
 
 
-_LIST = TypeAdapter(list[Loss])
+@dataclass(frozen=True)
+class _Note:
+    losses: list[Loss]
+
+
+_NOTE = TypeAdapter(_Note)
 
 
 def standing(folder: Folder, kept: Iterable[Path]) -> list[Loss]:
@@ -55,7 +61,7 @@ def standing(folder: Folder, kept: Iterable[Path]) -> list[Loss]:
 def record(folder: Folder, files: Sequence[Path]) -> None:
     if files and not {path.stem for path in files} <= {loss.name for loss in _known(folder, ())}:
         with folder.lock("losses"):
-            folder.write(NAME, _LIST.dump_json(_known(folder, files)))
+            _write(folder, _known(folder, files))
 
 
 def set_aside(folder: Folder, path: Path) -> None:
@@ -74,20 +80,24 @@ def dismiss(folder: Folder, kept: Sequence[Path], name: str) -> Loss:
         if name not in known:
             raise NotFoundError(f"there is no damaged log {name!r}; {suggest(name, known)}")
         known[name] = replace(known[name], dismissed_at=known[name].dismissed_at or clock.now_us())
-        folder.write(NAME, _LIST.dump_json(list(known.values())))
+        _write(folder, list(known.values()))
     for path in kept:
         if path.stem == name:
             path.unlink(missing_ok=True)
     return known[name]
 
 
+def _write(folder: Folder, losses: list[Loss]) -> None:
+    folder.write(NAME, checksums.seal_json(_NOTE.dump_json(_Note(losses))))
+
+
 def _known(folder: Folder, files: Iterable[Path]) -> list[Loss]:
     try:
-        recorded = [] if (note := folder.read(NAME)) is None else _LIST.validate_json(note)
-    except ValidationError:
-        raise SpangateError(
-            f"{folder.location}/{NAME} is damaged; restore it, or delete it to disregard the losses that it listed"
-        ) from None
+        note = folder.read(NAME)
+        recorded = [] if note is None else _NOTE.validate_json(checksums.unseal_json(note)).losses
+    except (checksums.ChecksumError, ValidationError):
+        fix = "restore it from a backup, or delete it to disregard the losses that it listed"
+        raise DamagedError(folder.location, NAME, "it is not as it was written", fix) from None
     names = {loss.name for loss in recorded}
     return recorded + [_of(path) for path in files if path.stem not in names]
 
