@@ -87,7 +87,8 @@ def scenario(disk, served):
         assert cli_json("store", "prune", "--dry-run", *at)["expired_runs"] == OLD
         cli("store", "check", *at)
         lenient = contract(**CONTRACT, accept=[{"id": "unread", "because": "It is often read-only."}])
-        assert gate(store, lenient)["decision"] != "pass"
+        report = gate(store, lenient)
+        assert (report["decision"], report["gates"][-1]["id"]) == ("inconclusive", "disk_full")
         operations.score(store, operations.ScoreRequest(contract=lenient))
 
         fill(disk)

@@ -41,8 +41,8 @@ def with_room(store: Store) -> Iterator[bool]:
             if not room.is_full_disk(error):
                 raise
             raise UnavailableError(
-                f"the disk of {store.location} has too little room even with the store's reserve; nothing is lost, "
-                "so free some space, or prune with a shorter [retention], and run this again"
+                f"the disk of {store.location} has too little room, and the store has no more in reserve; "
+                "nothing is lost, so free some space on it and run this again"
             ) from error
         finally:
             delete_replaced(store)
