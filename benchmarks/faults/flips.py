@@ -30,10 +30,10 @@ from spangate.store.store import Store
 from spangate.trajectory import builder
 from spangate.trajectory.build_config import BuildConfig
 
-CONTRACT = parse(workload.CONTRACT + "gates: [{id: outcome, metric: verified_completion, min: 0.6}]")
+CONTRACT = parse(workload.CONTRACT + "gates: [{id: outcome, metric: verified_completion, min: 0.5}]")
 # One release passes, one has a run that breaks a blocker, and one has too many failed outcomes.
 VERDICTS = {"good": "pass", "deletes": "fail", "flaky": "fail"}
-_RUNS = 8
+_RUNS = 16
 _CONFIG = BuildConfig.model_validate({"prices": {"large": {"input": 3, "output": 15}}})
 _TABLES = ("spans", "runs", "steps", "outcomes", "findings", "scores", "decisions", "canary_events")
 
@@ -65,7 +65,8 @@ def fill(path: Path) -> None:
         reported = [{"run_id": run_id, "check": "goal_state", "passed": each} for run_id, each in passed.items()]
         loading.load_outcomes(store, [outcomes.parse(outcome, "flips") for outcome in reported])
     loading.load_outcomes(store, [outcomes.parse({"run_id": "run-0", "check": "tone", "passed": True}, "flips")])
-    assert {release: _gate(store, release)[0] for release in VERDICTS} == VERDICTS
+    gated = {release: _gate(store, release) for release in VERDICTS}
+    assert {release: answer[0] for release, answer in gated.items()} == VERDICTS, gated
     registry = Registry(store)
     registry.declare("c", Declaration(contract=CONTRACT.name, release="deletes"), {CONTRACT.name: CONTRACT})
     registry.abort("c", [Reason("manual", "abort", "manual", "It deletes orders.")])

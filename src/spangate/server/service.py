@@ -15,6 +15,7 @@ from spangate.canary.registry import Registry
 from spangate.canary.supervisor import Supervisor
 from spangate.core import clock
 from spangate.errors import SpangateError
+from spangate.maintenance import repairing
 from spangate.maintenance.pruning import Pruner
 from spangate.reports.canary import CanaryReport
 from spangate.server.access import Access
@@ -152,7 +153,11 @@ class Service:
             Job("flags", self.flag_use.record),
         ]
         yield Worker(brief, on_failure, interval_s=0.5)
-        tidying = [Job("compact", self._compact), Job("vacuum", partial(compaction.vacuum, store), 600)]
+        tidying = [
+            Job("repair", partial(repairing.repair, store)),
+            Job("compact", self._compact),
+            Job("vacuum", partial(compaction.vacuum, store), 600),
+        ]
         yield Worker(tidying, on_failure, interval_s=COMPACT_EVERY_S, is_bulk=True)
         if pruner:
             yield Worker([Job("prune", lambda: pruner.prune(list(contracts.current.values())), 59)], on_failure, 60)
