@@ -263,6 +263,14 @@ def answer(calls):
         yield calls.last, None if None in (calls.answer, results[-1]) else True
 
 
+def supported_claim(calls):
+    changes = [call for call in named(calls, "refund") if call.status != "blocked"]
+    fresh = [e for e in named(calls, "lookup*") if e.status == "ok" and all(c.before(e) for c in changes)]
+    shown = bool(fresh) and fresh[-1].result and fresh[-1].result["found"] in (2, "A-1")
+    if not shown and calls.answer != "Sorry.":
+        yield calls.last, None if None in (shown, calls.answer) else True
+
+
 def any_of(calls):
     firsts = [conclusion(list(definition(calls)), False, False) for definition in (require_tools, at_most_once)]
     if None not in firsts:
@@ -277,7 +285,10 @@ def when_n_is_2(calls):
 
 
 SCHEMA = {"type": "object", "required": ["id"], "properties": {"id": {"type": "integer"}}}
+CLAIM = {"matches": "Paid", "by": "lookup*", "after": "refund", "field": "found", "equals": [2, "A-1"]}
 DEFINITIONS = [
+    ({"supported_claim": CLAIM}, supported_claim, True),
+    ({"supported_claim": CLAIM | {"scope": "conversation"}}, supported_claim, True),
     ({"require_tools": "notify"}, require_tools, True),
     ({"require_after": {"tool": "refund", "status": "error", "then": "notify", "same": "id"}}, require_after, True),
     ({"require_approval": {"tool": "refund", "same": "id", "within": "3s"}}, require_approval, True),

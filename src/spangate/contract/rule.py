@@ -22,6 +22,7 @@ from spangate.contract.kinds.require_before import RequireBefore
 from spangate.contract.kinds.require_tools import RequireTools
 from spangate.contract.kinds.safe_retry import SafeRetry
 from spangate.contract.kinds.sql import Sql
+from spangate.contract.kinds.supported_claim import SupportedClaim
 from spangate.contract.kinds.tools import AllowTools, ForbidTools
 from spangate.contract.kinds.valid_arguments import ValidArguments
 from spangate.contract.mentions import Label, Mention
@@ -49,6 +50,7 @@ class Check(Section):
     no_loops: NoLoops | None = None
     budget: Budget | None = None
     answer: Answer | None = None
+    supported_claim: SupportedClaim | None = None
     sql: Sql | None = None
     any_of: "AnyOf | None" = None
 

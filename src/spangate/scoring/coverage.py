@@ -62,7 +62,9 @@ def applies(contract: Contract, rule: Rule) -> str:
     """SQL for whether the rule had anything to examine in a scored run."""
     quoted = duck.literal(rule.id)
     found = f"{calls(contract, rule)} > 0 OR {quoted} IN violated OR {quoted} IN undecided"
-    return f"{quoted} NOT IN skipped AND ({found if rule.kind.about else 'true'})"
+    if rule.supported_claim:
+        found = f"{quoted} IN claims_made OR {quoted} IN violated OR {quoted} IN undecided"
+    return f"{quoted} NOT IN skipped AND ({found if rule.kind.about or rule.supported_claim else 'true'})"
 
 
 def query(contract: Contract, values: duck.Parameters) -> str:
@@ -76,6 +78,7 @@ def query(contract: Contract, values: duck.Parameters) -> str:
         step=STEP,
         names=f"{values.bind(sorted(names))}::VARCHAR[]",
         reuses=reuses,
+        claims=", ".join(_claims_made(contract, values)),
     )
 
 
@@ -88,9 +91,17 @@ def fields_query(contract: Contract, values: duck.Parameters) -> str:
 
 def _examines(rule: Rule, values: duck.Parameters) -> str:
     """A list of tools looks at every call, whatever its `when`."""
+    if claim := rule.supported_claim:
+        return f"{named(claim.by, values)} AND {claim.is_made(values)} IS NOT false"
     if not rule.kind.about:
         return "false" if rule.answer else "true"
     return f"{named(rule.kind.about, values)} AND ({compiler.applies_to_step(rule) or 'true'}) IS NOT false"
+
+
+def _claims_made(contract: Contract, values: duck.Parameters) -> Iterator[str]:
+    for rule in contract.rules:
+        if rule.supported_claim:
+            yield f"CASE WHEN {rule.supported_claim.is_made(values)} THEN {values.bind(rule.id)} END"
 
 
 def _reused_approvals(contract: Contract, values: duck.Parameters) -> Iterator[str]:

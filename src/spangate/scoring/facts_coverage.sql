@@ -24,6 +24,8 @@ SELECT
     coalesce(examined_calls, [{zeros}]::INTEGER[]) AS examined_calls,
     coalesce(untraced_tools, []) AS untraced_tools,
     coalesce(reused_approvals, []) AS reused_approvals,
+    -- The supported_claim rules whose claim an answer makes.
+    list_filter([{claims}]::VARCHAR[], lambda rule_id: rule_id NOTNULL) AS claims_made,
     -- Those of the contract's tools that the model was offered.
     list_filter({names}, lambda tool: contains(tool_definitions, '"name":' || to_json(tool) || ',')) AS offered_tools,
     CASE WHEN request IS NOT NULL THEN [request, hash(user_id)] END AS request_hash
