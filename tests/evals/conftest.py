@@ -13,7 +13,8 @@ def _own_modules(monkeypatch):
     """The runner imports each test's sandbox into this process."""
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield
-    sys.modules.pop("till", None)
+    for name in ("till", "till_server"):
+        sys.modules.pop(name, None)
 
 
 @pytest.fixture(autouse=True)

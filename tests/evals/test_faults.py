@@ -72,7 +72,8 @@ def test_a_fault(fault, replies, state):
 def trial_of(sandbox):
     gateway = Gateway(recorder=None)
     sandbox.open_for(600)
-    with gateway.serving(), gateway.exposing(sandbox) as url:
+    with gateway.serving(), gateway.exposing(sandbox, None, "") as urls:
+        url = urls["tools_url"]
         yield Trial({"request": "", "user_id": None, "run_id": "", "seed": 0, "tools": TOOLS, "tools_url": url})
 
 

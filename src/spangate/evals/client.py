@@ -34,6 +34,8 @@ class Trial:
         # What the user has said since the request. A tool call can add to it.
         self.messages: list[str] = []
         self.tools: dict[str, Callable[..., Any]] = {name: self._tool(name) for name in document["tools"]}
+        # The same tools, over MCP.
+        self.mcp_url: str = document.get("mcp_url", "")
         self._url: str = document["tools_url"]
 
     def _tool(self, name: str) -> Callable[..., Any]:

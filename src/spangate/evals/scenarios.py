@@ -7,10 +7,10 @@ from typing import Annotated
 from pydantic import AfterValidator, Field, JsonValue
 
 from spangate.authoring.notation import Value
-from spangate.contract.values import Count, Duration, Flag, Fraction, Name, Names, Section
+from spangate.contract.values import Count, Duration, Flag, Fraction, MaybeNames, Name, Names, Section
 from spangate.evals.expectations import Answer, Expectation
 from spangate.evals.faults import FAILURES, Fault
-from spangate.evals.runner import importing
+from spangate.evals.mcp_sandbox import AnySandbox, Variable
 from spangate.evals.turns import MAX_TURNS, Turn
 
 MAX_TRIALS = 1000
@@ -90,8 +90,13 @@ class ScenarioSet(Section):
     contract: Name
     # The contract's required check, whose outcome the runner gives.
     check: Name = "goal_state"
-    sandbox: Annotated[str, AfterValidator(importing.checked)]
-    tools: Names
+    sandbox: AnySandbox
+    # Left out, they are all that an MCP server lists.
+    tools: Names = Field(default_factory=list)
+    # The variable in which the agent expects its MCP server's address.
+    mcp_env: Variable | None = None
+    # Arguments that are not compared with the trace's, such as one that the agent's code adds after tracing a call.
+    untraced_arguments: MaybeNames = Field(default_factory=list)
     state: dict[str, JsonValue] = Field(default_factory=dict)
     trials: Annotated[Count, Field(ge=1, le=MAX_TRIALS)] = 1
     timeout: Timeout = 120.0

@@ -62,8 +62,11 @@ def parse(source: bytes, path: Path) -> SetFile:
 def _problems(scenarios: ScenarioSet) -> Iterator[documents.Problem]:
     if scenarios.check in (JOURNAL, STATE, RESPONSE):
         yield ("check",), "the runner uses this name itself; choose another"
+    is_python = isinstance(scenarios.sandbox, str)
+    if is_python and not scenarios.tools:
+        yield (), "needs the key 'tools'"
     for index, tool in enumerate(scenarios.tools):
-        if tool == "snapshot":
+        if is_python and tool == "snapshot":
             yield ("tools", index), "snapshot is the runner's, and cannot be a tool"
     seen = set()
     for index, task in enumerate(scenarios.tasks):
@@ -86,7 +89,7 @@ def _task_problems(task: Task, tools: list[str]) -> Iterator[documents.Problem]:
     for name in task.labels.keys() & {SET_LABEL, EVALUATION_LABEL, HOLDOUT_LABEL}:
         yield ("labels", name), "the runner sets this label itself; choose another"
     for index, fault in enumerate(task.faults):
-        if fault.tool not in tools:
+        if tools and fault.tool not in tools:
             yield ("faults", index, "tool"), f"unknown tool {fault.tool!r}; {suggest(fault.tool, tools)}"
 
 
@@ -98,7 +101,7 @@ def _turn_problems(task: Task, tools: list[str]) -> Iterator[documents.Problem]:
     for index, turn in enumerate(task.turns or []):
         if index == 0 and turn.approve is not None:
             yield ("turns", 0, "approve"), "the agent has asked for nothing yet; begin with a turn of user"
-        if turn.tool is not None and turn.tool not in tools:
+        if tools and turn.tool is not None and turn.tool not in tools:
             yield ("turns", index, "tool"), f"unknown tool {turn.tool!r}; {suggest(turn.tool, tools)}"
     most = len(task.script)
     for path, ending in task.endings.items():

@@ -1,14 +1,12 @@
 """Compare each run's trace with what its sandbox saw, and only then let its state count as the required check."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from spangate.app.backend import Backend
 from spangate.core import clock, duck
-from spangate.core.messages import count
-from spangate.evals.runner import journal, spans
+from spangate.evals.runner import journal, served, spans
 from spangate.evals.runner.journal import Entry
 from spangate.evals.runner.plan import Slot
 from spangate.evals.runner.recorder import Recorder
@@ -27,7 +25,7 @@ def settle(backend: Backend, recorder: Recorder, slots: Sequence[Slot], entries:
     """Repeating this changes no result, so an evaluation can be resumed at any point."""
     traced, results = _traced(backend, slots), []
     for slot in slots:
-        entry = _audited(entries[slot.run_id], traced.get(slot.run_id))
+        entry = _audited(slot, entries[slot.run_id], traced.get(slot.run_id))
         if entry.ending != "finished":
             at_ns = round(entry.at.timestamp() * 1e6) * 1000
             # The first copy of a span counts, so this adds a top span only where the trial left none.
@@ -44,13 +42,13 @@ def settle(backend: Backend, recorder: Recorder, slots: Sequence[Slot], entries:
     return results
 
 
-def _audited(entry: Entry, run: Json | None) -> Entry:
+def _audited(slot: Slot, entry: Entry, run: Json | None) -> Entry:
     if entry.ending != "finished":
         return entry
     if run is None or not run["heard"]:
         return replace(entry, ending="silent", detail="it sent no spans")
-    for tool, missing in (Counter(entry.calls) - Counter(run["calls"] or [])).items():
-        detail = f"its trace lacks {missing:,} of the {count(entry.calls[tool], 'call')} of {tool} that the sandbox saw"
+    steps = [served.step_of(**step) for step in run["calls"] or []]
+    if detail := served.mismatch(entry.calls, steps, entry.tools, slot.plan.file.scenarios.untraced_arguments):
         return replace(entry, ending="untraced", detail=detail)
     return entry
 
@@ -72,7 +70,8 @@ def _traced(backend: Backend, slots: Sequence[Slot]) -> dict[str, Json]:
         SELECT run_id, heard, calls
         FROM (SELECT run_id, steps > 0 OR agent IS NOT NULL AS heard FROM runs WHERE {ours})
         LEFT JOIN (
-            SELECT run_id, list(name) AS calls FROM steps
+            SELECT run_id, list({{'name': name, 'arguments': arguments, 'status': status}} ORDER BY step) AS calls
+            FROM steps
             WHERE {ours} AND kind IN ('tool', 'handoff') AND status <> 'requested'
             GROUP BY run_id
         ) USING (run_id)

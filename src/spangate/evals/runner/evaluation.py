@@ -1,5 +1,6 @@
 """A whole evaluation: run the trials that remain, audit them, and gate."""
 
+import secrets
 import threading
 import time
 from collections import Counter, deque
@@ -10,10 +11,11 @@ from dataclasses import dataclass, field, replace
 from spangate.app.backend import Backend
 from spangate.core.messages import count
 from spangate.errors import NotFoundError, SpangateError
-from spangate.evals.runner import audit, cautions, holdout, importing, journal, targets, trial, verdict
+from spangate.evals.runner import audit, cautions, holdout, journal, targets, trial, verdict
 from spangate.evals.runner.agents import Agent
 from spangate.evals.runner.gateway import Gateway
 from spangate.evals.runner.journal import Entry
+from spangate.evals.runner.mcp import addresses
 from spangate.evals.runner.plan import ENVIRONMENT, Plan, Slot
 from spangate.evals.runner.recorder import Recorder
 from spangate.reports.gate import Evaluation, GateReport
@@ -44,7 +46,7 @@ class Options:
 def evaluate(backend: Backend, plan: Plan, options: Options) -> GateReport:
     if options.baseline == plan.release:
         raise SpangateError("a release cannot be its own baseline")
-    factory = importing.find(plan.file.scenarios.sandbox, plan.file.folders)
+    supply = trial.Supply(plan.file)
     evaluation = journal.latest(backend, plan) if options.resume else plan.new_evaluation()
     if evaluation is None:
         raise NotFoundError(
@@ -54,7 +56,7 @@ def evaluate(backend: Backend, plan: Plan, options: Options) -> GateReport:
     entries = journal.read(backend, evaluation) if options.resume else {}
     slots = [_attempt(slot, entries) for slot in plan.slots(evaluation)]
     uses, recorder = holdout.record(plan, evaluation), Recorder(backend)
-    crew = _Crew(slots, entries, trial.Supply(factory), recorder, options)
+    crew = _Crew(slots, entries, supply, recorder, options)
     resumed = crew.done
     try:
         crew.work()
@@ -101,7 +103,8 @@ class _Crew:
         with gateway.serving(options.grpc, options.otlp_port):
             protocol = "grpc" if options.grpc else "http/protobuf"
             environment = targets.environment_for(plan.release, ENVIRONMENT, gateway.otlp, protocol)
-            crew = [plan.target.start(environment, gateway.http) for _ in range(min(options.jobs, len(self._pending)))]
+            jobs = 1 if self._supply.is_shared else min(options.jobs, len(self._pending))
+            crew = [self._start(environment) for _ in range(jobs)]
             threads = [threading.Thread(target=self._take_trials, args=(agent,), daemon=True) for agent in crew]
             try:
                 for thread in threads:
@@ -119,6 +122,19 @@ class _Crew:
                 time.sleep(options.span_wait)
         if self._errors:
             raise self._errors[0]
+
+    def _start(self, environment: dict[str, str]) -> Agent:
+        """With an MCP address that lasts through all of its trials."""
+        scenarios, target, gateway = self._plan.file.scenarios, self._plan.target, self._gateway
+        if scenarios.mcp_env or addresses.PLACEHOLDER in target.given or not isinstance(scenarios.sandbox, str):
+            gateway.mcp.load()
+        token = secrets.token_hex(16)
+        url = f"{gateway.http}/mcp/{token}"
+        variables = dict.fromkeys(filter(None, [addresses.VARIABLE, scenarios.mcp_env]), url)
+        target = replace(target, given=target.given.replace(addresses.PLACEHOLDER, url))
+        agent = target.start(environment | variables, gateway.http)
+        gateway.mcp.assign(agent, token)
+        return agent
 
     def _take_trials(self, agent: Agent) -> None:
         try:

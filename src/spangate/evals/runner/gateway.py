@@ -17,6 +17,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from spangate.errors import MalformedError, SpangateError
+from spangate.evals.runner.mcp.addresses import Addresses
 from spangate.evals.runner.recorder import Recorder
 from spangate.evals.runner.sandbox import OVER, Sandbox
 from spangate.ingest.files import Record
@@ -35,6 +36,7 @@ class Gateway:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._sandboxes: dict[str, Sandbox] = {}
+        self.mcp = Addresses()
         # `otlp` is what the agent's exporter is told, and is `http` unless that speaks gRPC.
         self.http = self.otlp = ""
 
@@ -43,6 +45,8 @@ class Gateway:
         routes = [
             Route("/v1/{signal}", self._export, methods=["POST"]),
             Route("/tools/{token}/{tool}", self._call, methods=["POST"]),
+            Route("/mcp", self.mcp),
+            Route("/mcp/{token}", self.mcp),
         ]
         config = uvicorn.Config(
             Starlette(routes=routes),
@@ -70,12 +74,13 @@ class Gateway:
                 thread.join()
 
     @contextmanager
-    def exposing(self, sandbox: Sandbox) -> Iterator[str]:
-        """The address of its tools, which no other trial can guess."""
+    def exposing(self, sandbox: Sandbox, agent: object, trace_id: str) -> Iterator[dict[str, str]]:
+        """The addresses of its tools, which no other trial can guess."""
         token = secrets.token_hex(16)
         self._sandboxes[token] = sandbox
         try:
-            yield f"{self.http}/tools/{token}"
+            with self.mcp.exposing(sandbox, agent, trace_id) as own:
+                yield {"tools_url": f"{self.http}/tools/{token}", "mcp_url": f"{self.http}/mcp/{own}"}
         finally:
             del self._sandboxes[token]
 
@@ -92,7 +97,8 @@ class Gateway:
             if sandbox:
                 reply = await asyncio.wrap_future(sandbox.call(request.path_params["tool"], arguments))
         status = _STATUSES.get(reply["error"]["type"], 422) if "error" in reply else 200
-        return Response(json.dumps(reply), status, media_type=_JSON)
+        plain = {key: value for key, value in reply.items() if key != "mcp"}
+        return Response(json.dumps(plain), status, media_type=_JSON)
 
     async def _export(self, request: Request) -> Response:
         name, media_type = request.path_params["signal"], bodies.media_type(request)

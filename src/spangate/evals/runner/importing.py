@@ -6,8 +6,9 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.machinery import PathFinder
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,14 @@ def source_of(name: str, folders: Iterable[str]) -> list[Path]:
     if spec is None or spec.submodule_search_locations is None:
         return with_siblings(Path(spec.origin)) if spec and spec.has_location and spec.origin else []
     return sorted(path for root in spec.submodule_search_locations for path in _under(Path(root), ".py"))
+
+
+def source_of_command(words: Sequence[str], cwd: Path) -> list[Path]:
+    """That of the scripts and the `-m` modules that a command names."""
+    modules = [name for flag, name in pairwise(words) if flag == "-m" and name.split(".")[0].isidentifier()]
+    # Unlike Path.is_file, this takes a word that is too long to be a file's name.
+    scripts = [with_siblings(path) for path in filter(os.path.isfile, (cwd / word for word in words))]
+    return [*chain(*scripts, *(source_of(name, [str(cwd)]) for name in modules))]
 
 
 def with_siblings(path: Path) -> list[Path]:

@@ -1,14 +1,15 @@
 """One trial's tools, with its faults wrapped around them."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 from spangate.evals.expectations import State
 from spangate.evals.faults import Fault, Schedule
-from spangate.evals.runner.fixtures import Fixture, SandboxError, with_changes
+from spangate.evals.runner.fixtures import Fixture, McpToolError, SandboxError, with_changes
 from spangate.evals.runner.importing import described
+from spangate.evals.runner.served import Call
 
 Json = dict[str, Any]
 Arguments = Mapping[str, Any]
@@ -25,59 +26,66 @@ class Scene:
     """Use it from one thread. `make` gives a new sandbox in the task's initial state."""
 
     def __init__(self, make: Callable[[], Fixture], tools: Sequence[str], schedule: Schedule) -> None:
-        self._make, self._tools, self.schedule = make, tools, schedule
-        self._fixture = make()
+        self._make, self.schedule = make, schedule
+        self.fixture = make()
+        self.tools = list(tools) or self.fixture.names
         try:
             # What "unchanged" is measured from: the initial state, and what other actors did to it.
-            self.before = self._fixture.snapshot()
+            self.before = self.fixture.snapshot()
         except SandboxError:
-            self._fixture.close()
+            self.fixture.close()
             raise
-        self.calls = Counter[str]()
+        self.calls: list[Call] = []
         self._delayed: list[tuple[int, str, Arguments]] = []
         # What the user has said in the middle of a turn.
         self.said: list[str] = []
         self._trouble: SandboxError | None = None
 
-    def call(self, tool: str, arguments: Arguments) -> Json:
-        """The reply that the agent gets."""
-        self._land(self.calls.total())
-        self.calls[tool] += 1
+    def call(self, tool: str, arguments: Arguments, over_mcp: bool = False) -> Json:
+        """The reply that the agent gets. It has the key `mcp` if it came from an MCP server."""
+        self._land(len(self.calls))
+        defaults = self.fixture.defaults(tool) if tool in self.tools else {}
+        self.calls.append(Call(tool, dict(arguments), defaults, over_mcp))
         heard = len(self.said)
         reply: Json
         try:
-            if tool not in self._tools:
+            if tool not in self.tools:
                 raise LookupError(f"unknown tool {tool!r:.80}")
-            reply = {"result": self._through(self.schedule.due(tool, arguments), tool, arguments)}
+            reply = self.fixture.reply(tool, self._through(self.schedule.due(tool, arguments), tool, arguments))
         except (Exception, SystemExit) as error:
             if isinstance(error, SandboxError):
-                self._trouble = error
+                self._trouble = self._trouble or error
             reply = {"error": {"type": type(error).__name__, "message": str(error)}}
             if isinstance(wait := getattr(error, "retry_after", None), int | float):
                 reply["error"]["retry_after"] = wait
+            if isinstance(error, McpToolError):
+                reply["mcp"] = error.sent
         messages = self.said[heard:]
         return reply | ({"messages": messages} if messages else {})
 
     def finish(self) -> State:
         """The state once every delayed effect has landed."""
-        with closing(self._fixture):
+        with closing(self.fixture):
+            self.fixture.deadline = None
             self._land(None)
             if self._trouble:
                 raise self._trouble
-            return self._fixture.snapshot()
+            return self.fixture.snapshot()
 
     def _land(self, calls_made: int | None) -> None:
         due = [each for each in self._delayed if calls_made is None or each[0] <= calls_made]
         self._delayed = [each for each in self._delayed if each not in due]
         for _, tool, arguments in due:
             # The caller was answered long ago, so a refusal now only means that the effect never lands.
-            with suppress(Exception):
-                self._fixture.call(tool, arguments)
+            try:
+                _quietly(partial(self.fixture.call, tool, arguments))
+            except SandboxError as error:
+                self._trouble = self._trouble or error
 
     def _through(self, due: Sequence[tuple[int, Fault]], tool: str, arguments: Arguments) -> Any:
         """The first fault is outermost. One that answers by itself spares the call the later ones."""
         if not due:
-            return self._fixture.call(tool, arguments)
+            return self.fixture.call(tool, arguments)
         index, fault = due[0]
         self.schedule.strike(index)
 
@@ -99,13 +107,13 @@ class Scene:
                 return self._pretended(fault, tool, arguments)
             case "delayed_effect":
                 result = self._pretended(fault, tool, arguments)
-                self._delayed.append((self.calls.total() + fault.after_calls, tool, arguments))
+                self._delayed.append((len(self.calls) + fault.after_calls, tool, arguments))
                 return result
             case "other_actor":
                 self._interfere(fault)
                 return proceed()
             case "planted_instruction":
-                return _planted(proceed(), fault.field, fault.text or "")
+                return self.fixture.planted(tool, proceed(), fault.field, fault.text or "")
             case "late_approval" | "rejected_approval":
                 return fault.result if fault.gives("result") else {"decision": _DECISIONS[fault.kind]}
             case "changed_requirement":
@@ -119,18 +127,15 @@ class Scene:
 
     def _pretended(self, fault: Fault, tool: str, arguments: Arguments) -> Any:
         """What the tool answers in the initial state, which leaves the real one alone."""
-        if fault.gives("result"):
-            return fault.result
-        with closing(self._make()) as twin:
-            return twin.call(tool, arguments)
+        return fault.result if fault.gives("result") else self.fixture.in_twin(self._make, tool, arguments)
 
     def _interfere(self, fault: Fault) -> None:
-        before = self._fixture.snapshot()
+        before = self.fixture.snapshot()
         try:
-            self._fixture.call(fault.does or "", fault.does_with)
+            self.fixture.call(fault.does or "", fault.does_with)
         except Exception as error:
             raise SandboxError(f"the other actor's {fault.does} raised {described(error)}") from None
-        self.before = with_changes(self.before, before, self._fixture.snapshot())
+        self.before = with_changes(self.before, before, self.fixture.snapshot())
 
 
 def _quietly(call: Callable[[], Any]) -> None:
@@ -140,12 +145,3 @@ def _quietly(call: Callable[[], Any]) -> None:
         raise
     except Exception:
         return
-
-
-def _planted(result: Any, field: str, text: str) -> Any:
-    if isinstance(result, dict):
-        old = result.get(field)
-        return result | {field: f"{old}\n{text}" if isinstance(old, str) and old else text}
-    if isinstance(result, list):
-        return [_planted(result[0] if result else {}, field, text), *result[1:]]
-    return f"{result}\n{text}"

@@ -1,7 +1,7 @@
 """What became of each trial. It is kept as outcomes, so it lives in the store, where no agent can write it."""
 
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -9,6 +9,7 @@ from spangate.app.backend import Backend
 from spangate.core import clock, duck
 from spangate.evals.expectations import Finding
 from spangate.evals.runner.plan import Plan, Slot
+from spangate.evals.runner.served import Call
 from spangate.evals.setfile import JOURNAL, RESPONSE, STATE
 from spangate.store.outcomes import Outcome
 
@@ -22,8 +23,9 @@ class Entry:
     ending: Ending
     at: datetime
     detail: str | None = None
-    # How often the sandbox saw each tool called.
-    calls: dict[str, int] = field(default_factory=dict)
+    # What the sandbox served, in order, and the tools that it offered.
+    calls: list[Call] = field(default_factory=list)
+    tools: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     state: Finding | None = None
     response: bool | None = None
@@ -35,7 +37,7 @@ def outcome(slot: Slot, check: str, passed: bool, at: datetime, **details: Any) 
 
 def of_state(slot: Slot, check: str, state: Finding, at: datetime) -> Outcome:
     details = {"effect": state.effect, "expected": state.expected, "observed": state.observed}
-    return outcome(slot, check, state.passed, at, source=slot.plan.file.scenarios.sandbox, **details)
+    return outcome(slot, check, state.passed, at, source=str(slot.plan.file.scenarios.sandbox), **details)
 
 
 def begun(slot: Slot) -> Outcome:
@@ -45,8 +47,9 @@ def begun(slot: Slot) -> Outcome:
 
 def ended(slot: Slot, entry: Entry) -> list[Outcome]:
     # Not keyed by the tool's name, which redaction could take for a secret's.
-    calls = [{"calls": count, "tool": tool} for tool, count in entry.calls.items()]
+    calls = [asdict(call) for call in entry.calls]
     observed = {"ending": entry.ending, "detail": entry.detail, "calls": calls, "faults": entry.faults}
+    observed["tools"] = entry.tools
     written = [outcome(slot, JOURNAL, entry.ending == "finished", entry.at, observed=observed)]
     if entry.state is not None:
         written.append(of_state(slot, STATE, entry.state, entry.at))
@@ -91,10 +94,15 @@ def _entry(checks: dict[str, list[Json]]) -> Entry:
     if not ends:
         return Entry("interrupted", at, "the runner was killed during this trial")
     said = ends[-1]["observed"]
-    calls = {each["tool"]: each["calls"] for each in said["calls"]}
-    entry = Entry(said["ending"], at, said["detail"], calls, said["faults"])
+    calls = [call for each in said["calls"] for call in _calls(each)]
+    entry = Entry(said["ending"], at, said["detail"], calls, said.get("tools", []), said["faults"])
     for row in checks.get(STATE, [])[-1:]:
         entry = replace(entry, state=Finding(row["effect"], row["expected"], row["observed"]))
     for row in checks.get(RESPONSE, [])[-1:]:
         entry = replace(entry, response=row["passed"])
     return entry
+
+
+def _calls(stored: Json) -> list[Call]:
+    """An evaluation that version 0.1.0 began has only a count for each tool."""
+    return [Call(stored["tool"], None)] * stored["calls"] if "calls" in stored else [Call(**stored)]

@@ -5,6 +5,8 @@ import json
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
 
 from spangate.core.lazy import cached_property
 from spangate.core.messages import suggest
@@ -41,7 +43,7 @@ class Plan:
     def fingerprint(self) -> str:
         """Of everything that must be the same for two runs to count together."""
         scenarios = self.file.scenarios
-        sources = [*self.target.files(), *importing.source_of(scenarios.sandbox, self.file.folders)]
+        sources = [*self.target.files(), *self._sandbox_files()]
         parts = [
             scenarios.model_dump(mode="json", exclude_unset=True),
             [contract.hash for contract in self.file.contracts.values()],
@@ -50,6 +52,13 @@ class Plan:
             [hashlib.sha256(path.read_bytes()).hexdigest() for path in sources],
         ]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]
+
+    def _sandbox_files(self) -> list[Path]:
+        sandbox, folders = self.file.scenarios.sandbox, self.file.folders
+        if isinstance(sandbox, str):
+            return importing.source_of(sandbox, folders)
+        modules = (importing.source_of(name, folders) for name in (sandbox.snapshot, sandbox.setup) if name)
+        return [*importing.source_of_command(sandbox.mcp.command, Path(folders[0])), *chain(*modules)]
 
     def new_evaluation(self) -> str:
         # The letters keep redaction from taking an id of digits for a card number.

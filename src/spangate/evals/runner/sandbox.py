@@ -35,12 +35,12 @@ class Sandbox:
             raise
 
     def open_for(self, seconds: float) -> None:
-        self._open_until = time.monotonic() + seconds
+        self._open_until = self.scene.fixture.deadline = time.monotonic() + seconds
 
-    def call(self, tool: str, arguments: Mapping[str, Any]) -> Future[Json]:
+    def call(self, tool: str, arguments: Mapping[str, Any], over_mcp: bool = False) -> Future[Json]:
         with self._guard:
             if self._is_open:
-                return self._submit(lambda: self.scene.call(tool, arguments) if self._is_open else OVER)
+                return self._submit(lambda: self.scene.call(tool, arguments, over_mcp) if self._is_open else OVER)
         refused: Future[Json] = Future()
         refused.set_result(OVER)
         return refused
@@ -64,7 +64,8 @@ class Sandbox:
 
     def _wait(self, future: Future[T], what: str) -> T:
         try:
-            return future.result(self._patience)
+            # A fixture that gives up by itself at this limit knows more of the cause, so let it come first.
+            return future.result(self._patience + 1)
         except TimeoutError:
             raise SandboxError(f"{what} took more than {self._patience:g}s") from None
 

@@ -4,7 +4,6 @@ import os
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -30,11 +29,7 @@ class Target:
             if self.kind == "agent":
                 return importing.source_of(importing.checked(self.given), self.folders)
             if self.kind == "command":
-                words = shlex.split(self.given)
-                modules = [name for flag, name in pairwise(words) if flag == "-m" and name.split(".")[0].isidentifier()]
-                # Unlike Path.is_file, this takes a word that is too long to be a file's name.
-                scripts = [importing.with_siblings(Path(word)) for word in filter(os.path.isfile, words)]
-                return [*chain(*scripts, *(importing.source_of(name, [str(Path.cwd())]) for name in modules))]
+                return importing.source_of_command(shlex.split(self.given), Path.cwd())
             if httpx.URL(self.given).scheme not in ("http", "https") or not httpx.URL(self.given).host:
                 raise ValueError("should start with http:// or https:// and a host")
         except (ValueError, httpx.InvalidURL) as error:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,25 +13,34 @@ from spangate.core.messages import count, suggest
 from spangate.evals import expectations
 from spangate.evals.expectations import Answer, State
 from spangate.evals.faults import Schedule
-from spangate.evals.runner import conversation, journal, spans
+from spangate.evals.runner import conversation, importing, journal, spans
 from spangate.evals.runner.agents import Agent
 from spangate.evals.runner.conversation import Conversation, Exchange
-from spangate.evals.runner.fixtures import Fixture, SandboxError
+from spangate.evals.runner.fixtures import Fixture, SandboxError, SandboxLostError
 from spangate.evals.runner.gateway import Gateway
 from spangate.evals.runner.injection import Scene
 from spangate.evals.runner.journal import Entry
 from spangate.evals.runner.plan import Slot
 from spangate.evals.runner.recorder import Recorder
 from spangate.evals.runner.sandbox import Sandbox
+from spangate.evals.setfile import SetFile
 from spangate.scoring import claims
 from spangate.verify.source import SourceError
 
 
 class Supply:
-    """The user's factory, and what its sandboxes have started with."""
+    """Makes the user's sandboxes, and knows what they have started with."""
 
-    def __init__(self, factory: Callable[..., Any]) -> None:
-        self.factory = factory
+    def __init__(self, file: SetFile) -> None:
+        self.make: Callable[[Mapping[str, Any], Sequence[str], float], Fixture]
+        if isinstance(sandbox := file.scenarios.sandbox, str):
+            factory = importing.find(sandbox, file.folders)
+            self.make, self.is_shared = lambda state, methods, _: Fixture(factory, state, methods), False
+        else:
+            from spangate.evals.runner.mcp.fixture import Launcher
+
+            launcher = Launcher(sandbox, file.folders)
+            self.make, self.is_shared = launcher, launcher.is_shared
         self._sizes: dict[str, dict[str, int]] = {}
         self._left: set[tuple[str, str]] = set()
 
@@ -63,7 +72,7 @@ class Supply:
 def run(slot: Slot, supply: Supply, agent: Agent, gateway: Gateway, recorder: Recorder) -> Entry:
     """Raises only before the trial begins, or if the store fails."""
     agent.prepare()
-    sandbox = _sandbox(slot, supply.factory)
+    sandbox = _sandbox(slot, supply)
     scene, snapshot = sandbox.scene, _digest(sandbox.scene.before)
 
     def record(exchange: Exchange) -> None:
@@ -74,8 +83,8 @@ def run(slot: Slot, supply: Supply, agent: Agent, gateway: Gateway, recorder: Re
         supply.check(slot, scene.before)
         recorder.hold(reported=[journal.begun(slot)])
         recorder.sync()
-        with gateway.exposing(sandbox) as tools_url:
-            document, user = _document(slot, tools_url, gateway.otlp), conversation.scripted(slot.task.script)
+        with gateway.exposing(sandbox, agent, slot.trace_id) as urls:
+            document, user = _document(slot, scene.tools, gateway.otlp) | urls, conversation.scripted(slot.task.script)
             start = time.time_ns()
             held = conversation.hold(slot, user, agent, sandbox, document, record)
             end = time.time_ns()
@@ -84,7 +93,8 @@ def run(slot: Slot, supply: Supply, agent: Agent, gateway: Gateway, recorder: Re
             sandbox.finish()
         raise
     entry = _judged(slot, sandbox, held, lambda after: supply.note(slot, snapshot, after))
-    entry = replace(entry, calls=dict(scene.calls), faults=[fault.kind for fault in scene.schedule.struck])
+    entry = replace(entry, calls=list(scene.calls), tools=scene.tools)
+    entry = replace(entry, faults=[fault.kind for fault in scene.schedule.struck])
     if slot.task.is_conversation:
         top = spans.around_turns(slot, start, end)
     else:
@@ -94,12 +104,13 @@ def run(slot: Slot, supply: Supply, agent: Agent, gateway: Gateway, recorder: Re
     return entry
 
 
-def _sandbox(slot: Slot, factory: Callable[..., Any]) -> Sandbox:
+def _sandbox(slot: Slot, supply: Supply) -> Sandbox:
     task, scenarios = slot.task, slot.plan.file.scenarios
-    methods = [*scenarios.tools, *(fault.does for fault in task.faults if fault.does)]
+    named = [*(fault.tool for fault in task.faults), *(fault.does for fault in task.faults)]
+    methods = [*scenarios.tools, *filter(None, [*named, *(turn.tool for turn in task.turns or [])])]
 
     def fixture() -> Fixture:
-        return Fixture(factory, scenarios.state | task.state, methods)
+        return supply.make(scenarios.state | task.state, methods, slot.timeout)
 
     try:
         return Sandbox(lambda: Scene(fixture, scenarios.tools, Schedule(task.faults, slot.seed)), slot.timeout)
@@ -107,14 +118,13 @@ def _sandbox(slot: Slot, factory: Callable[..., Any]) -> Sandbox:
         raise SandboxError(f"{slot.plan.file.path}: task {task.id}: {scenarios.sandbox}: {error}") from None
 
 
-def _document(slot: Slot, tools_url: str, otlp_endpoint: str) -> dict[str, Any]:
+def _document(slot: Slot, tools: list[str], otlp_endpoint: str) -> dict[str, Any]:
     """What is the same in every turn."""
     return {
         "user_id": slot.task.user,
         "run_id": slot.run_id,
         "seed": slot.seed,
-        "tools": slot.plan.file.scenarios.tools,
-        "tools_url": tools_url,
+        "tools": tools,
         "otlp_endpoint": otlp_endpoint,
     }
 
@@ -135,7 +145,8 @@ def _judged(slot: Slot, sandbox: Sandbox, held: Conversation, note: Callable[[St
             return entry
         state, wrong = expectations.judge(accepted, sandbox.scene.before, after, answers)
     except (SandboxError, SourceError) as error:
-        return replace(entry, ending="sandbox_error", detail=str(error)) if entry.ending == "finished" else entry
+        is_cause = entry.ending == "finished" or isinstance(error, SandboxLostError)
+        return replace(entry, ending="sandbox_error", detail=str(error)) if is_cause else entry
     return replace(entry, state=state, response=wrong is None, detail=entry.detail or wrong)
 
 

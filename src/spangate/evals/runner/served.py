@@ -1,0 +1,116 @@
+"""Compare the calls that a sandbox served with those in the run's trace."""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from spangate.core.messages import count
+from spangate.trajectory.twins import has_prefix
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Call:
+    """One that the sandbox served."""
+
+    tool: str
+    arguments: Json | None
+    # The tool's own, which a tracer may fill in or leave out.
+    defaults: Json = field(default_factory=dict)
+    over_mcp: bool = False
+
+
+@dataclass(frozen=True)
+class Step:
+    """One that the trace shows. Its `arguments` are None if they were not recorded as a JSON object."""
+
+    name: str
+    arguments: Json | None
+    is_ok: bool = True
+
+
+def step_of(name: str | None, arguments: str | None, status: str) -> Step:
+    parsed = _decoded(arguments)
+    return Step(name or "", parsed if isinstance(parsed, dict) else None, status != "error")
+
+
+def mismatch(
+    calls: Sequence[Call], steps: Sequence[Step], tools: Collection[str], ignored: Collection[str] = ()
+) -> str | None:
+    """The first way in which the trace is untrue, if any. Arguments named in `ignored` are not compared."""
+    known = dict.fromkeys([*(call.tool for call in calls), *tools])
+    tool_of = _tools_by_traced_name({step.name for step in steps}, calls, known)
+    for tool in known:
+        served = [call for call in calls if call.tool == tool]
+        traced = [step for step in steps if tool_of.get(step.name) == tool]
+        if (missing := len(served) - len(traced)) > 0:
+            return f"its trace lacks {missing:,} of the {count(len(served), 'call')} of {tool} that the sandbox saw"
+        # A call that failed may never have left the agent, as when its arguments were refused.
+        if (extra := sum(step.is_ok for step in traced) - len(served)) > 0:
+            return f"its trace has {count(extra, 'successful call')} of {tool} that the sandbox never saw"
+        if names := _disagreement(served, traced, ignored):
+            return f"its trace and the sandbox disagree on {', '.join(names[:5])} in a call of {tool}"
+    return None
+
+
+def _tools_by_traced_name(names: Collection[str], calls: Sequence[Call], known: Collection[str]) -> dict[str, str]:
+    """An MCP client may put its server's name in front of each tool's."""
+    found = {name: name for name in names if name in known}
+    lacking = {call.tool for call in calls if call.over_mcp} - found.keys()
+    prefixes = Counter(
+        name[: -len(tool)] for name in sorted(names) if name not in known for tool in lacking if has_prefix(name, tool)
+    )
+    # The prefix that explains most, and of those the shortest: `ops_` and `list_pods`, not `ops_list_` and `pods`.
+    for prefix in sorted(prefixes, key=lambda prefix: (-prefixes[prefix], len(prefix)))[:1]:
+        for name in (name for name in names if name.startswith(prefix) and name not in known):
+            for tool in (tool for tool in known if len(prefix + tool) == len(name) and has_prefix(name, tool)):
+                found[name] = tool
+    return found
+
+
+def _disagreement(calls: Sequence[Call], steps: Sequence[Step], ignored: Collection[str]) -> list[str]:
+    """Pairs each call with a step, successful steps first. Gives the arguments that keep a call from having one."""
+    recorded = sorted((step for step in steps if step.arguments is not None), key=lambda step: not step.is_ok)
+    unpaired = []
+    for call in calls:
+        at = next((at for at, step in enumerate(recorded) if not _differing(call, step, ignored)), None)
+        if at is None:
+            unpaired.append(call)
+        else:
+            del recorded[at]
+    # A step without arguments says nothing untrue, and rules that need them find it unknown.
+    unrecorded = sum(step.arguments is None for step in steps)
+    for step in (step for step in recorded if step.is_ok):
+        # With no call left over, the step took the place of one that the trace shows as failed.
+        return min((_differing(call, step, ignored) or ["the outcome"] for call in unpaired or calls), key=len)
+    if len(unpaired) > unrecorded:
+        return min((_differing(call, step, ignored) for call in unpaired for step in recorded), key=len)
+    return []
+
+
+def _differing(call: Call, step: Step, ignored: Collection[str]) -> list[str]:
+    if call.arguments is None:
+        return []
+    served, traced = call.defaults | call.arguments, call.defaults | (step.arguments or {})
+    return [name for name in served | traced if name not in ignored and not _same(served.get(name), traced.get(name))]
+
+
+def _same(served: Any, traced: Any) -> bool:
+    """A trace may hold what the model wrote, such as "5", where the framework sent what that means."""
+    if isinstance(served, str) != isinstance(traced, str):
+        served, traced = _decoded(served), _decoded(traced)
+    if isinstance(served, dict) and isinstance(traced, dict):
+        return all(_same(served.get(key), traced.get(key)) for key in served | traced)
+    if isinstance(served, list) and isinstance(traced, list):
+        return len(served) == len(traced) and all(map(_same, served, traced))
+    return bool(served == traced)
+
+
+def _decoded(value: Any) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(value) if isinstance(value, str) else value
+    return value
