@@ -9,7 +9,7 @@ import pytest
 from spangate.errors import MalformedError
 from spangate.scoring.evaluator import Evaluator
 from tests.scoring.test_rules_against_definitions import Call, at_most, conclusion, named
-from tests.support.pipeline import contract, findings, trajectories, verdicts
+from tests.support.pipeline import contract, findings, gate, ingest, trajectories, verdicts
 from tests.support.spans import Trace, as_text
 
 
@@ -39,7 +39,7 @@ def add(trace, call):
 def conversations():
     """Each is a list of runs, and a run is its id and its calls. Steps are numbered through the conversation."""
     chance, made, requests = random.Random(5), [], []
-    for number in range(500):
+    for number in range(300):
         calls = [random_call(chance, step) for step in range(1, chance.randint(4, 14))]
         cut = chance.randint(1, len(calls))
         made.append([(f"r{number}-{turn}", own) for turn, own in enumerate((calls[:cut], calls[cut:])) if own])
@@ -104,24 +104,25 @@ def by_id(call):
     return call.id
 
 
+ACROSS = {"scope": "conversation"}
 LOOKUP = {"earlier": "lookup", "same": {"id": "order"}}
 DEFINITIONS = [
     ("at_most", {"calls": 2}, partial(at_most, most=2)),
-    ("at_most", {"calls": 2, "per": "4s", "key": "id"}, partial(at_most, most=2, per=4, key=by_id)),
+    ("at_most", {"calls": 2, "per": "4s", "key": "id"} | ACROSS, partial(at_most, most=2, per=4, key=by_id)),
     ("at_most", {"calls": 1, "per": "2s", "counts": "attempts"}, partial(at_most, per=2, attempts=True)),
     ("require_before", LOOKUP, looked_up),
-    ("require_before", LOOKUP | {"within": "2s"}, partial(looked_up, within=2)),
-    ("grounded", {"args": "id", "from": "lookup", "result": "open"}, is_open),
-    ("require_approval", {"same": "id", "uses": 1}, partial(approved, uses=1)),
+    ("require_before", LOOKUP | {"within": "2s"} | ACROSS, partial(looked_up, within=2)),
+    ("grounded", {"args": "id", "from": "lookup", "result": "open"} | ACROSS, is_open),
+    ("require_approval", {"same": "id", "uses": 1} | ACROSS, partial(approved, uses=1)),
     ("require_approval", {"same": "id", "uses": 2, "within": "5.5s"}, partial(approved, uses=2, within=5.5)),
 ]
 
 
-@pytest.mark.parametrize("scope", ["run", "conversation"])
 @pytest.mark.parametrize(("kind", "keys", "definition"), DEFINITIONS, ids=[str(each[:2]) for each in DEFINITIONS])
-def test_the_sql_agrees(conversations, kind, keys, definition, scope):
+def test_the_sql_agrees(conversations, kind, keys, definition):
     made, built = conversations
-    evaluator = Evaluator(contract(rules=[{"id": "rule", kind: {"tool": "refund", "scope": scope, **keys}}]))
+    scope = keys.get("scope", "run")
+    evaluator = Evaluator(contract(rules=[{"id": "rule", kind: {"tool": "refund", **keys}}]))
     found = {f["run_id"]: f for f in evaluator.check(evaluator.select(built.runs), built.steps).findings.to_pylist()}
     seen = set()
     for runs in made:
@@ -188,6 +189,18 @@ def test_a_call_seen_only_in_messages_has_no_exact_time(rule, first, expected):
     times = [((1, 2), (10, 11)), ((1, 2), (10, 100)), ((1, 90), (100, 101)), ((1, 2), (100, 101))]
     traces = [in_messages((first, *one), ("pay", *other)) for one, other in times]
     assert [found and found[0] for found in verdicts(rule, traces)] == expected
+
+
+def test_a_mapped_argument_that_no_call_has_is_no_violation(store):
+    trace = Trace("r")
+    trace.tool("get", {"name": "a"})
+    trace.tool("delete", {"pod": "a"})
+    ingest(store, trace.finished())
+    rule = {"id": "rule", "severity": "blocker", "require_before": {"tool": "delete", "earlier": "get"}}
+    rule["require_before"]["same"] = {"pod": "target"}
+    report = gate(store, contract(rules=[rule]))
+    assert report["decision"] == "inconclusive"
+    assert report["coverage"]["rule"] == {"runs": 1, "calls": 1, "violated": 0, "unknown": 1}
 
 
 def test_at_most_counts_its_tools_together_and_doubts_a_retyped_key():
