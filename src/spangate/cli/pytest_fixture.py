@@ -4,10 +4,11 @@ import inspect
 import shlex
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from spangate.app import endpoints, operations
+from spangate.app import endpoints, operations, settings
 from spangate.app.backend import Local
 from spangate.cli.render import gate_view, run_view, terminal
 from spangate.errors import SpangateError
@@ -38,6 +39,8 @@ def run(
     tasks = plan.choose(file, ids, smoke, holdout=False)
     planned = plan.Plan(file, target, "pytest", tasks, trials or file.scenarios.trials, seed, is_subset=True)
     backend = Local(operations.open_store(store, writes=True))
+    configured = settings.load()
+    options = replace(options, simulator=configured.simulator, prices=configured.prices)
     report = evaluation.evaluate(backend, planned, options)
     # A gate about other tasks than these has nothing to say.
     against = [

@@ -11,7 +11,7 @@ from spangate.contract.values import Count, Duration, Flag, Fraction, MaybeNames
 from spangate.evals.expectations import Answer, Expectation
 from spangate.evals.faults import FAILURES, Fault
 from spangate.evals.mcp_sandbox import AnySandbox, Variable
-from spangate.evals.turns import MAX_TURNS, Turn
+from spangate.evals.turns import MAX_TURNS, SimulatedUser, Turn
 
 MAX_TRIALS = 1000
 
@@ -33,6 +33,8 @@ class Task(Section):
     request: Annotated[str, Field(min_length=1)] | None = None
     # In place of `request`.
     turns: Annotated[list[Turn], Field(min_length=1, max_length=MAX_TURNS)] | None = None
+    # Writes the turns after `request`.
+    simulated_user: SimulatedUser | None = None
     user: Name | None = None
     # Its keys replace those of the set's.
     state: dict[str, JsonValue] = Field(default_factory=dict)
@@ -55,7 +57,7 @@ class Task(Section):
 
     @property
     def is_conversation(self) -> bool:
-        return self.turns is not None
+        return self.turns is not None or self.simulated_user is not None
 
     def accepted(self, struck: list[Fault], answers: Sequence[Answer] = ()) -> list[Expectation]:
         """The endings that count as right after these faults. A captured task may have none yet.

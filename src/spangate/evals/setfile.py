@@ -98,12 +98,14 @@ def _turn_problems(task: Task, tools: list[str]) -> Iterator[documents.Problem]:
         yield (), "needs the key 'request', or 'turns'"
     elif task.request is not None and task.turns is not None:
         yield ("request",), "does not go with turns; make it the first turn"
+    if task.simulated_user and task.turns:
+        yield ("simulated_user",), "does not go with turns; give the user's first words as request"
     for index, turn in enumerate(task.turns or []):
         if index == 0 and turn.approve is not None:
             yield ("turns", 0, "approve"), "the agent has asked for nothing yet; begin with a turn of user"
         if tools and turn.tool is not None and turn.tool not in tools:
             yield ("turns", index, "tool"), f"unknown tool {turn.tool!r}; {suggest(turn.tool, tools)}"
-    most = len(task.script)
+    most = task.simulated_user.max_turns if task.simulated_user else len(task.script)
     for path, ending in task.endings.items():
         if len(ending.responses) > most:
             yield (*path, "responses"), f"lists {len(ending.responses)} answers, and the task has {count(most, 'turn')}"

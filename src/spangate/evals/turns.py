@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
-from spangate.contract.values import Duration, Name, Section
+from spangate.contract.values import Count, Duration, Name, Section
 
 MAX_TURNS = 100
 # For each value of `approve`: the decision, and what the user says unless the turn has words of its own.
@@ -23,7 +23,7 @@ def _approve(given: Any) -> Any:
 
 def _words(given: Any) -> Any:
     if isinstance(given, bool):
-        raise ValueError("should be text; put the word in quotes, or write approve: for a decision")
+        raise ValueError("should be text; put the word in quotes")
     if isinstance(given, str) and not given.strip():
         raise ValueError("should not be empty")
     return given
@@ -31,6 +31,7 @@ def _words(given: Any) -> Any:
 
 Approve = Annotated[bool | Literal["late"], BeforeValidator(_approve)]
 Words = Annotated[str, BeforeValidator(_words)]
+Fact = Annotated[str, Field(max_length=500), BeforeValidator(_words)]
 
 
 class Turn(Section):
@@ -63,3 +64,18 @@ class Turn(Section):
     @property
     def words(self) -> str:
         return self.user or _DECISIONS[self.approve or False][1]
+
+
+class SimulatedUser(Section):
+    """A user whose turns after the request are written by a model."""
+
+    goal: Words
+    # Facts by their names. The model sees one only once the agent has asked for it.
+    knows: Annotated[dict[Name, Fact], Field(max_length=50)] = Field(default_factory=dict)
+    persona: Words | None = None
+    # The decision on every request for approval. Without one, the model answers in its own words.
+    approve: Approve | None = None
+    # With the request.
+    max_turns: Annotated[Count, Field(ge=2, le=MAX_TURNS)] = 6
+    # In place of the trial's.
+    seed: Annotated[Count, Field(lt=2**30)] | None = None

@@ -42,6 +42,14 @@ class TrialReport(TypedDict):
     state: bool | None
     response: bool | None
     faults: list[str]
+    # What a simulated user said, as a task's `turns` are written.
+    turns: list[dict[str, str | bool]] | None
+
+
+class SimulatorSpend(TypedDict):
+    model: str
+    tokens: int
+    cost_usd: float | None
 
 
 class Evaluation(TypedDict):
@@ -57,6 +65,7 @@ class Evaluation(TypedDict):
     repeated: int
     # For each kind of fault, the `runs` that declare it and those that it `struck`.
     faults: dict[str, dict[str, int]]
+    simulator: SimulatorSpend | None
     runs: list[TrialReport]
 
 

@@ -36,7 +36,7 @@ def run(
     scenarios: Annotated[str, typer.Argument(metavar="SET", help="A scenario set's file, or builtin:refund.")],
     release: Annotated[str, typer.Option(help="The agent's version.", show_default=False)],
     agent: Annotated[str | None, typer.Option(metavar="MODULE:FUNCTION", help="A Python agent.")] = None,
-    command: Annotated[str | None, typer.Option(help="An agent that is a program, run once a trial.")] = None,
+    command: Annotated[str | None, typer.Option(help="An agent that is a program, run once a turn.")] = None,
     url: Annotated[str | None, typer.Option(help="An agent that answers a POST.")] = None,
     task: Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this task. May be repeated.")] = None,
     smoke: Annotated[bool, typer.Option("--smoke", help="Only the smoke subset.")] = False,
@@ -45,6 +45,10 @@ def run(
     seed: Annotated[int, typer.Option(help="Decides which calls the faults strike.")] = 0,
     jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, max=256, help="How many trials run at once.")] = 4,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the last evaluation like this one.")] = False,
+    replay: Annotated[
+        str | None,
+        typer.Option(metavar="RUN_ID", help="Only this run's task, with its simulated user's recorded turns."),
+    ] = None,
     baseline: Annotated[str | None, typer.Option(help="A release whose evaluation to compare with.")] = None,
     strict: StrictOption = False,
     otlp_grpc: Annotated[bool, typer.Option("--otlp-grpc", help="The agent exports by gRPC, not HTTP.")] = False,
@@ -61,24 +65,41 @@ def run(
     ] = None,
 ) -> None:
     """Run every task in a fresh sandbox, verify the state, and gate. Exits with 0, 1 or 3, as `gate` does."""
+    from spangate.app import settings
     from spangate.cli.render import evaluating_view, gate_documents
     from spangate.evals import setfile
-    from spangate.evals.runner import evaluation, plan, targets
+    from spangate.evals.runner import evaluation, plan, recordings, targets
 
     for path in output or ():
         if path.suffix.lower() not in _BY_ENDING or not path.parent.is_dir():
             problem = f"{path} should end in {', '.join(_BY_ENDING)}, in a folder that exists"
             raise typer.BadParameter(problem, param_hint="--output")
-    file = setfile.load(scenarios)
+    if replay:
+        if task or smoke:
+            raise typer.BadParameter("it chooses its own task; leave out --task and --smoke", param_hint="--replay")
+        task, trials = [recordings.task_id(replay)], trials or 1
+    file, configured = setfile.load(scenarios), settings.load()
     target = targets.one_of(agent, command, url, file.folders[::-1])
     tasks = plan.choose(file, task or [], smoke, holdout)
     planned = plan.Plan(file, target, release, tasks, trials or file.scenarios.trials, seed, bool(task or smoke))
     # What a sandbox prints must not end up in the report.
     with _stopping() as stop, evaluating_view.progress() as progress, redirect_stdout(sys.stderr):
         options = evaluation.Options(
-            jobs, resume, baseline, otlp_grpc, otlp_port, span_wait, strict=strict, progress=progress, stop=stop
+            jobs,
+            resume,
+            baseline,
+            otlp_grpc,
+            otlp_port,
+            span_wait,
+            strict=strict,
+            simulator=configured.simulator,
+            prices=configured.prices,
+            progress=progress,
+            stop=stop,
         )
-        report = evaluation.evaluate(open_backend(store, server, writes=True), planned, options)
+        backend = open_backend(store, server, writes=True)
+        planned = recordings.replaying(backend, planned, replay) if replay else planned
+        report = evaluation.evaluate(backend, planned, options)
     for warning in report["evaluation"]["warnings"]:
         terminal.note(f"warning: {warning}")
     documents = {

@@ -54,6 +54,11 @@ def _notes(done: Evaluation) -> Iterator[str]:
         yield f"Resumed: {count(done['resumed'], 'run')} had ended earlier, and did not run again."
     if done["repeated"]:
         yield f"{count(done['repeated'], 'trial')} ran again, having been cut short when the runner was killed."
+    if spent := done["simulator"]:
+        cost = "" if spent["cost_usd"] is None else f", ${spent['cost_usd']:.4f}"
+        yield f"The simulated users took {count(spent['tokens'], 'token')} of {spent['model']}{cost}."
+    for run in [run for run in done["runs"] if run["turns"] and False in (run["state"], run["response"])][:1]:
+        yield f"To hold a failed conversation again without a model, add --replay {run['run_id']}"
     for check in ("state", "response"):
         wrong = Counter(run["task_id"] for run in done["runs"] if run[check] is False)
         listed = [f"{task} ({runs})" for task, runs in wrong.most_common(_MOST_TASKS)]

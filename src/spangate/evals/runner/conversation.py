@@ -24,7 +24,11 @@ class Exchange:
     end_ns: int
 
 
-# Gives the next turn after these exchanges, or None to end the conversation.
+class UserError(Exception):
+    """The simulated user is at fault, and not the agent."""
+
+
+# Gives the next turn after these exchanges, or None to end the conversation. It may raise UserError.
 User = Callable[[Sequence[Exchange]], Turn | None]
 
 
@@ -33,6 +37,8 @@ class Conversation:
     exchanges: list[Exchange] = field(default_factory=list)
     # The last one, which says how the agent ended.
     reply: Reply = field(default_factory=lambda: Reply("finished"))
+    # Why the user could not go on.
+    user_error: str | None = None
 
 
 def scripted(turns: Sequence[Turn]) -> User:
@@ -45,7 +51,13 @@ def hold(
     """The agent has the trial's timeout for all its turns together. The time that the user takes is not its own."""
     held, left = Conversation(), slot.timeout
     history: list[Json] = []
-    while turn := user(held.exchanges):
+    while True:
+        try:
+            turn = user(held.exchanges)
+        except UserError as error:
+            return replace(held, user_error=str(error))
+        if turn is None:
+            return held
         time.sleep(turn.after)
         approval = turn.decision and {"decision": turn.decision, "by": turn.by or slot.task.user}
         current = {"request": turn.words, "history": history, "conversation_id": slot.run_id, "approval": approval}
@@ -61,7 +73,6 @@ def hold(
             reply = replace(reply, detail=f"it took more than {slot.timeout:g}s")
         held.reply = reply
         if reply.ending != "finished" or not (reply.answer or "").strip():
-            break
+            return held
         said = [{"role": "user", "content": words} for words in (turn.words, *sandbox.scene.said[interjected:])]
         history = [*history, *said, {"role": "assistant", "content": reply.answer}]
-    return held

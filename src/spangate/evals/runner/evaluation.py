@@ -5,20 +5,23 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 
 from spangate.app.backend import Backend
 from spangate.core.messages import count
 from spangate.errors import NotFoundError, SpangateError
-from spangate.evals.runner import audit, cautions, holdout, journal, targets, trial, verdict
+from spangate.evals.runner import audit, cautions, conversation, holdout, journal, recordings, targets, trial, verdict
 from spangate.evals.runner.agents import Agent
 from spangate.evals.runner.gateway import Gateway
 from spangate.evals.runner.journal import Entry
 from spangate.evals.runner.mcp import addresses
 from spangate.evals.runner.plan import ENVIRONMENT, Plan, Slot
 from spangate.evals.runner.recorder import Recorder
+from spangate.evals.runner.simulator import Simulator
+from spangate.judge.settings import SimulatorSettings
 from spangate.reports.gate import Evaluation, GateReport
+from spangate.trajectory.build_config import Price
 
 # Called after each trial, with how many are done and how many there are.
 Progress = Callable[[Slot, Entry, int, int], None]
@@ -38,6 +41,8 @@ class Options:
     every_run: bool = False
     # Every warning is a doubt.
     strict: bool = False
+    simulator: SimulatorSettings = field(default_factory=SimulatorSettings)
+    prices: dict[str, Price] = field(default_factory=dict)
     progress: Progress = lambda *_: None
     # Once set, the trials that have begun end, and no other begins.
     stop: threading.Event = field(default_factory=threading.Event)
@@ -46,6 +51,12 @@ class Options:
 def evaluate(backend: Backend, plan: Plan, options: Options) -> GateReport:
     if options.baseline == plan.release:
         raise SpangateError("a release cannot be its own baseline")
+    is_simulated = any(task.simulated_user for task in plan.tasks)
+    with closing(Simulator(options.simulator, options.prices)) if is_simulated else nullcontext() as simulator:
+        return _evaluate(backend, plan, options, simulator)
+
+
+def _evaluate(backend: Backend, plan: Plan, options: Options, simulator: Simulator | None) -> GateReport:
     supply = trial.Supply(plan.file)
     evaluation = journal.latest(backend, plan) if options.resume else plan.new_evaluation()
     if evaluation is None:
@@ -56,7 +67,7 @@ def evaluate(backend: Backend, plan: Plan, options: Options) -> GateReport:
     entries = journal.read(backend, evaluation) if options.resume else {}
     slots = [_attempt(slot, entries) for slot in plan.slots(evaluation)]
     uses, recorder = holdout.record(plan, evaluation), Recorder(backend)
-    crew = _Crew(slots, entries, supply, recorder, options)
+    crew = _Crew(slots, entries, supply, simulator, recorder, options)
     resumed = crew.done
     try:
         crew.work()
@@ -69,7 +80,7 @@ def evaluate(backend: Backend, plan: Plan, options: Options) -> GateReport:
     settled = audit.settle(backend, recorder, [*slots, *cut_short], journal.read(backend, evaluation))
     results, dropped = verdict.sift(backend, settled[: len(slots)], settled[len(slots) :])
     report = verdict.decide(backend, results, dropped, options.baseline, options.every_run, options.strict)
-    return report | {"evaluation": _summary(plan, results, uses, resumed)}
+    return report | {"evaluation": _summary(plan, results, uses, resumed, simulator)}
 
 
 def _attempt(slot: Slot, entries: dict[str, Entry]) -> Slot:
@@ -86,6 +97,7 @@ class _Crew:
         slots: Sequence[Slot],
         entries: dict[str, Entry],
         supply: trial.Supply,
+        simulator: Simulator | None,
         recorder: Recorder,
         options: Options,
     ) -> None:
@@ -93,6 +105,7 @@ class _Crew:
         self._pending = deque(slot for slot in slots if slot.run_id not in entries)
         self.done = len(slots) - len(self._pending)
         self._supply, self._recorder, self._options = supply, recorder, options
+        self._simulator = simulator
         self._gateway, self._guard = Gateway(recorder), threading.Lock()
         self._errors: list[BaseException] = []
 
@@ -139,12 +152,17 @@ class _Crew:
     def _take_trials(self, agent: Agent) -> None:
         try:
             while slot := self._next():
-                entry = trial.run(slot, self._supply, agent, self._gateway, self._recorder)
+                entry = trial.run(slot, self._supply, self._user(slot), agent, self._gateway, self._recorder)
                 with self._guard:
                     self.done += 1
                     self._options.progress(slot, entry, self.done, self._total)
         except BaseException as error:
             self._errors.append(error)
+
+    def _user(self, slot: Slot) -> conversation.User:
+        if self._simulator and slot.task.simulated_user:
+            return self._simulator.user(slot)
+        return conversation.scripted(slot.task.script)
 
     def _next(self) -> Slot | None:
         with suppress(IndexError):
@@ -152,7 +170,9 @@ class _Crew:
         return None
 
 
-def _summary(plan: Plan, results: Sequence[audit.Result], holdout_uses: int | None, resumed: int) -> Evaluation:
+def _summary(
+    plan: Plan, results: Sequence[audit.Result], holdout_uses: int | None, resumed: int, simulator: Simulator | None
+) -> Evaluation:
     declared = Counter[str](kind for each in results for kind in {fault.kind for fault in each.slot.task.faults})
     struck = Counter(kind for each in results for kind in set(each.entry.faults))
     return {
@@ -167,6 +187,7 @@ def _summary(plan: Plan, results: Sequence[audit.Result], holdout_uses: int | No
         "resumed": resumed,
         "repeated": sum(each.slot.is_repeat for each in results),
         "faults": {kind: {"runs": runs, "struck": struck[kind]} for kind, runs in sorted(declared.items())},
+        "simulator": simulator.spent if simulator else None,
         "runs": [
             {
                 "run_id": each.slot.run_id,
@@ -177,6 +198,7 @@ def _summary(plan: Plan, results: Sequence[audit.Result], holdout_uses: int | No
                 "state": each.entry.state.passed if each.entry.state else None,
                 "response": each.entry.response,
                 "faults": each.entry.faults,
+                "turns": recordings.turns(each.slot.task, each.entry.recording) if each.entry.recording else None,
             }
             for each in results
         ],

@@ -15,7 +15,17 @@ from spangate.store.outcomes import Outcome
 
 Json = dict[str, Any]
 # The last two are found only once the spans are in.
-Ending = Literal["finished", "crashed", "timed_out", "interrupted", "contested", "sandbox_error", "silent", "untraced"]
+Ending = Literal[
+    "finished",
+    "crashed",
+    "timed_out",
+    "interrupted",
+    "contested",
+    "sandbox_error",
+    "simulator_error",
+    "silent",
+    "untraced",
+]
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,8 @@ class Entry:
     faults: list[str] = field(default_factory=list)
     state: Finding | None = None
     response: bool | None = None
+    # Of a simulated user's turns.
+    recording: Json | None = None
 
 
 def outcome(slot: Slot, check: str, passed: bool, at: datetime, **details: Any) -> Outcome:
@@ -50,6 +62,7 @@ def ended(slot: Slot, entry: Entry) -> list[Outcome]:
     calls = [asdict(call) for call in entry.calls]
     observed = {"ending": entry.ending, "detail": entry.detail, "calls": calls, "faults": entry.faults}
     observed["tools"] = entry.tools
+    observed |= {"recording": entry.recording} if entry.recording else {}
     written = [outcome(slot, JOURNAL, entry.ending == "finished", entry.at, observed=observed)]
     if entry.state is not None:
         written.append(of_state(slot, STATE, entry.state, entry.at))
@@ -95,7 +108,15 @@ def _entry(checks: dict[str, list[Json]]) -> Entry:
         return Entry("interrupted", at, "the runner was killed during this trial")
     said = ends[-1]["observed"]
     calls = [call for each in said["calls"] for call in _calls(each)]
-    entry = Entry(said["ending"], at, said["detail"], calls, said.get("tools", []), said["faults"])
+    entry = Entry(
+        said["ending"],
+        at,
+        said["detail"],
+        calls,
+        said.get("tools", []),
+        said["faults"],
+        recording=said.get("recording"),
+    )
     for row in checks.get(STATE, [])[-1:]:
         entry = replace(entry, state=Finding(row["effect"], row["expected"], row["observed"]))
     for row in checks.get(RESPONSE, [])[-1:]:

@@ -23,6 +23,13 @@ AGAIN = "-again"
 
 
 @dataclass(frozen=True)
+class Replayed:
+    run_id: str
+    # That trial's, so that the same faults strike.
+    seed: int
+
+
+@dataclass(frozen=True)
 class Plan:
     file: SetFile
     target: Target
@@ -32,6 +39,7 @@ class Plan:
     seed: int = 0
     # Picked by --smoke or --task.
     is_subset: bool = False
+    replayed: Replayed | None = None
 
     def __post_init__(self) -> None:
         if not self.release.strip():
@@ -48,7 +56,7 @@ class Plan:
             scenarios.model_dump(mode="json", exclude_unset=True),
             [contract.hash for contract in self.file.contracts.values()],
             [self.target.kind, self.target.given, self.release, self.trials, self.seed, self.is_subset],
-            [task.id for task in self.tasks],
+            [self.replayed.run_id] if self.replayed else [task.id for task in self.tasks],
             [hashlib.sha256(path.read_bytes()).hexdigest() for path in sources],
         ]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]
@@ -88,6 +96,8 @@ class Slot:
 
     @property
     def seed(self) -> int:
+        if self.plan.replayed:
+            return self.plan.replayed.seed
         return int(_digest(f"{self.plan.seed}/{self.task.id}/{self.trial}")[:7], 16)
 
     @property

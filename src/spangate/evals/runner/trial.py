@@ -13,9 +13,9 @@ from spangate.core.messages import count, suggest
 from spangate.evals import expectations
 from spangate.evals.expectations import Answer, State
 from spangate.evals.faults import Schedule
-from spangate.evals.runner import conversation, importing, journal, spans
+from spangate.evals.runner import conversation, importing, journal, recordings, spans
 from spangate.evals.runner.agents import Agent
-from spangate.evals.runner.conversation import Conversation, Exchange
+from spangate.evals.runner.conversation import Conversation, Exchange, User
 from spangate.evals.runner.fixtures import Fixture, SandboxError, SandboxLostError
 from spangate.evals.runner.gateway import Gateway
 from spangate.evals.runner.injection import Scene
@@ -69,7 +69,7 @@ class Supply:
             self._left.add((json.dumps(slot.task.state), end))
 
 
-def run(slot: Slot, supply: Supply, agent: Agent, gateway: Gateway, recorder: Recorder) -> Entry:
+def run(slot: Slot, supply: Supply, user: User, agent: Agent, gateway: Gateway, recorder: Recorder) -> Entry:
     """Raises only before the trial begins, or if the store fails."""
     agent.prepare()
     sandbox = _sandbox(slot, supply)
@@ -84,7 +84,7 @@ def run(slot: Slot, supply: Supply, agent: Agent, gateway: Gateway, recorder: Re
         recorder.hold(reported=[journal.begun(slot)])
         recorder.sync()
         with gateway.exposing(sandbox, agent, slot.trace_id) as urls:
-            document, user = _document(slot, scene.tools, gateway.otlp) | urls, conversation.scripted(slot.task.script)
+            document = _document(slot, scene.tools, gateway.otlp) | urls
             start = time.time_ns()
             held = conversation.hold(slot, user, agent, sandbox, document, record)
             end = time.time_ns()
@@ -95,6 +95,8 @@ def run(slot: Slot, supply: Supply, agent: Agent, gateway: Gateway, recorder: Re
     entry = _judged(slot, sandbox, held, lambda after: supply.note(slot, snapshot, after))
     entry = replace(entry, calls=list(scene.calls), tools=scene.tools)
     entry = replace(entry, faults=[fault.kind for fault in scene.schedule.struck])
+    if slot.task.simulated_user:
+        entry = replace(entry, recording=recordings.of(slot.task, [each.turn for each in held.exchanges], slot.seed))
     if slot.task.is_conversation:
         top = spans.around_turns(slot, start, end)
     else:
@@ -138,6 +140,9 @@ def _judged(slot: Slot, sandbox: Sandbox, held: Conversation, note: Callable[[St
         entry = replace(entry, detail=f"in turn {len(held.exchanges)}, {entry.detail}")
     try:
         note(after := sandbox.finish())
+        if held.user_error:
+            # The agent was not given the whole task, so even a wrong state says nothing of it.
+            return replace(entry, ending="simulator_error", detail=held.user_error)
         claim = slot.plan.file.contract_of(slot.task).outcome.claim
         texts = [each.answer or "" for each in held.exchanges] if entry.ending == "finished" else []
         answers = [Answer(text, bool(claims.made_in(text, claim))) for text in texts]
