@@ -90,6 +90,7 @@ def verdict_on_slices(size: int, hits: tuple[int, ...]) -> str:
         "run_id": np.arange(total),
         "task_id": np.arange(total),
         "verified": np.tile(np.arange(size), len(hits)) < np.repeat(hits, size),
+        "eligible": np.ones(total, bool),
         "cohort": pa.array(np.repeat(np.arange(len(hits)), size).astype(str)),
         "labels": pa.nulls(total, pa.map_(pa.string(), pa.string())),
     }

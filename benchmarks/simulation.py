@@ -69,6 +69,7 @@ def observations_of(
         user=pl.lit(user).cast(pl.String),
         conversation=pl.lit(None, pl.String),
         probability=pl.lit(probability).cast(pl.Float64),
+        eligible=True,
         awaits_outcome=columns[0].is_null(),
         broken_blocker=pl.lit(None, pl.String),
     )

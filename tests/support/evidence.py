@@ -1,7 +1,7 @@
 """Small releases for the evidence checks."""
 
 from tests.support.pipeline import contract, gate, ingest, report
-from tests.support.spans import Trace
+from tests.support.spans import START, Trace
 
 LOOKUP = ("lookup_order", {"order_id": "A-1"}, {"order_id": "A-1", "eligible_amount": 49})
 REFUND = ("issue_refund", {"order_id": "A-1", "amount": 49}, {"status": "ok"})
@@ -11,11 +11,11 @@ ONE_REFUND = {"id": "one-refund", "severity": "blocker", "at_most_once": {"tool"
 VERIFIED = {"metric": "verified_completion", "min": 0.9, "basis": "point"}
 
 
-def run(name, *calls, release="v1", answer=None, resource=None, **attributes):
+def run(name, *calls, release="v1", answer=None, resource=None, start=START, **attributes):
     """An attribute is given without `eval.`, and with `_` for each dot, or in a `more` mapping."""
     more = attributes.pop("more", {})
     own = {"eval.task.id": name} | {f"eval.{key.replace('_', '.')}": value for key, value in attributes.items()}
-    trace = Trace(name, release, own | more, resource or {})
+    trace = Trace(name, release, own | more, resource or {}, start)
     for call in calls:
         trace.tool(*call)
     if answer:

@@ -17,7 +17,7 @@ def sample(tasks=None, **columns):
     usual = {
         "run_id": [f"r{n}" for n in range(size)],
         "task_id": pa.array([None if task is None else f"t{task}" for task in tasks], pa.string()),
-        "has_top_span": [True] * size,
+        **{name: [True] * size for name in ("has_top_span", "eligible", "rules_held")},
         "labels": pa.nulls(size, pa.map_(pa.string(), pa.string())),
     }
     given = {name: pa.array(values, _TYPES.get(name, pa.float64())) for name, values in columns.items()}

@@ -12,7 +12,7 @@ from spangate.store.outcomes import Moment
 from spangate.trajectory.build_config import IDENTITY
 
 Verdict = Literal["holds", "violated", "unknown", "skipped"]
-Score = Literal["verified", "claimed", "false_success", "passed"]
+Score = Literal["verified", "claimed", "false_success", "passed", "eligible"]
 Scalar = StrictBool | int | float | str
 Seconds = Annotated[Duration, Field(le=365 * 86400)]
 

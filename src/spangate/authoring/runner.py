@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 import pyarrow as pa
 
 from spangate.app.settings import Settings
 from spangate.authoring import tracing
-from spangate.authoring.notation import Suite, Verdict
+from spangate.authoring.notation import Score, Suite, Verdict
 from spangate.contract.model import Contract
 from spangate.errors import MalformedError, SpangateError
 from spangate.ingest.otlp import batch
@@ -59,7 +59,7 @@ def judge(suite: Suite, contract: Contract, settings: Settings) -> list[Judged |
     for row in scored.findings.to_pylist():
         findings[row["run_id"]][row["rule_id"]] = Found(row["verdict"], row["step"], row["reason"], row["crashed"])
     judged = {}
-    for run in scored.runs.select(["run_id", "skipped", "verified", "claimed", "false_success", "passed"]).to_pylist():
+    for run in scored.runs.select(["run_id", "skipped", *get_args(Score)]).to_pylist():
         quiet = {rule.id: Found("skipped" if rule.id in run["skipped"] else "holds") for rule in contract.rules}
         judged[run["run_id"]] = Judged(quiet | findings[run["run_id"]], run)
     return [judged.get(run_id) for run_id in ids]

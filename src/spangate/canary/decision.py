@@ -36,6 +36,8 @@ class Ruling:
     # Set when a promotion was earned at or past the maximum exposure.
     at_maximum: Reason | None = None
     deciding_user: DecidingUser | None = None
+    # Of `runs`, those that need no outcome.
+    ineligible: int = 0
 
     def held(self, reasons: Sequence[Reason] = ()) -> "Ruling":
         """Hold a promotion back. This neither causes an abort nor hides one."""
@@ -65,14 +67,15 @@ def decide(observations: pl.DataFrame, signals: Sequence[Signal], policy: Canary
             coming := _about_to_abort(gather(observations.filter(~pl.col("partial")), END_OF_TIME))
         ):
             ruling = ruling.held(coming)
-    ruling = replace(ruling, deciding_user=user)
+    ruling = replace(ruling, deciding_user=user, ineligible=len(observations.filter("is_canary", eligible=False)))
     return ruling.held() if user and not state.one_user_may_decide else ruling
 
 
 def _by_signals(
     own: pl.DataFrame, found: list[Evidence], policy: CanaryPolicy, state: Circumstances, signals_abort: bool
 ) -> Ruling:
-    counted = len(settled_prefix(own, policy, state.known_until, outcomes=True, findings=True))
+    settled = settled_prefix(own, policy, state.known_until, outcomes=True, findings=True)
+    counted, eligible = len(settled), int(settled["eligible"].sum())
     crossed = sorted(((each.runs["start"][n - 1], i, n) for i, each in enumerate(found) if (n := each.crossed_after)))
     troubles = list(health.troubles(own, policy, state))
     aborts = [verdicts.describe(found[i], "abort", up_to=n) for _, i, n in crossed[:_MOST_REASONS] if signals_abort]
@@ -81,7 +84,7 @@ def _by_signals(
         return Ruling("abort", aborts, len(own), counted)
 
     elapsed = (state.now - state.since) / SECOND
-    blocked = [*troubles, *_preconditions(own, policy, state), *_below_minimum(policy.exposure, counted, elapsed)]
+    blocked = [*troubles, *_preconditions(own, policy, state), *_below_minimum(policy.exposure, eligible, elapsed)]
     promote_at = -math.log(policy.false_promote_rate)
     wholes = [each for each in found if each.promotes]
     shown = [_progress(each, promote_at) for each in wholes]

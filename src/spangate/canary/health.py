@@ -60,7 +60,7 @@ def troubles(own: pl.DataFrame, policy: CanaryPolicy, state: Circumstances) -> I
         examples = [*partial[:MOST_EXAMPLES], *state.lost]
         yield trouble("trace_loss", sentence, share, health.max_trace_loss, examples, aborts)
 
-    due = settled_prefix(own, policy, state.known_until, outcomes=True, findings=False)
+    due = settled_prefix(own, policy, state.known_until, outcomes=True, findings=False).filter("eligible")
     missing = due.filter("awaits_outcome")["run_id"]
     if len(due) and (share := len(missing) / len(due)) > health.max_missing_outcomes:
         sentence = f"{len(missing):,} of {count(len(due), 'run')} had no outcome by the deadline, "

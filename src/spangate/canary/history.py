@@ -44,6 +44,7 @@ def of(canary: Canary, tracker: ObservationTracker, known_until: int) -> Json:
     return {
         "runs": len(own),
         "counted_runs": len(settled_prefix(own, policy, known_until, outcomes=True, findings=True)),
+        "ineligible_runs": len(own.filter(eligible=False)),
         "runs_after_end": len(whole.filter("is_canary")) - len(own),
         "blockers": {rule.id: broken.get(rule.id, 0) for rule in canary.contract.blockers},
         "signals": [_signal(each, -math.log(policy.false_promote_rate)) for each in shown],

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from spangate.evidence import baseline_checks, name_checks, rollout_checks, rule_checks, run_checks
+from spangate.evidence import baseline_checks, eligibility_checks, name_checks, rollout_checks, rule_checks, run_checks
 from spangate.evidence.concern import Concern
 from spangate.evidence.subject import Subject
 from spangate.reports.common import Caveats
@@ -30,6 +30,9 @@ CHECKS: dict[str, Callable[[Subject], Iterator[Concern]]] = {
     "missing_trials": baseline_checks.missing_trials,
     "missing_slices": baseline_checks.missing_slices,
     "left_out": run_checks.left_out,
+    "none_eligible": eligibility_checks.none_eligible,
+    "fewer_eligible": eligibility_checks.fewer_eligible,
+    "eligible_by_default": eligibility_checks.eligible_by_default,
     "pooled_agents": run_checks.pooled_agents,
     "reused_run_id": run_checks.reused_run_id,
     "sampled": run_checks.sampled,

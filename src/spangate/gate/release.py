@@ -24,7 +24,7 @@ from spangate.gate.comparison import Pair
 from spangate.gate.judged import Calibration
 from spangate.gate.limits import Limit, judge_rate
 from spangate.reports.gate import GateReport, Verdict
-from spangate.scoring import coverage, diagnosis
+from spangate.scoring import coverage, diagnosis, eligibility
 from spangate.scoring.batch import Assessment
 from spangate.scoring.sample import MOST_EXAMPLES, Sample
 from spangate.scoring.scorecard import heading
@@ -82,6 +82,7 @@ def decide(
     reasons += doubts_of(reviewed, "inconclusive")
     left_out = sorted(left_out_runs(subject)["why"].value_counts().rows())
     lost = sample.lost(assessment.lost, subject.release)
+    others_left_out = [("lost", len(lost)), (eligibility.WHY, len(sample.where("NOT eligible")))]
     report = {
         **heading(contract),
         "release": subject.release,
@@ -91,7 +92,7 @@ def decide(
         "gates": [reason.to_json() for reason in reasons],
         **reviewed.to_json(),
         "coverage": coverage.of_rules(contract, sample),
-        "left_out": [{"why": why, "runs": runs} for why, runs in [*left_out, ("lost", len(lost))] if runs],
+        "left_out": [{"why": why, "runs": runs} for why, runs in [*left_out, *others_left_out] if runs],
         "subset": subject.is_subset or (not subject.from_runner and any(why.startswith("--") for why, _ in left_out)),
         "comparison": None if others is None else Pair(sample, others).summary(),
     }

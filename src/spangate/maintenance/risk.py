@@ -51,7 +51,7 @@ class Risk:
             checked = results.check(selected, steps)
             db = duck.scratch()
             db.register("scored", with_outcomes(evaluator.contract, checked, outcomes))
-            verified = "verified" if evaluator.contract.outcome.required_anywhere else "true"
+            verified = "(verified OR NOT eligible)" if evaluator.contract.outcome.required_anywhere else "true"
             query = f"""
                 SELECT run_id FROM scored
                 WHERE surely_applies AND {verified} AND tool_errors = 0 AND len(violated) + len(undecided) = 0

@@ -28,6 +28,7 @@ class CanaryReport(Heading, Caveats):
     # The evidence as it stands now. A listing from a store has only what was recorded.
     runs: NotRequired[int | None]
     counted_runs: NotRequired[int | None]
+    ineligible_runs: NotRequired[int | None]
     signals: NotRequired[list[ReasonReport]]
 
 

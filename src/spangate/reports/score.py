@@ -20,6 +20,8 @@ class Figures(TypedDict):
 
     runs: int
     tasks: int
+    # Those that need no outcome. They are in no figure about outcomes or claims.
+    ineligible_runs: NotRequired[int]
     verified_completion: RateFigure
     claimed_completion: RateFigure
     false_success: RateFigure

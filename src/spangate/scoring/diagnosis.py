@@ -22,6 +22,7 @@ Json = dict[str, Any]
 
 def per_task(sample: Sample) -> list[Json]:
     """The worst first."""
+    sample = sample.where("eligible")
     verified, passed = sample.truths("verified"), sample.truths("passed")
     tasks = sample.per_task(
         verified=sample.count_by_task(verified == TRUE),

@@ -20,9 +20,9 @@ from spangate.scoring.scorecard import budgets
 Json = dict[str, Any]
 SLICED_BY = ("task_family", "cohort", "environment", "model", "prompt_version", "policy_version")
 # What became of a run, the worst first.
-STATE = """
+STATE = f"""
     CASE WHEN false_success THEN 'false success' WHEN NOT verified THEN 'failed' WHEN NOT passed THEN 'broke a rule'
-    WHEN passed THEN 'passed' ELSE 'unknown' END
+    WHEN passed THEN 'passed' WHEN NOT {metrics.PASSES_OR_FAILS} THEN 'not eligible' ELSE 'unknown' END
 """
 _FAILED = "passed IS false"
 _MOST_TASKS, _MOST_TRIALS, _MOST_SLICES, _BINS = 120, 10, 12, 16
@@ -34,9 +34,10 @@ def overview(sample: Sample) -> Json:
     rates = {name: sample.rate(metric) for name, metric in metrics.HEADLINE.items()}
     verified = rates["verified_completion"]
     trials = min(max((tally.runs for tally in verified.tallies), default=0), _MOST_TRIALS)
-    claims = sample.groups(claimed="claimed", verified="verified").values
+    claims = sample.where("eligible").groups(claimed="claimed", verified="verified").values
     return {
         "runs": len(sample),
+        "ineligible_runs": len(sample.where("NOT eligible")),
         "rates": {name: rate.to_json() for name, rate in rates.items()},
         "partial_runs": len(sample.where(metrics.EVIDENCE["partial_runs"].value)),
         "pass_hat_k": [verified.pass_hat(k) for k in range(1, trials + 1)],

@@ -24,7 +24,7 @@ from spangate.store import lookup, result_cache
 from spangate.store.store import Store
 from spangate.store.table import File, Snapshot
 
-_VERDICTS = ["verified", "claimed", "false_success", "passed", "rules_held"]
+_VERDICTS = ["verified", "claimed", "false_success", "passed", "rules_held", "eligible"]
 _ORDER = ["scored_at", "inputs_version", "digest"]
 # More runs than this are found by reading the whole table, instead of by its index.
 _FEW_RUNS = 5000

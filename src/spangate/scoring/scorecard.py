@@ -95,10 +95,11 @@ def _measured(contract: Contract, brief: bool) -> Iterator[Metric | str]:
 def _figures(contract: Contract, sample: Sample) -> Json:
     verified = sample.rate(metrics.HEADLINE["verified_completion"])
     cost = sample.total(contract.metric("cost_usd_sum"))
-    trials = range(1, min(max(tally.runs for tally in verified.tallies), _MOST_TRIALS) + 1)
+    trials = range(1, min(max((tally.runs for tally in verified.tallies), default=0), _MOST_TRIALS) + 1)
     return {
         "runs": len(sample),
-        "tasks": verified.tasks,
+        "tasks": len(sample.count_by_task()),
+        "ineligible_runs": len(sample.where("NOT eligible")),
         **_rates(sample, [*metrics.HEADLINE.values(), *metrics.EVIDENCE.values()]),
         "false_success_gap": claims.gap(sample),
         "pass_hat_k": {str(k): verified.pass_hat(k) for k in trials},

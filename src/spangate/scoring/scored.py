@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from spangate.contract.model import Contract
 from spangate.core import duck, prepared
+from spangate.scoring import eligibility
 from spangate.scoring.columns import Column, combinations
 from spangate.scoring.evaluator import FINDINGS, Checked
 
@@ -26,7 +27,7 @@ _OF_CHECKS = pa.schema(
     }
 )
 # The columns that `outcome_verdicts` gives.
-OF_OUTCOMES = pa.schema([*_OF_CHECKS, ("false_success", pa.bool_()), ("passed", pa.bool_())])
+OF_OUTCOMES = pa.schema([*_OF_CHECKS, *((name, pa.bool_()) for name in ("eligible", "false_success", "passed"))])
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,13 @@ def checks_of(run_ids: pa.ChunkedArray, outcomes: pa.Table) -> pa.ChunkedArray:
     return pa.chunked_array([checks.to_arrow().cast(pa.string())])
 
 
+def read_with_outcomes(contract: Contract) -> list[str]:
+    """The columns of runs that `outcome_verdicts` reads."""
+    return ["task_family", "claimed", "rules_held", *([eligibility.RULED_OUT] if contract.outcome.eligible else [])]
+
+
 def outcome_verdicts(contract: Contract, runs: pa.Table, checks: pa.ChunkedArray) -> dict[str, Column]:
-    """`runs` have `task_family`, `claimed` and `rules_held`. Runs with the same checks are judged once."""
+    """Runs with the same checks are judged once."""
     reported, required = Column.of(checks), required_checks(contract, runs["task_family"])
     every = np.arange(runs.num_rows)
     pairs, places = combinations(
@@ -84,6 +90,13 @@ def outcome_verdicts(contract: Contract, runs: pa.Table, checks: pa.ChunkedArray
     judged = pa.Table.from_pylist([_judge(json.loads(text or "[]"), names) for text, names in given], _OF_CHECKS)
     columns = {name: Column(judged[name].combine_chunks(), places) for name in _OF_CHECKS.names}
     verified = columns["verified"].expanded()
+    columns["eligible"] = Column(pa.array([True]), np.zeros(runs.num_rows, np.uint8))
+    if contract.outcome.eligible:
+        has_failure = pc.or_(judged["failed_check"].is_valid(), judged["other_failed_checks"].is_valid())
+        eligible = eligibility.eligible(runs, has_failure.combine_chunks().take(places))
+        # A check that passes where there was nothing to do would only flatter the rate.
+        verified = pc.if_else(eligible, verified, None)
+        columns |= {"eligible": Column(eligible), "verified": Column(verified)}
     return columns | {
         "false_success": Column(pc.and_kleene(runs["claimed"], pc.invert(verified)).combine_chunks()),
         "passed": Column(pc.and_kleene(runs["rules_held"], verified).combine_chunks()),

@@ -55,7 +55,7 @@ def joined(
         verdicts = scored.rule_verdicts(contract, stored["run_id"], marked)
         added |= dict(zip(verdicts.column_names, verdicts.columns, strict=True))
         findings = cache(lambda: marked)
-    known = {name: added[name] if name in added else stored[name] for name in ("claimed", "rules_held", "task_family")}
+    known = {name: added[name] if name in added else stored[name] for name in scored.read_with_outcomes(contract)}
     for name, column in scored.outcome_verdicts(contract, pa.table(known), checks).items():
         added[name] = column.values if column.codes is None else _coded(column.codes, column.values)
 

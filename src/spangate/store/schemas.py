@@ -97,6 +97,7 @@ SCORES = pa.schema(
         ("required_checks", _TEXTS),
         ("last_received_at", TIME),
         *_all(_INT, "inputs_version digest"),
+        ("eligible", _BOOL),
     ]
 )
 CANARY_EVENTS = pa.schema([("time", TIME), ("sequence", _INT), *_all(TEXT, "canary event detail")])

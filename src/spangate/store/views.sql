@@ -58,8 +58,11 @@ WITH checks AS (
 joined AS (
     SELECT
         score.*,
+        -- A failed check, or spans that came later, can make a run eligible.
+        eligible IS NOT false OR failures NOTNULL OR run.last_received_at > score.last_received_at AS eligible_now,
         CASE
             WHEN required_checks IS NULL THEN verified
+            WHEN NOT eligible_now THEN NULL
             WHEN list_has_any(failures, required_checks) THEN false
             WHEN len(required_checks) > 0 AND list_has_all(passes, required_checks) THEN true
         END AS verified_now,
@@ -73,7 +76,7 @@ joined AS (
 )
 SELECT
     contract, contract_hash, contract_version, evaluator_version, scored_at, run_id, verified_now AS verified, claimed,
-    claimed AND NOT verified_now AS false_success, verified_now AND held AS passed
+    claimed AND NOT verified_now AS false_success, verified_now AND held AS passed, eligible_now AS eligible
 FROM joined;
 
 CREATE OR REPLACE VIEW findings AS

@@ -14,6 +14,8 @@ def draw(console: Console, report: CanaryReport) -> None:
     facts = [f"canary {report['name']}", f"release {report['release']}", *_states(report)]
     if report["runs"] is not None:
         facts.append(f"{count(report['runs'], 'run')}, {report['counted_runs']:,} counted")
+    if ineligible := report.get("ineligible_runs"):
+        facts.append(f"{ineligible:,} not eligible for an outcome")
     draw_warnings(console, report)
     console.print(word(report["decision"]), text(" · ".join([*facts, contract_line(report)])), "\n")
     draw_reasons(console, [*report["reasons"], *report["alerts"]])

@@ -84,6 +84,7 @@ def _verdicts(report: RunReport, longest: int | None) -> Table:
         said = ", ".join(
             f"{n.replace('_', ' ')}: {words[score[n]]}" for n in ("verified", "claimed", "false_success", "passed")
         )
+        said += "" if score.get("eligible", True) else "; not eligible for an outcome"
         drawn.add_row(text(f"Contract {score['contract']}"), said)
     for finding in report["findings"]:
         if finding["step"] is None:

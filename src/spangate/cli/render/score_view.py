@@ -105,4 +105,4 @@ def _evidence(card: ReleaseCard) -> str:
         f"Evidence: {count(card['partial_runs']['count'], 'partial run')}, "
         f"{card['verified_completion']['unknown']:,} without a required outcome, "
         f"{card['lost_runs']['count']:,} lost, {card['rule_errors']['count']:,} with a rule error."
-    )
+    ) + (f" Not eligible for an outcome: {count(n, 'run')}." if (n := card.get("ineligible_runs")) else "")

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, model_validator
 
-from spangate.contract.metrics import BUDGETS
+from spangate.contract.metrics import BUDGETS, PASSES_OR_FAILS
 from spangate.core import clock
 from spangate.core.duck import literal
 from spangate.core.messages import suggest
@@ -19,12 +19,13 @@ from spangate.scoring.selection import moment, of_release
 OUTCOMES = {
     "passed": ("Passed", "passed"),
     "failed": ("Did not pass", "NOT passed"),
-    "unknown": ("Unknown whether it passed", "passed IS NULL"),
-    "not_passed": ("Did not pass, or unknown", "passed IS NOT true"),
+    "unknown": ("Unknown whether it passed", f"passed IS NULL AND {PASSES_OR_FAILS}"),
+    "not_passed": ("Did not pass, or unknown", f"passed IS NOT true AND {PASSES_OR_FAILS}"),
     "verified": ("Verified", "verified"),
     "check_failed": ("Failed a state check", "NOT verified"),
-    "no_outcome": ("No outcome", "verified IS NULL"),
-    "not_verified": ("Failed a state check, or no outcome", "verified IS NOT true"),
+    "no_outcome": ("No outcome", "verified IS NULL AND eligible"),
+    "not_verified": ("Failed a state check, or no outcome", "verified IS NOT true AND eligible"),
+    "ineligible": ("Not eligible for an outcome", "NOT eligible"),
     "false_success": ("False success", "false_success"),
     "false_success_unknown": ("Unknown whether a false success", "false_success IS NULL"),
     "maybe_false_success": ("False success, or unknown", "false_success IS NOT false"),
@@ -32,7 +33,12 @@ OUTCOMES = {
     "outdated": ("Changed since it was scored", "outdated"),
     "unscored": ("Not scored", "contract IS NULL"),
 }
-_CLAIMS = {"yes": "claimed", "no": "NOT claimed", "unknown": "claimed IS NULL", "not_yes": "claimed IS NOT true"}
+_CLAIMS = {
+    "yes": "claimed",
+    "no": "NOT claimed AND eligible",
+    "unknown": "claimed IS NULL",
+    "not_yes": "claimed IS NOT true AND eligible",
+}
 _VERDICTS = {"violated": "violated", "unknown": "undecided", "either": "list_concat(violated, undecided)"}
 # The filters that do not narrow the other release's runs, under `tasks_of`.
 _NOT_SHARED = ("tasks_of", "outcome", "claimed", "rule", "budget")

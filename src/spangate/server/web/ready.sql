@@ -2,7 +2,7 @@
 SELECT release, contract, count(*) AS runs,
     count(*) FILTER (verified) AS verified,
     count(*) FILTER (false_success) AS false_successes,
-    count(*) FILTER (verified IS NULL) AS unknown
+    count(*) FILTER (verified IS NULL AND eligible IS NOT false) AS unknown
 FROM runs LEFT JOIN scores USING (run_id)
 GROUP BY ALL
 ORDER BY release, contract;

@@ -12,7 +12,8 @@ from spangate.server.web.last_outcomes import hashed
 from spangate.store.result_cache import positions
 from spangate.store.store import Store
 
-_TEXTS, _VERDICTS = ["contract", "contract_hash"], ["verified", "claimed", "false_success", "passed"]
+_TEXTS = ["contract", "contract_hash"]
+_VERDICTS = ["verified", "claimed", "false_success", "passed", "eligible", "rules_held"]
 _OF_FINDINGS = ["contract", "rule_id", "severity", "verdict"]
 _BROKEN = """
     SELECT

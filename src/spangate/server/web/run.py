@@ -86,6 +86,7 @@ def _state(report: Json, findings: list[Json]) -> str:
         "false success": any(score["false_success"] for score in scores),
         "failed": any(score["verified"] is False for score in scores),
         "broke a rule": any(each["verdict"] == "violated" and each["severity"] != "warning" for each in findings),
+        "not eligible": scores and not findings and not any(score["eligible"] for score in scores),
         "passed": scores and all(score["passed"] for score in scores),
         "not scored": not report["scores"],
     }

@@ -40,6 +40,7 @@ _SCHEMA = pa.schema(
         *map(RUNS.field, [*_HELD, *_ON_FIRST_USE]),
         *((name, TEXT) for name in ("contract", "contract_hash")),
         *((name, pa.bool_()) for name in ("outdated", "verified", "claimed", "false_success", "passed")),
+        *((name, pa.bool_()) for name in ("eligible", "rules_held")),
         *((name, pa.list_(TEXT)) for name in _RULE_LISTS),
     ]
 )
@@ -66,11 +67,12 @@ class RunIndex:
         changed_at, scores = np.maximum(received_at, reported_at)[self._scores.runs], self._scores.rows
         outdated = pc.greater(changed_at, scores["scored_at"].cast(pa.int64())).fill_null(False)
         self._ready = dict(zip(_HELD, self._by_row(runs.select(_HELD)).columns, strict=True)) | {"outdated": outdated}
-        self._ready |= {name: scores[name] for name in ("contract", "contract_hash", "claimed")}
+        self._ready |= {name: scores[name] for name in ("contract", "contract_hash", "claimed", "rules_held")}
         # A score that is older than its run's last span or outcome says nothing of the run as it is.
         self._ready |= {
             name: pc.if_else(outdated, None, scores[name]) for name in ("verified", "false_success", "passed")
         }
+        self._ready["eligible"] = pc.or_(outdated, scores["eligible"].fill_null(True))
         self._table = RunTable(_SCHEMA, len(changed_at), self._read)
         self._table.load(list(self._ready))
         # A summary for each release and contract, the latest first. Runs without a score have no contract.
@@ -121,7 +123,8 @@ class RunIndex:
 
     def _summaries(self, changed_at: np.ndarray) -> list[Json]:
         """As in a gate, a run whose traces name several releases counts for each of them."""
-        kinds = {name: name for name in ("contract", "contract_hash", "verified", "false_success", "outdated")}
+        names = ("contract", "contract_hash", "verified", "false_success", "outdated", "eligible")
+        kinds = {name: name for name in names}
         alike = self.sample().groups(release=f"list_distinct({OF_RUN})", **kinds)
         stored = {"started_at": "start_time", "received_at": "last_received_at", "revision": "revision"}
         moments = {name: _microseconds(self._table[column]) for name, column in stored.items()} | {
@@ -138,8 +141,8 @@ class RunIndex:
             .agg(
                 runs.sum(),
                 (runs * verified).sum().alias("verified"),
-                (runs * verified.is_null()).sum().alias("unknown"),
-                *((runs * pl.col(name)).sum().alias(name) for name in ("false_success", "outdated")),
+                (runs * (verified.is_null() & pl.col("eligible"))).sum().alias("unknown"),
+                *((runs * pl.col(name)).sum().alias(name) for name in ("false_success", "outdated", "eligible")),
                 pl.col("started_at", "received_at", "changed_at").max().cast(pl.Datetime("us", "UTC")),
                 pl.col("revision").max(),
                 hashes=pl.col("contract_hash").unique(),
