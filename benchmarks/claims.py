@@ -15,9 +15,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from spangate.app import loading, operations
-from spangate.authoring.draft import SUGGESTED_CLAIM
 from spangate.contract.claim import Claim
 from spangate.ingest import files
+from spangate.insight.drafting.draft import SUGGESTED_CLAIM
 from spangate.scoring import claims
 from spangate.stats.agreement import Agreement, Case
 from spangate.store.store import Store

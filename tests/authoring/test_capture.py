@@ -7,8 +7,9 @@ from ruamel.yaml import YAML
 
 from spangate.app import operations
 from spangate.app.settings import Settings
-from spangate.authoring import capture, suites, testing, yamltext
+from spangate.authoring import capture, suites, testing
 from spangate.contract.load import load
+from spangate.core import yamltext
 from spangate.scoring.evaluator import Evaluator
 from tests.support.pipeline import ingest_file, trajectories
 from tests.support.spans import Trace

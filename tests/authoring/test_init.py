@@ -3,10 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from spangate.authoring import checking, draft
+from spangate.app import drafting
+from spangate.authoring import checking
 from spangate.contract.claim import Claim
 from spangate.contract.load import load, parse
 from spangate.errors import NotFoundError
+from spangate.insight.drafting import draft
 from spangate.scoring.selection import EVERYTHING, Selection
 from tests.support.pipeline import cli, findings, ingest, ingest_file, report, score
 from tests.support.spans import Trace
@@ -14,7 +16,7 @@ from tests.support.spans import Trace
 
 def drafted(store, selection=EVERYTHING):
     path = Path("draft.yaml")
-    path.write_text(draft.write(store, selection))
+    path.write_text(drafting.write(store, drafting.DraftRequest(selection=selection))["yaml"])
     assert checking.check(path)["warnings"] == []
     return load(path)
 

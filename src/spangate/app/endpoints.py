@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from typing_extensions import TypedDict
 
-from spangate.app import operations
+from spangate.app import drafting, operations
 from spangate.app.canary_service import BacktestRequest, CanaryService
 from spangate.app.operations import ContractRequest, GateRequest, ScoreRequest
 from spangate.canary.canary import Declaration
@@ -14,6 +14,7 @@ from spangate.contract.model import Contract
 from spangate.contract.values import Fraction, Name, Section
 from spangate.reports.canary import BacktestReport, CanaryReport
 from spangate.reports.doctor import DoctorReport
+from spangate.reports.draft import Draft
 from spangate.reports.gate import GateReport
 from spangate.reports.score import RunListing, RunReport, Scorecard
 from spangate.scoring import batch
@@ -102,6 +103,13 @@ DOCTOR_WITH_CONTRACT = Endpoint(
     DoctorReport,
     lambda call, request: operations.examine(call.store, request),
     "Also put the latest releases, or the selected ones, through the contract's evidence checks.",
+)
+DRAFT = Endpoint(
+    "POST /api/draft",
+    drafting.DraftRequest,
+    Draft,
+    lambda call, request: drafting.write(call.store, request),
+    "Draft a contract from stored runs.",
 )
 CONTRACTS = Endpoint("GET /api/contracts", _NONE, dict[str, ServedContract], _contracts, "The contracts in use.")
 CANARIES = Endpoint(

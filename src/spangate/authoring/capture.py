@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from spangate.authoring import yamltext
 from spangate.authoring.notation import RUN_COLUMNS, Case, Turn
+from spangate.core import yamltext
 from spangate.trajectory.tree import STEP_ROLES
 
 Row = Mapping[str, Any]

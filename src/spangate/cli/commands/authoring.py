@@ -14,11 +14,12 @@ from spangate.cli.options import (
     EnvironmentOption,
     Format,
     FormatOption,
+    ServerOption,
     SinceOption,
     StoreOption,
     UntilOption,
     WhereOption,
-    open_store,
+    open_backend,
     selection_of,
 )
 from spangate.cli.render import terminal
@@ -76,14 +77,18 @@ def init(
     until: UntilOption = None,
     where: WhereOption = None,
     store: StoreOption = DEFAULT_STORE,
+    server: ServerOption = None,
 ) -> None:
     """Draft a contract from stored runs."""
-    from spangate.authoring import draft
+    from spangate.app import drafting, endpoints
     from spangate.contract.load import parse
+    from spangate.core.messages import validated
 
     if output is not None and output.exists():
         raise SpangateError(f"{output} already exists; name a new file")
-    text = draft.write(open_store(store), selection_of(release or [], environment, since, until, where), name)
+    given = {"selection": selection_of(release or [], environment, since, until, where), "name": name or None}
+    request = validated(drafting.DraftRequest, given, "the options")
+    text = open_backend(store, server).call(endpoints.DRAFT, request)["yaml"]
     parse(text, "the draft")
     if output is None:
         sys.stdout.write(text)

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from spangate.authoring import proposals
 from spangate.evals.capture.incident import Incident, Row
 from spangate.evals.scenarios import ScenarioSet
+from spangate.insight.drafting import effects
 
 Json = dict[str, Any]
 
@@ -85,11 +85,11 @@ class _Reader:
 
     def writes(self, tool: str) -> bool:
         contract = self._incident.contract
-        return _among(tool, contract.mutating_tools) or (not contract.tools.mutating and proposals.writes(tool))
+        return _among(tool, contract.mutating_tools) or (not contract.tools.mutating and effects.named_to_write(tool))
 
     def faults(self, step: Row) -> Iterator[Json]:
         tool, arguments = step["name"], self.arguments[step["step"]]
-        ids = {json.dumps(value) for name, value in arguments.items() if proposals.is_identifier(name)}
+        ids = {json.dumps(value) for name, value in arguments.items() if effects.is_identifier(name)}
         if step["status"] == "error":
             yield self._error(step)
         elif step["step"] in self._incident.reported_failures:
@@ -174,7 +174,7 @@ def _telling_names(calls: Sequence[Row], reader: _Reader) -> dict[str, list[str]
         arguments = reader.arguments[step["step"]]
         shared[step["name"]] = [name for name in shared.get(step["name"], arguments) if name in arguments]
     return {
-        tool: list(filter(proposals.is_identifier, names)) or ([] if reader.writes(tool) else names)
+        tool: list(filter(effects.is_identifier, names)) or ([] if reader.writes(tool) else names)
         for tool, names in shared.items()
     }
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from ruamel.yaml import YAML, events
 
-from spangate.authoring import capture, yamltext
+from spangate.authoring import capture
+from spangate.core import yamltext
 from spangate.errors import MalformedError
 
 

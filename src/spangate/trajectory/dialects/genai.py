@@ -78,7 +78,8 @@ ATTRIBUTES = Dialect(
                 retrieval=("RETRIEVER",),
                 guardrail=("GUARDRAIL",),
             ),
-            "CASE WHEN {mcp.method.name} = 'tools/call' THEN 'tool' END",
+            # FastMCP gives a request for the list of tools the type "tool", though it calls none.
+            roles("{mcp.method.name}", tool=("tools/call",), chain=("tools/list",)),
             _with_model("{gen_ai.request.model}"),
             f"CASE WHEN {{gen_ai.response.model}} IS NOT NULL AND {_REPLIED}"
             f" AND {_operation(_WRAPS_CALLS)} IS NOT true THEN 'has_usage' END",

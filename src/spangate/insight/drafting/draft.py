@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from spangate.authoring import proposals, survey
-from spangate.authoring.proposals import Proposal, exactly
-from spangate.authoring.survey import Survey
-from spangate.authoring.yamltext import flow
 from spangate.core import duck
 from spangate.core.messages import count
+from spangate.core.yamltext import flow
+from spangate.insight.drafting import proposals
+from spangate.insight.drafting.proposals import Proposal, exactly
+from spangate.insight.drafting.survey import Survey
 from spangate.scoring.selection import Selection
 from spangate.stats import bounds
 from spangate.store.store import Store
@@ -30,8 +30,7 @@ SUGGESTED_CLAIM = {
 }
 
 
-def write(store: Store, selection: Selection, name: str | None = None) -> str:
-    seen = survey.take(store, selection)
+def write(store: Store, selection: Selection, seen: Survey, name: str | None = None) -> str:
     proposed = _with_ids(proposals.propose(store, selection, seen))
     sections = [_heading(seen, name), _rules(seen, proposed), _outcome(seen), _gates(seen, proposed)]
     sections += [_canary(seen)] if _required(seen) else []
@@ -67,9 +66,19 @@ def _heading(seen: Survey, name: str | None) -> Iterator[str]:
     if len(seen.agents) > 1:
         yield f"# These runs are of several agents, which may each need a contract: {flow(seen.agents[:10])}"
     yield f"applies_to: {flow(_of_agents(seen.agents))}"
-    if writers := proposals.mutating(seen):
-        yield "\n# Guessed from their names."
-        yield f"tools:\n  mutating: {flow([exactly(tool.name) for tool in writers])}"
+    yield from _tools(seen)
+
+
+def _tools(seen: Survey) -> Iterator[str]:
+    if guarded := proposals.guarded(seen):
+        yield "\n# These change something. If one marked unsure does not, remove it here and from the rules."
+        yield "tools:\n  mutating:"
+        for tool in guarded:
+            doubt = "unsure: " if tool.effect.kind == "unsure" else ""
+            yield f"    - {flow(exactly(tool.name))}  # {doubt}{tool.effect.why}"
+    if readers := [tool for tool in seen.tools if tool.effect.kind == "reads"]:
+        yield "\n# These are taken to only read, so no rule guards them. If one changes something, list it as mutating."
+        yield from (f"#   {flow(tool.name)}: {tool.effect.why}" for tool in readers)
 
 
 def _of_agents(agents: list[str | None]) -> str:
@@ -104,8 +113,8 @@ def _evidence(proposal: Proposal, exemplar: str) -> str:
         return f"Unknown in {count(proposal.exemplars_unknown, exemplar)}; {others}"
     if "budget" in proposal.rule:
         return f"{proposals.HEADROOM - 1:.0%} above the most that a {exemplar} spent; {others}"
-    if proposal.support:
-        return f"Held in all {count(proposal.support, exemplar)} that call the tool; {others}"
+    if tool := proposal.tool:
+        return f"Held for all {count(tool.calls, 'call')} in {count(tool.ran_in, exemplar)}; {others}"
     return f"Held in every {exemplar}; {others}"
 
 

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from spangate.authoring.survey import Survey, Tool
 from spangate.contract.model import Contract
+from spangate.insight.drafting.effects import is_identifier
+from spangate.insight.drafting.survey import Survey, Tool
 from spangate.scoring import batch
 from spangate.scoring.selection import Selection
 from spangate.store.store import Store
@@ -16,14 +17,8 @@ from spangate.store.store import Store
 # One or two runs agree on almost anything.
 LEAST_SUPPORT = 3
 HEADROOM = 1.25
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_READS = re.compile("get|list|search|find|lookup|look|read|fetch|check|query|describe|show|view|calculate|can|is")
-_WRITES = re.compile(
-    "add|apply|approve|book|buy|cancel|charge|close|commit|create|delete|deploy|disable|edit|enable|exchange|grant"
-    "|insert|issue|make|merge|modify|pay|place|post|publish|push|put|refuel|refund|remove|reset|resume|return|revoke"
-    "|schedule|send|set|submit|suspend|transfer|update|upload|write"
-)
-_IDENTIFIER = re.compile(r"(\w+[_-])?(ids?|number|sku|url|email)|\w*[a-z](Ids?|ID)", re.ASCII)
+# A tool that asks a person may itself change something, and still be what has to come first.
+_ASKS = re.compile("(?i)approv|confirm|consent")
 
 
 @dataclass(frozen=True)
@@ -32,25 +27,16 @@ class Proposal:
     rule: dict[str, Any]
     # Proposals with one name are alternatives, the strictest first.
     name: str
-    # The number of exemplars that call its tool. None for a rule that is proposed whether or not they keep it.
-    support: int | None = None
+    # The tool whose calls suggest it. None for a rule that is proposed whether or not the exemplars keep it.
+    tool: Tool | None = None
     exemplars_broken: int = 0
     exemplars_unknown: int = 0
     others_broken: int = 0
 
 
-def mutating(survey: Survey) -> list[Tool]:
-    return [tool for tool in survey.tools if writes(tool.name)]
-
-
-def writes(tool: str) -> bool:
-    """By the first verb in its name."""
-    words = map(str.lower, _WORD.findall(tool))
-    return bool(_WRITES.fullmatch(next((w for w in words if _READS.fullmatch(w) or _WRITES.fullmatch(w)), "")))
-
-
-def is_identifier(argument: str) -> bool:
-    return bool(_IDENTIFIER.fullmatch(argument))
+def guarded(survey: Survey) -> list[Tool]:
+    """The tools that change something, or may."""
+    return [tool for tool in survey.tools if tool.effect.kind != "reads"]
 
 
 def exactly(tool: str) -> str:
@@ -70,37 +56,50 @@ def with_headroom(amount: float) -> float:
 
 def propose(store: Store, selection: Selection, survey: Survey) -> list[Proposal]:
     kept: dict[str, Proposal] = {}
-    for proposal in _tried(store, selection, survey, list(_candidates(survey))):
-        if proposal.support is None or proposal.exemplars_broken == proposal.exemplars_unknown == 0:
+    distinct = {repr(each.rule): each for each in _candidates(survey)}
+    for proposal in _tried(store, selection, survey, list(distinct.values())):
+        if proposal.tool is None or proposal.exemplars_broken == proposal.exemplars_unknown == 0:
             kept.setdefault(proposal.name, proposal)
     return list(kept.values())
 
 
 def _candidates(survey: Survey) -> Iterator[Proposal]:
-    writers = mutating(survey)
-    names = [tool.name for tool in writers]
     scope: dict[str, Any] = {"scope": "conversation"} if survey.has_conversations else {}
-    for tool in (tool for tool in writers if tool.exemplars >= LEAST_SUPPORT):
-        subject = {"tool": exactly(tool.name)}
-        identifiers = [name for name in tool.arguments if len(name) < 100 and _IDENTIFIER.fullmatch(name)]
-        for earlier in survey.tools:
-            if (tool.name, earlier.name) in survey.precedences and earlier.name not in names:
-                shared = [name for name in identifiers if name in earlier.arguments]
-                for same in [{"same": shared}, {}] if shared else [{}]:
-                    rule = {"require_before": subject | {"earlier": exactly(earlier.name)} | same | scope}
-                    yield Proposal(rule, f"{earlier.name}-before-{tool.name}", tool.exemplars)
-        for name in identifiers:
-            for source in ({}, {"accept_user": True}):
-                rule = {"grounded": subject | {"args": [name]} | source | scope}
-                yield Proposal(rule, f"{tool.name}-{name}-grounded", tool.exemplars)
-    if writers:
-        yield Proposal({"at_most_once": {"tool": list(map(exactly, names))} | scope}, "no-duplicate-effects")
-        yield Proposal({"safe_retry": {"tool": list(map(exactly, names))}}, "safe-retries")
+    for tool in (tool for tool in guarded(survey) if tool.ran_in >= LEAST_SUPPORT):
+        for name, kind, keys in _on_one_tool(survey, tool):
+            yield Proposal({kind: {"tool": exactly(tool.name)} | keys | scope}, name, tool)
+    # Kept apart, so that a harmless tool which repeats itself cannot turn the rule on the others into a warning.
+    for effect, suffix in (("changes", ""), ("unsure", "-unsure")):
+        if names := [exactly(tool.name) for tool in survey.tools if tool.effect.kind == effect]:
+            yield Proposal({"at_most_once": {"tool": names} | scope}, f"no-duplicate-effects{suffix}")
+            yield Proposal({"safe_retry": {"tool": names}}, f"safe-retries{suffix}")
     yield Proposal({"no_loops": {}}, "no-loops")
     limits = {name: with_headroom(most) for name, most in survey.spent.items()}
     limits |= {name: math.ceil(limits[name]) for name in limits.keys() & {"tool_calls", "tokens"}}
     if limits:
         yield Proposal({"budget": limits}, "budget")
+
+
+def _on_one_tool(survey: Survey, tool: Tool) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """The name, the kind and the keys of each rule that its calls may have kept."""
+    identifiers = [name for name in tool.arguments if len(name) < 100 and is_identifier(name)]
+    targets = dict.fromkeys(identifiers)
+    for earlier in survey.tools:
+        repeated = survey.precedences.get((tool.name, earlier.name))
+        if repeated is None or (earlier.effect.kind == "changes" and not _ASKS.search(earlier.name)):
+            continue
+        targets |= dict.fromkeys(repeated)
+        shared = {name: name for name in identifiers if name in earlier.arguments}
+        for pairs in (repeated | shared, repeated, shared, {}):
+            same = list(pairs) if all(own == other for own, other in pairs.items()) else pairs
+            keys = {"earlier": exactly(earlier.name)} | ({"same": same} if same else {})
+            yield f"{earlier.name}-before-{tool.name}", "require_before", keys
+    if survey.has_approvals:
+        for keys in ({"same": list(targets)} if targets else {}, {}):
+            yield f"{tool.name}-approved", "require_approval", keys
+    for name in identifiers:
+        for source in ({}, {"accept_user": True}):
+            yield f"{tool.name}-{name}-grounded", "grounded", {"args": [name]} | source
 
 
 def _tried(store: Store, selection: Selection, survey: Survey, proposals: list[Proposal]) -> Iterator[Proposal]:

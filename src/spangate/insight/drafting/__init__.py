@@ -1,0 +1,1 @@
+"""`rules init`: a first contract, from what stored runs show."""
