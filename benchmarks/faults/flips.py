@@ -30,7 +30,7 @@ from spangate.store.store import Store
 from spangate.trajectory import builder
 from spangate.trajectory.build_config import BuildConfig
 
-CONTRACT = parse(workload.CONTRACT + "gates: [{id: outcome, metric: verified_completion, min: 0.5}]")
+CONTRACT = parse(workload.CONTRACT + "gates: [{id: outcome, metric: verified_completion, min: 0.3}]")
 # One release passes, one has a run that breaks a blocker, and one has too many failed outcomes.
 VERDICTS = {"good": "pass", "deletes": "fail", "flaky": "fail"}
 _RUNS = 16

@@ -168,6 +168,23 @@ def test_damage_to_a_backup_is_named(store, place, target):
             restoring.verify(place)
 
 
+def test_damage_to_the_store_never_replaces_a_sound_backup(store, place, target, monkeypatch):
+    monkeypatch.setattr(table, "_CHECKPOINT_EVERY", 2)
+    trace = add_run(store)
+    store.write_sealed_note("webhook-0.json", b'{"seen": 0, "owed": []}')
+    backup.back_up(store, place)
+    (checkpoint,) = (store.path / "spans/_delta_log").glob("*.parquet")
+    for path in (checkpoint, store.path / "webhook-0.json", store.path / "redaction.key"):
+        sound = path.read_bytes()
+        path.write_bytes(sound[:-1] + bytes([sound[-1] ^ 1]))
+        with pytest.raises(SpangateError, match=f"{path.name} is damaged"):
+            backup.back_up(Store(store.path), place)
+        (problem,) = inspection.check(Store(store.path))["problems"]
+        assert problem["file"].endswith(path.name)
+        path.write_bytes(sound)
+    assert runs(restored(place, target)) == ids(trace)
+
+
 def test_nothing_is_overwritten(store, tmp_path, place, target):
     add_run(store)
     backup.back_up(store, place)

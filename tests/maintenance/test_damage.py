@@ -8,14 +8,16 @@ import pytest
 from deltalake import DeltaTable
 
 from benchmarks.faults import flips
+from spangate.errors import SpangateError
 from spangate.maintenance import inspection
-from spangate.store import commits, compaction, table
+from spangate.store import commits, compaction, receivers, table
 from spangate.store.damage import DamagedError
 from spangate.store.store import Store
+from spangate.store.writer import Writer
 from spangate.trajectory import builder
 from spangate.trajectory.build_config import BuildConfig
 from tests.maintenance.test_integrity import CONTRACT, fill, run
-from tests.support.pipeline import cli, gate, ingest, query, report
+from tests.support.pipeline import cli, cli_json, gate, ingest, query, report
 from tests.support.places import PLACES, Place
 
 
@@ -67,6 +69,27 @@ def test_damaged_outcomes_are_an_error_until_they_are_restored(place):
         gate(reader, CONTRACT)
     store["outcomes"].folder.write(name, sound)
     assert gate(reader, CONTRACT)["decision"] == "fail"
+
+
+def test_without_a_backup_a_damaged_file_is_given_up_only_on_request_and_its_runs_are_named(store):
+    ingest(store, run("kept"))
+    ingest(store, run("lost"))
+    flip(store["spans"].folder, name := newest(store, "spans"))
+    assert name in cli("store", "rebuild", "--store", store.path, expect=2).stderr
+    accepted = cli_json("store", "rebuild", "--accept-loss", "--store", store.path)
+    assert (accepted["lost_files"], accepted["lost_runs"]) == ([f"spans/{name}"], ["lost"])
+    assert query(store, "SELECT run_id FROM runs") == [("kept",)]
+    assert inspection.check(store)["ok"]
+
+
+def test_a_flip_in_a_receivers_watermark_is_an_error(store, tmp_path):
+    own = Store(store.path, log_dir=tmp_path / "log")
+    (receiver := receivers.Receiver(own)).commit(Writer(own))
+    assert [each.name for each in receivers.listed(store)] == [receiver.name]
+    flip(store.folder.child(receivers.FOLDER), f"{receiver.name}.json", b"%d" % receiver.missed_until)
+    with pytest.raises(SpangateError, match=f"{receiver.name}.json is damaged"):
+        receivers.listed(store)
+    receiver.leave(Writer(own))
 
 
 @pytest.mark.parametrize("name", ["runs", "steps", "findings"])

@@ -8,7 +8,7 @@ from typing import Any
 
 from spangate.core import clock
 from spangate.errors import SpangateError, UnavailableError
-from spangate.maintenance import erasure, manifest, rebuilding
+from spangate.maintenance import erasure, inspection, manifest, rebuilding
 from spangate.maintenance.manifest import Entry, Manifest
 from spangate.store import ages, disk, receivers, secret
 from spangate.store.commits import Snapshot
@@ -96,6 +96,8 @@ def _take(store: Store, place: Folder, copier: _Copier) -> Manifest:
         warnings = [f"{each}, and its later data is not in the backup" for each in receivers.wait_for(store)]
         # Before the tables: what leaves the log meanwhile is in them, and no note is ahead of them.
         small = dict(_beside_tables(store))
+        for error in inspection.damaged_notes(store):
+            raise error
         cut = ages.cut(store.tables)
         try:
             small |= _logs(store, cut)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 
 from spangate.errors import UnavailableError
-from spangate.store import ages, commits, log_reader, lookup
+from spangate.store import ages, checksums, commits, log_reader, lookup, secret
 from spangate.store.damage import DERIVED, REBUILD, RESTORE, DamagedError, cause_of
 from spangate.store.store import Store
 from spangate.store.table import File, Table
@@ -59,7 +60,8 @@ def check(store: Store) -> dict[str, Any]:
                 problems.append(Problem(name, error.file, error.problem, error.fix))
             except (*UNREADABLE, UnavailableError) as error:
                 problems.append(Problem(name, None, f"its Delta log cannot be read: {cause_of(error)}", RESTORE))
-    problems = list(dict.fromkeys([*problems, *_in_logs(store), *_in_notes(store)]))
+    problems = list(dict.fromkeys([*problems, *_in_logs(store)]))
+    problems += [Problem("", error.file, error.problem, error.fix) for error in damaged_notes(store)]
     for each in ages.behind({name: store[name] for name in listed if all(each.table != name for each in problems)}):
         older = f"it is older than {', '.join(each.seen_by)}, and has lost its commit {each.version}"
         problems.append(Problem(each.table, None, older, REBUILD if each.table in DERIVED else ages.FIX))
@@ -70,7 +72,7 @@ def check(store: Store) -> dict[str, Any]:
         damaged = {problem.file for problem in problems}
         problems += _misaligned(listed["runs"], listed["steps"])
         problems += _mixed(store, sorted(listed["runs"].keys() & listed["steps"].keys() - damaged))
-    problems += _losses(store)
+    problems = list(dict.fromkeys([*problems, *_losses(store)]))
     files_read = sum(map(len, listed.values()))
     unsealed = sum(len(store[name].verifier.unsealed & files.keys()) for name, files in listed.items())
     return {
@@ -124,11 +126,22 @@ def _in_logs(store: Store) -> Iterator[Problem]:
                 yield Problem(name, file, "it is not as it was written", "run: spangate store compact")
 
 
-def _in_notes(store: Store) -> Iterator[Problem]:
-    try:
-        builder.stored_config(store)
-    except DamagedError as error:
-        yield Problem("", error.file, error.problem, error.fix)
+def damaged_notes(store: Store) -> list[DamagedError]:
+    """Among the small files beside the tables."""
+    found: dict[str, DamagedError] = {}
+    for name in store.folder.files(".json"):
+        try:
+            checksums.unseal_json(store.note(name) or b"{}")
+        except checksums.ChecksumError as error:
+            fix = "restore it from a backup, or delete it and lose what it held"
+            found[name] = DamagedError(store.location, name, str(error), fix)
+    # These readers know a better fix for their own files.
+    for read in (partial(builder.stored_config, store), partial(secret.verify, store.folder), store.losses):
+        try:
+            read()
+        except DamagedError as error:
+            found[error.file] = error
+    return list(found.values())
 
 
 def _losses(store: Store) -> list[Problem]:

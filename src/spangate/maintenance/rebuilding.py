@@ -82,15 +82,17 @@ def rebuild(store: Store, accepts_loss: bool = False) -> dict[str, Any]:
         behind = ages.behind(own.tables)
         lost = ages.irreplaceable(behind)
         ages.refuse(own.location, () if accepts_loss else lost)
-        before = _steps_by_run(own) if lost else {}
+        files = _drop_damaged_files(own) if accepts_loss else []
+        tables = list(dict.fromkeys([*(each.table for each in lost), *(file.partition("/")[0] for file in files)]))
+        before = _steps_by_run(own) if tables else {}
         _replace_runs(own)
-        after = _steps_by_run(own) if lost else {}
-        if dropped := bool(behind) or _has_damaged_scorings(own):
+        after = _steps_by_run(own) if tables else {}
+        if dropped := bool(behind or files) or _has_damaged_scorings(own):
             _drop_scorings(own)
         ages.accept(own.tables, behind)
         rows = {name: sum(file.rows for file in own[name].snapshot().files.values()) for name in _DRAFTED}
     lost_runs = sorted(run for run, steps in before.items() if after.get(run, -1) < steps)
-    return rows | {"dropped_scorings": dropped, "lost_tables": [each.table for each in lost], "lost_runs": lost_runs}
+    return rows | {"dropped_scorings": dropped, "lost_tables": tables, "lost_files": files, "lost_runs": lost_runs}
 
 
 def drop_scorings(store: Store) -> None:
@@ -135,6 +137,22 @@ def _deriving(store: Store, replaced: Iterable[str]) -> Iterator[Store]:
         yield store
         for name in damaged:
             store[name].blank_overlooked_commits()
+
+
+def _drop_damaged_files(store: Store) -> list[str]:
+    """Returns their paths. Canary events stay, since a later one means nothing without those before it."""
+    dropped = []
+    for name, table in store.tables.items():
+        files = () if name in (*DERIVED, "canary_events") else table.snapshot().files.values()
+        # A file that only cannot be read now, as for lack of permission, is not among those `found`.
+        if damaged := [f.name for f in files if inspection.damage(table, f) and f.name in table.verifier.found]:
+            table.commit([], damaged)
+            for file in damaged:
+                # Else a reader that follows the commits would still open it.
+                table.delete(file)
+                _logger.warning("%s/%s is damaged, and its rows no longer count", table.folder.location, file)
+                dropped.append(f"{name}/{file}")
+    return dropped
 
 
 def _replace_runs(store: Store) -> None:

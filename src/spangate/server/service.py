@@ -15,6 +15,7 @@ from spangate.canary.registry import Registry
 from spangate.canary.supervisor import Supervisor
 from spangate.core import clock
 from spangate.errors import SpangateError
+from spangate.evidence.reason import Reason
 from spangate.maintenance import repairing
 from spangate.maintenance.pruning import Pruner
 from spangate.reports.canary import CanaryReport
@@ -42,7 +43,12 @@ class _LiveCanaryService(CanaryService):
         self._supervisor = supervisor
 
     def report(self, canary: Canary) -> CanaryReport:
-        return self._supervisor.report(canary)
+        report = self._supervisor.report(canary)
+        if canary.is_watched and canary.decision == "hold":
+            # A stage that meets damage stops, which alone would show only as scoring that is behind.
+            damage = [Reason("damaged", "hold", "damaged", f"{error}.") for error in self._store.known_damage()]
+            report["reasons"] = [*(reason.to_json() for reason in damage), *report["reasons"]]
+        return report
 
     def listing(self) -> list[CanaryReport]:
         return [self.report(canary) for canary in self.registry.all()]

@@ -1,13 +1,15 @@
 """Read a table's Delta log, and trust no commit or checkpoint that is not as it was written."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 
 from spangate.store import commits, damage
 from spangate.store.commits import Actions, File, Snapshot
 from spangate.store.damage import DamagedError
-from spangate.store.folder import Folder
+from spangate.store.folder import Folder, Handle
 from spangate.store.verifier import Verifier
 
 FOLDER = "_delta_log"
@@ -38,6 +40,14 @@ class LogReader:
                 except DamagedError as error:
                     found.append(error)
         return found
+
+    def verify_copy(self, files: Mapping[str, bytes]) -> None:
+        """Raise if one of these files of the log is damaged. A copy has no earlier commits to fall back on."""
+        decoded = {each: self._decode(each, files[commits.name_of(each)]) for each in commits.versions(list(files))}
+        version, name = commits.last_checkpoint(list(files))
+        if name and _restored(version, decoded[version], lambda: pa.BufferReader(files[name])) is None:
+            problem, fix = "it is not as it was written", "run: spangate store compact"
+            raise DamagedError(self._table_folder.location, f"{FOLDER}/{name}", problem, fix)
 
     def load(self) -> Snapshot:
         """From the last sound checkpoint and the commits after it, of which none may be missing."""
@@ -70,15 +80,8 @@ class LogReader:
     def _from_checkpoint(self, names: list[str], damaged: list[int]) -> Snapshot:
         version, name = commits.last_checkpoint(names)
         while name:
-            # A checkpoint leaves out what its commit says about itself.
-            info = commits.info_of(self.actions(version) or [])
-            try:
-                actions = [{"commitInfo": info}, *commits.in_checkpoint(self._log.source(name))]
-                snapshot = commits.apply(Snapshot(version - 1, {}), [actions])
-                if info.get(commits.DIGEST) in (None, commits.digest(snapshot)):
-                    return snapshot
-            except (OSError, ValueError, KeyError, TypeError, pa.ArrowException):
-                pass
+            if snapshot := _restored(version, self.actions(version) or [], partial(self._log.source, name)):
+                return snapshot
             self._log.forget(name)
             damaged.append(version)
             version, name = commits.last_checkpoint([other for other in names if other < name])
@@ -95,3 +98,15 @@ class LogReader:
             raise self._verifier.damaged(f"{FOLDER}/{commits.name_of(version)}", problem)
         self.overlooked.add(version)
         return [{"commitInfo": {"txnId": commits.ANY_ID}}]
+
+
+def _restored(version: int, commit: Actions, checkpoint: Callable[[], Handle]) -> Snapshot | None:
+    """What a checkpoint holds, or None if it is not what the commit of its version says."""
+    # A checkpoint leaves out what its commit says about itself.
+    info = commits.info_of(commit)
+    try:
+        actions = [{"commitInfo": info}, *commits.in_checkpoint(checkpoint())]
+        snapshot = commits.apply(Snapshot(version - 1, {}), [actions])
+        return snapshot if info.get(commits.DIGEST) in (None, commits.digest(snapshot)) else None
+    except (OSError, ValueError, KeyError, TypeError, pa.ArrowException):
+        return None

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from spangate.errors import SpangateError
 from spangate.store import disk
+from spangate.store.damage import DamagedError
 from spangate.store.folder import Folder
 from spangate.store.local_folder import LocalFolder
 
@@ -31,12 +32,21 @@ def resolve(folder: Folder, supplied: str | None) -> bytes:
     if key is None:
         raise SpangateError(f"{folder.location} was redacted with a supplied key; set SPANGATE_REDACTION_KEY")
     if _check(key) != folder.read(CHECK_FILE):
-        suspects = CHECK_FILE if supplied else f"{KEY_FILE} or {CHECK_FILE}"
+        if not supplied:
+            verify(folder)
         raise SpangateError(
             f"{folder.location} was redacted with another key; use that one, or start a new store. "
-            f"If the key was not changed, {suspects} is damaged; restore it from a backup"
+            f"If it is the same key, restore {CHECK_FILE} from a backup"
         )
     return key
+
+
+def verify(folder: Folder) -> None:
+    """Raise if the store's own key is not the one that it was redacted with."""
+    check, key = folder.read(CHECK_FILE), folder.read(KEY_FILE)
+    if check is not None and key is not None and _check(key) != check:
+        problem = f"it does not match {CHECK_FILE}, so the store was redacted with another key"
+        raise DamagedError(folder.location, KEY_FILE, problem, "restore both files from a backup")
 
 
 def _new_key(folder: Path) -> bytes:

@@ -163,6 +163,7 @@ class Table:
         found = {name: data for name, data in zip(wanted, self._log.read_all(wanted), strict=True) if data is not None}
         if missing := [name for name in needed if name not in found]:
             raise FileNotFoundError(f"{self._log.location}/{missing[0]}")
+        self.log_reader.verify_copy(found)
         if checkpoint:
             found["_last_checkpoint"] = commits.pointing_to(first, self._log.source(checkpoint))
         return found

@@ -70,7 +70,7 @@ def check(store: StoreOption = DEFAULT_STORE, format_: FormatOption = Format.TAB
 @app.command()
 def rebuild(
     accept_loss: Annotated[
-        bool, typer.Option("--accept-loss", help="Go on with tables that are older than the rest, as they are.")
+        bool, typer.Option("--accept-loss", help="Go on without damaged files, and what older tables lack.")
     ] = False,
     store: StoreOption = DEFAULT_STORE,
     format_: FormatOption = Format.TABLE,
