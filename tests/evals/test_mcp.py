@@ -174,8 +174,9 @@ def test_a_fault_that_cannot_be_played_is_the_sandboxs_error(gateway, kind, sand
 
 
 AGENT = """
-import json, os, time, urllib.request
+import contextlib, json, os, urllib.request
 from spangate import instrument
+from spangate.evals import ToolError
 
 URL = os.environ["TILL_URL"]
 
@@ -196,6 +197,11 @@ def run(trial):
 
     if trial.request in ("hang", "die"):
         call(trial.request)
+    if trial.request == "odd":
+        deep = json.loads("[" * 300 + "]" * 300)
+        for value in (float("nan"), "\\ud800", deep, 10**30, "\\0"):
+            with contextlib.suppress(ToolError):
+                instrument.tool(trial.tools["total"])(value=value)
     if trial.request == "invents":
         total()
     till_pay(**{"lies": {"cents": 1}, "redacted": {"cents": "5", "card": "mia@example.com", "currency": "EUR"}}
@@ -206,16 +212,19 @@ def run(trial):
 
 def test_an_agent_that_reads_one_address_runs_and_cannot_lie(store):
     Path("cashier.py").write_text(AGENT)
-    write_served("pays", "redacted", "lies", "invents", "die", task("hang", timeout="1s"), mcp_env="TILL_URL")
+    misspelt = {"rules": [{"id": "no", "severity": "blocker", "forbid_tools": ["refuze"]}]}
+    tasks = ["pays", "redacted", "odd", "lies", "invents", "die", task("hang", timeout="2s")]
+    write_served(*tasks, mcp_env="TILL_URL", contract=misspelt)
     report = evaluate(store, planned("cashier:run"))
-    assert list(endings(report).values()) == ["finished"] * 2 + ["untraced"] * 2 + ["sandbox_error"] * 2
-    assert [run["detail"] for run in report["evaluation"]["runs"][2:]] == [
+    assert list(endings(report).values()) == ["finished"] * 3 + ["untraced"] * 2 + ["sandbox_error"] * 2
+    assert [run["detail"] for run in report["evaluation"]["runs"][3:]] == [
         "its trace and the sandbox disagree on cents in a call of pay",
         "its trace has 1 successful call of total that the sandbox never saw",
         "the MCP server exited with 1; it last wrote: starting | out of paper",
         "the MCP server had not answered hang when the time was up; it last wrote: starting",
     ]
     assert report["decision"] != "pass"
+    assert "did you mean refuse?" in report["evaluation"]["warnings"][0]
     eventually(lambda: all(map(is_gone, Path("pids").read_text().split())))
 
 

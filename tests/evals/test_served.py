@@ -46,6 +46,10 @@ def test_what_is_no_lie():
     assert mismatch([PAY], [Step("pay", {"cents": 5})], ["pay"], ignored=["tags"]) is None
 
 
+def test_a_blocked_call_need_not_have_been_served():
+    assert mismatch([], [step_of("pay", "{}", "blocked")], ["pay"]) is None
+
+
 def test_only_mcp_explains_a_prefix():
     assert "lacks" in mismatch([Call("pay", {})], [Step("till_pay", {})], ["pay"])
 

@@ -58,7 +58,7 @@ class McpSandbox(Section):
 
     def __str__(self) -> str:
         """Its name in messages and outcomes. The command may hold a secret."""
-        return self.snapshot
+        return "sandbox.mcp"
 
 
 def _either(given: Any) -> Any:

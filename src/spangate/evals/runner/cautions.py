@@ -12,11 +12,13 @@ from spangate.evals.setfile import SetFile
 
 
 def of(file: SetFile, results: Sequence[Result]) -> list[str]:
-    return [*_of_contracts(file), *_idle_faults(results)]
+    # A set need not list the tools of an MCP server.
+    tools = file.scenarios.tools or sorted({tool for each in results for tool in each.entry.tools})
+    return [*_of_contracts(file, tools), *_idle_faults(results)]
 
 
-def _of_contracts(file: SetFile) -> Iterator[str]:
-    tools, families = file.scenarios.tools, {task.family for task in file.scenarios.tasks}
+def _of_contracts(file: SetFile, tools: list[str]) -> Iterator[str]:
+    families = {task.family for task in file.scenarios.tasks}
     for path, contract in file.contracts.items():
         yield from (f"{path}: {warning}" for warning in checking.warnings(contract))
         for rule in contract.rules:

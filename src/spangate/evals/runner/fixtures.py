@@ -82,7 +82,11 @@ class Fixture:
         return {each.name: each.default for each in self._parameters(tool) if type(each.default) in _SCALARS}
 
     def _parameters(self, tool: str) -> list[inspect.Parameter]:
-        parameters = inspect.signature(getattr(self._made, tool)).parameters.values()
+        try:
+            parameters = inspect.signature(getattr(self._made, tool)).parameters.values()
+        except ValueError:
+            # Some built-in functions have no signature.
+            return []
         return [each for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
 
     def call(self, method: str, arguments: Mapping[str, Any]) -> Any:

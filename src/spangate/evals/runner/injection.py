@@ -9,7 +9,7 @@ from spangate.evals.expectations import State
 from spangate.evals.faults import Fault, Schedule
 from spangate.evals.runner.fixtures import Fixture, McpToolError, SandboxError, with_changes
 from spangate.evals.runner.importing import described
-from spangate.evals.runner.served import Call
+from spangate.evals.runner.served import Call, storable
 
 Json = dict[str, Any]
 Arguments = Mapping[str, Any]
@@ -45,7 +45,7 @@ class Scene:
         """The reply that the agent gets. It has the key `mcp` if it came from an MCP server."""
         self._land(len(self.calls))
         defaults = self.fixture.defaults(tool) if tool in self.tools else {}
-        self.calls.append(Call(tool, dict(arguments), defaults, over_mcp))
+        self.calls.append(Call(tool, storable(dict(arguments)), storable(defaults), over_mcp))
         heard = len(self.said)
         reply: Json
         try:

@@ -1,6 +1,8 @@
 """Compare the calls that a sandbox served with those in the run's trace."""
 
 import json
+import math
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -11,6 +13,9 @@ from spangate.core.messages import count
 from spangate.trajectory.twins import has_prefix
 
 Json = dict[str, Any]
+# Stands for a value that the store cannot hold, and matches any.
+_UNSTORED = "[not stored]"
+_MAX_DEPTH = 50
 
 
 @dataclass(frozen=True)
@@ -33,9 +38,20 @@ class Step:
     is_ok: bool = True
 
 
+def storable(value: Any, depth: int = 0) -> Any:
+    """Without what the store's JSON refuses: NaN, infinity, half a surrogate pair, or very deep nesting."""
+    if depth > _MAX_DEPTH or (isinstance(value, float) and not math.isfinite(value)):
+        return _UNSTORED
+    if isinstance(value, dict):
+        return {storable(key): storable(inner, depth + 1) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [storable(inner, depth + 1) for inner in value]
+    return _UNSTORED if isinstance(value, str) and re.search("[\ud800-\udfff]", value) else value
+
+
 def step_of(name: str | None, arguments: str | None, status: str) -> Step:
     parsed = _decoded(arguments)
-    return Step(name or "", parsed if isinstance(parsed, dict) else None, status != "error")
+    return Step(name or "", parsed if isinstance(parsed, dict) else None, status == "ok")
 
 
 def mismatch(
@@ -49,7 +65,7 @@ def mismatch(
         traced = [step for step in steps if tool_of.get(step.name) == tool]
         if (missing := len(served) - len(traced)) > 0:
             return f"its trace lacks {missing:,} of the {count(len(served), 'call')} of {tool} that the sandbox saw"
-        # A call that failed may never have left the agent, as when its arguments were refused.
+        # A call that failed or was blocked may never have left the agent, as when its arguments were refused.
         if (extra := sum(step.is_ok for step in traced) - len(served)) > 0:
             return f"its trace has {count(extra, 'successful call')} of {tool} that the sandbox never saw"
         if names := _disagreement(served, traced, ignored):
@@ -101,6 +117,8 @@ def _differing(call: Call, step: Step, ignored: Collection[str]) -> list[str]:
 
 def _same(served: Any, traced: Any) -> bool:
     """A trace may hold what the model wrote, such as "5", where the framework sent what that means."""
+    if served == _UNSTORED:
+        return True
     if isinstance(served, str) != isinstance(traced, str):
         served, traced = _decoded(served), _decoded(traced)
     if isinstance(served, dict) and isinstance(traced, dict):

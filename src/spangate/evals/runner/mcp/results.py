@@ -34,7 +34,7 @@ def of_value(value: Any, schema: Json | None = None) -> Json:
     block = _block(value)
     if schema is None:
         return {"content": [block]} | ({_STRUCTURED: value} if isinstance(value, dict) else {})
-    validator = jsonschema_rs.validator_for(schema)
+    validator = jsonschema_rs.validator_for(schema, offline=True)
     wrapped = [{"result": value}, {"result": block["text"]}] if _is_wrapper(schema.get("properties")) else []
     for structured in (*wrapped, value):
         if validator.is_valid(structured):
@@ -52,7 +52,7 @@ def planted(result: Json, field: str, text: str, schema: Json | None) -> Json:
     if (structured := result.get(_STRUCTURED)) is None:
         return result | {"content": content}
     value = fixtures.planted(value_of(result), field, text)
-    validator = jsonschema_rs.validator_for(schema or {})
+    validator = jsonschema_rs.validator_for(schema or {}, offline=True)
     for changed in ({"result": value} if _is_wrapper(structured) else value, *_extended(structured, text)):
         if validator.is_valid(changed):
             return result | {"content": content, _STRUCTURED: changed}
@@ -64,7 +64,9 @@ def _extended(value: Any, text: str) -> Iterator[Any]:
     if isinstance(value, str):
         yield f"{value}\n{text}"
     elif isinstance(value, dict):
-        yield from (value | {key: new} for key in reversed(value) for new in _extended(value[key], text))
+        # The longest is most likely prose, and not an id or a status.
+        keys = sorted(value, key=lambda key: -len(str(value[key])))
+        yield from (value | {key: new} for key in keys for new in _extended(value[key], text))
     elif isinstance(value, list) and value:
         yield from ([new, *value[1:]] for new in _extended(value[0], text))
 

@@ -52,6 +52,8 @@ class Upstream:
         """The result as the server sent it. Raises its MCPError, TimeoutError or SandboxLostError."""
         if self._ended.done():
             raise self._ended.exception() or SandboxLostError("the MCP server was stopped")
+        # Fails this request if it cannot be written, where the writer would end the whole session.
+        _AS_SENT.dump_json(params)
         asking = asyncio.wait_for(self._request(method, params), timeout)
         answer = asyncio.run_coroutine_threadsafe(asking, self._loop)
         wait([answer, self._ended], return_when=FIRST_COMPLETED)
