@@ -9,7 +9,7 @@ import pytest
 
 from spangate.app.canary_service import CanaryService
 from spangate.core import clock
-from spangate.maintenance import erasure, inspection
+from spangate.maintenance import backup, erasure, inspection, restoring
 from spangate.store import log, losses
 from spangate.store.damage import DamagedError
 from spangate.store.local_folder import LocalFolder
@@ -211,6 +211,20 @@ def test_a_flip_in_the_list_of_losses_is_an_error_that_names_it(store):
     with pytest.raises(DamagedError, match=losses.NAME):
         verdict(store)
     assert [problem["file"] for problem in inspection.check(store)["problems"]] == [losses.NAME]
+
+
+def test_a_loss_survives_a_backup_during_which_it_is_found(store, tmp_path, monkeypatch):
+    lose_a_violation(store.log_folder)
+    listed = {pattern: store.log_files(pattern) for pattern in ("*.log", "*.damaged")}
+
+    def list_too_early(pattern):
+        Store(store.path).absorb_log()
+        return listed[pattern]
+
+    monkeypatch.setattr(store, "log_files", list_too_early)
+    backup.back_up(store, LocalFolder(tmp_path / "backup"))
+    restoring.restore(LocalFolder(tmp_path / "backup"), LocalFolder(tmp_path / "restored"), store.s3)
+    assert verdict(Store(tmp_path / "restored")) == DOUBTED
 
 
 def test_a_file_that_an_earlier_version_set_aside_is_a_doubt_too(store):

@@ -139,12 +139,13 @@ def _erasures(store: Store) -> tuple[int, bool]:
 
 def _beside_tables(store: Store) -> Iterator[tuple[str, bytes]]:
     """The marker, the notes and the write-ahead log. Stored results, locks and receivers' watermarks are left out."""
-    for name in (*store.folder.files(".json"), secret.CHECK_FILE):
-        if (note := store.note(name)) is not None:
-            yield name, note
     for path in (*store.log_files("*.log"), *store.log_files("*.damaged")):
         with suppress(FileNotFoundError):
             yield f"log/{path.name}", path.read_bytes()
+    # After the log, since a damaged file that is set aside meanwhile has by then been noted as a loss.
+    for name in (*store.folder.files(".json"), secret.CHECK_FILE):
+        if (note := store.note(name)) is not None:
+            yield name, note
 
 
 def _logs(store: Store, cut: dict[str, Snapshot]) -> Iterator[tuple[str, bytes]]:
