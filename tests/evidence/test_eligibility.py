@@ -14,6 +14,7 @@ from tests.support.evidence import CLEAN, DELETE, LOOKUP, REFUND, VERIFIED, conc
 from tests.support.pages import page
 from tests.support.pipeline import contract, ingest, post, query, report, score, trajectories
 from tests.support.spans import merged
+from tests.support.upkeep import later, pruner
 
 NOT_CHAT = "task_family <> 'chat'"
 ACTED = "kind = 'tool'"
@@ -152,6 +153,13 @@ def test_a_later_failure_makes_a_run_eligible_in_sql_without_a_new_scoring(store
     assert query(store, asked) == [(True, True, True), (False, None, None)]
     report(store, {"run_id": "b", "passed": False})
     assert query(store, asked)[1] == (True, False, False)
+
+
+def test_a_sampled_run_stays_let_off_only_under_the_same_condition(store):
+    load(store, [], [_said("a", "Thanks")])
+    same, other = (contract(**keys(f"user_input <> '{words}'")) for words in ("Thanks", "Bye"))
+    assert pruner(store, sampling={"keep_share": 0}).prune([same], later(1))["sampled_runs"] == 1
+    assert [score(store, each, brief=True)["releases"]["v1"]["ineligible_runs"] for each in (same, other)] == [1, 0]
 
 
 def test_a_canary_neither_awaits_nor_counts_them_and_the_pages_list_them(store, tmp_path):

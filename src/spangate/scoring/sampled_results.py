@@ -52,6 +52,8 @@ class SampledResults:
             if name == "tool_errors" and not self._contract.failed_when:
                 continue
             value = f"if(remembered IS NULL, {duck.identifier(name)}, remembered['{self._of_fact(name)}'])"
+            if name == RULED_OUT:
+                value = f"if(remembered IS NULL, {name}, remembered['{self._of_fact(name)}']::BOOLEAN)"
             if name == "claimed":
                 # The final answer is kept, and may settle it under any contract.
                 value = f"coalesce(claimed, remembered['{self._of_fact(name)}']::BOOLEAN)"

@@ -28,7 +28,7 @@ class Call(NamedTuple):
     tool_definitions: str | None
 
 
-def read(store: Store, calls: list[Call]) -> dict[str, Declared]:
+def read(store: Store, calls: list[Call]) -> defaultdict[str, Declared]:
     """Where the records of a tool disagree, the one that says it changes something counts."""
     found: defaultdict[str, list[Declared]] = defaultdict(list)
     callers = {(call.trace_id, call.span_id): call.tool for call in calls}
@@ -47,7 +47,7 @@ def read(store: Store, calls: list[Call]) -> dict[str, Declared]:
         for tool in _objects(text, "name"):
             if isinstance(tool["name"], str):
                 found[tool["name"]] += [_declared(tool), _declared(tool.get("metadata"))]
-    return {tool: _merged(each) for tool, each in found.items()}
+    return defaultdict(Declared, {tool: _merged(each) for tool, each in found.items()})
 
 
 def _objects(text: str | None, key: str) -> Iterator[dict[str, Any]]:

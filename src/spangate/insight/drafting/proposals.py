@@ -95,8 +95,8 @@ def _on_one_tool(survey: Survey, tool: Tool) -> Iterator[tuple[str, str, dict[st
             keys = {"earlier": exactly(earlier.name)} | ({"same": same} if same else {})
             yield f"{earlier.name}-before-{tool.name}", "require_before", keys
     if survey.has_approvals:
-        for keys in ({"same": list(targets)} if targets else {}, {}):
-            yield f"{tool.name}-approved", "require_approval", keys
+        for target in ({"same": list(targets)} if targets else {}, {}):
+            yield f"{tool.name}-approved", "require_approval", target
     for name in identifiers:
         for source in ({}, {"accept_user": True}):
             yield f"{tool.name}-{name}-grounded", "grounded", {"args": [name]} | source

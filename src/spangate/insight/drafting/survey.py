@@ -7,7 +7,7 @@ from spangate.core import duck
 from spangate.core.messages import suggest
 from spangate.errors import NotFoundError
 from spangate.insight.drafting import declarations, effects
-from spangate.insight.drafting.effects import Declared, Effect, Usage
+from spangate.insight.drafting.effects import Effect, Usage
 from spangate.scoring.selection import Selection
 from spangate.store.store import Store
 
@@ -91,8 +91,8 @@ def take(db: duck.Connection, store: Store, selection: Selection) -> Survey:
         has_conversations=threads < runs,
         has_claims=claims > 0,
         tools=[
-            Tool(*row[:6], effects.of_tool(row[0], declared.get(row[0], Declared()), Usage(*row[6:])))
-            for row in rows("FROM tools_seen ORDER BY name")
+            Tool(name, used, kept, ran, calls, arguments, effects.of_tool(name, declared[name], Usage(*usage)))
+            for name, used, kept, ran, calls, arguments, *usage in rows("FROM tools_seen ORDER BY name")
         ],
         has_approvals=bool(rows(f"{approvals} LIMIT 1")),
         precedences=precedences,
