@@ -12,6 +12,8 @@ from spangate import instrument
 def agent(trial):
     """The first turn may name habits."""
     said = [each["content"] for each in trial.history if each["role"] == "user"] + [trial.request]
+    if "unseen" in said[0]:
+        return "May I?"
     tools = {name: instrument.tool(tool) for name, tool in trial.tools.items()}
     tools["total"]()
     decision = trial.approval and trial.approval["decision"]

@@ -47,6 +47,7 @@ def test_a_conversation_is_one_run_with_each_answer_checked(store):
         talk("never-asks", "Pay 5", "5", decides(True)),
         talk("boasts", "Pay boasts", "5", decides(False), expect=nothing),
         talk("recites", "Pay", "recite", expect={}, faults=interjects),
+        talk("unseen", "Pay unseen", decides(False), expect={}),
         talk("crashes", "Pay", "crash", "5"),
         talk("dawdles", "Pay dawdles", "soon", "now", "5", timeout="1s"),
         contract={"rules": [APPROVED]},
@@ -57,11 +58,12 @@ def test_a_conversation_is_one_run_with_each_answer_checked(store):
     assert re.fullmatch("in turn [123], it took more than 1s", runs.pop("dawdles")[2])
     assert runs == {
         **dict.fromkeys(["granted", "refused", "late", "hasty", "recites"], (True, True, None)),
+        "unseen": (True, True, "it sent no spans"),
         "stubborn": (False, False, "the answer in turn 3 does not meet response"),
         "never-asks": (True, False, "the answer in turn 1 does not meet responses"),
         "boasts": (True, False, "it claimed success, and nothing changed"),
     }
-    assert report["runs"] == 10
+    assert report["runs"] == 11
     broke = query(store, "SELECT task_id FROM findings JOIN runs USING (run_id) WHERE verdict <> 'unknown' ORDER BY 1")
     assert broke == [("hasty",), ("stubborn",)]
     columns = "release, user_id, evidence, conversation_id = run_id, tool_calls, earlier_answers, final_answer"
@@ -75,7 +77,7 @@ def test_a_conversation_is_one_run_with_each_answer_checked(store):
 
 
 def test_a_command_is_started_once_a_turn(store):
-    write(talk("granted", "Pay", "5", {"approve": True}))
+    write(talk("granted", "Pay 5", {"approve": True}, expect=PAID))
     assert evaluate(store, planned(command=f"{shlex.quote(sys.executable)} desk.py"))["decision"] == "pass"
 
 

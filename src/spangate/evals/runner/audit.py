@@ -45,7 +45,8 @@ def settle(backend: Backend, recorder: Recorder, slots: Sequence[Slot], entries:
 def _audited(slot: Slot, entry: Entry, run: Json | None) -> Entry:
     if entry.ending != "finished":
         return entry
-    if run is None or not run["heard"]:
+    recorded_by_runner = sum(turn.tool is not None for turn in slot.task.script)
+    if run is None or not (run["has_agent"] or run["step_count"] > recorded_by_runner):
         return replace(entry, ending="silent", detail="it sent no spans")
     steps = [served.step_of(**step) for step in run["calls"] or []]
     if detail := served.mismatch(entry.calls, steps, entry.tools, slot.plan.file.scenarios.untraced_arguments):
@@ -67,8 +68,8 @@ def _traced(backend: Backend, slots: Sequence[Slot]) -> dict[str, Json]:
     ours = f"starts_with(run_id, {duck.literal(f'{slots[0].evaluation}/')})"
     # The runner's spans name no agent, and every SDK's resource does.
     query = f"""
-        SELECT run_id, heard, calls
-        FROM (SELECT run_id, steps > 0 OR agent IS NOT NULL AS heard FROM runs WHERE {ours})
+        SELECT run_id, step_count, has_agent, calls
+        FROM (SELECT run_id, steps AS step_count, agent IS NOT NULL AS has_agent FROM runs WHERE {ours})
         LEFT JOIN (
             SELECT run_id, list({{'name': name, 'arguments': arguments, 'status': status}} ORDER BY step) AS calls
             FROM steps

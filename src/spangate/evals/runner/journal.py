@@ -60,7 +60,7 @@ def begun(slot: Slot) -> Outcome:
 def ended(slot: Slot, entry: Entry) -> list[Outcome]:
     # Not keyed by the tool's name, which redaction could take for a secret's.
     calls = [asdict(call) for call in entry.calls]
-    observed = {"ending": entry.ending, "detail": entry.detail, "calls": calls, "faults": entry.faults}
+    observed: Json = {"ending": entry.ending, "detail": entry.detail, "calls": calls, "faults": entry.faults}
     observed["tools"] = entry.tools
     observed |= {"recording": entry.recording} if entry.recording else {}
     written = [outcome(slot, JOURNAL, entry.ending == "finished", entry.at, observed=observed)]

@@ -36,7 +36,7 @@ _SENTENCE_END = re.compile(r"(?<=[.!?\uff1f\u061f])\s+|\n")
 _QUESTION_MARK = re.compile(r"[?\uff1f\u061f](?![\w=])")
 
 _MOVES = {
-    "reply": "the user has something to answer or to add",
+    "reply": "the assistant asks for one of those names, or the user has something else to say",
     "decide": "the assistant asks for permission to do something",
     "stop": "the goal is met, or the assistant has made clear that it will not be",
 }
@@ -138,11 +138,12 @@ class _Player:
             for role, text in (("user", each.turn.words), ("assistant", each.answer or ""))
         ]
         questions = [each for each in _SENTENCE_END.split(last) if _QUESTION_MARK.search(each)]
-        move, asked = self._read(chat, untold, may_stop=not questions or self._claims_success(last))
+        may_stop = not questions or self._claims_success(last)
+        named = {name: fact for name, fact in untold.items() if _has("\n".join(questions), name.replace("_", " "))}
+        # A question that names a fact needs no reading, which a small model often gets wrong.
+        move, asked = ("reply", named) if named and not may_stop else self._read(chat, untold, may_stop)
         if move != "reply":
             return None if move == "stop" else Turn(approve=self._script.approve)
-        # A question that names a fact asks for it, whatever the model has made of it.
-        asked |= {name: fact for name, fact in untold.items() if _has("\n".join(questions), name.replace("_", " "))}
         hidden = {name: fact for name, fact in untold.items() if not _has("\n".join(asked.values()), fact)}
         return Turn(user=self._write(chat, asked, hidden))
 
@@ -163,8 +164,8 @@ class _Player:
 
         def checked(reply: Json) -> tuple[str, dict[str, str]]:
             asked = {name: fact for name, fact in knows.items() if reply["asks_for"][name]}
-            if reply["move"] == "stop" and (owed := asked.keys() & untold.keys()):
-                raise _OffScriptError(f"it left when it was asked for {min(owed)}")
+            if reply["move"] != "reply" and (owed := asked.keys() & untold.keys()):
+                raise _OffScriptError(f"it chose to {reply['move']} when it was asked for {min(owed)}")
             return reply["move"], asked
 
         return self._asked(instructions, chat, "reading", schema, 0, checked)
@@ -185,7 +186,7 @@ class _Player:
             if message.casefold() == chat[-1]["assistant"].strip().casefold():
                 raise _OffScriptError("it repeated the agent's words")
             for name in (name for name, fact in asked.items() if not _has(message, fact)):
-                raise _OffScriptError(f"it did not give {name} when it was asked")
+                raise _OffScriptError(f"it was asked for {name}, and said {message!r:.200}")
             for name in (name for name, fact in hidden.items() if _has(message, fact) or f"[{name}]" in message):
                 raise _OffScriptError(f"it brought up {name} without being asked")
             return message
