@@ -32,8 +32,13 @@ def released(section):
 
 def breaks(before, now):
     gone = [f"gone: {line}" for line in before - now if _REQUIRES not in line]
-    stricter = [line for line in now - before if _REQUIRES in line and line.partition(_REQUIRES)[0] in before]
+    stricter = [line for line in now - before if _REQUIRES in line and _was_open(line.partition(_REQUIRES)[0], before)]
     return sorted([*gone, *(f"new: {line}" for line in stricter)])
+
+
+def _was_open(owner, before):
+    """A key that took only text may gain a second form, a mapping, whose required keys bind no earlier file."""
+    return owner in before and (f"{owner} is object" in before or f"{owner} is string" not in before)
 
 
 def extend(section, now):

@@ -33,12 +33,14 @@ class Replay:
 
 def of(incident: Incident, scenarios: ScenarioSet, with_results: bool) -> Replay:
     calls = [step for step in incident.steps if step["kind"] == "tool" and step["status"] in ("ok", "error")]
-    known = [step for step in calls if step["name"] in scenarios.tools]
+    # A set need not list the tools of an MCP server.
+    tools = scenarios.tools or [step["name"] for step in calls if step["name"]]
+    known = [step for step in calls if step["name"] in tools]
     request, later = _words(incident.steps, {step["step"] for step in known})
     reader = _Reader(incident, known, with_results)
     faults = _placed(known, [[*later.get(step["step"], []), *reader.faults(step)] for step in known], reader)
     caveats = []
-    if unknown := sorted({step["name"] or "" for step in calls} - {*scenarios.tools}):
+    if unknown := sorted({step["name"] or "" for step in calls} - {*tools}):
         caveats.append(f"The run called {', '.join(unknown)}, which the set's tools lack.")
     if incident.run["evidence"] == "partial":
         caveats.append(
