@@ -1,6 +1,7 @@
 import pytest
 
 from spangate.errors import MalformedError
+from tests.support import evidence
 from tests.support.pipeline import contract, findings, verdicts
 from tests.support.spans import Trace
 
@@ -62,6 +63,15 @@ def test_the_reason_names_what_is_missing():
         'An answer says "healthy now", and no successful get came after restart at step 2.',
         'An answer says "healthy now", and get at step 1 gave status "down", not "healthy".',
     }
+
+
+def test_a_claim_that_no_answer_makes_has_not_held(store):
+    look = ("get", {}, GOOD)
+    evidence.load(store, evidence.run("a", look, answer=SAYS), evidence.run("a2", look, release="v2", answer="Fine."))
+    rule = {"id": "r", "severity": "blocker", "supported_claim": {"matches": "healthy now", "by": "get"}}
+    made, silent = (evidence.decide(store, rule, release=release) for release in ("v1", "v2"))
+    assert [found["coverage"]["r"]["runs"] for found in (made, silent)] == [1, 0]
+    assert [evidence.concerns(found)[2] for found in (made, silent)] == [[], ["claim_never_made:r"]]
 
 
 def test_equals_needs_a_field():

@@ -1,5 +1,6 @@
 """Whether a contract is valid, what it leaves unenforced, and how much evidence its gates ask for."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,9 @@ from spangate.stats import bounds
 def check(path: Path) -> dict[str, Any]:
     """Raises one error that lists every problem of a bad file."""
     contract = load(path)
-    if unbound := list(binding.problems(contract)):
+    if problems := [*binding.problems(contract), *_unscoped(contract)]:
         # Read again, only so that each problem is raised with its line and column.
-        documents.read(path, Contract, lambda _: unbound)
+        documents.read(path, Contract, lambda _: problems)
     return {
         "contract": contract.name,
         "contract_hash": contract.hash,
@@ -39,12 +40,25 @@ def check(path: Path) -> dict[str, Any]:
     }
 
 
+def _unscoped(contract: Contract) -> Iterator[documents.Problem]:
+    """The loader lets these through, so that a contract which is in use goes on working."""
+    problem = (
+        "may compare one run with another, so its answer depends on which runs are checked together; write scope: "
+        "conversation beside it to see one conversation at a time, or scope: run to see each run alone"
+    )
+    for index, rule in enumerate(contract.rules):
+        yield from ((("rules", index, *path), problem) for path in rule.compares_runs())
+
+
 def warnings(contract: Contract) -> Iterator[str]:
     if not contract.gates and not contract.blockers:
         yield "there is no gate and no blocker, so every release will be inconclusive"
     for check in (each.id.partition(":")[0] for each in contract.accept):
         if check not in CHECKS:
             yield f"accept names {check}, which is no evidence check; {suggest(check, CHECKS)}"
+    policy = contract.canary
+    if contract.looks_ahead and (policy.exposure.max_duration or math.inf) <= policy.conversation_timeout:
+        yield "a canary can reach exposure.max_duration while it waits out conversation_timeout; lower the timeout"
     for gate in contract.gates:
         if gating.is_vacuous(contract, gate):
             yield f"every rate meets the limit of the gate {gate.name}"

@@ -155,6 +155,7 @@ class Case(Turn):
 
     name: Name
     earlier: list[Turn] = Field(default_factory=list)
+    later: list[Turn] = Field(default_factory=list)
     outcomes: dict[Name, Flag] = Field(default_factory=dict)
     applies: Flag = True
     expect: dict[

@@ -48,13 +48,19 @@ def judge(suite: Suite, contract: Contract, settings: Settings) -> list[Judged |
     built = _trajectories(suite, redactor, settings)
     ids = [tracing.run_id(number, len(case.earlier) + 1) for number, case in enumerate(suite.cases)]
     evaluator = Evaluator(contract, Context(lambda _: (built.runs, built.steps), redactor.pseudonym))
-    checked = evaluator.check(evaluator.select(having(built.runs, "run_id", pa.array(ids))), built.steps)
+    together = [ids]
+    if any(rule.compares_runs() for rule in contract.rules):
+        # As a gate would on a store that held one case alone.
+        turns = (range(len(case.earlier) + 1 + len(case.later)) for case in suite.cases)
+        together = [[tracing.run_id(number, turn + 1) for turn in own] for number, own in enumerate(turns)]
+    batches = (evaluator.select(having(built.runs, "run_id", pa.array(some))) for some in together)
+    checked = [evaluator.check(runs, built.steps) for runs in batches]
     outcomes = [
         {"run_id": run_id, "check_name": check, "passed": passed}
         for run_id, case in zip(ids, suite.cases, strict=True)
         for check, passed in case.outcomes.items()
     ]
-    scored = join_outcomes(contract, [checked], pa.Table.from_pylist(outcomes, _OUTCOMES))
+    scored = join_outcomes(contract, checked, pa.Table.from_pylist(outcomes, _OUTCOMES))
     findings: defaultdict[str, dict[str, Found]] = defaultdict(dict)
     for row in scored.findings.to_pylist():
         findings[row["run_id"]][row["rule_id"]] = Found(row["verdict"], row["step"], row["reason"], row["crashed"])
@@ -66,7 +72,9 @@ def judge(suite: Suite, contract: Contract, settings: Settings) -> list[Judged |
 
 
 def _trajectories(suite: Suite, redactor: Redactor, settings: Settings) -> Trajectories:
-    conversations = [[turn.under(suite.defaults) for turn in (*case.earlier, case)] for case in suite.cases]
+    conversations = [
+        [turn.under(suite.defaults) for turn in (*case.earlier, case, *case.later)] for case in suite.cases
+    ]
     requests = [batch.Request(Signal.SPANS, tracing.request(*each)) for each in enumerate(conversations)]
     decoded = batch.decode(requests, 0)
     for case, result in zip(suite.cases, decoded.results, strict=True):

@@ -31,6 +31,8 @@ class Suspect:
     certain_at: datetime | None
     # Whether it rests on other runs of the conversation, which are read from the tables.
     looks_back: bool
+    # Whether a later run of the conversation can undo it. Sound releases have many of those at any time.
+    is_obligation: bool = False
 
 
 class BlockerCheck:
@@ -68,8 +70,12 @@ class BlockerCheck:
                 if releases.of_trace(row, row["trace_id"]) == release:
                     looks_back = row["rule_id"] in self._looking_back
                     certain_at = _certain_at(row, listening_since, looks_back)
+                    if is_obligation := row["open_since"] is not None:
+                        timeout = timedelta(seconds=self._contract.canary.conversation_timeout)
+                        over_at = max(clock.moment(row["open_since"]), listening_since) + timeout
+                        certain_at = max(certain_at or over_at, over_at)
                     certain_at = certain_at and max(certain_at, clock.moment(retries_until(canary)))
-                    yield Suspect(canary.name, _reason(row), row["trace_ids"], certain_at, looks_back)
+                    yield Suspect(canary.name, _reason(row), row["trace_ids"], certain_at, looks_back, is_obligation)
 
     def _violations(self, runs: pa.Table, steps: pa.Table, selection: Selection) -> list[dict[str, Any]]:
         if releases.named_in(runs).isdisjoint(selection.releases):

@@ -1,13 +1,13 @@
 """Hold, promote or abort, from a canary's observations. Pure: the same ones at the same time give the same answer."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import polars as pl
 
-from spangate.canary import evidence, health, influence, verdicts
+from spangate.canary import evidence, finality, health, influence, verdicts
 from spangate.canary.canary import NO_CAVEATS
 from spangate.canary.evidence import Evidence
 from spangate.canary.health import Circumstances
@@ -61,10 +61,14 @@ def decide(observations: pl.DataFrame, signals: Sequence[Signal], policy: Canary
     if sets_aside and not any(each.crossed_after and each.against[-1] > 0 for each in found):
         # Other users' runs have since outweighed theirs.
         user = None
+    if ruling.decision != "abort" and not state.already_promoted:
+        owed = list(_open_obligations(observations, policy, state, gather if ruling.decision == "promote" else None))
+        ruling = ruling.held(owed) if owed else ruling
     if ruling.decision == "promote" and not state.already_promoted:
         user = user or influence.on_promotion(observations, found, gather, -math.log(policy.false_promote_rate))
+        telling = ~pl.col("partial") & ~finality.is_open(observations, policy, state.known_until)
         if ruling.counted < ruling.runs and (
-            coming := _about_to_abort(gather(observations.filter(~pl.col("partial")), END_OF_TIME))
+            coming := _about_to_abort(gather(observations.filter(telling), END_OF_TIME))
         ):
             ruling = ruling.held(coming)
     ruling = replace(ruling, deciding_user=user, ineligible=len(observations.filter("is_canary", eligible=False)))
@@ -135,11 +139,42 @@ def _preconditions(own: pl.DataFrame, policy: CanaryPolicy, state: Circumstances
             "offline_gate",
             "The release has not passed this contract's offline gate on all its runs.",
         )
-    if len(suspects := own.drop_nulls("broken_blocker")):
+    can_be_met = finality.blocker_is_open(own, policy, state.known_until)
+    if len(suspects := own.filter(~can_be_met).drop_nulls("broken_blocker")):
         run_id, rule = suspects.select("run_id", "broken_blocker").row(0)
         sentence = f"Run {run_id} seems to break the blocker {rule}; that aborts once no later span can undo it."
         yield Reason(rule, "hold", f"rules.{rule}", sentence, len(suspects), limit=0, example_runs=[run_id])
-    yield from unchecked_blockers(own, policy)
+    yield from unchecked_blockers(own.filter(~finality.is_open(own, policy, state.known_until)), policy)
+
+
+def _open_obligations(
+    observations: pl.DataFrame,
+    policy: CanaryPolicy,
+    state: Circumstances,
+    gather: Callable[[pl.DataFrame], list[Evidence]] | None,
+) -> Iterator[Reason]:
+    """A rule that a later turn may still meet holds a promotion, unless that was earned before its run began.
+
+    Under steady traffic some conversation always owes something. Without `gather`, no promotion has been earned.
+    """
+    owing = observations.filter("is_canary", finality.is_open(observations, policy, state.known_until))
+    if owing.is_empty():
+        return
+    run_id, began = owing.select("run_id", "start").row(0)
+    if gather:
+        before = observations.filter(pl.col("start") <= began - int(policy.max_run_time * SECOND))
+        lacks = _below_minimum(
+            policy.exposure, len(before.filter("is_canary", "eligible")), (began - state.since) / SECOND
+        )
+        promote_at = -math.log(policy.false_promote_rate)
+        if not any(lacks) and all(each.is_within(promote_at) for each in gather(before) if each.promotes):
+            return
+    sentence = (
+        f"Run {run_id} has yet to meet a rule, and a later turn of its conversation may do so. It counts as broken "
+        f"once the conversation has been silent for {policy.conversation_timeout:,.0f} s."
+    )
+    examples = owing["run_id"].head(MOST_EXAMPLES).to_list()
+    yield Reason("open_conversations", "hold", "open_conversations", sentence, len(owing), example_runs=examples)
 
 
 def unchecked_blockers(own: pl.DataFrame, policy: CanaryPolicy) -> Iterator[Reason]:

@@ -25,7 +25,8 @@ Key = tuple[str, str | None]
 def window_start(contract: Contract, now: int) -> int:
     """The window is of runs old enough to count, so it begins earlier by the longest wait."""
     policy = contract.canary
-    return now - int((contract.monitor.window + policy.max_run_time) * SECOND)
+    wait = policy.max_run_time + contract.looks_ahead * policy.conversation_timeout
+    return now - int((contract.monitor.window + wait) * SECOND)
 
 
 def alerts(
@@ -63,7 +64,8 @@ def _tools(observations: pl.DataFrame, contract: Contract, now: int, alpha: floa
 
 def _blockers(observations: pl.DataFrame, contract: Contract, now: int) -> Iterator[Reason]:
     broken = observations.drop_nulls("broken_blocker").filter(
-        now - pl.col("received") >= finality.wait(contract.canary)
+        now - pl.col("received") >= finality.wait(contract.canary),
+        ~finality.blocker_is_open(observations, contract.canary, now),
     )
     for rule, runs in broken.group_by("broken_blocker").agg("run_id").sort("broken_blocker").iter_rows():
         sentence = f"The blocker {rule} is broken by {count(len(runs), 'run')} in the window."

@@ -55,6 +55,7 @@ def observe(
         "eligible": "eligible",
         "awaits_outcome": "eligible AND verified IS NULL" if contract.outcome.required_anywhere else "false",
         **finality.columns(contract),
+        **finality.obligation_columns(contract),
         "crashed": "len(crashed) > 0",
         "broken_blocker": "broken_blocker",
         "suspect_trace": "CASE WHEN broken_blocker IS NOT NULL THEN trace_ids[1] END",
@@ -93,5 +94,6 @@ def settled_prefix(
         waits |= pl.col("awaits_outcome") & (pl.col("end") > now - int(policy.outcome_deadline * SECOND))
     if findings:
         waits |= pl.col("revocable") & (pl.col("received") > now - finality.settling(policy))
+        waits |= finality.is_open(observations, policy, now)
     first = observations.select(waits.arg_true().first()).item()
     return observations if first is None else observations.head(first)

@@ -70,8 +70,8 @@ def trigger_of(rule: Rule) -> Trigger:
         return Trigger(tuple(kind.about or ["*"]), repeats=True, is_telling=rule.at_most_once is not None)
     if (limit := rule.at_most) and not kind.looks_back:
         return Trigger(tuple(limit.tool), limit.calls_allowed + 1, is_telling=not (limit.key or limit.per))
-    if rule.budget and (most := rule.budget.model_dump(exclude_none=True)).keys() == {"tool_calls"}:
-        return Trigger(("*",), most["tool_calls"] + 1, is_telling=True)
+    if rule.budget and not kind.looks_back and (most := rule.budget.limits).keys() == {"tool_calls"}:
+        return Trigger(("*",), int(most["tool_calls"]) + 1, is_telling=True)
     least_calls = 1 if kind.about else 0
     return Trigger(
         tuple(kind.about or ()), least_calls, needs_top_span=not at_once, needs_declared_steps=kind.rests_on_absence

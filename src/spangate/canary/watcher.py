@@ -39,7 +39,7 @@ class Watcher:
         listening_since: int,
         on_suspect: Callable[[str], None],
     ) -> None:
-        """`on_suspect` hears the name of each canary with a violation, final or not."""
+        """`on_suspect` hears the name of each canary with a violation, unless a later turn may undo it."""
         self._store, self._writer, self._registry, self._watermarks = store, writer, registry, watermarks
         self._contract, self._listening_since, self._on_suspect = contract, listening_since, on_suspect
         self._guard = threading.Lock()
@@ -118,11 +118,13 @@ class Watcher:
         """The violations that nothing can undo. The others are looked at again later."""
         final = []
         for suspect in suspects:
-            if suspect.certain_at is None or clock.microseconds(suspect.certain_at) <= now:
+            due = clock.microseconds(suspect.certain_at) if suspect.certain_at else now
+            if is_final := due <= now:
                 final.append(suspect)
             else:
-                self._schedule(suspect.trace_ids[:1], clock.microseconds(suspect.certain_at))
-            self._on_suspect(suspect.canary)
+                self._schedule(suspect.trace_ids[:1], due)
+            if not suspect.is_obligation or is_final:
+                self._on_suspect(suspect.canary)
         return final
 
     def _abort(self, final: Iterable[Suspect]) -> set[str]:

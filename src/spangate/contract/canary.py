@@ -34,6 +34,7 @@ class CanaryPolicy(Section):
     outcome_deadline: Duration = 600.0
     max_run_time: Duration = 120.0
     settle: Duration = 30.0
+    conversation_timeout: Duration = 1800.0
     unit: Literal["run", "conversation", "user"] = "run"
     abort_on: list[Threshold] = Field(default_factory=list)
     health: Health = Health()

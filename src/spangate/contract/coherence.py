@@ -57,6 +57,8 @@ def _one_kind(path: Path, rule: dict[str, Any]) -> Iterator[Problem]:
         yield (*path, given[0]), "needs a value; write {} if it takes no keys"
     elif not given and rule.keys() <= {*Rule.model_fields, "category"}:
         yield path, f"needs one of {', '.join(KINDS)}"
+    if given and "scope" in rule and "sql" not in given:
+        yield (*path, "scope"), f"stands here only beside sql; put it inside {given[0]}, if that kind takes a scope"
     for inner, alternative in _items(rule, "any_of"):
         yield from _one_kind((*path, *inner), alternative)
 

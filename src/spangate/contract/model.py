@@ -100,6 +100,10 @@ class Contract(Section):
         return [rule for rule in self.rules if rule.severity == "blocker"]
 
     @property
+    def looks_ahead(self) -> bool:
+        return any(rule.kind.looks_ahead for rule in self.rules)
+
+    @property
     def mutating_tools(self) -> list[str]:
         """As declared, else those that a rule guards as only a tool with an effect needs."""
         guards = (kind for r in self.rules for kind in (r.at_most_once, r.safe_retry, r.require_approval) if kind)

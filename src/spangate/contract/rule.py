@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, RootModel
 
 from spangate.contract import mentions, syntax
+from spangate.contract.across_runs import may_compare_runs
 from spangate.contract.expressions import StepCondition, is_about_steps
 from spangate.contract.kinds.answer import Answer
 from spangate.contract.kinds.at_most import AtMost
@@ -21,7 +22,7 @@ from spangate.contract.kinds.require_approval import RequireApproval
 from spangate.contract.kinds.require_before import RequireBefore
 from spangate.contract.kinds.require_tools import RequireTools
 from spangate.contract.kinds.safe_retry import SafeRetry
-from spangate.contract.kinds.sql import Sql
+from spangate.contract.kinds.sql import SCOPED, Sql
 from spangate.contract.kinds.supported_claim import SupportedClaim
 from spangate.contract.kinds.tools import AllowTools, ForbidTools
 from spangate.contract.kinds.valid_arguments import ValidArguments
@@ -53,10 +54,20 @@ class Check(Section):
     supported_claim: SupportedClaim | None = None
     sql: Sql | None = None
     any_of: "AnyOf | None" = None
+    # Goes with `sql`, which has no keys of its own.
+    scope: Literal["run", "conversation"] | None = None
 
     @property
     def kind(self) -> Kind:
+        if self.sql and self.scope:
+            return SCOPED[self.scope].model_construct(self.sql.root)
         return next(value for _, value in self if isinstance(value, Kind))
+
+    def compares_runs(self) -> list[tuple[str | int, ...]]:
+        """The path to each query without a scope whose answer may depend on which other runs it is given."""
+        if self.any_of:
+            return [("any_of", n, *path) for n, each in enumerate(self.any_of.root) for path in each.compares_runs()]
+        return [("sql",)] if self.sql and not self.scope and may_compare_runs(self.sql.root) else []
 
 
 class AnyOf(RootModel[Annotated[list[Check], Field(min_length=2)]], Kind):
@@ -68,6 +79,10 @@ class AnyOf(RootModel[Annotated[list[Check], Field(min_length=2)]], Kind):
     @property
     def looks_back(self) -> bool:
         return any(check.kind.looks_back for check in self.root)
+
+    @property
+    def looks_ahead(self) -> bool:
+        return any(check.kind.looks_ahead for check in self.root)
 
     @property
     def has_user_sql(self) -> bool:
@@ -98,7 +113,7 @@ class AnyOf(RootModel[Annotated[list[Check], Field(min_length=2)]], Kind):
 
 
 Check.model_rebuild()
-KINDS = tuple(Check.model_fields)
+KINDS = tuple(name for name in Check.model_fields if name != "scope")
 
 
 class Rule(Check):

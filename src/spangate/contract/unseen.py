@@ -81,7 +81,7 @@ def rests_on_mismatch(query: str) -> bool:
     """Whether a query may return a row because it did not find something, which unseen content could hold."""
     return any(
         syntax.operator(node) in ("OPERATOR_NOT", "COMPARE_DISTINCT_FROM", "OPERATOR_COALESCE")
-        or _MISMATCHES.fullmatch(syntax.operator(node))
+        or (_MISMATCHES.fullmatch(syntax.operator(node)) and {r.column for r in syntax.reads(node)} != {"run_id"})
         or node.get("join_type") in ("ANTI", "LEFT", "RIGHT", "FULL")
         or node.get("setop_type") == "EXCEPT"
         or node.get("having")

@@ -31,6 +31,17 @@ def no_conversation_id(subject: Subject) -> Iterator[Concern]:
             )
 
 
+def compares_runs(subject: Subject) -> Iterator[Concern]:
+    for rule in (rule for rule in subject.contract.rules if rule.compares_runs()):
+        yield Concern(
+            "warning",
+            f"The query of the rule {rule.id} may compare runs, and it sees only those that are checked together.",
+            "Write scope: conversation or scope: run beside its sql.",
+            [],
+            rule.id,
+        )
+
+
 def claims_not_found(subject: Subject) -> Iterator[Concern]:
     """An agent that did the work usually says so. If the contract cannot hear that, it misses false claims too."""
     # In a few chosen tasks, the right answer may be to refuse each time.
@@ -72,6 +83,23 @@ def _did_the_work(subject: Subject, runs: Sample) -> Sample:
     changing = {tool for name in subject.contract.mutating_tools for tool in fnmatch.filter(subject.tools, name)}
     idle = [key for key, own in sets.items() if (not own & changing if changing else any(own < c for c in claiming))]
     return runs.having(alike, found.filter(pl.col("claimed") | ~pl.col("tools").is_in(idle))["group"])
+
+
+def claim_never_made(subject: Subject) -> Iterator[Concern]:
+    """The agent may put its claim in words that the rule's pattern does not know."""
+    for rule in (rule for rule in subject.contract.rules if rule.supported_claim and not subject.is_subset):
+        if subject.runs and not subject.runs.where(coverage.applies(subject.contract, rule)):
+            quoted = duck.literal(rule.id)
+            kept = f"{quoted} IN claims_made AND {quoted} NOT IN violated AND {quoted} NOT IN skipped"
+            before = bool(subject.baseline and not subject.rollout and subject.baseline.where(kept))
+            yield Concern(
+                subject.level_for(rule.id) if before else "warning",
+                f"No answer in {count(len(subject.runs), 'run')} makes the claim of the rule {rule.id}, so it examined "
+                "nothing." + (" The baseline's answers make it." if before else ""),
+                "Read that run's answer, and make the rule's pattern cover how the agent puts it.",
+                examples(subject.runs),
+                rule.id,
+            )
 
 
 def ungated_rule(subject: Subject) -> Iterator[Concern]:

@@ -7,3 +7,5 @@ CREATE OR REPLACE TEMP TABLE offences (
 CREATE OR REPLACE TEMP TABLE skips (rule_id VARCHAR, run_id VARCHAR);
 
 CREATE OR REPLACE TEMP TABLE after_gaps (run_id VARCHAR);
+
+CREATE OR REPLACE TEMP TABLE whole_conversations (run_id VARCHAR, last_heard BIGINT, has_gap BOOLEAN);

@@ -2,6 +2,7 @@
 
 from spangate.contract import unseen
 from spangate.contract.expressions import RUN, STEP, enclosed, is_about_steps
+from spangate.contract.kinds.sql import Sql
 from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
 from spangate.contract.unseen import Scope
@@ -10,7 +11,8 @@ from spangate.core.duck import Parameters
 
 def offences(rule: Rule, values: Parameters) -> str:
     """`run_id, step, violated, reason` for each offending step that the rule applies to, or may."""
-    found = rule.sql.query(values, rule.compares_pseudonyms) if rule.sql else rule.kind.query(values)
+    kind = rule.kind
+    found = kind.query(values, rule.compares_pseudonyms) if isinstance(kind, Sql) else kind.query(values)
     return in_scope(rule, f"SELECT run_id, step, violated, reason FROM ({found}) WHERE violated IS NOT false", values)
 
 

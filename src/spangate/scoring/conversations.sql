@@ -2,7 +2,8 @@
 -- numbers will not do. `related_runs` holds the runs being checked and all others of their conversations.
 
 CREATE OR REPLACE TEMP TABLE threads AS
-SELECT run_id, coalesce('conversation ' || conversation_id, 'run ' || run_id) AS thread, start_time, evidence
+SELECT run_id, coalesce('conversation ' || conversation_id, 'run ' || run_id) AS thread, start_time, evidence,
+    conversation_id, last_received_at
 FROM related_runs;
 
 CREATE OR REPLACE TEMP TABLE conversation_steps AS
@@ -26,3 +27,13 @@ CREATE OR REPLACE TEMP TABLE after_gaps AS
 SELECT run_id
 FROM threads
 QUALIFY min(start_time) FILTER (evidence = 'partial') OVER (PARTITION BY thread) < start_time;
+
+-- For rules that a later run can still meet. A run that was removed has no `evidence`.
+CREATE OR REPLACE TEMP TABLE whole_conversations AS
+SELECT
+    run_id,
+    epoch_us(max(last_received_at) OVER conversation) AS last_heard,
+    bool_or(evidence IS DISTINCT FROM 'complete') OVER conversation AS has_gap
+FROM threads
+WHERE conversation_id IS NOT NULL
+WINDOW conversation AS (PARTITION BY thread);

@@ -21,6 +21,7 @@ from spangate.scoring.context import NO_CONTEXT, Context
 from spangate.scoring.sampled_results import SampledResults
 from spangate.scoring.selection import EVERYTHING, Selection
 from spangate.store.lookup import among, having
+from spangate.store.schemas import RUNS
 
 # Raise this when a rule kind's meaning changes. Findings record it.
 EVALUATOR_VERSION = 2
@@ -38,6 +39,8 @@ FINDINGS = pa.schema(
         "step": pa.int64(),
         **dict.fromkeys(("trace_id", "span_id", "step_name", "reason"), pa.string()),
         **dict.fromkeys(("crashed", "executed", "revocable"), pa.bool_()),
+        # If a later run of the conversation can undo it: when that was last heard from, in microseconds.
+        "open_since": pa.int64(),
     }
 )
 
@@ -158,14 +161,14 @@ class Evaluator:
             return self._with_failures(db, _Batch(runs, runs, steps)).steps
 
     def _with_conversations(self, runs: pa.Table, steps: pa.Table) -> _Batch:
-        columns = ["run_id", "conversation_id", "start_time", "evidence", "last_received_at", "sampled_at"]
-        own = runs.select(columns)
+        own = runs.select(RUNS.names)
         if not (self.looks_back and self._context.conversations):
             return _Batch(runs, own, steps)
         others, their_steps = self._context.conversations(runs["conversation_id"])
         others = others.filter(pc.invert(pc.is_in(others["run_id"], value_set=runs["run_id"].combine_chunks())))
         pieces = [having(steps, "run_id", runs["run_id"]), having(their_steps, "run_id", others["run_id"])]
-        return _Batch(runs, pa.concat_tables([own, others.select(columns).cast(own.schema)]), pa.concat_tables(pieces))
+        related = pa.concat_tables([own, others.select(RUNS.names).cast(own.schema)])
+        return _Batch(runs, related, pa.concat_tables(pieces))
 
     def _with_failures(self, db: duck.Connection, batch: _Batch, failures: str = _SEEN_FAILURES) -> _Batch:
         """The batch as rules see it: a result that `failed_when` matches is an error."""
@@ -179,7 +182,8 @@ class Evaluator:
         failed = duck.fetch(db, "SELECT run_id FROM failed")[0]
         unseen = duck.fetch(db, "SELECT run_id FROM reported WHERE NOT certain")[0]
         steps = duck.fetch(db, duck.load(__package__, "failed_steps.sql")) if len(failed) else batch.steps
-        return _Batch(_with_tool_errors(batch.runs, failed, unseen), batch.related, steps, unseen.to_pylist())
+        related = _with_tool_errors(batch.related, failed, unseen) if self.looks_back else batch.related
+        return _Batch(_with_tool_errors(batch.runs, failed, unseen), related, steps, unseen.to_pylist())
 
     def _lay_out(self, db: duck.Connection, batch: _Batch) -> StepNames:
         """Gives `db` the tables that rules read, and returns the names of their steps."""
@@ -297,7 +301,8 @@ def _unsettled(steps: pa.Table, runs: pa.Table) -> pa.Table:
 
 
 def _describe(rules: Sequence[Rule]) -> pa.Table:
-    texts, flags = ("rule_id", "severity", "category"), ("rests_on_absence", "shown_by_one_step", "looks_back")
+    texts = ("rule_id", "severity", "category")
+    flags = ("rests_on_absence", "shown_by_one_step", "looks_back", "looks_ahead")
     schema = pa.struct([*((name, pa.string()) for name in texts), *((name, pa.bool_()) for name in flags)])
     rows = [
         (
@@ -307,6 +312,7 @@ def _describe(rules: Sequence[Rule]) -> pa.Table:
             k.rests_on_absence,
             k.shown_by_one_step and not (r.when or r.families),
             k.looks_back,
+            k.looks_ahead,
         )
         for r, k in ((rule, rule.kind) for rule in rules)
     ]

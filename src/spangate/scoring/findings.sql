@@ -16,13 +16,23 @@ first_offences AS (
     WINDOW rule AS (PARTITION BY run_id, rule_id)
     QUALIFY row_number() OVER (rule ORDER BY violated NULLS LAST, step NULLS LAST, reason) = 1
 ),
+-- The offences that a later run of the conversation could undo.
+undoable AS (
+    SELECT run_id, rule_id, last_heard AS open_since, has_gap
+    FROM first_offences JOIN whole_conversations USING (run_id) SEMI JOIN (FROM rules WHERE looks_ahead) USING (rule_id)
+),
 gaps AS (
     FROM (
         SELECT run_id, rule_id, 'The run is partial: ' || evidence_gap || '.' AS gap FROM checked, rules WHERE evidence = 'partial'
         UNION ALL
         SELECT run_id, rule_id, 'An earlier run of its conversation is partial.'
-        FROM first_offences SEMI JOIN after_gaps USING (run_id) SEMI JOIN (FROM rules WHERE looks_back) USING (rule_id)
+        FROM first_offences SEMI JOIN after_gaps USING (run_id)
+        SEMI JOIN (FROM rules WHERE looks_back AND NOT looks_ahead) USING (rule_id)
         SEMI JOIN (FROM checked WHERE evidence = 'complete') USING (run_id)
+        UNION ALL
+        SELECT run_id, rule_id, 'Another run of its conversation is partial, or was removed.'
+        FROM undoable SEMI JOIN (FROM checked WHERE evidence = 'complete') USING (run_id)
+        WHERE has_gap
     ) ANTI JOIN skips USING (run_id, rule_id)
 ),
 judged AS (
@@ -35,6 +45,7 @@ SELECT
     CASE WHEN certain THEN reason ELSE concat_ws(' ', reason, gap) END AS reason,
     coalesce(crashed, false) AS crashed,
     CASE WHEN certain AND took_effect THEN true WHEN certain AND NOT may_have AND gap IS NULL THEN false END AS executed,
-    rests_on_absence OR (NOT shown_by_one_step AND (gap IS NOT NULL OR coalesce(source = 'messages', false))) AS revocable
-FROM judged
+    rests_on_absence OR (NOT shown_by_one_step AND (gap IS NOT NULL OR coalesce(source = 'messages', false))) AS revocable,
+    open_since
+FROM judged LEFT JOIN undoable USING (run_id, rule_id)
 ORDER BY run_id, rule_id

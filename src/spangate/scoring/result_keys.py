@@ -6,7 +6,6 @@ Whatever can change a result must be in one of the two, or a stale result could 
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -17,7 +16,6 @@ import pyarrow as pa
 
 from spangate.contract.across_runs import may_compare_runs
 from spangate.contract.model import Contract
-from spangate.contract.rule import Check
 from spangate.scoring import facts
 from spangate.scoring.context import Context
 from spangate.scoring.evaluator import EVALUATOR_VERSION
@@ -73,8 +71,8 @@ def of_group(contract: Contract, group: str) -> str:
 
 def is_repeatable(contract: Contract) -> bool:
     """False if a rule or a metric may read the time, a random number or another run. Nothing is then stored."""
-    queries = [*_queries(contract.rules), *(each.sql for each in contract.metrics.values() if each.sql)]
-    if any(map(may_compare_runs, queries)):
+    queries = [each.sql for each in contract.metrics.values() if each.sql]
+    if any(map(may_compare_runs, queries)) or any(rule.compares_runs() for rule in contract.rules):
         return False
     texts = contract.model_dump_json(include={"rules", "metrics", "failed_when"}, exclude_defaults=True)
     texts += contract.outcome.eligible or ""
@@ -91,14 +89,6 @@ def of_conversations(members: pa.Table) -> np.ndarray:
     known = pl.DataFrame(members.select(["conversation_id"])).with_columns(version=result_cache.versions(members))
     whole = pl.when(pl.col("conversation_id").is_not_null()).then(pl.col("version").sum().over("conversation_id"))
     return known.select(whole.otherwise("version")).to_series().to_numpy()
-
-
-def _queries(checks: Iterable[Check]) -> Iterator[str]:
-    for check in checks:
-        if check.sql:
-            yield check.sql.root
-        elif check.any_of:
-            yield from _queries(check.any_of.root)
 
 
 @cache

@@ -5,7 +5,9 @@ WITH broken AS (
         list(rule_id ORDER BY rule_id) FILTER (violation) AS violated,
         list(rule_id ORDER BY rule_id) FILTER (NOT violation) AS undecided,
         bool_or(violation AND revocable) AS revocable,
-        min(rule_id) FILTER (violation AND severity = 'blocker') AS broken_blocker,
+        max(open_since) AS open_since,
+        -- One that no later run can undo comes first.
+        arg_min(rule_id, (open_since NOTNULL, rule_id)) FILTER (violation AND severity = 'blocker') AS broken_blocker,
         list(rule_id ORDER BY rule_id) FILTER (crashed) AS crashed,
         min((coalesce(step, 2 ** 53), rule_id, step_name)) FILTER (violation AND severity <> 'warning') AS first_violation,
         -- Each of these is 2 for yes, 1 for unknown, and 0 or NULL for no.
@@ -27,6 +29,7 @@ SELECT
     first_violation[2] AS first_rule,
     first_violation[3] AS first_step_name,
     coalesce(revocable, false) AS revocable,
+    open_since,
     broken_blocker
 FROM checked LEFT JOIN broken USING (run_id)
 ORDER BY place

@@ -57,6 +57,11 @@ class Kind(BaseModel):
         return False
 
     @property
+    def looks_ahead(self) -> bool:
+        """Whether a later run of the conversation can undo a violation. Such a kind also `looks_back`."""
+        return False
+
+    @property
     def about(self) -> list[str] | None:
         """The tools whose calls it examines, or None if it examines every run, whatever that called."""
         return (getattr(self, "tool", None) or ["*"]) if "tool" in type(self).model_fields else None

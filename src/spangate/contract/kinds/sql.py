@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, RootModel
 
-from spangate.contract import mentions, syntax, unseen
+from spangate.contract import across_runs, mentions, syntax, unseen
 from spangate.contract.expressions import columns_of, enclosed_query
 from spangate.contract.kinds.kind import Kind
 from spangate.contract.mentions import Mention
@@ -12,6 +12,9 @@ from spangate.core.duck import Parameters
 
 # What a query need not return itself.
 _DEFAULTS = {"step": "NULL", "violated": "true", "reason": "'The rule''s query returns this run.'"}
+_BLIND = "'The rule''s query reads a value that was not recorded, or was redacted.'"
+_PLACES = "thread, place, ended_place"
+_EVALUATIONS = "evaluations AS MATERIALIZED (SELECT run_id, unnest(evaluation_results, recursive := true) FROM runs)"
 
 
 def _returns_runs(query: str) -> str:
@@ -32,9 +35,7 @@ class Sql(RootModel[Annotated[str, AfterValidator(_returns_runs)]], Kind):
         return list(mentions.in_sql(syntax.of_query(self.root)))
 
     def query(self, values: Parameters, compares_pseudonyms: bool = False) -> str:
-        columns = columns_of(self.root)
-        selected = (f"{name if name in columns else default} AS {name}" for name, default in _DEFAULTS.items())
-        found = f"SELECT run_id, {', '.join(selected)} FROM {enclosed_query(self.root)}"
+        found = self._rows()
         if (blind := unseen.rows_for(self.root, compares_pseudonyms)) is None:
             return found
         if unseen.rests_on_mismatch(self.root):
@@ -47,6 +48,66 @@ class Sql(RootModel[Annotated[str, AfterValidator(_returns_runs)]], Kind):
         return f"""
             {found}
             UNION ALL
-            SELECT run_id, step, NULL, 'The rule''s query reads a value that was not recorded, or was redacted.'
+            SELECT run_id, step, NULL, {_BLIND}
             FROM ({blind})
         """
+
+    def _rows(self) -> str:
+        columns = columns_of(self.root)
+        selected = (f"{name if name in columns else default} AS {name}" for name, default in _DEFAULTS.items())
+        return f"SELECT run_id, {', '.join(selected)} FROM {enclosed_query(self.root)}"
+
+
+class RunSql(Sql):
+    """With `scope: run`, the query sees one run at a time."""
+
+    def _rows(self) -> str:
+        return _for_each_thread(super()._rows(), "(SELECT *, run_id AS thread FROM runs)", "run_steps", "run_calls")
+
+
+class ConversationSql(Sql):
+    """With `scope: conversation`, the query sees one whole conversation at a time."""
+
+    @property
+    def looks_back(self) -> bool:
+        return True
+
+    @property
+    def looks_ahead(self) -> bool:
+        return not across_runs.only_grows(self.root)
+
+    def query(self, values: Parameters, compares_pseudonyms: bool = False) -> str:
+        runs = "(SELECT related_runs.*, thread FROM related_runs JOIN threads USING (run_id))"
+        found = _for_each_thread(self._rows(), runs, "conversation_steps", "conversation_calls")
+        after_gaps = (
+            "SELECT run_id, NULL, NULL, 'The rule''s query cannot see all of the conversation.' FROM after_gaps"
+        )
+        if (blind := unseen.rows_for(self.root, compares_pseudonyms)) is None:
+            return f"{found} UNION ALL {after_gaps}"
+        # What is unseen in one run may be what the query needs to judge another.
+        unseeing = f"""
+            SELECT run_id FROM threads WHERE thread IN (
+                SELECT thread FROM threads SEMI JOIN (
+                    WITH runs AS (FROM related_runs), steps AS (FROM known_steps), {_EVALUATIONS} FROM ({blind})
+                ) USING (run_id)
+            )
+        """
+        if self.looks_ahead or unseen.rests_on_mismatch(self.root):
+            found = f"SELECT * FROM ({found}) ANTI JOIN ({unseeing}) USING (run_id)"
+        return f"{found} UNION ALL {after_gaps} UNION ALL SELECT run_id, NULL, NULL, {_BLIND} FROM ({unseeing})"
+
+
+SCOPED = {"run": RunSql, "conversation": ConversationSql}
+
+
+def _for_each_thread(query: str, runs: str, steps: str, calls: str) -> str:
+    """DuckDB makes one query of this. It fails to plan some subqueries unless the tables are materialized."""
+    return f"""
+        SELECT found.* FROM (SELECT DISTINCT thread AS one_thread FROM {runs}), LATERAL (
+            WITH runs AS MATERIALIZED (SELECT * EXCLUDE (thread) FROM {runs} WHERE thread = one_thread),
+            steps AS MATERIALIZED (SELECT * EXCLUDE ({_PLACES}) FROM {steps} WHERE thread = one_thread),
+            calls AS MATERIALIZED (SELECT * EXCLUDE ({_PLACES}) FROM {calls} WHERE thread = one_thread),
+            {_EVALUATIONS}
+            {query}
+        ) AS found
+    """

@@ -1,0 +1,90 @@
+"""Blockers over conversations, on a server that gets each turn in a request of its own."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from benchmarks.simulation import observations_of
+from spangate.core import clock
+from tests.canary.test_decision import ruled
+from tests.support import stepped
+from tests.support.canaries import declare, reaches, status, write_contract
+from tests.support.pipeline import post
+from tests.support.spans import SECOND, Trace, merged
+
+WHOLE = {"scope": "conversation"}
+RULES = [
+    {"id": "told", "require_after": {"tool": "pay", "then": "tell"} | WHOLE},
+    {"id": "spend", "budget": {"tool_calls": 3} | WHOLE},
+    {"id": "drops", "sql": "SELECT max(run_id) AS run_id FROM calls WHERE name = 'drop' HAVING count(*) > 1"} | WHOLE,
+    {"id": "claim", "supported_claim": {"matches": "Done", "by": "look", "after": "drop"} | WHOLE},
+]
+POLICY = {"max_run_time": "1s", "settle": "2s", "conversation_timeout": "100s", "exposure": {"min_runs": 3}}
+
+
+@pytest.fixture
+def server(tmp_path):
+    rules = [rule | {"severity": "blocker"} for rule in RULES]
+    path = write_contract(tmp_path / "c.yaml", rules=rules, outcome={}, canary=POLICY)
+    with stepped.running(tmp_path / "store", path) as running:
+        yield running
+
+
+def turn(conversation, *tools, says="Hello."):
+    """A conversation's first letter is its release."""
+    trace = Trace(None, conversation[0], {"gen_ai.conversation.id": conversation}, start=clock.now_us() * 1000)
+    for number, tool in enumerate(tools):
+        trace.tool(tool, {}, {}, at=(number / 1e3, number / 1e3 + 1000 / SECOND))
+    trace.model(says, hears=f"In {conversation}", at=(0.1, 0.2))
+    trace.root(at=(0, 0.2))
+    return trace.request()
+
+
+def send(server, *turns):
+    server.clock.advance(1)
+    post(server, merged(turns)).raise_for_status()
+    server.step()
+    server.step(5)
+
+
+def aborted_for(server, name):
+    return [reason["id"] for reason in reaches(server, name, "abort")["reasons"]]
+
+
+def test_an_obligation_waits_for_later_turns_and_other_blockers_do_not(server):
+    for name in "abcde":
+        declare(server, name, name)
+    sound = [turn(f"{name}{number}", "look", says="Done.") for name in "ab" for number in range(3)]
+    send(server, *sound, turn("a", "pay"), turn("b", "pay"), turn("c", "x", "y"), turn("d", "drop"), turn("e", "look"))
+    for name in "ab":
+        found = status(server, name)
+        assert (found["decision"], found["reasons"][0]["id"]) == ("hold", "open_conversations")
+
+    send(server, turn("c", "x", "y"), turn("d", "drop"), turn("e", "drop", says="Done."))
+    assert [aborted_for(server, name) for name in "cde"] == [["spend"], ["drops"], ["claim"]]
+
+    # Each turn starts the wait again.
+    server.clock.advance(60)
+    send(server, turn("a"), turn("b"))
+    server.step(60)
+    assert [status(server, name)["decision"] for name in "ab"] == ["hold", "hold"]
+    send(server, turn("a", "tell"))
+    reaches(server, "a", "promote")
+    server.step(40)
+    assert aborted_for(server, "b") == ["told"]
+
+
+def owing(bad, runs):
+    """Runs a second apart, of which these owe something and were last heard from as they began."""
+    return observations_of(bad).with_columns(
+        open_since=pl.when(pl.int_range(pl.len()).is_in(list(runs))).then("start"), blocker_looks_ahead=False
+    )
+
+
+def test_only_what_was_owed_when_a_promotion_was_earned_holds_it():
+    assert [ruled(owing(np.zeros(800), [run]))[0] for run in (10, 150, 700)] == ["hold", "hold", "promote"]
+
+
+def test_a_rate_of_rules_counts_an_obligation_once_its_conversation_is_over():
+    observations, signal = owing(np.zeros(200), range(200)), {"metric": "pass_rate", "min": 0.9}
+    assert [ruled(observations, [signal], now=now)[0] for now in (1700, 1900)] == ["hold", "abort"]
