@@ -52,5 +52,6 @@ cases:
 
   - name: is only thanked
     user: Thanks!
+    steps: [{model: small}]
     answer: You are welcome.
     scores: {eligible: false}
