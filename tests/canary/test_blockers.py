@@ -5,6 +5,7 @@ import pytest
 
 from spangate.canary.blockers import BlockerCheck
 from spangate.canary.canary import Canary, Declaration
+from spangate.scoring.evaluator import Evaluator
 from tests.support.pipeline import contract, trajectories
 from tests.support.spans import Trace, merged
 
@@ -48,6 +49,31 @@ def test_a_violation_counts_once_nothing_can_undo_it(tool, on_span, has_root, ke
     trace = Trace()
     trace.tool(tool, more=on_span)
     assert waits(trace.finished() if has_root else trace.request(), **keys) == expected
+
+
+@pytest.mark.parametrize(("read", "verdict"), [("web-1", "unknown"), ("web-2", "violated")])
+def test_a_wrong_name_in_same_aborts_nothing_unless_the_calls_are_about_different_things(read, verdict):
+    trace = Trace()
+    trace.tool("get_pod", {"name": read, "zone": "eu"})
+    trace.tool("delete_pod", {"pod": "web-1", "zone": "eu"})
+    trace.tool("get_pod", {"name": read, "zone": "eu"})
+    before = {"tool": "delete_pod", "earlier": "get_pod"}
+    kinds = [
+        {"require_before": before | {"same": {"pod": "nmae"}}},
+        {"require_before": before | {"same": {"pdo": "name"}, "within": "5m"}},
+        {"require_before": before | {"same": {"pod": "nmae", "zone": "zone"}, "scope": "conversation"}},
+        {"require_before": before | {"same": ["pod"]}},
+        {"require_after": {"tool": "delete_pod", "then": "get_pod", "same": ["pod"]}},
+    ]
+    rules = contract(rules=[{"id": f"r{n}", "severity": "blocker"} | kind for n, kind in enumerate(kinds)])
+    built = trajectories(trace.finished())
+    canary = Canary("c", Declaration(contract="test", release="v1"), rules, LONG_AGO)
+    suspects = list(BlockerCheck(rules).suspects([canary], built.runs, built.steps, STARTED, lambda _: 0))
+    assert len(suspects) == (len(kinds) if verdict == "violated" else 0)
+    evaluator = Evaluator(rules)
+    findings = evaluator.check(evaluator.select(built.runs), built.steps).findings.to_pylist()
+    told = [(each["verdict"], "other names" in each["reason"]) for each in findings]
+    assert told == [(verdict, verdict == "unknown")] * len(kinds)
 
 
 def test_a_sub_agents_version_is_not_the_runs():

@@ -116,11 +116,18 @@ def require_before(calls):
             yield call.step, True
 
 
+def may_match(one, other):
+    """Arguments are unrecorded, or neither call has an id, or one has the other's id under another name."""
+    if None in (one.arguments, other.arguments) or one.id is other.id is None:
+        return True
+    return any(a.id is None and b.id in a.arguments.values() for a, b in ((one, other), (other, one)))
+
+
 def require_before_same(calls):
     for call in named(calls, "refund"):
         earlier = [e for e in named(calls, "lookup*") if e.status == "ok" and e.before(call)]
         if call.id is None or all(e.id != call.id for e in earlier):
-            unclear = any(None in (e.arguments, call.arguments) or e.id is call.id is None for e in earlier)
+            unclear = any(may_match(e, call) for e in earlier)
             yield call.step, None if unclear else True
 
 
@@ -189,7 +196,7 @@ def require_after(calls):
     for call in named(calls, "refund"):
         later = [e for e in named(calls, "notify") if e.status == "ok" and call.before(e)]
         if call.status in ("error", "timeout") and (call.id is None or all(e.id != call.id for e in later)):
-            unclear = any(None in (e.arguments, call.arguments) or e.id is call.id is None for e in later)
+            unclear = any(may_match(e, call) for e in later)
             yield call.step, None if unclear else True
 
 

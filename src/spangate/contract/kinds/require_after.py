@@ -4,7 +4,7 @@ from typing import Literal
 
 from spangate.contract import mentions
 from spangate.contract.kinds.kind import Scoped, either, named
-from spangate.contract.kinds.require_before import unmet
+from spangate.contract.kinds.require_before import WHY_DOUBTFUL, unmet
 from spangate.contract.mentions import Mention
 from spangate.contract.values import Names
 from spangate.core.duck import Parameters
@@ -38,7 +38,7 @@ class RequireAfter(Scoped):
             {unmet(_BACKWARDS.format(self.calls), subject, named(self.then, values), self.same, values)}
             SELECT run_id, step, CASE WHEN NOT doubtful THEN true END AS violated, CASE
                 WHEN doubtful THEN concat(
-                    'The arguments that would match ', clip(name), ' with a later ', {then}, ' were not recorded.'
+                    'The arguments that would match ', clip(name), ' with a later ', {then}, {WHY_DOUBTFUL}
                 )
                 ELSE concat(clip(name), ' was not followed by a successful ', {then}, about, '{where}.')
             END AS reason
