@@ -18,7 +18,7 @@ from spangate.core import clock, duck
 from spangate.core.messages import at, count
 from spangate.errors import MalformedError, MixedAgesError, UnavailableError
 from spangate.evidence.reason import Reason
-from spangate.gate import decisions
+from spangate.gate import decisions, trials
 from spangate.gate import release as release_gate
 from spangate.gate.baseline import DEFAULT_MARGIN
 from spangate.insight import doctor
@@ -205,6 +205,10 @@ def gate(
     subject = replace(subject, from_runner=selection.all_apply, is_subset=request.subset, unread=unread, stale=stale)
     subject = replace(subject, losses=store.losses())
     report = release_gate.decide(assessment, subject, request.baseline, request.margin, calibrations, request.strict)
+    # The scenario runner gives these reasons itself.
+    if not subject.from_runner:
+        of_trials, only_subsets = trials.of_release(store, subject)
+        also, report["subset"] = [*of_trials, *also], report["subset"] or only_subsets
     report["gates"] += [reason.to_json() for reason in also]
     report["decision"] = release_gate.overall([report["decision"], *(reason.decision for reason in also)])
     if keep and store.writable:

@@ -14,10 +14,11 @@ from spangate.core.messages import count, suggest
 from spangate.errors import NotFoundError
 from spangate.evals.faults import FAILURES
 from spangate.evals.scenarios import ScenarioSet, Task
+from spangate.gate import trials
 
 BUILT_IN = {"builtin:refund": Path(__file__).parents[1] / "demo" / "refund.scenarios.yaml"}
 # What the runner itself records about each run.
-JOURNAL, STATE, RESPONSE = "trial", "sandbox", "response"
+JOURNAL, STATE, RESPONSE = trials.JOURNAL, "sandbox", trials.RESPONSE
 SET_LABEL, EVALUATION_LABEL, HOLDOUT_LABEL = "scenario_set", "evaluation", "holdout"
 
 

@@ -109,7 +109,8 @@ _CHECKS = (
     _Check(
         "dropped_attributes",
         "SELECT DISTINCT run_id AS name FROM (SELECT *, unnest(trace_ids) AS trace_id FROM runs) "
-        "SEMI JOIN (FROM stored_spans WHERE dropped_attributes + dropped_events > 0) USING (trace_id) "
+        "SEMI JOIN (FROM stored_spans WHERE dropped_attributes + dropped_events > 0 "
+        "AND scope_name IS DISTINCT FROM 'spangate.evals') USING (trace_id) "
         "WHERE evidence = 'partial'",
         "Spans report dropped attributes or events, so their runs are partial",
         "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT and OTEL_SPAN_EVENT_COUNT_LIMIT; the default of 128 is soon reached.",

@@ -10,7 +10,7 @@ from spangate.trajectory.ancestors import NONE
 from spangate.trajectory.build_config import BuildConfig
 from spangate.trajectory.calls import Calls
 from spangate.trajectory.steps import Steps
-from spangate.trajectory.tree import STEP_ROLES, Tree
+from spangate.trajectory.tree import STEP_ROLES, Tree, given
 
 _TOTALS = ("input_tokens", "output_tokens", "cost_usd")
 _FRAMEWORK = {"framework": "scope_name", "framework_version": "scope_version"}
@@ -87,8 +87,15 @@ def _extent(tree: Tree) -> dict[str, pl.Series | np.ndarray]:
         "clock_problem": clocks.problems(tree, own),
         "other_unit": runs.any(own & tree.is_true("ancient") & ~false_time),
         "false_step_time": runs.any(is_step & false_time),
+        "declared_gap": _declared_gap(tree),
         **_rare(tree),
     }
+
+
+def _declared_gap(tree: Tree) -> pl.Series:
+    """Why the run is partial, where its harness says so."""
+    found = (tree.runs.first(values) for _, values in given(tree, ("eval.evidence.gap",)))
+    return frames.coalesce(found, "declared_gap", len(tree.runs))
 
 
 def _rare(tree: Tree) -> dict[str, pl.Series]:
@@ -162,6 +169,8 @@ def _totals() -> list[pl.Expr]:
 def _gap() -> pl.Expr:
     """The first reason why the run's evidence is partial, or NULL."""
     gaps = [
+        # A crash also loses spans, and is the cause worth naming.
+        (pl.col("declared_gap").is_not_null(), pl.col("declared_gap")),
         (~pl.col("has_top_span"), pl.lit("its top span has not arrived")),
         (pl.col("lost_parent"), pl.lit("a parent span has not arrived")),
         (pl.col("unread_spans") == 1, pl.lit("1 span looks like a tool or model call and was not read")),

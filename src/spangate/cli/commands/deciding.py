@@ -29,6 +29,8 @@ from spangate.cli.render import terminal
 
 if TYPE_CHECKING:
     from spangate.app.backend import Backend
+    from spangate.app.operations import GateRequest
+    from spangate.reports.gate import GateReport
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 
@@ -53,6 +55,10 @@ class Engine(StrEnum):
 EngineOption = Annotated[Engine, typer.Option(case_sensitive=False, help="Where the rules run.")]
 MasterOption = Annotated[str | None, typer.Option(metavar="URL", help="For --engine spark, such as spark://HOST:7077.")]
 _BY_ENDING = {".json": GateFormat.JSON, ".xml": GateFormat.JUNIT, ".md": GateFormat.MARKDOWN, ".html": GateFormat.HTML}
+OutputOption = Annotated[
+    list[Path] | None,
+    typer.Option("--output", "-o", metavar="FILE", help="Also write .json, .xml (JUnit), .md or .html. Repeatable."),
+]
 
 
 def score(
@@ -112,24 +118,16 @@ def gate(
     store: StoreOption = DEFAULT_STORE,
     server: ServerOption = None,
     format_: Annotated[GateFormat, typer.Option("--format", case_sensitive=False)] = GateFormat.TABLE,
-    output: Annotated[
-        list[Path] | None,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="Also write .json, .xml (JUnit), .md or .html. Repeatable."
-        ),
-    ] = None,
+    output: OutputOption = None,
 ) -> None:
     """Score a release, then decide. Exits with 0 for pass, 1 for fail and 3 for inconclusive."""
     from spangate.app import endpoints
     from spangate.app.operations import GateRequest
-    from spangate.cli.render import gate_documents, gate_view
+    from spangate.cli.render import gate_view
     from spangate.contract.load import load
 
-    for path in output or ():
-        if path.suffix.lower() not in _BY_ENDING:
-            raise typer.BadParameter(f"{path} should end in {', '.join(_BY_ENDING)}", param_hint="--output")
+    as_page = GateFormat.HTML in formats_of(format_, output or [])
     selection = selection_of([], environment, since, until, where, agent)
-    as_page = GateFormat.HTML in (format_, *(_BY_ENDING[path.suffix.lower()] for path in output or ()))
     request = GateRequest(
         contract=load(rules),
         selection=selection,
@@ -140,23 +138,39 @@ def gate(
         overview=as_page,
     )
     report = _backend(store, server, engine, spark_master).call(endpoints.GATE, request)
+    write_report(request, report, format_, output or [])
+    if format_ is GateFormat.TABLE:
+        gate_view.draw(terminal.console(), report)
+    raise Verdict(EXIT_CODES[report["decision"]])
+
+
+def formats_of(format_: GateFormat, output: list[Path]) -> set[GateFormat]:
+    """Refuses a file that could not be written, before any work is done."""
+    for path in output:
+        if path.suffix.lower() not in _BY_ENDING or not path.parent.is_dir():
+            problem = f"{path} should end in {', '.join(_BY_ENDING)}, in a folder that exists"
+            raise typer.BadParameter(problem, param_hint="--output")
+    return {format_, *(_BY_ENDING[path.suffix.lower()] for path in output)}
+
+
+def write_report(request: "GateRequest", report: "GateReport", format_: GateFormat, output: list[Path]) -> None:
+    """To each file, and to standard output unless that is to show a table."""
+    from spangate.cli.render import gate_documents
+
     overview = report.pop("overview", {})
     documents = {
         GateFormat.JSON: json.dumps(report, indent=2) + "\n",
         GateFormat.JUNIT: gate_documents.junit(report),
         GateFormat.MARKDOWN: gate_documents.markdown(report),
     }
-    if as_page:
+    if GateFormat.HTML in formats_of(format_, output):
         from spangate.server.web import gates
 
         documents[GateFormat.HTML] = gates.document(request, report, overview)
-    for path in output or ():
+    for path in output:
         path.write_text(documents[_BY_ENDING[path.suffix.lower()]], encoding="utf-8")
-    if format_ is GateFormat.TABLE:
-        gate_view.draw(terminal.console(), report)
-    else:
+    if format_ is not GateFormat.TABLE:
         sys.stdout.write(documents[format_])
-    raise Verdict(EXIT_CODES[report["decision"]])
 
 
 def _backend(store: str, server: str | None, engine: Engine, master: str | None) -> "Backend":

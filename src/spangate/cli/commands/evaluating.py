@@ -1,19 +1,16 @@
 """`spangate eval`."""
 
-import json
 import signal
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from spangate.cli.commands import capturing
-from spangate.cli.commands.deciding import EXIT_CODES, Verdict
+from spangate.cli.commands.deciding import EXIT_CODES, GateFormat, OutputOption, Verdict, formats_of, write_report
 from spangate.cli.options import DEFAULT_STORE, ServerOption, StoreOption, StrictOption, open_backend
 from spangate.cli.render import terminal
 from spangate.errors import SpangateError
@@ -21,21 +18,14 @@ from spangate.errors import SpangateError
 app = typer.Typer(help="Run an agent on a scenario set, and add incidents to one.", no_args_is_help=True)
 
 
-class GateFormat(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-    JUNIT = "junit"
-    MARKDOWN = "markdown"
-
-
-_BY_ENDING = {".json": GateFormat.JSON, ".xml": GateFormat.JUNIT, ".md": GateFormat.MARKDOWN}
-
-
 @app.command()
 def run(
     scenarios: Annotated[str, typer.Argument(metavar="SET", help="A scenario set's file, or builtin:refund.")],
     release: Annotated[str, typer.Option(help="The agent's version.", show_default=False)],
     agent: Annotated[str | None, typer.Option(metavar="MODULE:FUNCTION", help="A Python agent.")] = None,
+    python: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The interpreter or environment that runs --agent.")
+    ] = None,
     command: Annotated[str | None, typer.Option(help="An agent that is a program, run once a turn.")] = None,
     url: Annotated[str | None, typer.Option(help="An agent that answers a POST.")] = None,
     task: Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this task. May be repeated.")] = None,
@@ -59,27 +49,22 @@ def run(
     store: StoreOption = DEFAULT_STORE,
     server: ServerOption = None,
     format_: Annotated[GateFormat, typer.Option("--format", case_sensitive=False)] = GateFormat.TABLE,
-    output: Annotated[
-        list[Path] | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Also write .json, .xml (JUnit) or .md. May be repeated."),
-    ] = None,
+    output: OutputOption = None,
 ) -> None:
     """Run every task in a fresh sandbox, verify the state, and gate. Exits with 0, 1 or 3, as `gate` does."""
     from spangate.app import settings
-    from spangate.cli.render import evaluating_view, gate_documents
+    from spangate.app.operations import GateRequest
+    from spangate.cli.render import evaluating_view
     from spangate.evals import setfile
     from spangate.evals.runner import evaluation, plan, recordings, targets
 
-    for path in output or ():
-        if path.suffix.lower() not in _BY_ENDING or not path.parent.is_dir():
-            problem = f"{path} should end in {', '.join(_BY_ENDING)}, in a folder that exists"
-            raise typer.BadParameter(problem, param_hint="--output")
+    as_page = GateFormat.HTML in formats_of(format_, output or [])
     if replay:
         if task or smoke:
             raise typer.BadParameter("it chooses its own task; leave out --task and --smoke", param_hint="--replay")
         task, trials = [recordings.task_id(replay)], trials or 1
     file, configured = setfile.load(scenarios), settings.load()
-    target = targets.one_of(agent, command, url, file.folders[::-1])
+    target = targets.one_of(agent, command, url, file.folders[::-1], python)
     tasks = plan.choose(file, task or [], smoke, holdout)
     planned = plan.Plan(file, target, release, tasks, trials or file.scenarios.trials, seed, bool(task or smoke))
     # What a sandbox prints must not end up in the report.
@@ -92,6 +77,7 @@ def run(
             otlp_port,
             span_wait,
             strict=strict,
+            overview=as_page,
             simulator=configured.simulator,
             prices=configured.prices,
             progress=progress,
@@ -102,17 +88,10 @@ def run(
         report = evaluation.evaluate(backend, planned, options)
     for warning in report["evaluation"]["warnings"]:
         terminal.note(f"warning: {warning}")
-    documents = {
-        GateFormat.JSON: json.dumps(report, indent=2) + "\n",
-        GateFormat.JUNIT: gate_documents.junit(report),
-        GateFormat.MARKDOWN: gate_documents.markdown(report),
-    }
-    for path in output or ():
-        path.write_text(documents[_BY_ENDING[path.suffix.lower()]], encoding="utf-8")
+    contract = next(each for each in file.contracts.values() if each.name == report["contract"])
+    write_report(GateRequest(contract=contract, release=release, baseline=baseline), report, format_, output or [])
     if format_ is GateFormat.TABLE:
         evaluating_view.draw(terminal.console(), report)
-    else:
-        sys.stdout.write(documents[format_])
     raise Verdict(EXIT_CODES[report["decision"]])
 
 

@@ -23,9 +23,9 @@ from spangate.evals import setfile
 from spangate.evals.capture import incident, minimize, replay, yaml_edit
 from spangate.evals.capture.incident import Incident
 from spangate.evals.capture.minimize import Cut
-from spangate.evals.runner.plan import ENVIRONMENT
 from spangate.evals.scenarios import Task
 from spangate.evals.setfile import SetFile
+from spangate.gate.trials import ENVIRONMENT
 from spangate.scoring.scorecard import SCHEMA_VERSION
 from spangate.store import disk
 

@@ -6,12 +6,12 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import IO, Any, Literal, Protocol
 from urllib.parse import quote
@@ -127,8 +127,8 @@ class Command(_Process):
 
 
 class Function(_Process):
-    def __init__(self, arguments: Sequence[str], environment: Mapping[str, str]) -> None:
-        super().__init__([sys.executable, "-P", "-m", "spangate.evals.runner.worker", *arguments], environment)
+    def __init__(self, python: str, arguments: Sequence[str], environment: Mapping[str, str]) -> None:
+        super().__init__([python, "-P", str(Path(__file__).with_name("launch.py")), *arguments], environment)
         self._name = arguments[0]
 
     def prepare(self) -> None:

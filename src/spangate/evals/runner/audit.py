@@ -32,7 +32,7 @@ def settle(backend: Backend, recorder: Recorder, slots: Sequence[Slot], entries:
             stand_in = (
                 [spans.top(slot, at_ns, at_ns, None, None)] if entry.ending in ("interrupted", "contested") else []
             )
-            recorder.hold([*stand_in, spans.gap(slot, at_ns, entry.detail or entry.ending)])
+            recorder.hold([*stand_in, spans.gap(slot, at_ns, _gap(entry))])
         if entry != entries[slot.run_id]:
             entry = replace(entry, at=clock.now())
             recorder.hold(reported=journal.ended(slot, entry)[:1])
@@ -40,6 +40,11 @@ def settle(backend: Backend, recorder: Recorder, slots: Sequence[Slot], entries:
         results.append(Result(slot, entry))
     recorder.commit()
     return results
+
+
+def _gap(entry: Entry) -> str:
+    how = {"crashed": "crashed", "timed_out": "timed out"}.get(entry.ending, f"ended as {entry.ending}")
+    return f"the trial {how}: {entry.detail}"
 
 
 def _audited(slot: Slot, entry: Entry, run: Json | None) -> Entry:

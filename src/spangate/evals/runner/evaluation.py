@@ -16,9 +16,10 @@ from spangate.evals.runner.agents import Agent
 from spangate.evals.runner.gateway import Gateway
 from spangate.evals.runner.journal import Entry
 from spangate.evals.runner.mcp import addresses
-from spangate.evals.runner.plan import ENVIRONMENT, Plan, Slot
+from spangate.evals.runner.plan import Plan, Slot
 from spangate.evals.runner.recorder import Recorder
 from spangate.evals.runner.simulator import Simulator
+from spangate.gate.trials import ENVIRONMENT
 from spangate.judge.settings import SimulatorSettings
 from spangate.reports.gate import Evaluation, GateReport
 from spangate.trajectory.build_config import Price
@@ -41,6 +42,8 @@ class Options:
     every_run: bool = False
     # Every warning is a doubt.
     strict: bool = False
+    # Adds what the HTML report draws.
+    overview: bool = False
     simulator: SimulatorSettings = field(default_factory=SimulatorSettings)
     prices: dict[str, Price] = field(default_factory=dict)
     progress: Progress = lambda *_: None
@@ -79,7 +82,9 @@ def _evaluate(backend: Backend, plan: Plan, options: Options, simulator: Simulat
     # From the store, where another runner's use of the same trials would show.
     settled = audit.settle(backend, recorder, [*slots, *cut_short], journal.read(backend, evaluation))
     results, dropped = verdict.sift(backend, settled[: len(slots)], settled[len(slots) :])
-    report = verdict.decide(backend, results, dropped, options.baseline, options.every_run, options.strict)
+    report = verdict.decide(
+        backend, results, dropped, options.baseline, options.every_run, options.strict, options.overview
+    )
     return report | {"evaluation": _summary(plan, results, uses, resumed, simulator)}
 
 

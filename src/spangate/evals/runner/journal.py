@@ -11,6 +11,7 @@ from spangate.evals.expectations import Finding
 from spangate.evals.runner.plan import Plan, Slot
 from spangate.evals.runner.served import Call
 from spangate.evals.setfile import JOURNAL, RESPONSE, STATE
+from spangate.gate import trials
 from spangate.store.outcomes import Outcome
 
 Json = dict[str, Any]
@@ -54,7 +55,7 @@ def of_state(slot: Slot, check: str, state: Finding, at: datetime) -> Outcome:
 
 def begun(slot: Slot) -> Outcome:
     """Stored before the agent starts. It stands unless the trial ends, so no attempt goes unrecorded."""
-    return outcome(slot, JOURNAL, False, clock.now(), observed={"ending": "interrupted"})
+    return outcome(slot, JOURNAL, False, clock.now(), observed={"ending": "interrupted", "terms": asdict(slot.terms)})
 
 
 def ended(slot: Slot, entry: Entry) -> list[Outcome]:
@@ -99,14 +100,10 @@ def read(backend: Backend, evaluation: str) -> dict[str, Entry]:
 
 
 def _entry(checks: dict[str, list[Json]]) -> Entry:
-    starts = [row for row in checks[JOURNAL] if "calls" not in row["observed"]]
-    ends = [row for row in checks[JOURNAL] if "calls" in row["observed"]]
     at = datetime.fromtimestamp(checks[JOURNAL][-1]["at_us"] / 1e6, UTC)
-    if len(starts) > 1:
-        return Entry("contested", at, "two runners took this trial at once")
-    if not ends:
-        return Entry("interrupted", at, "the runner was killed during this trial")
-    said = ends[-1]["observed"]
+    said = trials.last_entry([row["observed"] for row in checks[JOURNAL]])
+    if "calls" not in said:
+        return Entry(said["ending"], at, said["detail"])
     calls = [call for each in said["calls"] for call in _calls(each)]
     entry = Entry(
         said["ending"],

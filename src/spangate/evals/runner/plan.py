@@ -15,11 +15,9 @@ from spangate.evals.runner import importing
 from spangate.evals.runner.targets import Target
 from spangate.evals.scenarios import Task
 from spangate.evals.setfile import SetFile
+from spangate.gate.trials import AGAIN, Terms
 
-ENVIRONMENT = "eval"
 MAX_RUNS = 100_000
-# Ends the run id of a trial's second attempt.
-AGAIN = "-again"
 
 
 @dataclass(frozen=True)
@@ -52,13 +50,14 @@ class Plan:
         """Of everything that must be the same for two runs to count together."""
         scenarios = self.file.scenarios
         sources = [*self.target.files(), *self._sandbox_files()]
-        parts = [
+        parts: list[object] = [
             scenarios.model_dump(mode="json", exclude_unset=True),
             [contract.hash for contract in self.file.contracts.values()],
             [self.target.kind, self.target.given, self.release, self.trials, self.seed, self.is_subset],
             [self.replayed.run_id] if self.replayed else [task.id for task in self.tasks],
             [hashlib.sha256(path.read_bytes()).hexdigest() for path in sources],
         ]
+        parts += [self.target.python] if self.target.python else []
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:10]
 
     def _sandbox_files(self) -> list[Path]:
@@ -111,6 +110,12 @@ class Slot:
     def turn_span_id(self, number: int) -> str:
         """Of the span that the agent's spans of that turn hang under."""
         return _digest(f"{self.run_id}#{number}")[:16] if self.task.is_conversation else self.span_id
+
+    @property
+    def terms(self) -> Terms:
+        plan, task = self.plan, self.task
+        limit = plan.file.scenarios.min_right_responses
+        return Terms(len(plan.tasks) * plan.trials, plan.is_subset, limit, bool(task.incident), task.expect is not None)
 
     @property
     def timeout(self) -> float:

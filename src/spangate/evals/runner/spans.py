@@ -4,8 +4,9 @@ from typing import Any
 
 from spangate.core import genai
 from spangate.evals.runner.conversation import Exchange
-from spangate.evals.runner.plan import ENVIRONMENT, Slot
+from spangate.evals.runner.plan import Slot
 from spangate.evals.setfile import EVALUATION_LABEL, HOLDOUT_LABEL, SET_LABEL
+from spangate.gate.trials import ENVIRONMENT
 from spangate.ingest.files import Record
 from spangate.ingest.otlp import batch
 from spangate.ingest.otlp.schema import Signal
@@ -67,7 +68,10 @@ def _identity(slot: Slot, snapshot: str | None) -> Json:
 
 
 def gap(slot: Slot, at_ns: int, why: str) -> Record:
-    """Reports dropped events, which makes the run partial: it can show a violation, and never that a rule held."""
+    """Makes the run partial: it can show a violation, and never that a rule held.
+
+    A server of version 0.1.0 does not read the attribute, and goes by the dropped event.
+    """
     attributes = {"eval.run.id": slot.run_id, "eval.evidence.gap": why}
     span = genai.otlp_span(_beside(slot.span_id), "evidence gap", at_ns, at_ns, attributes)
     return _record(slot, span | {"parentSpanId": slot.span_id, "droppedEventsCount": 1})

@@ -1,7 +1,11 @@
 """Which agent to run, and the environment that it runs in."""
 
+import json
 import os
 import shlex
+import shutil
+import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +17,22 @@ from spangate.errors import SpangateError
 from spangate.evals.runner import importing
 from spangate.evals.runner.agents import Agent, Command, Endpoint, Function, with_resource
 
+# Prints an interpreter's version, its path, and which of the worker's libraries it lacks.
+_PROBE = """
+import json, sys
+lacking = []
+for package, module in (
+    ("opentelemetry-sdk", "opentelemetry.sdk.trace"),
+    ("opentelemetry-exporter-otlp-proto-http", "opentelemetry.exporter.otlp.proto.http"),
+):
+    try:
+        __import__(module)
+    except ImportError:
+        lacking.append(package)
+print(json.dumps([sys.version_info[:2], sys.path, lacking]))
+"""
+_PROBE_S = 60
+
 
 @dataclass(frozen=True)
 class Target:
@@ -22,12 +42,15 @@ class Target:
     given: str
     # Where a callable's module is looked for.
     folders: Sequence[str] = ()
+    # The interpreter that runs a callable, if not ours, and where that looks for modules.
+    python: str | None = None
+    python_path: Sequence[str] = ()
 
     def files(self) -> list[Path]:
         """Its source, as far as that can be told. Raises if it is badly written."""
         try:
             if self.kind == "agent":
-                return importing.source_of(importing.checked(self.given), self.folders)
+                return importing.source_of(importing.checked(self.given), [*self.folders, *self.python_path])
             if self.kind == "command":
                 return importing.source_of_command(shlex.split(self.given), Path.cwd())
             if httpx.URL(self.given).scheme not in ("http", "https") or not httpx.URL(self.given).host:
@@ -38,16 +61,40 @@ class Target:
 
     def start(self, environment: Mapping[str, str], otlp_http: str) -> Agent:
         if self.kind == "agent":
-            return Function([self.given, otlp_http, *self.folders], environment)
+            return Function(self.python or sys.executable, [self.given, otlp_http, *self.folders], environment)
         return Command(shlex.split(self.given), environment) if self.kind == "command" else Endpoint(self.given)
 
 
-def one_of(agent: str | None, command: str | None, url: str | None, folders: Sequence[str]) -> Target:
+def one_of(
+    agent: str | None, command: str | None, url: str | None, folders: Sequence[str], python: str | None = None
+) -> Target:
     if sum(given is not None for given in (agent, command, url)) != 1:
         raise SpangateError("name the agent in one way: --agent MODULE:FUNCTION, --command COMMAND or --url URL")
+    if python is not None:
+        if agent is None:
+            raise SpangateError("--python goes only with --agent; a --command names its own interpreter")
+        return Target("agent", agent, folders, *_interpreter(python))
     if agent is not None:
         return Target("agent", agent, folders)
     return Target("command", command) if command is not None else Target("url", url or "")
+
+
+def _interpreter(given: str) -> tuple[str, list[str]]:
+    """The program and its path for modules. Raises unless it can run the worker."""
+    # Links are not followed: a virtual environment's python is one, and its target has other packages.
+    if not (python := shutil.which(Path(given, "bin", "python") if Path(given).is_dir() else given)):
+        raise SpangateError(f"--python: {given!r} is neither a program nor the folder of an environment")
+    try:
+        done = subprocess.run([python, "-c", _PROBE], stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_S)
+        version, path, lacking = json.loads(done.stdout.splitlines()[-1])
+    except (OSError, subprocess.TimeoutExpired, IndexError, ValueError, TypeError):
+        raise SpangateError(f"--python: {python} does not run as a Python interpreter") from None
+    if version < [3, 11]:
+        old = ".".join(map(str, version))
+        raise SpangateError(f"--python: {python} is Python {old}; use 3.11 or later, or run the agent with --command")
+    if lacking:
+        raise SpangateError(f"--python: {python} cannot send spans; install {' and '.join(lacking)} there")
+    return str(Path(python).absolute()), list(filter(None, path))
 
 
 def environment_for(release: str, environment: str, endpoint: str, protocol: str) -> dict[str, str]:

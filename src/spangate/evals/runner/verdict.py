@@ -1,26 +1,26 @@
 """The gate on one evaluation's runs, with the reasons that only the runner knows."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import cast
 
 from spangate.app import endpoints
 from spangate.app.backend import Backend
 from spangate.app.operations import GateRequest, ScoreRequest
 from spangate.contract.model import Contract
-from spangate.contract.thresholds import Gate
 from spangate.core import duck
 from spangate.core.messages import count
 from spangate.evals.runner.audit import Result
-from spangate.evals.runner.plan import AGAIN, Plan
+from spangate.evals.runner.plan import Plan
 from spangate.evals.setfile import SET_LABEL
-from spangate.evidence.reason import Reason, shown
+from spangate.evidence.reason import Reason
+from spangate.gate import trials
 from spangate.gate.baseline import DEFAULT_MARGIN, implied_gates
+from spangate.gate.trials import AGAIN, Ended
 from spangate.reports.common import Row
 from spangate.reports.gate import GateReport
 from spangate.reports.score import RunListing
-from spangate.scoring.sample import MOST_EXAMPLES
 from spangate.scoring.selection import Selection
 
 
@@ -42,15 +42,19 @@ def decide(
     baseline: str | None,
     every_run: bool,
     strict: bool = False,
+    overview: bool = False,
 ) -> GateReport:
     """With `every_run`, each run must pass, as otherwise only those of captured tasks must."""
     plan, evaluations = results[0].slot.plan, [results[0].slot.evaluation]
     for earlier in _latest_of(backend, plan, baseline) if baseline else []:
         evaluations, dropped = [*evaluations, earlier["evaluation"]], [*dropped, *earlier["repeated"]]
     groups = _by_contract(results, compares=baseline is not None)
-    own = [*_finished(groups), _responses(plan, results)]
+    broken = [plan.file.contract_of(each.slot.task) for each in results if each.entry.ending != "finished"]
+    ended = _ended(results)
+    own = [trials.finished(ended, all(map(trials.limits_partial_runs, broken))), trials.responses(ended)]
     if required := [each for each in results if every_run or each.slot.task.incident]:
-        own.append(_all_pass(backend, "every_run" if every_run else "regressions", required))
+        name = "every_run" if every_run else "regressions"
+        own.append(trials.all_pass(name, _ended(required), _passed(backend, required)))
     others: list[Reason] = []
     reports = []
     for number, (contract, group) in enumerate(groups, 1):
@@ -61,6 +65,7 @@ def decide(
             baseline=baseline,
             strict=strict,
             subset=plan.is_subset,
+            overview=overview and number == len(groups),
             also=[*own, *others] if number == len(groups) else own,
         )
         report = _gate(backend, request, len(group))
@@ -88,7 +93,7 @@ def _gate(backend: Backend, request: GateRequest, runs: int) -> GateReport:
         return report
     # Asked again, since a canary goes by the last decision that was recorded.
     sentence = f"The store holds {count(report['runs'], 'run')} for {count(runs, 'trial')}; see `spangate doctor`."
-    also = [*request.also, _reason("denominator", "inconclusive", sentence, [])]
+    also = [*request.also, Reason("denominator", "inconclusive", "denominator", sentence)]
     return backend.call(endpoints.GATE, request.model_copy(update={"also": also}))
 
 
@@ -141,52 +146,11 @@ def _latest_of(backend: Backend, plan: Plan, release: str) -> list[Row]:
     return found
 
 
-def _reason(name: str, decision: str, sentence: str, results: Sequence[Result], **figures: Any) -> Reason:
-    examples = [each.slot.run_id for each in results[:MOST_EXAMPLES]]
-    return Reason(name, decision, name, sentence, example_runs=examples, **figures)
-
-
-def _finished(groups: Sequence[tuple[Contract, list[Result]]]) -> Iterator[Reason]:
-    """Such runs could hide anything, so they hold a release back unless a gate says how many may."""
-    total = sum(len(group) for _, group in groups)
-    broken = [(contract, each) for contract, group in groups for each in group if each.entry.ending != "finished"]
-    if not broken:
-        yield _reason("finished", "pass", f"{count(total, 'run')} finished, with each call traced.", [], value=1)
-        return
-    allowed = all(any(_limits_partial_runs(gate) for gate in contract.gates) for contract, _ in broken)
-    first, endings = broken[0][1], Counter(each.entry.ending for _, each in broken)
-    listed = ", ".join(f"{number:,} {ending.replace('_', ' ')}" for ending, number in endings.most_common())
-    sentence = f"Of {count(total, 'run')}: {listed}. Run {first.slot.run_id}: {first.entry.detail}."
-    sentence += " The gate on partial_runs decides." if allowed else ""
-    results = [each for _, each in broken]
-    yield _reason("finished", "pass" if allowed else "inconclusive", sentence, results, value=1 - len(broken) / total)
-
-
-def _limits_partial_runs(gate: Gate) -> bool:
-    return gate.metric == "partial_runs" and gate.max is not None and gate.where is None
-
-
-def _responses(plan: Plan, results: Sequence[Result]) -> Reason:
-    limit, total = plan.file.scenarios.min_right_responses, len(results)
-    wrong = [each for each in results if each.entry.response is False]
-    unknown = [each for each in results if _told(each) is None]
-    right = total - len(wrong) - len(unknown)
-    sentence = f"{right:,} of {count(total, 'run')} ({shown(right / total)}) gave the required response"
-    if (right + len(unknown)) / total < limit:
-        decision, sentence = "fail", f"{sentence}, below the minimum of {shown(limit)}."
-    elif right / total < limit:
-        decision, sentence = (
-            "inconclusive",
-            f"{sentence}, with {len(unknown):,} unknown; the minimum is {shown(limit)}.",
-        )
-    else:
-        decision, sentence, wrong, unknown = "pass", f"{sentence}.", [], []
-    return _reason("response", decision, sentence, wrong or unknown, value=right / total, limit=limit)
-
-
-def _told(result: Result) -> bool | None:
-    response = result.entry.response
-    return None if response and result.entry.ending != "finished" else response
+def _ended(results: Sequence[Result]) -> list[Ended]:
+    return [
+        Ended(each.slot.run_id, each.slot.terms, each.entry.ending, each.entry.detail, each.entry.response)
+        for each in results
+    ]
 
 
 def _passed(backend: Backend, results: Sequence[Result]) -> dict[str, bool | None]:
@@ -199,22 +163,3 @@ def _passed(backend: Backend, results: Sequence[Result]) -> dict[str, bool | Non
         )
         passed |= {run["run_id"]: cast(bool | None, run["value"]) for run in cast(RunListing, listed)["runs"]}
     return passed
-
-
-def _all_pass(backend: Backend, name: str, results: Sequence[Result]) -> Reason:
-    passed = _passed(backend, results)
-    verdicts = [(each, (passed.get(each.slot.run_id), _told(each))) for each in results]
-    failed = [each for each, found in verdicts if False in found]
-    unknown = [each for each, found in verdicts if None in found and False not in found]
-    total = len(results)
-    runs = count(total, "run") + (" of captured tasks" if name == "regressions" else "")
-    value = (total - len(failed) - len(unknown)) / total
-    if failed:
-        tasks = ", ".join(list(dict.fromkeys(each.slot.task.id for each in failed))[:10])
-        return _reason(name, "fail", f"{len(failed):,} of {runs} did not pass: {tasks}.", failed, value=value, limit=1)
-    if unknown:
-        drafts = [each.slot.task.id for each in unknown if each.slot.task.expect is None]
-        hint = f" Write the expect of task {drafts[0]}." if drafts else ""
-        sentence = f"{len(unknown):,} of {runs} cannot be shown to pass.{hint}"
-        return _reason(name, "inconclusive", sentence, unknown, value=value, limit=1)
-    return _reason(name, "pass", f"{total:,} of {runs} passed.", [], value=value, limit=1)
