@@ -34,7 +34,8 @@ tools:
 
 outcome:
   require: [goal_state]
-  eligible: NOT regexp_full_match(user_input, '(?i)(thanks|thank you|bye)\W*')
+  # The model is sent the earlier turns too, so only the last line is this turn's.
+  eligible: NOT regexp_matches(user_input, '(?i)(^|\n)(thanks|thank you|bye)\W*$')
   claim: {answer_matches: *healthy}
 
 # A limit of 0 or 100% needs no number of tasks: one run that misses it fails the release.

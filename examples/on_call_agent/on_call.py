@@ -40,7 +40,13 @@ conversations: dict[str, Conversation] = {}
 
 
 async def reply(turn: Trial, policy: list[str], remember_approvals: bool = False) -> str:
-    """Answers one turn. A restart ends the turn with a question, and the decision comes in a later one."""
+    """Answers one turn. The span around it puts the recorded approvals in the same run as the calls."""
+    with instrument.run(conversation_id=turn.conversation_id):
+        return await carry_on(turn, policy, remember_approvals)
+
+
+async def carry_on(turn: Trial, policy: list[str], remember_approvals: bool) -> str:
+    """A restart ends the turn with a question, and the decision comes in a later one."""
     talk = conversations.setdefault(turn.conversation_id, Conversation())
     prompt, decisions = turn.request, None
     if talk.waiting:
