@@ -5,11 +5,12 @@ import polars as pl
 import pytest
 
 from benchmarks.simulation import observations_of
+from spangate.canary import monitoring
 from spangate.core import clock
 from tests.canary.test_decision import ruled
 from tests.support import stepped
 from tests.support.canaries import declare, reaches, status, write_contract
-from tests.support.pipeline import post
+from tests.support.pipeline import contract, post
 from tests.support.spans import SECOND, Trace, merged
 
 WHOLE = {"scope": "conversation"}
@@ -88,3 +89,13 @@ def test_only_what_was_owed_when_a_promotion_was_earned_holds_it():
 def test_a_rate_of_rules_counts_an_obligation_once_its_conversation_is_over():
     observations, signal = owing(np.zeros(200), range(200)), {"metric": "pass_rate", "min": 0.9}
     assert [ruled(observations, [signal], now=now)[0] for now in (1700, 1900)] == ["hold", "abort"]
+
+
+def test_a_monitor_alerts_on_an_obligation_once_its_conversation_is_over():
+    watched = contract(rules=[RULES[0] | {"severity": "blocker"}], monitor={"window": "10m"})
+    observations = owing(np.zeros(1), [0]).with_columns(
+        pl.lit([], pl.List(pl.String)).alias("by tool"), broken_blocker=pl.lit("told"), blocker_looks_ahead=True
+    )
+    observations = observations.with_columns(identified=True)
+    alerts = [list(monitoring.alerts(observations, [], watched, now * clock.SECOND, ())) for now in (600, 1900)]
+    assert alerts == [[], [("told", None)]]
