@@ -29,6 +29,8 @@ class Figures(TypedDict):
     partial_runs: RateFigure
     missing_outcomes: RateFigure
     rule_errors: RateFigure
+    # The runs with a failed tool call.
+    tool_errors: NotRequired[RateFigure]
     false_success_gap: float | None
     pass_hat_k: dict[str, float | None]
     pass_at_k: dict[str, float | None]
@@ -98,9 +100,16 @@ class ReleaseCard(Figures):
     divergences: NotRequired[list[Divergence]]
 
 
+class AgentCards(TypedDict):
+    releases: dict[str, ReleaseCard]
+
+
 @final
 class Scorecard(Heading):
     severities: dict[str, str]
+    # A server of an earlier version sends none.
+    agents: NotRequired[dict[str, AgentCards]]
+    # All the runs that bear each release's name, whatever their agent, as a gate without `--agent` counts them.
     releases: dict[str, ReleaseCard]
 
 

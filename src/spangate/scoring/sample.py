@@ -15,6 +15,7 @@ from spangate.core import duck
 from spangate.core.lazy import cached_property
 from spangate.scoring.columns import TRUE, UNKNOWN, Column, combinations, renumbered
 from spangate.scoring.run_table import RunTable
+from spangate.scoring.selection import STARTED
 from spangate.stats.distinct import distinct_rows
 from spangate.stats.percentiles import Percentile, percentiles, weighted_percentile
 from spangate.stats.rates import Rate, Reweighted, Tally
@@ -28,6 +29,8 @@ SLICE_COLUMNS = (
     *("release", "agent", "environment", "task_id", "task_family", "cohort", "user_id", "model", "provider"),
     *("prompt_version", "policy_version", "index_version", "tools_hash", "framework_version"),
 )
+# Slices by when a run started, in UTC. Their names sort in order of time.
+PERIODS = {"day": "%Y-%m-%d", "hour": "%Y-%m-%dT%H:00Z"}
 _PROBABILITY = "CASE WHEN sample_probability > 0 AND sample_probability < 1 THEN sample_probability ELSE 1 END"
 _SLICE_ALIASES = {"task": "task_id", "family": "task_family"}
 # A run that was lost may have been a release's first, so its outcome can be a little older than any span.
@@ -40,9 +43,11 @@ def slice_key(label: str) -> str:
 
 
 def slice_value(label: str) -> str:
-    """SQL for a run's value of a column or a label."""
+    """SQL for a run's value of a column, a label or a period. A label that is named like a period comes first."""
     column = _SLICE_ALIASES.get(label, label)
     labelled = f"labels[{duck.literal(label.removeprefix('labels.'))}]"
+    if label in PERIODS:
+        return f"coalesce({labelled}, strftime(make_timestamp(epoch_us({STARTED})), '{PERIODS[label]}'))"
     return f"coalesce({column}, {labelled})" if column in SLICE_COLUMNS else labelled
 
 

@@ -8,16 +8,20 @@ import polars as pl
 from spangate.contract import metrics
 from spangate.contract.metrics import Metric
 from spangate.contract.model import Contract
+from spangate.core import near_names
+from spangate.core.messages import count, listed
+from spangate.errors import MalformedError
 from spangate.reports.common import Heading, RateFigure, Spread
 from spangate.reports.score import ListedRun, ReleaseCard, RunListing, Scorecard
-from spangate.scoring import claims, diagnosis
+from spangate.scoring import agents, claims, diagnosis
 from spangate.scoring.batch import Assessment
-from spangate.scoring.sample import MOST_EXAMPLES, NO_VALUE, TOOL, Sample
+from spangate.scoring.sample import MOST_EXAMPLES, NO_VALUE, PERIODS, SLICE_COLUMNS, TOOL, Sample, slice_value
 from spangate.scoring.selection import of_release
 from spangate.trajectory.releases import OF_RUN
 
 SCHEMA_VERSION = 1
-_MOST_TRIALS = 10
+_MOST_TRIALS, _MOST_LABELS = 10, 50
+_TOOL_ERRORS = metrics.share(metrics.ERRORS["tool_errors"])
 _UNNAMED = "release IS NULL"
 
 Json = dict[str, Any]
@@ -46,15 +50,47 @@ def facts_for(contract: Contract, by: Sequence[str], brief: bool) -> list[str]:
 
 def scorecard(assessment: Assessment, by: Sequence[str] = (), brief: bool = False) -> Scorecard:
     contract = assessment.scored.contract
-    cards, everything = {}, Sample.of(assessment.scored.runs)
+    everything = Sample.of(assessment.scored.runs)
+    for label in by:
+        _check_is_known(label, everything)
     everything.prepare(_measured(contract, brief))
-    for release, sample in by_release(everything, assessment.selected):
+
+    def card_of(release: str, sample: Sample) -> ReleaseCard:
         lost = sample.lost(assessment.lost, release)
         card = _figures(contract, sample) | {"lost_runs": {"count": len(lost), "examples": lost[:MOST_EXAMPLES]}}
         card["crashed_rules"] = diagnosis.crashed_rules(sample, assessment.scored.findings)
         card["slices"] = {label: {value: _figures(contract, part) for value, part in sample.by(label)} for label in by}
-        cards[release] = cast(ReleaseCard, card if brief else card | _details(contract, sample))
-    return {**heading(contract), "severities": {rule.id: rule.severity for rule in contract.rules}, "releases": cards}
+        return cast(ReleaseCard, card if brief else card | _details(contract, sample))
+
+    of_agents = {
+        agent: {release: card_of(release, sample) for release, sample in by_release(own, assessment.selected)}
+        for agent, own in agents.split(everything)
+    }
+    pooled = {}
+    for release, sample in by_release(everything, assessment.selected):
+        own_cards = [cards[release] for cards in of_agents.values() if release in cards]
+        pooled[release] = own_cards[0] if len(own_cards) == 1 else card_of(release, sample)
+    return {
+        **heading(contract),
+        "severities": {rule.id: rule.severity for rule in contract.rules},
+        "agents": {agent: {"releases": cards} for agent, cards in of_agents.items()},
+        "releases": pooled,
+    }
+
+
+def _check_is_known(label: str, sample: Sample) -> None:
+    """A label that no run has would give one slice, which looks like an answer."""
+    if label in (TOOL, *PERIODS) or len(sample) == 0 or sample.where(f"{slice_value(label)} IS NOT NULL"):
+        return
+    labels = list(sample.counts("map_keys(labels)"))
+    others = [*(name for name in SLICE_COLUMNS if sample.where(f"{name} IS NOT NULL")), TOOL, *PERIODS]
+    likely = next((name for name in (*labels, *others) if near_names.similar(label, name)), None)
+    raise MalformedError(
+        f"cannot slice by {label!r:.80}, since none of the {count(len(sample), 'run')} has it"
+        + (f"; did you mean {likely!r}? " if likely else ". ")
+        + (f"Their labels are {listed(labels, _MOST_LABELS)}" if labels else "They have no labels")
+        + f", and they can also be sliced by {listed(others, len(others))}"
+    )
 
 
 def by_release(sample: Sample, wanted: Sequence[str] = ()) -> Iterator[tuple[str, Sample]]:
@@ -73,8 +109,8 @@ def listing(assessment: Assessment, metric: Metric) -> RunListing:
         names = {name for release, part in by_release(sample) for name in part.lost(assessment.lost, release)}
         runs: list[Json] = [{"run_id": name, "task_id": None, "value": True} for name in sorted(names)]
     else:
-        listed = sample.values(metrics.HEADLINE["false_success"] if metric.form == "gap" else metric)
-        runs = listed.sort(
+        values = sample.values(metrics.HEADLINE["false_success"] if metric.form == "gap" else metric)
+        runs = values.sort(
             "value", "run_id", descending=[not metric.higher_is_better, False], nulls_last=True
         ).to_dicts()
     return {**heading(assessment.scored.contract), "metric": metric.name, "runs": cast(list[ListedRun], runs)}
@@ -83,7 +119,7 @@ def listing(assessment: Assessment, metric: Metric) -> RunListing:
 def _measured(contract: Contract, brief: bool) -> Iterator[Metric | str]:
     """What a scorecard will ask of its runs, so that all of it can be computed at once."""
     yield from (OF_RUN, _UNNAMED)
-    yield from (*metrics.HEADLINE.values(), *metrics.EVIDENCE.values())
+    yield from (*metrics.HEADLINE.values(), *metrics.EVIDENCE.values(), _TOOL_ERRORS)
     yield from (metrics.of_rule(rule.id) for rule in contract.rules)
     yield from (metrics.percentile(number, 50) for number in metrics.BUDGETS.values())
     if not brief:
@@ -100,7 +136,7 @@ def _figures(contract: Contract, sample: Sample) -> Json:
         "runs": len(sample),
         "tasks": len(sample.count_by_task()),
         "ineligible_runs": len(sample.where("NOT eligible")),
-        **_rates(sample, [*metrics.HEADLINE.values(), *metrics.EVIDENCE.values()]),
+        **_rates(sample, [*metrics.HEADLINE.values(), *metrics.EVIDENCE.values(), _TOOL_ERRORS]),
         "false_success_gap": claims.gap(sample),
         "pass_hat_k": {str(k): verified.pass_hat(k) for k in trials},
         "pass_at_k": {str(k): verified.pass_at(k) for k in trials},

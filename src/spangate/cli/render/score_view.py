@@ -9,6 +9,7 @@ from spangate.contract.metrics import BUDGETS
 from spangate.core.messages import count
 from spangate.reports.common import Heading
 from spangate.reports.score import Figures, ReleaseCard, RunListing, Scorecard
+from spangate.scoring.sample import NO_VALUE, PERIODS
 
 
 def contract_line(report: Heading) -> str:
@@ -19,9 +20,11 @@ def contract_line(report: Heading) -> str:
 def draw(console: Console, report: Scorecard) -> None:
     if not report["releases"]:
         console.print(text(f"No stored run matches {contract_line(report)} and the filters."))
-    for release, card in report["releases"].items():
+    agents = report.get("agents", {NO_VALUE: {"releases": report["releases"]}})
+    for agent, release, card in ((agent, *each) for agent, own in agents.items() for each in own["releases"].items()):
+        whose = "" if list(agents) == [NO_VALUE] else f"· agent {agent} "
         size = f"{count(card['runs'], 'run')} of {count(card['tasks'], 'task')}"
-        console.print(text(f"Release {release}", "bold"), text(f"· {size} · {contract_line(report)}"), "\n")
+        console.print(text(f"Release {release}", "bold"), text(f"{whose}· {size} · {contract_line(report)}"), "\n")
         console.print(_outcomes(card), "")
         if card["rules"]:
             console.print(_rules(card, report["severities"]), "")
@@ -93,10 +96,19 @@ def _budgets(card: ReleaseCard) -> Table:
 
 
 def _slices(label: str, slices: dict[str, Figures]) -> Table:
-    drawn = table(label, "Verified", "Rate", "Unknown", "False successes", "Passed", right=(1, 2, 3, 4, 5))
-    for value, card in sorted(slices.items(), key=lambda item: item[1]["verified_completion"]["rate"] or 0):
-        counts = (f"{card[name]['count']:,}" for name in ("false_success", "pass_rate"))
-        drawn.add_row(text(value), *rate_cells(card["verified_completion"]), *counts)
+    """Periods in order of time, and other slices the worst first."""
+    headings = ("Verified", "Rate", "Unknown", "False successes", "Passed", "Tool errors", "Time p95", "Cost a run")
+    drawn = table(label, *headings, right=tuple(range(1, len(headings) + 1)))
+    worst_first = sorted(slices.items(), key=lambda item: item[1]["verified_completion"]["rate"] or 0)
+    for value, card in slices.items() if label in PERIODS else worst_first:
+        drawn.add_row(
+            text(value),
+            *rate_cells(card["verified_completion"]),
+            *(f"{card[name]['count']:,}" for name in ("false_success", "pass_rate")),
+            figure(card["tool_errors"]["rate"] if "tool_errors" in card else None),
+            figure(card["budgets"]["duration"]["p95"], "seconds"),
+            figure(card.get("cost_usd_mean"), "number"),
+        )
     return drawn
 
 
