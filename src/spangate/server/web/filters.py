@@ -29,6 +29,7 @@ OUTCOMES = {
     "false_success": ("False success", "false_success"),
     "false_success_unknown": ("Unknown whether a false success", "false_success IS NULL"),
     "maybe_false_success": ("False success, or unknown", "false_success IS NOT false"),
+    "tool_error": ("Had a tool error", "tool_errors > 0"),
     "partial": ("Partial evidence", "evidence = 'partial'"),
     "outdated": ("Changed since it was scored", "outdated"),
     "unscored": ("Not scored", "contract IS NULL"),
@@ -45,6 +46,7 @@ _NOT_SHARED = ("tasks_of", "outcome", "claimed", "rule", "budget")
 
 
 class Filters(BaseModel):
+    agent: str | None = None
     release: str | None = None
     contract: str | None = None
     rule: str | None = None
@@ -90,7 +92,7 @@ class Filters(BaseModel):
     def _tests(self) -> Iterator[str]:
         if self.release is not None:
             yield of_release(self.release)
-        for column, wanted in (("contract", self.contract), ("task_id", self.task)):
+        for column, wanted in (("owner", self.agent), ("contract", self.contract), ("task_id", self.task)):
             if wanted is not None:
                 yield f"{column} = {literal(wanted)}"
         if self.rule is not None:

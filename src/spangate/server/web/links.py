@@ -20,6 +20,14 @@ def runs(**filters: object) -> str:
     return to("/runs", **filters)
 
 
+def agent(name: str, **query: object) -> str:
+    return _named("agents", name, **query)
+
+
+def monitor(name: str) -> str:
+    return _named("monitors", name)
+
+
 def release(name: str, **query: object) -> str:
     return _named("releases", name, **query)
 

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from spangate.core import clock
 from spangate.ingest.otlp.schema import TEXT, TIME
+from spangate.scoring import agents
 from spangate.scoring.numbered_rows import NumberedRows
 from spangate.scoring.overview import STATE
 from spangate.scoring.run_table import RunTable
@@ -31,29 +32,34 @@ _HELD = ["run_id", "release", "releases", "start_time", "last_received_at", "rev
 _ON_FIRST_USE = [
     *(name for name in SLICE_COLUMNS if name != "release"),
     *("trial", "labels", "sample_probability", "duration_s", "steps", "tool_calls", "model_calls"),
-    *("input_tokens", "output_tokens", "cost_usd"),
+    *("input_tokens", "output_tokens", "cost_usd", "tool_errors"),
 ]
-_CODED = [*SLICE_COLUMNS, "evidence", "clock_problem"]
+_CODED = [*SLICE_COLUMNS, "evidence", "clock_problem", "origin"]
 _RULE_LISTS = ("violated", "undecided")
 _SCHEMA = pa.schema(
     [
         *map(RUNS.field, [*_HELD, *_ON_FIRST_USE]),
-        *((name, TEXT) for name in ("contract", "contract_hash")),
+        *((name, TEXT) for name in ("owner", "clock_problem", "contract", "contract_hash")),
         *((name, pa.bool_()) for name in ("outdated", "verified", "claimed", "false_success", "passed")),
         *((name, pa.bool_()) for name in ("eligible", "rules_held")),
         *((name, pa.list_(TEXT)) for name in _RULE_LISTS),
     ]
 )
-_SHOWN = {name: name for name in ("run_id", "release", "contract", "start_time", "evidence", "outdated", "violated")}
+_SHOWN = {
+    name: name for name in ("run_id", "owner", "release", "contract", "start_time", "evidence", "outdated", "violated")
+}
 _SHOWN_FROM_FILES = ["task_id", "duration_s", "steps"]
 
 
 class RunIndex:
-    """A row for each run and each contract that has scored it. `start_time` is `selection.STARTED`."""
+    """A row for each run and each contract that has scored it.
+
+    `start_time` is `selection.STARTED`, so no row has a `clock_problem`. `owner` is the agent that it is shown under.
+    """
 
     def __init__(self, store: Store) -> None:
         self._stored = NumberedRows(store["runs"], list(store["runs"].snapshot().files.values()))
-        columns = list(dict.fromkeys([*_HELD, "clock_problem", *last_outcomes.RUN_COLUMNS]))
+        columns = list(dict.fromkeys([*_HELD, "clock_problem", *agents.COLUMNS, *last_outcomes.RUN_COLUMNS]))
         pieces = [(last_outcomes.described(rows), _held(rows)) for _, rows in self._stored.slices(columns, _CODED)]
         described, runs = pl.concat(each for each, _ in pieces), pa.concat_tables(each for _, each in pieces)
         reported_at, stray_at = last_outcomes.of_runs(store, described)
@@ -67,6 +73,8 @@ class RunIndex:
         changed_at, scores = np.maximum(received_at, reported_at)[self._scores.runs], self._scores.rows
         outdated = pc.greater(changed_at, scores["scored_at"].cast(pa.int64())).fill_null(False)
         self._ready = dict(zip(_HELD, self._by_row(runs.select(_HELD)).columns, strict=True)) | {"outdated": outdated}
+        owners = agents.of_runs(Sample.of(runs.select(agents.COLUMNS)))
+        self._ready |= {"owner": owners.take(self._scores.runs), "clock_problem": pa.nulls(len(changed_at), TEXT)}
         self._ready |= {name: scores[name] for name in ("contract", "contract_hash", "claimed", "rules_held")}
         # A score that is older than its run's last span or outcome says nothing of the run as it is.
         self._ready |= {
@@ -75,7 +83,7 @@ class RunIndex:
         self._ready["eligible"] = pc.or_(outdated, scores["eligible"].fill_null(True))
         self._table = RunTable(_SCHEMA, len(changed_at), self._read)
         self._table.load(list(self._ready))
-        # A summary for each release and contract, the latest first. Runs without a score have no contract.
+        # A summary for each agent, release and contract, the latest first. Runs without a score have no contract.
         self.releases = self._summaries(changed_at)
 
     @property
@@ -86,6 +94,10 @@ class RunIndex:
     def sample(self) -> Sample:
         """All the rows. What is computed from it goes with it, so visitors' filters do not pile up."""
         return Sample.of(self._table.sharing_columns())
+
+    def once_each(self, rows: Sample) -> Sample:
+        """One row for each run, where several contracts have scored some."""
+        return rows.keep(np.diff(self._scores.runs[rows.rows], prepend=-1) != 0)
 
     def count_runs(self, rows: Sample) -> int:
         """Fewer than the rows, where several contracts have scored a run."""
@@ -107,8 +119,8 @@ class RunIndex:
         numbers, places = np.unique(found["run"].to_numpy(), return_inverse=True)
         return found.hstack(pl.DataFrame(self._stored.take(numbers, _SHOWN_FROM_FILES).take(places))).to_dicts()
 
-    def of_release(self, release: str) -> list[Json]:
-        return [each for each in self.releases if each["release"] == release]
+    def of_release(self, release: str, agent: str | None = None) -> list[Json]:
+        return [each for each in self.releases if each["release"] == release and agent in (None, each["agent"])]
 
     def _read(self, names: Sequence[str]) -> pa.Table:
         found = {name: self._ready.pop(name) for name in names if name in self._ready}
@@ -125,7 +137,7 @@ class RunIndex:
         """As in a gate, a run whose traces name several releases counts for each of them."""
         names = ("contract", "contract_hash", "verified", "false_success", "outdated", "eligible")
         kinds = {name: name for name in names}
-        alike = self.sample().groups(release=f"list_distinct({OF_RUN})", **kinds)
+        alike = self.sample().groups(agent="owner", release=f"list_distinct({OF_RUN})", **kinds)
         stored = {"started_at": "start_time", "received_at": "last_received_at", "revision": "revision"}
         moments = {name: _microseconds(self._table[column]) for name, column in stored.items()} | {
             "changed_at": changed_at
@@ -133,23 +145,26 @@ class RunIndex:
         latest = {name: np.zeros(len(alike.values), np.int64) for name in moments}
         for name, values in moments.items():
             np.maximum.at(latest[name], alike.places, values)
+        first_at = np.full(len(alike.values), np.iinfo(np.int64).max)
+        np.minimum.at(first_at, alike.places, moments["started_at"])
         runs, verified = pl.col("runs"), pl.col("verified")
         summaries = (
-            alike.values.with_columns(**latest)
+            alike.values.with_columns(**latest, first_at=first_at)
             .explode("release")
-            .group_by("release", "contract")
+            .group_by("agent", "release", "contract")
             .agg(
                 runs.sum(),
                 (runs * verified).sum().alias("verified"),
                 (runs * (verified.is_null() & pl.col("eligible"))).sum().alias("unknown"),
                 *((runs * pl.col(name)).sum().alias(name) for name in ("false_success", "outdated", "eligible")),
                 pl.col("started_at", "received_at", "changed_at").max().cast(pl.Datetime("us", "UTC")),
+                pl.col("first_at").min().cast(pl.Datetime("us", "UTC")),
                 pl.col("revision").max(),
                 hashes=pl.col("contract_hash").unique(),
             )
         )
         return summaries.sort(
-            "started_at", "release", "contract", descending=[True, False, False], nulls_last=True
+            "started_at", "agent", "release", "contract", descending=[True, False, False, False], nulls_last=True
         ).to_dicts()
 
 
@@ -185,7 +200,7 @@ def _held(runs: pa.Table) -> pa.Table:
         else runs["release"],
         "is_partial": pc.equal(runs["evidence"], "partial"),
     }
-    return pa.table(dict(zip(_HELD, runs.select(_HELD).columns, strict=True)) | changes)
+    return pa.table({name: runs[name] for name in (*_HELD, *agents.COLUMNS)} | changes)
 
 
 def _microseconds(times: pa.ChunkedArray) -> np.ndarray:
