@@ -59,7 +59,7 @@ class CanaryService:
         return self.registry.get(name).to_json()
 
     def listing(self) -> list[CanaryReport]:
-        return [canary.to_json() for canary in self.registry.all()]
+        return [canary.to_json() for canary in self.registry.all() if not canary.is_monitor]
 
     def set_weight(self, name: str, weight: float, by: str | None = None) -> CanaryReport:
         return self.report(self.registry.set_weight(name, weight, by))

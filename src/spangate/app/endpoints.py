@@ -9,10 +9,10 @@ from typing_extensions import TypedDict
 from spangate.app import drafting, operations
 from spangate.app.canary_service import BacktestRequest, CanaryService
 from spangate.app.operations import ContractRequest, GateRequest, ScoreRequest
-from spangate.canary.canary import Declaration
+from spangate.canary.canary import Declaration, MonitorDeclaration
 from spangate.contract.model import Contract
 from spangate.contract.values import Fraction, Name, Section
-from spangate.reports.canary import BacktestReport, CanaryReport
+from spangate.reports.canary import BacktestReport, CanaryReport, MonitorReport
 from spangate.reports.doctor import DoctorReport
 from spangate.reports.draft import Draft
 from spangate.reports.gate import GateReport
@@ -160,6 +160,38 @@ BACKTEST = Endpoint(
     BacktestReport,
     lambda call, request: call.canaries.backtest(request),
     "Replay stored runs, and say when each signal would have fired.",
+)
+MONITORS = Endpoint(
+    "GET /api/monitors",
+    _NONE,
+    list[MonitorReport],
+    lambda call, _: [each.monitor_report() for each in call.canaries.registry.all() if each.is_monitor],
+    "Every monitor that was started without a canary.",
+)
+START_MONITOR = Endpoint(
+    "PUT /api/monitors/{name}",
+    MonitorDeclaration,
+    MonitorReport,
+    lambda call, given: call.canaries.registry.start_monitor(
+        call.name, given, call.contracts, call.by
+    ).monitor_report(),
+    "Start a standing monitor and freeze its contract. Repeating the call changes nothing.",
+    admin=True,
+)
+MONITOR_STATUS = Endpoint(
+    "GET /api/monitors/{name}",
+    _NONE,
+    MonitorReport,
+    lambda call, _: call.canaries.registry.monitor(call.name).monitor_report(),
+    "What a monitor is alerting on.",
+)
+STOP_MONITOR = Endpoint(
+    "POST /api/monitors/{name}/stop",
+    _NONE,
+    MonitorReport,
+    lambda call, _: call.canaries.registry.stop_monitor(call.name, call.by).monitor_report(),
+    "Stop a monitor, and resolve its alerts.",
+    admin=True,
 )
 ROUTED: list[Endpoint[Any, Any]] = [each for each in list(globals().values()) if isinstance(each, Endpoint)]
 

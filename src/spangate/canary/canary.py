@@ -8,7 +8,7 @@ from spangate.contract.model import Contract
 from spangate.contract.values import Flag, Fraction, Name, Section
 from spangate.core import clock
 from spangate.evidence.reason import Reason
-from spangate.reports.canary import CanaryReport, Decision
+from spangate.reports.canary import CanaryReport, Decision, MonitorReport
 from spangate.reports.common import Caveats
 from spangate.scoring.scorecard import heading
 from spangate.scoring.selection import STARTED, Selection
@@ -17,6 +17,8 @@ from spangate.store.outcomes import Moment
 NO_CAVEATS: Caveats = {"warnings": [], "accepted": []}
 # Exporters hold spans back for this long, in seconds, even where a contract's `settle` is shorter.
 _LEAST_EXPORT_DELAY = 10
+# The release of a monitor that watches all of them.
+ANY_RELEASE = "*"
 
 
 class Declaration(Section):
@@ -29,6 +31,14 @@ class Declaration(Section):
     # The share of users that the feature flag sends to the release at first.
     weight: Fraction = 0.1
     shadow: Flag = False
+
+
+class MonitorDeclaration(Section):
+    contract: Name
+    # By default, every release.
+    release: Name | None = None
+    environment: Name | None = None
+    agent: Name | None = None
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,14 @@ class Canary:
     closed_at: datetime | None = None
     # What its standing monitor is alerting on, by signal and slice.
     alerts: dict[tuple[str, str | None], Reason] = field(default_factory=dict)
+    # A monitor with no canary before it. It is closed from the start, so it decides nothing and routes no user.
+    is_monitor: bool = False
+    stopped_at: datetime | None = None
+
+    @property
+    def only_release(self) -> str | None:
+        """None for a monitor of every release."""
+        return None if self.is_monitor and self.declaration.release == ANY_RELEASE else self.declaration.release
 
     @property
     def since(self) -> datetime:
@@ -66,7 +84,7 @@ class Canary:
         it ended may come from a slow clock, and so it counts."""
         declared, delay = self.declaration, max(self.contract.canary.settle, _LEAST_EXPORT_DELAY)
         selection = Selection(
-            releases=[declared.release],
+            releases=[self.only_release] if self.only_release else [],
             agent=declared.agent,
             environment=declared.environment,
             since=self.since,
@@ -106,3 +124,16 @@ class Canary:
             "alerts": [reason.to_json() for reason in self.alerts.values()],
         }
         return cast(CanaryReport, report)
+
+    def monitor_report(self) -> MonitorReport:
+        return {
+            **heading(self.contract),
+            "name": self.name,
+            "release": self.only_release,
+            "environment": self.declaration.environment,
+            "agent": self.declaration.agent,
+            "started_at": clock.iso(self.declared_at),
+            "stopped_at": clock.iso(self.stopped_at) if self.stopped_at else None,
+            "window_s": self.contract.monitor.window,
+            "alerts": [reason.to_json() for reason in self.alerts.values()],
+        }

@@ -56,7 +56,8 @@ class FlagUse:
 
 def keys(canaries: Sequence[Canary]) -> list[str]:
     """Those worth listing. A closed canary's name, and any tool's, can still be asked for."""
-    names = [*(c.name for c in canaries if c.closed_at is None), *(c.contract.name for c in canaries)]
+    routing = _routing(canaries)
+    names = [*(c.name for c in routing if c.closed_at is None), *(c.contract.name for c in routing)]
     return sorted({*names, *(TOOL_PREFIX + tool for tool in failing_tools(canaries))})
 
 
@@ -73,7 +74,8 @@ def evaluate(
     environment: str | None = None,
 ) -> Flag:
     """A key is a canary's name; or a contract's, for its newest canary; or `tool.NAME`. `canaries` are oldest first."""
-    matching = [c for c in canaries if c.name == key] or _of_contract(key, canaries, environment)
+    routing = _routing(canaries)
+    matching = [c for c in routing if c.name == key] or _of_contract(key, routing, environment)
     if not matching and key.startswith(TOOL_PREFIX):
         fit = key.removeprefix(TOOL_PREFIX) not in failing_tools(canaries)
         return Flag(key, fit, "fit" if fit else "failing")
@@ -96,6 +98,11 @@ def evaluate(
     )
 
 
+def _routing(canaries: Sequence[Canary]) -> list[Canary]:
+    """A monitor has no say in which release a user gets."""
+    return [canary for canary in canaries if not canary.is_monitor]
+
+
 def _of_contract(name: str, canaries: Sequence[Canary], environment: str | None) -> list[Canary]:
     """A canary in staging must not choose the release for production's users."""
     related = [c for c in canaries if c.contract.name == name]
@@ -108,7 +115,7 @@ def _of_contract(name: str, canaries: Sequence[Canary], environment: str | None)
 
 def last_known_good(canary: Canary, canaries: Sequence[Canary]) -> str | None:
     """Its baseline, unless that was itself aborted; else the latest release that was promoted or served as one."""
-    related = [c for c in canaries if c.contract.name == canary.contract.name]
+    related = [c for c in _routing(canaries) if c.contract.name == canary.contract.name]
     bad = {release for release, c in {c.declaration.release: c for c in related}.items() if c.action == "abort"}
     candidates = [canary.declaration.baseline]
     here = canary.declaration.environment

@@ -34,7 +34,12 @@ def facts_for(signals: Iterable[Signal], with_tools: bool = False) -> set[str]:
 
 
 def observe(
-    contract: Contract, scored: pa.Table, release: str, since: int, signals: Sequence[Signal], monitors: bool = False
+    contract: Contract,
+    scored: pa.Table,
+    release: str | None,
+    since: int,
+    signals: Sequence[Signal],
+    monitors: bool = False,
 ) -> pl.DataFrame:
     """One row a run. Signal number n has its `value n`, which is NULL if unknown, and whether the run `counts n`."""
     # A run that says it started before the canary did, or after it arrived, counts by its arrival too.
@@ -49,7 +54,7 @@ def observe(
         "user": "user_id",
         "conversation": "conversation_id",
         "probability": "CASE WHEN sample_probability > 0 THEN least(sample_probability, 1) ELSE 1 END",
-        "is_canary": f"{releases.counts_for(duck.literal(release))} IS true",
+        "is_canary": f"{releases.counts_for(duck.literal(release))} IS true" if release else "true",
         "unit": _UNITS[contract.canary.unit],
         "partial": "evidence = 'partial'",
         "eligible": "eligible",
@@ -64,9 +69,10 @@ def observe(
         # Partial runs and crashed rules are troubles of their own.
         unchecked = f"evidence = 'complete' AND len(crashed) = 0 AND {duck.literal(rule.id)} IN undecided"
         columns[UNCHECKED + rule.id] = f"CASE WHEN {coverage.applies(contract, rule)} THEN {unchecked} END"
+    is_unmixed = releases.IS_UNMIXED if release else "true"
     for number, signal in enumerate(signals):
         # A run that may be either release's, or outside the contract, is unknown.
-        value = f"CASE WHEN surely_applies AND {releases.IS_UNMIXED} THEN ({signal.metric.value})::DOUBLE END"
+        value = f"CASE WHEN surely_applies AND {is_unmixed} THEN ({signal.metric.value})::DOUBLE END"
         columns[f"value {number}"] = f"CASE WHEN isfinite({value}) THEN {value} END"
         columns[f"counts {number}"] = f"({signal.metric.among} AND try({enclosed(signal.where or 'true')})) IS true"
         columns |= {f"by {label}": slice_key(label) for label in signal.by}

@@ -15,7 +15,8 @@ from typing import Any, cast
 
 import pyarrow as pa
 
-from spangate.canary.canary import Canary, Declaration
+from spangate.canary import monitoring
+from spangate.canary.canary import ANY_RELEASE, Canary, Declaration, MonitorDeclaration
 from spangate.contract.model import Contract
 from spangate.core import clock
 from spangate.core.messages import suggest
@@ -36,7 +37,7 @@ _PATIENCE_S = 5.0
 class Event:
     time: datetime
     canary: str
-    # declared, weight, promote, abort, closed, alert or resolved
+    # declared, weight, promote, abort, closed, alert or resolved; for a monitor of its own, started and stopped
     kind: str
     detail: dict[str, Any]
 
@@ -94,6 +95,30 @@ class Registry:
                 return known
             return self._declare(name, declaration, contracts, by)
 
+    def start_monitor(
+        self, name: str, given: MonitorDeclaration, contracts: Mapping[str, Contract], by: str | None = None
+    ) -> Canary:
+        """Repeating this changes nothing. A monitor that was stopped starts anew, with the contract as it is now."""
+        declaration = Declaration(**given.model_dump() | {"release": given.release or ANY_RELEASE})
+        with self._writing():
+            if (known := self._known.get(name)) and not known.stopped_at:
+                _check_repeat(known, declaration, is_monitor=True)
+                return known
+            return self._declare(name, declaration, contracts, by, "started")
+
+    def monitor(self, name: str) -> Canary:
+        monitors = {each.name: each for each in self.all(hurried=True) if each.is_monitor}
+        if name not in monitors:
+            raise NotFoundError(f"no monitor is named {name!r}; {suggest(name, monitors)}")
+        return monitors[name]
+
+    def stop_monitor(self, name: str, by: str | None = None) -> Canary:
+        with self._writing():
+            if not (known := self.monitor(name)).stopped_at:
+                ends = (Event(clock.now(), name, "resolved", _detail([each])) for each in _resolved(known))
+                self._append([*ends, Event(clock.now(), name, "stopped", {"by": by})])
+            return self._known[name]
+
     def latest_attempt(self, rollout: str) -> Canary:
         if (known := self.last_known_attempt(rollout)) and self._known_abort(known.name):
             return known
@@ -143,7 +168,10 @@ class Registry:
     def alert(self, name: str, reason: Reason, firing: bool) -> Canary:
         key = (reason.id, reason.slice)
         return self._record(
-            name, "alert" if firing else "resolved", _detail([reason]), lambda c: (key in c.alerts) != firing
+            name,
+            "alert" if firing else "resolved",
+            _detail([reason]),
+            lambda c: (key in c.alerts) != firing and not c.stopped_at,
         )
 
     def abort(self, name: str, reasons: list[Reason], by: str | None = "spangate") -> Canary:
@@ -151,6 +179,8 @@ class Registry:
         if self._store.is_local or name not in self._known:
             self.get(name)
         with self._memory:
+            if self._known[name].is_monitor:
+                raise ConflictError(f"{name!r} is a monitor, which has nothing to abort; `monitor stop` ends it")
             if self._known[name].decision != "abort":
                 _logger.warning("canary %r aborted: %r", name, reasons[0].reason)
                 detail = _detail(reasons) | self._caveats.get(name, {}) | {"by": by}
@@ -191,10 +221,15 @@ class Registry:
         return names
 
     def _declare(
-        self, name: str, declaration: Declaration, contracts: Mapping[str, Contract], by: str | None
+        self,
+        name: str,
+        declaration: Declaration,
+        contracts: Mapping[str, Contract],
+        by: str | None,
+        kind: str = "declared",
     ) -> Canary:
         if not _NAME.fullmatch(name):
-            raise MalformedError("a canary's name is up to 300 letters, digits and _ . : + @ -")
+            raise MalformedError("a name is up to 300 letters, digits and _ . : + @ -")
         if (contract := contracts.get(declaration.contract)) is None:
             hint = suggest(declaration.contract, contracts) if contracts else "start the server with --rules"
             raise NotFoundError(f"no contract is named {declaration.contract!r}; {hint}")
@@ -204,7 +239,7 @@ class Registry:
         declared = declaration.model_dump(mode="json", exclude=None if declaration.agent else {"agent"})
         detail: dict[str, Any] = {"declaration": declared, "contract": contract.to_json(), "by": by}
         detail["states_weight"] = "weight" in declaration.model_fields_set
-        self._append([Event(clock.now(), name, "declared", detail)])
+        self._append([Event(clock.now(), name, kind, detail)])
         return self._known[name]
 
     def _record(self, name: str, kind: str, detail: dict[str, Any], changes: Callable[[Canary], bool]) -> Canary:
@@ -279,12 +314,15 @@ class Registry:
                 self._apply(event)
 
     def _apply(self, event: Event) -> None:
-        if event.kind == "declared":
+        if event.kind in ("declared", "started"):
             declaration, contract = Declaration(**event.detail["declaration"]), Contract(**event.detail["contract"])
             weight, since = declaration.weight, declaration.since or event.time
             stated = event.detail.get("states_weight", weight != Declaration.model_fields["weight"].default)
             weights = ((since, weight),) if stated else ()
-            self._known[event.canary] = Canary(event.canary, declaration, contract, event.time, weight, weights)
+            canary = Canary(event.canary, declaration, contract, event.time, weight, weights)
+            if event.kind == "started":
+                canary = replace(canary, is_monitor=True, closed_at=event.time, weight=0, weights=())
+            self._known[event.canary] = canary
         else:
             self._known[event.canary] = _after(self._known[event.canary], event)
         self.on_event()
@@ -300,6 +338,8 @@ def _after(canary: Canary, event: Event) -> Canary:
             return replace(canary, weight=weight, weights=(*canary.weights, (event.time, weight)))
         case "closed":
             return replace(canary, closed_at=event.time, caveats=canary.caveats if canary.decided_at else caveats)
+        case "stopped":
+            return replace(canary, stopped_at=event.time)
         case "alert":
             return replace(canary, alerts=canary.alerts | alerts)
         case "resolved":
@@ -313,8 +353,15 @@ def _detail(reasons: list[Reason]) -> dict[str, Any]:
     return {"reasons": [reason.to_json() for reason in reasons]}
 
 
-def _check_repeat(known: Canary, repeat: Declaration) -> None:
+def _resolved(monitor: Canary) -> list[Reason]:
+    return [replace(monitoring.resolved(each), reason="The monitor was stopped.") for each in monitor.alerts.values()]
+
+
+def _check_repeat(known: Canary, repeat: Declaration, is_monitor: bool = False) -> None:
+    kind = "monitor" if known.is_monitor else "canary"
+    if known.is_monitor != is_monitor:
+        raise ConflictError(f"{known.name!r} is the name of a {kind}; use another name")
     first = known.declaration.model_copy(update={"since": known.since if repeat.since else None})
     for name, value in first:
         if value != getattr(repeat, name):
-            raise ConflictError(f"canary {known.name!r} is already declared with {name} {value}; use another name")
+            raise ConflictError(f"{kind} {known.name!r} is already declared with {name} {value}; use another name")

@@ -107,7 +107,7 @@ class Supervisor:
     def _take_turn(self, canary: Canary, ageing_every_s: float) -> None:
         found = self._tracking(canary) or Tracked(None, Progress(0))
         tracker, progress = found.tracker, found.progress
-        if tracker and tracker.monitors != (canary.closed_at is not None):
+        if tracker and not tracker.serves(canary):
             tracker = None
         listening_since = max(
             self._started, clock.microseconds(canary.declared_at), self._watermarks.view.listening_since
@@ -289,12 +289,18 @@ def _longest_wait(tracker: ObservationTracker) -> int:
 
 
 def tracked(canaries: list[Canary]) -> list[Canary]:
-    """Those being watched, and for each release the last to have closed, unless another is watched or it aborted."""
+    """Those being watched, and for each release the last to have closed, unless another is watched or it aborted.
+
+    Also each monitor of its own that has not been stopped.
+    """
     latest = {
-        (c.contract.name, c.declaration.release, c.declaration.environment, c.declaration.agent): c for c in canaries
+        (c.contract.name, c.declaration.release, c.declaration.environment, c.declaration.agent): c
+        for c in canaries
+        if not c.is_monitor
     }
+    monitors = [canary for canary in canaries if canary.is_monitor and not canary.stopped_at]
     closed = [canary for canary in latest.values() if canary.closed_at is not None and canary.decision != "abort"]
-    return [*(canary for canary in canaries if canary.is_watched), *closed]
+    return [*(canary for canary in canaries if canary.is_watched), *closed, *monitors]
 
 
 def _stalled(canary: Canary, since: int) -> Ruling:

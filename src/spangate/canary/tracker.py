@@ -68,7 +68,7 @@ class ObservationTracker:
         self.canary, self.monitors = canary, since is not None
         contract, declared = canary.contract, canary.declaration
         self.signals = signals.of_monitor(contract) if self.monitors else signals.of_canary(contract)
-        wanted = [declared.release, *filter(None, [None if self.monitors else declared.baseline])]
+        wanted = list(filter(None, [canary.only_release, None if self.monitors else declared.baseline]))
         period = {"since": since, "arrived_since": max(since, canary.began)} if since else {}
         self.selection = canary.selection.model_copy(update={"releases": wanted} | period)
         self._store, self._results = store, results or Results(store, contract, facts_of(contract))
@@ -86,6 +86,10 @@ class ObservationTracker:
         self.changed_at = 0
         # When a span of the release's own runs last arrived.
         self.last_heard = 0
+
+    def serves(self, canary: Canary) -> bool:
+        """A canary needs another tracker once it closes, and so does a monitor that starts anew."""
+        return self.monitors == (canary.closed_at is not None) and self.canary.declared_at == canary.declared_at
 
     def fill(self) -> None:
         """Take in what the store already holds."""
@@ -170,7 +174,7 @@ class ObservationTracker:
         return pa.concat_tables(map(self._store[table].read, parts))
 
     def _own_scored(self, changed: ChangedRuns) -> pa.Table:
-        if changed.releases.isdisjoint(self.selection.releases):
+        if self.selection.releases and changed.releases.isdisjoint(self.selection.releases):
             return self._nothing
         if changed.scored is not None:
             selected = self._results.evaluator.select(changed.runs, self.selection)
@@ -218,4 +222,4 @@ class ObservationTracker:
 
     def _observe(self, scored: pa.Table) -> pl.DataFrame:
         canary, since = self.canary, clock.microseconds(self.canary.since)
-        return observe(canary.contract, scored, canary.declaration.release, since, self.signals, self.monitors)
+        return observe(canary.contract, scored, canary.only_release, since, self.signals, self.monitors)

@@ -17,6 +17,7 @@ from spangate.cli.commands import (
     judging,
     loading,
     maintenance,
+    monitors,
     planning,
     querying,
     receivers,
@@ -54,6 +55,7 @@ for command in (
 app.add_typer(authoring.app, name="rules")
 app.add_typer(evaluating.app, name="eval")
 app.add_typer(canaries.app, name="canary")
+app.add_typer(monitors.app, name="monitor")
 app.add_typer(judging.app, name="judge")
 app.add_typer(receivers.app, name="receivers")
 app.add_typer(maintenance.app, name="store")

@@ -48,10 +48,11 @@ def _counted(runs: pa.Table, holds: list[Hold]) -> pa.Table:
     values, tests = duck.Parameters(), ["false"]
     for hold in holds:
         declared = hold.canary.declaration
-        releases = values.bind([declared.release, *filter(None, [declared.baseline])])
+        releases = list(filter(None, [hold.canary.only_release, declared.baseline]))
+        is_ours = f"{first_among(values.bind(releases))} IS NOT NULL" if releases else "true"
         # Without its top span, a run may yet turn out to be any release's.
         tests.append(f"""
-            ({first_among(releases)} IS NOT NULL OR NOT has_top_span)
+            ({is_ours} OR NOT has_top_span)
             AND epoch_us(greatest(start_time, last_received_at)) >= {values.bind(hold.since)}
         """)
     db = duck.scratch()

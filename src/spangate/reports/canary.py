@@ -32,6 +32,18 @@ class CanaryReport(Heading, Caveats):
     signals: NotRequired[list[ReasonReport]]
 
 
+class MonitorReport(Heading):
+    name: str
+    # Null for every release.
+    release: str | None
+    environment: str | None
+    agent: str | None
+    started_at: str
+    stopped_at: str | None
+    window_s: float
+    alerts: list[ReasonReport]
+
+
 class Point(TypedDict):
     """When something happened in a backtest, or nulls if it never did."""
 

@@ -34,7 +34,7 @@ class DecisionMetrics(Collector):
         canaries = self._registry.last_known()
         for canary in canaries[-MOST_CANARIES:]:
             names = [canary.name, canary.declaration.release]
-            for decision in get_args(Decision):
+            for decision in () if canary.is_monitor else get_args(Decision):
                 decisions.add_metric([*names, str(canary.shadow).lower(), decision], canary.decision == decision)
             if canary.decided_at:
                 decided.add_metric(names, canary.decided_at.timestamp())

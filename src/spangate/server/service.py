@@ -51,7 +51,7 @@ class _LiveCanaryService(CanaryService):
         return report
 
     def listing(self) -> list[CanaryReport]:
-        return [self.report(canary) for canary in self.registry.all()]
+        return [self.report(canary) for canary in self.registry.all() if not canary.is_monitor]
 
 
 class Service:

@@ -54,8 +54,10 @@ class ContractScorer:
 
     def catch_up(self, built: Progress, canaries: list[Canary], records: bool) -> int:
         """Returns the number of runs scored. A contract that only canaries still use `records` no scores."""
-        wanted = {canary.name: canary.closed_at is not None for canary in canaries}
-        self._trackers = {name: each for name, each in self._trackers.items() if wanted.get(name) == each.monitors}
+        wanted = {canary.name: canary for canary in canaries}
+        self._trackers = {
+            name: each for name, each in self._trackers.items() if name in wanted and each.serves(wanted[name])
+        }
         versions = (*(self._store[name].snapshot().version for name in ("runs", "outcomes")), records)
         scored_runs, self._failures = 0, []
         if versions != self._versions or len(self._trackers) < len(wanted):

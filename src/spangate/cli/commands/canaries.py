@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -25,12 +25,17 @@ from spangate.cli.options import (
 from spangate.cli.render import terminal
 from spangate.errors import ConflictError, SpangateError, UnavailableError
 
+if TYPE_CHECKING:
+    from spangate.app.backend import Backend
+
 app = typer.Typer(help="Declare canaries, follow their decisions, and plan them.", no_args_is_help=True)
 
 EXIT_CODES = {"promote": 0, "abort": 1, "hold": 3}
 Name = Annotated[str, typer.Argument(help="The canary's name.", show_default=False)]
 Release = Annotated[str, typer.Option(help="The release on trial.", show_default=False)]
 Baseline = Annotated[str | None, typer.Option(help="The release that runs beside it.")]
+ContractName = Annotated[str | None, typer.Option(help="The name of one of the server's contracts.")]
+ContractFile = Annotated[Path | None, typer.Option(metavar="FILE", help="The contract's file.")]
 _POLL_S = 1.0
 
 
@@ -38,8 +43,8 @@ _POLL_S = 1.0
 def start(
     name: Name,
     release: Release,
-    contract: Annotated[str | None, typer.Option(help="The name of one of the server's contracts.")] = None,
-    rules: Annotated[Path | None, typer.Option(metavar="FILE", help="The contract's file.")] = None,
+    contract: ContractName = None,
+    rules: ContractFile = None,
     baseline: Baseline = None,
     environment: EnvironmentOption = None,
     agent: AgentOption = None,
@@ -55,30 +60,35 @@ def start(
     """Declare a canary before it takes traffic. Its contract is frozen now."""
     from spangate.app import endpoints
     from spangate.canary.canary import Declaration
-    from spangate.contract.load import load_all
     from spangate.core.messages import validated
     from spangate.scoring.selection import moment
 
-    if rules is None and not (server and contract):
-        raise SpangateError("name the contract: --rules FILE, or with --server, --contract NAME")
-    contracts = load_all(rules) if rules else {}
-    if contract is None and len(contracts) > 1:
-        raise SpangateError(f"{rules} holds several contracts; choose one with --contract")
-    given = {"contract": contract or next(iter(contracts)), "release": release, "baseline": baseline}
+    backend, contract = backend_with_contract(contract, rules, store, server)
+    given = {"contract": contract, "release": release, "baseline": baseline}
     options = {"environment": environment, "agent": agent, "since": moment(since), "weight": weight, "shadow": shadow}
     stated = {key: value for key, value in (given | options).items() if value is not None}
-    declaration, backend = (
-        validated(Declaration, stated, "the canary"),
-        open_backend(store, server, contracts, writes=True),
-    )
+    show(backend.call(endpoints.START_CANARY, validated(Declaration, stated, "the canary"), name), format_)
+
+
+def backend_with_contract(name: str | None, rules: Path | None, store: str, server: str | None) -> tuple[Backend, str]:
+    """Where to declare a canary or a monitor, and the name of its contract there."""
+    from spangate.app import endpoints
+    from spangate.contract.load import load_all
+
+    if rules is None and not (server and name):
+        raise SpangateError("name the contract: --rules FILE, or with --server, --contract NAME")
+    contracts = load_all(rules) if rules else {}
+    if name is None and len(contracts) > 1:
+        raise SpangateError(f"{rules} holds several contracts; choose one with --contract")
+    name, backend = name or next(iter(contracts)), open_backend(store, server, contracts, writes=True)
     # A server freezes its own copy of the contract.
-    if own := contracts.get(declaration.contract):
+    if own := contracts.get(name):
         served = backend.call(endpoints.CONTRACTS, None).get(own.name)
         if served and served["hash"] != own.hash:
             raise ConflictError(
                 f"the server's contract {own.name!r} differs from this file; update it, or use --contract"
             )
-    _show(backend.call(endpoints.START_CANARY, declaration, name), format_)
+    return backend, name
 
 
 @app.command()
@@ -88,7 +98,7 @@ def status(
     """Show a canary's decision and the evidence for each signal."""
     from spangate.app import endpoints
 
-    _show(open_backend(store, server).call(endpoints.CANARY_STATUS, None, name), format_)
+    show(open_backend(store, server).call(endpoints.CANARY_STATUS, None, name), format_)
 
 
 @app.command("list")
@@ -98,7 +108,7 @@ def list_(
     """List every canary."""
     from spangate.app import endpoints
 
-    _show(open_backend(store, server).call(endpoints.CANARIES, None), format_, "draw_list")
+    show(open_backend(store, server).call(endpoints.CANARIES, None), format_, "draw_list")
 
 
 @app.command()
@@ -128,7 +138,7 @@ def wait(
         except UnavailableError as error:
             terminal.note(f"{error}; still waiting")
     report = backend.call(endpoints.CANARY_STATUS, None, name)
-    _show(report, format_)
+    show(report, format_)
     raise Verdict(EXIT_CODES[report["action"]])
 
 
@@ -143,7 +153,7 @@ def weight(
     """Set the share of users that the feature flag sends to the release."""
     from spangate.app import endpoints
 
-    _show(open_backend(store, server).call(endpoints.SET_WEIGHT, endpoints.Weight(weight=share), name), format_)
+    show(open_backend(store, server).call(endpoints.SET_WEIGHT, endpoints.Weight(weight=share), name), format_)
 
 
 @app.command()
@@ -159,7 +169,7 @@ def abort(
     from spangate.core.messages import validated
 
     request = validated(endpoints.Abort, {"reason": reason}, "the options")
-    _show(open_backend(store, server).call(endpoints.ABORT_CANARY, request, name), format_)
+    show(open_backend(store, server).call(endpoints.ABORT_CANARY, request, name), format_)
 
 
 @app.command()
@@ -169,7 +179,7 @@ def close(
     """End a canary. A standing monitor then watches its release, unless it was aborted."""
     from spangate.app import endpoints
 
-    _show(open_backend(store, server).call(endpoints.CLOSE_CANARY, None, name), format_)
+    show(open_backend(store, server).call(endpoints.CLOSE_CANARY, None, name), format_)
 
 
 @app.command()
@@ -191,7 +201,7 @@ def backtest(
 
     selection = selection_of([], environment, since, agent=agent)
     request = BacktestRequest(contract=load(rules), selection=selection, release=release, baseline=baseline)
-    _show(open_backend(store, server).call(endpoints.BACKTEST, request), format_, "draw_backtest")
+    show(open_backend(store, server).call(endpoints.BACKTEST, request), format_, "draw_backtest")
 
 
 @app.command()
@@ -208,10 +218,10 @@ def plan(
     from spangate.canary import forecasts
     from spangate.contract.load import load
 
-    _show(forecasts.plan(load(rules), failure_rate, baseline_rate, weight), format_, "draw_plan")
+    show(forecasts.plan(load(rules), failure_rate, baseline_rate, weight), format_, "draw_plan")
 
 
-def _show(report: Any, format_: Format, view: str = "draw") -> None:
+def show(report: Any, format_: Format, view: str = "draw") -> None:
     from spangate.cli.render import canary_view
 
     if format_ is Format.JSON:

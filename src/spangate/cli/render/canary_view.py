@@ -7,11 +7,12 @@ from spangate.cli.render.score_view import contract_line
 from spangate.cli.render.terminal import table, text, word
 from spangate.core.messages import count
 from spangate.evidence.reason import shown
-from spangate.reports.canary import BacktestReport, CanaryPlan, CanaryReport, Point
+from spangate.reports.canary import BacktestReport, CanaryPlan, CanaryReport, MonitorReport, Point
 
 
 def draw(console: Console, report: CanaryReport) -> None:
-    facts = [f"canary {report['name']}", f"release {report['release']}", *_states(report)]
+    agent = [f"agent {report['agent']}"] if report.get("agent") else []
+    facts = [f"canary {report['name']}", *agent, f"release {report['release']}", *_states(report)]
     if report["runs"] is not None:
         facts.append(f"{count(report['runs'], 'run')}, {report['counted_runs']:,} counted")
     if ineligible := report.get("ineligible_runs"):
@@ -22,11 +23,34 @@ def draw(console: Console, report: CanaryReport) -> None:
 
 
 def draw_list(console: Console, reports: list[CanaryReport]) -> None:
-    drawn = table("Canary", "Release", "Contract", "Since", "Decision", "")
+    drawn = table("Canary", "Agent", "Release", "Contract", "Since", "Decision", "")
     for report in reports:
-        names = (text(report[key]) for key in ("name", "release", "contract"))
+        names = (text(report.get(key) or "all") for key in ("name", "agent", "release", "contract"))
         drawn.add_row(*names, f"{report['since'][:19]}Z", word(report["decision"]), ", ".join(_states(report)))
     console.print(drawn if reports else "No canary has been declared.")
+
+
+def draw_monitor(console: Console, report: MonitorReport) -> None:
+    scope = [f"{key} {name}" for key, name in (("agent", report["agent"]), ("in", report["environment"])) if name]
+    release = f"release {report['release']}" if report["release"] else "every release"
+    facts = [f"monitor {report['name']}", *scope, release, f"since {report['started_at'][:19]}Z", contract_line(report)]
+    console.print(word(_monitor_state(report)), text(" · ".join(facts)), "\n")
+    if report["alerts"]:
+        draw_reasons(console, report["alerts"])
+    elif not report["stopped_at"]:
+        console.print("No alert. Only a running server raises one.")
+
+
+def draw_monitors(console: Console, reports: list[MonitorReport]) -> None:
+    drawn = table("Monitor", "Agent", "Release", "Contract", "Since", "State")
+    for report in reports:
+        names = (report["name"], report["agent"] or "all", report["release"] or "all", report["contract"])
+        drawn.add_row(*map(text, names), f"{report['started_at'][:19]}Z", word(_monitor_state(report)))
+    console.print(drawn if reports else "No monitor has been started.")
+
+
+def _monitor_state(report: MonitorReport) -> str:
+    return "stopped" if report["stopped_at"] else "alert" if report["alerts"] else "watching"
 
 
 def draw_backtest(console: Console, report: BacktestReport) -> None:
