@@ -5,7 +5,18 @@ import pytest
 from spangate.app.remote_backend import RemoteBackend
 from spangate.authoring import runner
 from spangate.errors import SpangateError
-from tests.support.captures import LOOKED_UP, NO_WIPES, ONCE, calls_in, capture, new_case, project, send, trace
+from tests.support.captures import (
+    LOOKED_UP,
+    NO_WIPES,
+    ONCE,
+    calls_in,
+    capture,
+    new_case,
+    new_task,
+    project,
+    send,
+    trace,
+)
 from tests.support.pipeline import findings, ingest, report
 from tests.support.spans import SECOND, START
 
@@ -103,7 +114,7 @@ def test_a_rule_that_looks_back_keeps_the_turn_it_needs(shared_server):
     send(store, *turns)
     captured = capture(store, "turn-2", backend=RemoteBackend(server.http))
     assert [calls_in(turn) for turn in (*new_case().earlier, new_case())] == [["pay A"], ["pay A"]]
-    assert "would not break once" in captured["caveats"][-1]
+    assert ([turn.user for turn in new_task().turns], captured["caveats"]) == (["Pay A."] * 3, [])
 
 
 def test_a_partial_run_shows_only_what_is_certain(store):

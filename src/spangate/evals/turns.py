@@ -15,6 +15,11 @@ _DECISIONS = {
 }
 
 
+def approval_in(words: str | None) -> bool | str | None:
+    """The value of `approve` that says exactly these words, if any."""
+    return next((approve for approve, (_, usual) in _DECISIONS.items() if words == usual), None)
+
+
 def _approve(given: Any) -> Any:
     if not isinstance(given, bool) and given != "late":
         raise ValueError("should be true, false or late")

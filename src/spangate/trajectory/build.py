@@ -15,6 +15,7 @@ from spangate.trajectory import (
     evaluations,
     executions,
     frames,
+    hearings,
     identity,
     mapped,
     prices,
@@ -42,22 +43,41 @@ _NO_TEXTS = pa.array([], pa.string())
 def build(spans: pa.Table, logs: pa.Table, config: BuildConfig, sampled: pa.Table | None = None) -> Trajectories:
     """`spans` and `logs` must hold every known record of each of its run ids, and `sampled` their sampled runs."""
     rewritten = rewriting.rewrite(_compact(spans), _compact(logs), config)
-    spans, logs = rewritten.spans, rewritten.logs
-    spans, logged = unread.in_events(mapped.apply(spans, logs, config.spans), logs, config)
-    if spans.num_rows == 0:
+    logs = rewritten.logs
+    if (read := _read(rewritten.spans, logs, config, sampled)) is None:
         return NOTHING
-    grown = tree.build_span_tree(spans, logs, config, logged)
-    if not frames.has_values(grown.nodes["run"]):
-        return NOTHING
-    grown = executions.split(grown, config, sampled)
-    grown = clocks.check(identity.with_nearby(grown))
-    grown, found, links = duplicate_calls.fold(grown, calls.find(grown))
+    grown, found, links, logged = read
     found = prices.apply(found, config.prices)
     ordered = steps.order(contradictions.with_raw_requests(grown, found))
     summary = frames.attach(runs.summarize(grown, found, ordered, config, logged), links, "run")
     summary = evaluations.add_to(summary, grown, logs)
     step_rows = frames.attach(ordered.rows, summary[["run", "run_id"]], "run")
     return Trajectories(rewritten.annotate(_to_arrow(summary, RUNS)), _to_arrow(step_rows, STEPS))
+
+
+def hearings_in(spans: pa.Table, logs: pa.Table, config: BuildConfig) -> list[hearings.Hearing]:
+    """What the agent heard in the runs that `build` makes of these records."""
+    rewritten = rewriting.rewrite(spans, logs, config)
+    if (read := _read(rewritten.spans, rewritten.logs, config, None)) is None:
+        return []
+    grown, found, _, _ = read
+    return hearings.of(grown, contradictions.with_raw_requests(grown, found))
+
+
+def _read(
+    spans: pa.Table, logs: pa.Table, config: BuildConfig, sampled: pa.Table | None
+) -> tuple[tree.Tree, calls.Calls, pl.DataFrame, pl.DataFrame] | None:
+    """The tree, its calls, the links between its runs, and the events that look like calls. None without a run."""
+    spans, logged = unread.in_events(mapped.apply(spans, logs, config.spans), logs, config)
+    if spans.num_rows == 0:
+        return None
+    grown = tree.build_span_tree(spans, logs, config, logged)
+    if not frames.has_values(grown.nodes["run"]):
+        return None
+    grown = executions.split(grown, config, sampled)
+    grown = clocks.check(identity.with_nearby(grown))
+    grown, found, links = duplicate_calls.fold(grown, calls.find(grown))
+    return grown, found, links, logged
 
 
 def _compact(rows: pa.Table) -> pa.Table:

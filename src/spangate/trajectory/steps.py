@@ -35,7 +35,7 @@ class Steps:
 
 
 def order(calls: Calls) -> Steps:
-    turns = _turns(calls)
+    turns = speakers_of(calls)
     inputs, outputs = messages.parts(turns, "input"), messages.parts(turns, "output")
     inputs, outputs = text_calls.read(calls, inputs, outputs)
     outputs = outputs.vstack(messages.recalled(turns, inputs, outputs))
@@ -61,7 +61,7 @@ def order(calls: Calls) -> Steps:
     return Steps(_with_opening(rows, frames.where(turns[["run", "user_input"]], ~is_model)), answers)
 
 
-def _turns(calls: Calls) -> pl.DataFrame:
+def speakers_of(calls: Calls) -> pl.DataFrame:
     """Every span that can carry messages, numbered in time order."""
     turns = frames.stack(calls.models, calls.tops)
     return turns.sort("run", "start", "end", "span_id", nulls_last=True).with_row_index("turn")

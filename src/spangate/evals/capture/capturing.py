@@ -58,14 +58,14 @@ def capture(backend: Backend, request: Request, settings: Settings) -> Json:
         source = request.scenarios.read_bytes()
         file = setfile.parse(source, request.scenarios)
         found = incident.read(backend, request.run_id, file, request.rule, settings)
-        replayed = replay.of(found, file.scenarios, request.with_results)
+        replayed = replay.of(found, file.scenarios, request.with_results, request.request)
         item = _task(request, found, file, replayed) | given
         task = validated(Task, item, "the new task")
         is_new = _is_new(task, file)
         tests = _tests_of(file.path.parent / found.contract_path)
         old_tests = tests.read_bytes() if tests.exists() else None
         cut, new_tests = _with_case(tests, old_tests, task, found, settings, is_new)
-        caveats = [*replayed.caveats, *_blind_spots(task, cut, found, settings)]
+        caveats = [*replayed.caveats, *_blind_spots(task, cut, found, replayed, settings)]
         new_set = _with_task(file, source, item, caveats) if is_new else None
         # The case goes first: a repeat after a crash finds it, and adds only the task.
         _replace([(tests, old_tests, new_tests), (file.path, source, new_set)])
@@ -94,8 +94,6 @@ def _mapping(option: str, text: str) -> Json:
 
 def _task(request: Request, found: Incident, file: SetFile, replayed: replay.Replay) -> Json:
     run = found.run
-    if not (words := request.request or replayed.request):
-        raise SpangateError(f"run {run['run_id']} did not record what the user asked; give it with --request")
     # A run id is never redacted, and may be anything.
     source = "run-" + hashlib.sha256(run["run_id"].encode()).hexdigest()[:12]
     earlier = [task.id for task in file.scenarios.tasks if task.labels.get(_SOURCE_LABEL) == source]
@@ -109,7 +107,7 @@ def _task(request: Request, found: Incident, file: SetFile, replayed: replay.Rep
         "cohort": run["cohort"],
         "user": run["user_id"],
         "labels": {k: v for k, v in run["labels"].items() if k not in _OWN_LABELS} | {_SOURCE_LABEL: source},
-        "request": words,
+        **replayed.words,
         "faults": replayed.faults,
     }
     return {key: value for key, value in task.items() if value or key == "incident"}
@@ -127,15 +125,21 @@ def _is_new(task: Task, file: SetFile) -> bool:
     return True
 
 
-def _blind_spots(task: Task, cut: Cut, found: Incident, settings: Settings) -> Iterator[str]:
+def _blind_spots(task: Task, cut: Cut, found: Incident, replayed: replay.Replay, settings: Settings) -> Iterator[str]:
     """Why the task might not fail the agent that caused the incident."""
     if found.violation:
         rule = found.violation["rule_id"]
-        run = cut.case.run | {"environment": ENVIRONMENT, "task_id": task.id}
-        alone = Suite(cases=[cut.case.model_copy(update={"run": run, "earlier": []})])
+        # A trial is one run, whatever its turns were in production.
+        is_joined = len(replayed.steps) > len(found.steps)
+        case = (
+            notation.case_of(task.id, found.run | {"declared_steps": None}, replayed.steps) if is_joined else cut.case
+        )
+        run = case.run | {"environment": ENVIRONMENT, "task_id": task.id}
+        alone = Suite(cases=[case.model_copy(update={"run": run, "earlier": []})])
         (judged,) = runner.judge(alone, found.contract.model_copy(update={"applies_to": None}), settings)
         if judged and judged.rules[rule].verdict != "violated":
-            yield f"In a trial these steps would not break {rule}: it reads the environment, task or earlier turns."
+            cause = "it reads the environment, the task, or where a run begins"
+            yield f"In a trial these steps would not break {rule}: {cause}."
     if task.expect is None:
         seen = [
             f" {each['check_name']} expected {each['expected']:.200} and found {each['observed']:.200}."

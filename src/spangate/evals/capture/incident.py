@@ -3,8 +3,8 @@
 import json
 import secrets
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -18,11 +18,16 @@ from spangate.core import duck
 from spangate.core.messages import suggest
 from spangate.errors import NotFoundError, SpangateError
 from spangate.evals.setfile import HOLDOUT_LABEL, SetFile
+from spangate.ingest.otlp.schema import LOGS, SPANS
 from spangate.ingest.redact.redactor import Redactor
 from spangate.scoring import context
 from spangate.scoring.evaluator import Evaluator
+from spangate.scoring.selection import Selection
 from spangate.store.lookup import having
 from spangate.store.schemas import RUNS, STEPS
+from spangate.trajectory import build, builder
+from spangate.trajectory.build_config import BuildConfig
+from spangate.trajectory.hearings import Hearing
 
 Row = dict[str, Any]
 
@@ -33,6 +38,7 @@ _STEP_TEXTS = ("arguments", "result", "error_message", "user_input", "idempotenc
 class Turn:
     run: Row
     steps: list[Row]
+    hearings: list[Hearing]
 
 
 @dataclass(frozen=True)
@@ -47,8 +53,8 @@ class Incident(Turn):
     violation: Row | None
     # Those of the required checks.
     outcomes: list[Row]
-    # The steps whose result `failed_when` takes for a failure.
-    reported_failures: set[int]
+    # The run and step of each result that `failed_when` takes for a failure.
+    reported_failures: set[tuple[str, int]]
 
     @property
     def failed_checks(self) -> list[Row]:
@@ -71,13 +77,19 @@ def read(backend: Backend, wanted: str, file: SetFile, rule: str | None, setting
     violation = _violation(run_id, findings, rule)
     if violation is None and all(outcome["passed"] for outcome in outcomes):
         raise SpangateError(_nothing_wrong(run_id, path, findings, {*required} - {o["check_name"] for o in outcomes}))
-    judged = evaluator.as_judged(own, having(steps, "run_id", own["run_id"])).to_pylist()
-    failed = {step["step"] for step in judged if step["status"] == "error"}
-    turns = _redacted(runs, steps, outcomes, settings)
-    place = [turn.run["run_id"] for turn in turns].index(run_id)
-    turn = turns[place]
-    reported = {step["step"] for step in turn.steps if step["status"] == "ok"} & failed
-    return Incident(turn.run, turn.steps, path, contract, turns[:place], findings, violation, outcomes, reported)
+    runs = runs.slice(0, runs["run_id"].to_pylist().index(run_id) + 1)
+    steps = having(steps, "run_id", runs["run_id"])
+    judged = evaluator.as_judged(evaluator.select(runs, Selection(all_apply=True)), steps)
+    *earlier, turn = _redacted(runs, steps, _hearings(backend, runs, settings), outcomes, settings)
+    reported = _having_status(judged, "error") & _having_status(steps, "ok")
+    return Incident(
+        turn.run, turn.steps, turn.hearings, path, contract, earlier, findings, violation, outcomes, reported
+    )
+
+
+def _having_status(steps: pa.Table, status: str) -> set[tuple[str, int]]:
+    rows = steps.select(["run_id", "step", "status"]).to_pylist()
+    return {(step["run_id"], step["step"]) for step in rows if step["status"] == status}
 
 
 def _check_usable(run: Row) -> None:
@@ -88,17 +100,27 @@ def _check_usable(run: Row) -> None:
         raise SpangateError(f"run {run['run_id']} is of a holdout task, and a copy of it would give the holdout away")
 
 
-def _conversation(backend: Backend, run: Row) -> tuple[pa.Table, pa.Table]:
-    def rows(table: str, where: str, schema: pa.Schema) -> pa.Table:
-        return backend.sql(f"FROM {table} WHERE {where}").read_all().select(schema.names).cast(schema)
+def _rows(backend: Backend, table: str, where: str, schema: pa.Schema) -> pa.Table:
+    return backend.sql(f"FROM {table} WHERE {where}").read_all().select(schema.names).cast(schema)
 
+
+def _conversation(backend: Backend, run: Row) -> tuple[pa.Table, pa.Table]:
     column = "run_id" if run["conversation_id"] is None else "conversation_id"
-    runs = rows("stored_runs", f"{column} = {duck.literal(run[column])}", RUNS)
+    runs = _rows(backend, "stored_runs", f"{column} = {duck.literal(run[column])}", RUNS)
     ids = runs["run_id"].to_pylist()
     if run["run_id"] not in ids:
         raise NotFoundError(f"run {run['run_id']} changed while it was read; try again")
-    steps = rows("stored_steps", f"run_id IN ({', '.join(map(duck.literal, ids))})", STEPS)
+    steps = _rows(backend, "stored_steps", f"run_id IN ({', '.join(map(duck.literal, ids))})", STEPS)
     return runs.sort_by([("start_time", "ascending"), ("run_id", "ascending")]), steps.sort_by("step")
+
+
+def _hearings(backend: Backend, runs: pa.Table, settings: Settings) -> list[Hearing]:
+    traces = ", ".join(duck.literal(trace) for own in runs["trace_ids"].to_pylist() for trace in own or [])
+    config = builder.stored_config(backend.store) if isinstance(backend, Local) else settings.config or BuildConfig()
+    where = f"trace_id IN ({traces or 'NULL'})"
+    return build.hearings_in(
+        _rows(backend, "stored_spans", where, SPANS), _rows(backend, "stored_logs", where, LOGS), config
+    )
 
 
 def _context(backend: Backend, runs: pa.Table, steps: pa.Table) -> context.Context:
@@ -160,7 +182,9 @@ def _nothing_wrong(run_id: str, contract: str, findings: Sequence[Row], unreport
     )
 
 
-def _redacted(runs: pa.Table, steps: pa.Table, outcomes: Sequence[Row], settings: Settings) -> list[Turn]:
+def _redacted(
+    runs: pa.Table, steps: pa.Table, heard: Sequence[Hearing], outcomes: Sequence[Row], settings: Settings
+) -> list[Turn]:
     """Under today's settings, even if they turn redaction off: a repository has more readers than a store."""
     redactor = Redactor(settings.redaction.model_copy(update={"enabled": True}), secrets.token_bytes(32))
     run_rows, step_rows = runs.to_pylist(maps_as_pydicts="lossy"), steps.to_pylist()
@@ -177,4 +201,17 @@ def _redacted(runs: pa.Table, steps: pa.Table, outcomes: Sequence[Row], settings
     by_run = defaultdict(list)
     for step in step_rows:
         by_run[step["run_id"]].append(step)
-    return [Turn(run, by_run[run["run_id"]]) for run in run_rows]
+    texts = list({words.text for each in heard for words in each.words})
+    hidden = dict(zip(texts, redactor.texts(texts), strict=True))
+    by_trace = defaultdict(list)
+    for each in heard:
+        by_trace[each.trace_id].append(replace(each, words=[replace(w, text=hidden[w.text]) for w in each.words]))
+    return [Turn(run, by_run[run["run_id"]], _heard_in(run, by_trace)) for run in run_rows]
+
+
+def _heard_in(run: Row, by_trace: Mapping[str, list[Hearing]]) -> list[Hearing]:
+    """A trace can hold several runs. A server's settings may name them otherwise than ours, so ids come second."""
+    heard = sorted(
+        (each for trace in run["trace_ids"] or [] for each in by_trace.get(trace, [])), key=lambda each: each.start
+    )
+    return [each for each in heard if each.given_run_id == run["given_run_id"]] or heard
