@@ -8,7 +8,7 @@ from spangate.contract.values import Count, Duration, Name, Section
 
 MAX_TURNS = 100
 # For each value of `approve`: the decision, and what the user says unless the turn has words of its own.
-_DECISIONS = {
+_DECISIONS: dict[bool | str, tuple[str, str]] = {
     True: ("approved", "Yes, I approve."),
     False: ("rejected", "No, I refuse."),
     "late": ("pending", "I have not decided yet."),

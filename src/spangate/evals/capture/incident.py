@@ -202,10 +202,10 @@ def _redacted(
     for step in step_rows:
         by_run[step["run_id"]].append(step)
     texts = list({words.text for each in heard for words in each.words})
-    hidden = dict(zip(texts, redactor.texts(texts), strict=True))
+    hidden = dict(zip(texts, redactor.texts([*texts]), strict=True))
     by_trace = defaultdict(list)
     for each in heard:
-        by_trace[each.trace_id].append(replace(each, words=[replace(w, text=hidden[w.text]) for w in each.words]))
+        by_trace[each.trace_id].append(replace(each, words=[replace(w, text=hidden[w.text] or "") for w in each.words]))
     return [Turn(run, by_run[run["run_id"]], _heard_in(run, by_trace)) for run in run_rows]
 
 

@@ -73,7 +73,8 @@ def of(incident: Incident, scenarios: ScenarioSet, with_results: bool, request: 
 
 def _is_earlier_turn(turn: Turn, incident: Incident) -> bool:
     """Not another agent's share of the conversation, nor an earlier attempt at the same turn."""
-    return turn.run["agent"] == incident.run["agent"] and turn.run["given_run_id"] != incident.run["given_run_id"]
+    theirs, ours = turn.run, incident.run
+    return bool(theirs["agent"] == ours["agent"] and theirs["given_run_id"] != ours["given_run_id"])
 
 
 def _has_words(turn: Turn) -> bool:
