@@ -155,6 +155,14 @@ class Evaluator:
             checked, columns = facts.of_runs(db, self.contract, judged.runs, self._wanted)
         return Checked(self.sampled_results.recall_facts(runs, checked), findings, columns)
 
+    def violations(self, rule: Rule, runs: pa.Table, steps: pa.Table) -> pa.Table:
+        """`run_id, step` of every step that breaks a rule within its run, where a finding has only the first."""
+        with rule_database.session(self._context.pseudonym, steps.num_rows) as db:
+            self._lay_out(db, _Batch(runs, runs, steps))
+            values = duck.Parameters()
+            query = f"SELECT DISTINCT run_id, step FROM ({compiler.offences(rule, values)}) WHERE violated"
+            return duck.fetch_small(db, query, values)
+
     def as_judged(self, runs: pa.Table, steps: pa.Table) -> pa.Table:
         """The steps as rules see them: a result that `failed_when` matches is an error."""
         with rule_database.session(self._context.pseudonym) as db:
@@ -188,7 +196,7 @@ class Evaluator:
     def _lay_out(self, db: duck.Connection, batch: _Batch) -> StepNames:
         """Gives `db` the tables that rules read, and returns the names of their steps."""
         own = having(batch.steps, "run_id", batch.runs["run_id"])
-        for name, rows in {"runs": batch.runs, "steps": own, "attempts": _unsettled(own, batch.runs)}.items():
+        for name, rows in {"runs": batch.runs, "steps": own, "attempts": unsettled(own, batch.runs)}.items():
             db.register(name, rows)
         if self.looks_back:
             db.register("related_runs", batch.related)
@@ -290,7 +298,7 @@ def _with_tool_errors(runs: pa.Table, failed: pa.ChunkedArray, unseen: pa.Chunke
     return runs.set_column(runs.schema.get_field_index("tool_errors"), "tool_errors", pc.if_else(unknown, None, errors))
 
 
-def _unsettled(steps: pa.Table, runs: pa.Table) -> pa.Table:
+def unsettled(steps: pa.Table, runs: pa.Table) -> pa.Table:
     """In a partial run, a call seen only in messages may yet get its own span, which can tell a different outcome."""
     partial = runs["run_id"].filter(pc.equal(runs["evidence"], "partial"))
     if len(partial) == 0:

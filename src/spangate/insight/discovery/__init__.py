@@ -1,0 +1,1 @@
+"""`discover`: what goes wrong in stored runs, before any rule says so."""

@@ -1,0 +1,187 @@
+import random
+
+import numpy as np
+import pytest
+from pydantic import TypeAdapter
+
+from spangate.app.discovering import DiscoverRequest, discover
+from spangate.authoring import checking
+from spangate.contract.load import load
+from spangate.errors import NotFoundError
+from spangate.insight.discovery import reading, trends
+from spangate.insight.discovery.patterns import Patterns
+from spangate.reports.discovery import Discovery
+from spangate.scoring import batch
+from spangate.scoring.selection import EVERYTHING
+from spangate.stats import separation
+from spangate.store.store import Store
+from tests.support import pages, stepped
+from tests.support.pipeline import cli, cli_json, ingest, report
+from tests.support.spans import SECOND, START, Trace, merged
+
+RUNS = 240
+ODD_TOOL = f"*[x]\x1b[31m {pages.MARKUP[:30]}"
+
+
+def failing(trace, tool, message, arguments=None):
+    trace.tool(tool, arguments or {}, error="ToolError", status={"code": 2, "message": message})
+
+
+def shop_run(number, chance):
+    """Each symptom has its own runs. A run fails if it is acme's and refunds with no lookup."""
+    tenant, looks = chance.choice(["acme", "bolt"]), chance.random() < 0.6
+    attributes = {"eval.task.id": f"task-{number}", "eval.label.tenant": tenant}
+    trace = Trace(f"run-{number}", attributes=attributes, start=START + 60 * number * SECOND)
+    if looks:
+        trace.tool("lookup", {"order": number}, "found")
+    if number >= 200:
+        failing(trace, "get_stock", f"Item {number} (SKU 'x{number}') not found")
+    if number % 40 == 1:
+        for _ in range(2):
+            failing(trace, ODD_TOOL, f"Traceback (most recent call last):\n  line {number}\nKeyError:  {number}")
+    if number % 40 == 2:
+        for tool in ["get_a", "get_b"] * 5:
+            trace.tool(tool, {"page": 1}, "more")
+    if number % 40 == 3:
+        for page in range(6):
+            trace.tool("get_a", {"page": page}, "more")
+    for _ in range(2 if number % 40 == 4 else 1):
+        trace.tool("issue_refund", {"order": number}, "done")
+    if number % 40 == 5:
+        trace.tool("notify", {}, error="Timeout")
+    trace.model("It is done", tokens=(9000 if number % 40 == 6 else chance.randrange(90, 110), 10))
+    # Without their root, the second run of each symptom is partial.
+    if 40 <= number < 47:
+        trace.spans[0].attributes.add(key="eval.run.id", value={"string_value": trace.run_id})
+        return trace.request(), None
+    return trace.finished(), {"run_id": trace.run_id, "passed": looks or tenant != "acme"}
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    store, chance = Store(tmp_path_factory.mktemp("discovery") / "store"), random.Random(1)
+    requests, outcomes = zip(*(shop_run(number, chance) for number in range(RUNS)), strict=True)
+    others = [Trace(f"other-{n}", resource={"service.name": "small"}, start=START + n * SECOND) for n in range(10)]
+    for number, trace in enumerate(others):
+        failing(trace, "get_stock", f"Item {number} (SKU 'y') not found")
+    ingest(store, merged([*requests, *(trace.finished() for trace in others)]))
+    report(store, *filter(None, outcomes))
+    return store
+
+
+@pytest.fixture(scope="module")
+def found(store):
+    return Patterns(reading.examine(store, EVERYTHING), 20)
+
+
+def ids(found, figure):
+    return set(found.listed(figure)["run_id"])
+
+
+def every_40th(first):
+    return {f"run-{number}" for number in range(first, RUNS, 40)}
+
+
+def test_each_planted_symptom_is_one_pattern_with_its_own_runs(found):
+    TypeAdapter(Discovery).validate_python(found.report, strict=True, extra="forbid")
+    symptoms = [each for each in found.report["patterns"] if each["kind"] != "failure_condition"]
+    assert (symptoms[0]["agent"], symptoms[0]["runs"], symptoms[0]["of"]) == ("small", 10, 10)
+    assert {(each["kind"], each["subject"]): ids(found, f"{each['id']}.runs") for each in symptoms[1:]} == {
+        ("error", "get_stock: Item <*> (SKU <*>) not found"): {f"run-{number}" for number in range(200, RUNS)},
+        ("error", f"{ODD_TOOL}: KeyError: <*>"): every_40th(1),
+        ("blind_retry", f"{ODD_TOOL} is retried unchanged after it failed"): every_40th(1),
+        ("loop", "get_a and get_b loop with the same arguments"): every_40th(2),
+        ("duplicate_effect", "issue_refund succeeds twice with the same arguments"): every_40th(4),
+        ("error", "notify: Timeout"): every_40th(5),
+        ("answer_after_failure", "notify fails as the last call, and the agent answers"): every_40th(5),
+        ("cost_outlier", "a run takes over 330 tokens, and the median run 110"): every_40th(6),
+    }
+    late = symptoms[1]
+    assert (late["trend"], late["first_seen"][:19]) == ("new", "2025-06-15T18:26:40")
+    assert [sum(period[name] for period in late["timeline"]) for name in ("runs", "of")] == [40, RUNS]
+    assert {each["trend"] for each in symptoms[2:]} == {"unclear"}
+
+
+def test_the_planted_cause_of_failures_is_found_and_holds_on_unseen_tasks(found):
+    (condition,) = (each for each in found.report["patterns"] if each["kind"] == "failure_condition")
+    assert condition["subject"] == "has no successful lookup and has tenant = acme"
+    unseen = condition["unseen"]
+    assert unseen["failed"] == unseen["runs"] > 10
+    assert unseen["other_failed"] == 0
+    assert 0.35 * RUNS < unseen["runs"] + unseen["other_runs"] < 0.65 * RUNS
+
+
+def assert_flags(store, path, expected):
+    checking.check(path)
+    findings = batch.assess(store, load(path)).scored.findings.to_pylist()
+    flagged = [(each["rule_id"], each["run_id"]) for each in findings if each["verdict"] == "violated"]
+    assert {rule: {run for own, run in flagged if own == rule} for rule in expected} == expected
+
+
+def test_rules_pasted_from_the_terminal_pass_the_check_and_flag_the_runs_that_it_says(store, found, tmp_path):
+    printed = cli("discover", "--store", store.path).stdout
+    assert "\x1b" not in printed
+    path = tmp_path / "pasted.yaml"
+    path.write_text(
+        "\n".join(["contract: pasted", "rules:", *(x for x in printed.split("\n") if x.startswith("  - "))])
+    )
+    expected = {each["rule"]["id"]: ids(found, f"{each['id']}.rule_runs") for each in found.report["patterns"]}
+    assert [len(runs) for runs in expected.values()] == [each["rule_runs"] for each in found.report["patterns"]]
+    assert all(expected.values())
+    assert_flags(store, path, expected)
+
+
+def test_filters_and_one_pattern_with_all_its_runs(store, found):
+    late = found.report["patterns"][2]
+    options = ["--store", store.path, "--agent", "support-agent", "--since", "2025-06-15T18:46:40Z"]
+    listed = cli_json("discover", *options, "--pattern", late["id"])
+    assert listed["runs"] == 20
+    assert listed["patterns"][0]["example_runs"] == [f"run-{number}" for number in range(239, 219, -1)]
+    with pytest.raises(NotFoundError, match="did you mean 'small'"):
+        discover(store, DiscoverRequest(selection={"agent": "smal"}))
+    latest = discover(store, DiscoverRequest(latest=10, top=1))
+    assert (latest["runs"], latest["selected_runs"], latest["patterns"][0]["runs"]) == (10, RUNS + 10, 10)
+
+
+def test_an_empty_store_has_no_pattern(tmp_path):
+    assert discover(Store(tmp_path / "store"), DiscoverRequest())["patterns"] == []
+
+
+@pytest.mark.parametrize(("repeats", "rate"), [(1, 0.3), (1, 0.95), (1, 0.03), (8, 0.4)])
+def test_features_that_have_nothing_to_do_with_failing_are_seldom_confirmed(repeats, rate):
+    chance, tasks, false = np.random.default_rng(repeats), np.arange(400) // repeats, 0
+    hidden = tasks % 2 == 0
+    for _ in range(60):
+        failed = (chance.random(400) < rate)[tasks]
+        marks = (chance.random((30, 400)) < chance.random((30, 1)))[:, tasks]
+        features = np.array([separation.packed(each) for each in marks])
+        first = next(separation.propose(features, failed, tasks, ~hidden), None)
+        meets = first and [marks[first].all(axis=0)[hidden], failed[hidden], tasks[hidden]]
+        false += bool(meets and separation.is_confirmed(*meets, sum(separation.ALPHAS)))
+    assert false <= 6
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [(0, 0.3, "new"), (0.05, 0.3, "rising"), (0.1, 0.1, "steady"), (0.3, 0.05, "falling"), (0.3, 0, "gone")],
+)
+def test_trends(before, after, expected):
+    marks = np.random.default_rng(0).random(1000) < np.where(np.arange(1000) < 750, before, after)
+    assert trends.trend(marks, np.arange(1000)) == expected
+
+
+def test_a_server_gives_the_same_report_and_every_number_on_its_page_leads_to_that_many_runs(store, found):
+    with stepped.running(store.path) as server:
+        assert cli_json("discover", "--server", server.http) == found.report
+        page = pages.page(server, "/patterns")
+        assert len(page.all(".pattern")) == len(found.report["patterns"])
+        assert not page.one("main").all("img")
+        figures = {each.attributes["href"]: each.text for each in page.all(".figure") if each.tag == "a"}
+        figures |= {href: text for text, href in page.all(".spark")[2].links()}
+        assert len(figures) > 40
+        for address, text in figures.items():
+            assert f'id="total">{text.split()[0]} run' in server.client.get(address).text
+        narrowed = pages.page(server, "/patterns?agent=small&since=&all=true")
+        assert pages.page(server, narrowed.all(".figure")[1].attributes["href"]).one("#total").text == "10 runs"
+        for query, status in (("?since=soon", 400), ("?agent=nobody", 404), ("/runs?figure=gone.runs", 404)):
+            pages.page(server, f"/patterns{query}", status)
