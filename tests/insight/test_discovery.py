@@ -155,9 +155,11 @@ def test_features_that_have_nothing_to_do_with_failing_are_seldom_confirmed(repe
         failed = (chance.random(400) < rate)[tasks]
         marks = (chance.random((30, 400)) < chance.random((30, 1)))[:, tasks]
         features = np.array([separation.packed(each) for each in marks])
-        first = next(separation.propose(features, failed, tasks, ~hidden), None)
-        meets = first and [marks[first].all(axis=0)[hidden], failed[hidden], tasks[hidden]]
-        false += bool(meets and separation.is_confirmed(*meets, sum(separation.ALPHAS)))
+        proposed = zip(separation.propose(features, failed, tasks, ~hidden), separation.ALPHAS, strict=False)
+        false += any(
+            separation.is_confirmed(marks[each].all(axis=0)[hidden], failed[hidden], tasks[hidden], alpha)
+            for each, alpha in proposed
+        )
     assert false <= 6
 
 

@@ -6,13 +6,14 @@ from typing import Any, Generic, TypeVar
 
 from typing_extensions import TypedDict
 
-from spangate.app import drafting, operations
+from spangate.app import discovering, drafting, operations
 from spangate.app.canary_service import BacktestRequest, CanaryService
 from spangate.app.operations import ContractRequest, GateRequest, ScoreRequest
 from spangate.canary.canary import Declaration, MonitorDeclaration
 from spangate.contract.model import Contract
 from spangate.contract.values import Fraction, Name, Section
 from spangate.reports.canary import BacktestReport, CanaryReport, MonitorReport
+from spangate.reports.discovery import Discovery
 from spangate.reports.doctor import DoctorReport
 from spangate.reports.draft import Draft
 from spangate.reports.gate import GateReport
@@ -110,6 +111,13 @@ DRAFT = Endpoint(
     Draft,
     lambda call, request: drafting.write(call.store, request),
     "Draft a contract from stored runs.",
+)
+DISCOVER = Endpoint(
+    "POST /api/discover",
+    discovering.DiscoverRequest,
+    Discovery,
+    lambda call, request: discovering.discover(call.store, request),
+    "Group what goes wrong in stored runs, with a rule for each pattern.",
 )
 CONTRACTS = Endpoint("GET /api/contracts", _NONE, dict[str, ServedContract], _contracts, "The contracts in use.")
 CANARIES = Endpoint(

@@ -13,6 +13,7 @@ from spangate.cli.commands import (
     authoring,
     canaries,
     deciding,
+    discovering,
     evaluating,
     judging,
     loading,
@@ -48,6 +49,7 @@ for command in (
     deciding.score,
     deciding.gate,
     planning.plan,
+    discovering.discover,
     querying.show,
     querying.doctor,
 ):

@@ -139,7 +139,7 @@ class Patterns:
 
 
 def _surely(runs: int, of: int) -> float:
-    """Wilson's lower bound at two standard errors: a small agent that always fails leads, and one stray run does not."""
+    """Wilson's lower bound at two standard errors: a small agent that always fails leads, one stray run does not."""
     return (runs + 2 - 2 * math.sqrt(runs * (of - runs) / of + 1)) / (of + 4)
 
 
