@@ -117,6 +117,18 @@ def test_a_rule_that_looks_back_keeps_the_turn_it_needs(shared_server):
     assert ([turn.user for turn in new_task().turns], captured["caveats"]) == (["Pay A."] * 3, [])
 
 
+def test_a_later_turn_that_meets_a_rule_is_kept(store):
+    project(ONCE, {"id": "read-back", "require_after": {"tool": "pay", "then": "lookup", "scope": "conversation"}})
+    turns = [
+        trace(*calls, run_id=f"turn-{n}", attributes={"session.id": "s"}, start=START + 60 * n * SECOND)
+        for n, calls in enumerate([["pay A", "pay A"], ["lookup A"]])
+    ]
+    send(store, *turns)
+    capture(store, "turn-0")
+    assert [calls_in(turn) for turn in new_case().later] == [["model", "lookup A", "model"]]
+    assert list(new_case().expect) == [ONCE["id"]]
+
+
 def test_a_partial_run_shows_only_what_is_certain(store):
     project(LOOKED_UP, NO_WIPES)
     made = trace("pay A", "wipe A")

@@ -11,7 +11,7 @@ from spangate.trajectory.tree import STEP_ROLES
 
 Row = Mapping[str, Any]
 
-_READING_ORDER = ("name", "earlier", "run", "user", "steps", "answer", "outcomes")
+_READING_ORDER = ("name", "earlier", "run", "user", "steps", "answer", "later", "outcomes")
 
 
 def case_of(

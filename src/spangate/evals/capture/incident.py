@@ -48,6 +48,8 @@ class Incident(Turn):
     contract: Contract
     # The earlier runs of its conversation.
     earlier: list[Turn]
+    # The later ones, if a rule reads them.
+    later: list[Turn]
     findings: list[Row]
     # The violation to keep. Without one, it is a required check that failed.
     violation: Row | None
@@ -77,13 +79,15 @@ def read(backend: Backend, wanted: str, file: SetFile, rule: str | None, setting
     violation = _violation(run_id, findings, rule)
     if violation is None and all(outcome["passed"] for outcome in outcomes):
         raise SpangateError(_nothing_wrong(run_id, path, findings, {*required} - {o["check_name"] for o in outcomes}))
-    runs = runs.slice(0, runs["run_id"].to_pylist().index(run_id) + 1)
+    place = runs["run_id"].to_pylist().index(run_id)
+    runs = runs if contract.looks_ahead else runs.slice(0, place + 1)
     steps = having(steps, "run_id", runs["run_id"])
     judged = evaluator.as_judged(evaluator.select(runs, Selection(all_apply=True)), steps)
-    *earlier, turn = _redacted(runs, steps, _hearings(backend, runs, settings), outcomes, settings)
+    turns = _redacted(runs, steps, _hearings(backend, runs, settings), outcomes, settings)
+    earlier, turn, later = turns[:place], turns[place], turns[place + 1 :]
     reported = _having_status(judged, "error") & _having_status(steps, "ok")
     return Incident(
-        turn.run, turn.steps, turn.hearings, path, contract, earlier, findings, violation, outcomes, reported
+        turn.run, turn.steps, turn.hearings, path, contract, earlier, later, findings, violation, outcomes, reported
     )
 
 

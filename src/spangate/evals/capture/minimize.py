@@ -246,6 +246,7 @@ def _whole(name: str, incident: Incident, defaults: Setting) -> Case:
     steps = [step | {"user_input": None} for step in incident.steps[:1]] + incident.steps[1:]
     case = capture.case_of(name, incident.run | {"declared_steps": None}, steps, earlier=earlier)
     update: dict[str, Any] = {"outcomes": {each["check_name"]: each["passed"] for each in incident.outcomes}}
+    update["later"] = [capture.turn_of(turn.run, turn.steps) for turn in incident.later]
     update["user"] = incident.steps[0]["user_input"] if incident.steps else None
     # Where the run has none, the file's default must not stand in.
     update |= {"answer": case.answer}
@@ -262,7 +263,7 @@ def _askers(steps: Sequence[tuple[int, Step]]) -> Iterator[tuple[int, int]]:
 
 def _details(case: Case) -> list[str]:
     """What a case can often do without."""
-    turns = [*case.earlier, case]
+    turns = [*case.earlier, case, *case.later]
     entries = {
         f"{key}/{name}" for turn in turns for key in ("run", "attributes", "tools") for name in getattr(turn, key)
     }
@@ -274,11 +275,11 @@ def _less(case: Case, detail: str) -> Case:
     gone = {"timing": _TIMING, "spending": _SPENDING}.get(key, set())
 
     def plain(turn: Turn) -> dict[str, Any]:
-        data = turn.model_dump(exclude_unset=True, exclude=gone | {"earlier", "steps"})
+        data = turn.model_dump(exclude_unset=True, exclude=gone | {"earlier", "later", "steps"})
         if name:
             data[key] = {each: value for each, value in data.get(key, {}).items() if each != name}
         data["steps"] = [step.model_dump(exclude_unset=True, exclude=gone) for step in turn.steps]
         return {each: value for each, value in data.items() if value not in ({}, [])}
 
-    earlier = {"earlier": list(map(plain, case.earlier))} if case.earlier else {}
-    return Case.model_validate(plain(case) | earlier)
+    others = {side: list(map(plain, turns)) for side in ("earlier", "later") if (turns := getattr(case, side))}
+    return Case.model_validate(plain(case) | others)
