@@ -76,19 +76,21 @@ def _copy(store: Store, copies: int) -> None:
     """A copy's spans lose their attributes, and its steps keep their content."""
     names = ("runs", "steps", "spans", "outcomes")
     rows = {name: pa.concat_tables(map(store[name].read, store[name].snapshot().files)) for name in names}
-    rows["spans"] = _with(rows["spans"], "attributes", pa.nulls(len(rows["spans"]), rows["spans"]["attributes"].type))
+    rows["spans"] = with_column(
+        rows["spans"], "attributes", pa.nulls(len(rows["spans"]), rows["spans"]["attributes"].type)
+    )
     numbers = range(1, copies + 1)
     # As a rearrangement, so that the server does not take them for new and derive them again.
     for name, each_file in (("spans", 1), ("outcomes", 10)):
         groups = (numbers[start : start + each_file] for start in range(0, copies, each_file))
-        files = [store[name].write(_renamed(rows[name], number) for number in group) for group in groups]
+        files = [store[name].write(renamed(rows[name], number) for number in group) for group in groups]
         store[name].commit(files, rearranges=True)
-    files = [parts.write(store, [_varied(_renamed(rows["runs"], n), n)], [_renamed(rows["steps"], n)]) for n in numbers]
+    files = [parts.write(store, [_varied(renamed(rows["runs"], n), n)], [renamed(rows["steps"], n)]) for n in numbers]
     with store.lock("derive"):
         parts.commit(store, files, [], rearranges=True)
 
 
-def _renamed(rows: pa.Table, number: int) -> pa.Table:
+def renamed(rows: pa.Table, number: int) -> pa.Table:
     """With new ids, and an hour older than the copy before."""
     changes = {name: pl.col(name) + f"c{number}" for name in ("run_id", "given_run_id", "outcome_id")}
     changes["trace_id"] = pl.col("trace_id").str.slice(6) + f"{number:06x}"
@@ -96,7 +98,7 @@ def _renamed(rows: pa.Table, number: int) -> pa.Table:
     for name in ("start_time", "end_time", "received_at", "last_received_at"):
         changes[name] = pl.col(name) - pl.duration(hours=number)
     for name in changes.keys() & set(rows.column_names):
-        rows = _with(rows, name, pl.DataFrame(rows.select([name])).select(changes[name]).to_arrow()[0])
+        rows = with_column(rows, name, pl.DataFrame(rows.select([name])).select(changes[name]).to_arrow()[0])
     return rows
 
 
@@ -116,9 +118,9 @@ def _varied(runs: pa.Table, number: int) -> pa.Table:
         "cost_usd": pa.array(chance.lognormal(-4, 0.5, size).round(7)),
     }
     for name, column in columns.items():
-        runs = _with(runs, name, column)
+        runs = with_column(runs, name, column)
     return runs
 
 
-def _with(rows: pa.Table, name: str, column: pa.Array | pa.ChunkedArray) -> pa.Table:
+def with_column(rows: pa.Table, name: str, column: pa.Array | pa.ChunkedArray) -> pa.Table:
     return rows.set_column(rows.schema.get_field_index(name), name, column.cast(rows[name].type))

@@ -6,13 +6,14 @@ from typing import Any, Generic, TypeVar
 
 from typing_extensions import TypedDict
 
-from spangate.app import discovering, drafting, operations
+from spangate.app import diffing, discovering, drafting, operations
 from spangate.app.canary_service import BacktestRequest, CanaryService
 from spangate.app.operations import ContractRequest, GateRequest, ScoreRequest
 from spangate.canary.canary import Declaration, MonitorDeclaration
 from spangate.contract.model import Contract
 from spangate.contract.values import Fraction, Name, Section
 from spangate.reports.canary import BacktestReport, CanaryReport, MonitorReport
+from spangate.reports.diff import DiffReport, TopChanges
 from spangate.reports.discovery import Discovery
 from spangate.reports.doctor import DoctorReport
 from spangate.reports.draft import Draft
@@ -81,7 +82,9 @@ GATE = Endpoint(
     "POST /api/gate",
     GateRequest,
     GateReport,
-    lambda call, request: operations.gate(call.store, request, call.keep, call.engine),
+    lambda call, request: diffing.after_gate(
+        call.store, request, operations.gate(call.store, request, call.keep, call.engine)
+    ),
     "Decide on a release. Only the admin token stores the decision, since a canary can be set to rely on it.",
 )
 SHOW = Endpoint(
@@ -112,6 +115,13 @@ DRAFT = Endpoint(
     lambda call, request: drafting.write(call.store, request),
     "Draft a contract from stored runs.",
 )
+DIFF = Endpoint(
+    "POST /api/diff",
+    diffing.DiffRequest,
+    DiffReport,
+    lambda call, request: diffing.report(call.store, request),
+    "What a release does differently from another, the weightiest change first.",
+)
 DISCOVER = Endpoint(
     "POST /api/discover",
     discovering.DiscoverRequest,
@@ -137,6 +147,13 @@ CANARY_STATUS = Endpoint(
     CanaryReport,
     lambda call, _: call.canaries.status(call.name),
     "A canary's decision, which is hold, promote or abort.",
+)
+CANARY_CHANGES = Endpoint(
+    "GET /api/canaries/{name}/changes",
+    _NONE,
+    TopChanges,
+    lambda call, _: diffing.after_abort(call.store, call.canaries.registry.get(call.name)),
+    "The three weightiest changes in a canary's release, up to its decision.",
 )
 SET_WEIGHT = Endpoint(
     "PUT /api/canaries/{name}/weight",

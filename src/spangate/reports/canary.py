@@ -5,11 +5,12 @@ from typing import Literal, NotRequired
 from typing_extensions import TypedDict
 
 from spangate.reports.common import Caveats, Heading, ReasonReport
+from spangate.reports.diff import TopChanges
 
 Decision = Literal["hold", "promote", "abort"]
 
 
-class CanaryReport(Heading, Caveats):
+class CanaryReport(Heading, Caveats, TopChanges):
     name: str
     release: str
     baseline: str | None

@@ -5,6 +5,7 @@ from typing import Any, Literal, NotRequired
 from typing_extensions import TypedDict
 
 from spangate.reports.common import Caveats, Heading, RateFigure, ReasonReport, RuleCoverage, Spread
+from spangate.reports.diff import TopChanges
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 
@@ -69,7 +70,7 @@ class Evaluation(TypedDict):
     runs: list[TrialReport]
 
 
-class GateReport(Heading, Caveats):
+class GateReport(Heading, Caveats, TopChanges):
     release: str
     baseline: str | None
     runs: int

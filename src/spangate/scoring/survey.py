@@ -105,7 +105,12 @@ class Survey:
 
 def columns_for(contract: Contract, selection: Selection) -> list[str]:
     """The columns of `runs` that `Evaluator.select` needs."""
-    sql = f"release evidence evidence_gap {contract.applies_to} {selection.condition(duck.Parameters())}".lower()
+    return columns_in(f"release evidence evidence_gap {contract.applies_to} {selection.condition(duck.Parameters())}")
+
+
+def columns_in(sql: str) -> list[str]:
+    """The columns of `runs` that some expressions may read."""
+    sql = sql.lower()
     words = set(re.findall(r"\w+", sql))
     return RUNS.names if _WHOLE_ROW.search(sql) else [name for name in RUNS.names if name in words]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -27,6 +28,7 @@ from spangate.errors import ConflictError, SpangateError, UnavailableError
 
 if TYPE_CHECKING:
     from spangate.app.backend import Backend
+    from spangate.reports.diff import TopChanges
 
 app = typer.Typer(help="Declare canaries, follow their decisions, and plan them.", no_args_is_help=True)
 
@@ -95,10 +97,23 @@ def backend_with_contract(name: str | None, rules: Path | None, store: str, serv
 def status(
     name: Name, store: StoreOption = DEFAULT_STORE, server: ServerOption = None, format_: FormatOption = Format.TABLE
 ) -> None:
-    """Show a canary's decision and the evidence for each signal."""
+    """Show a canary's decision and the evidence for each signal. After an abort, also what changed most."""
     from spangate.app import endpoints
+    from spangate.cli.render import diff_view
 
-    show(open_backend(store, server).call(endpoints.CANARY_STATUS, None, name), format_)
+    backend = open_backend(store, server)
+    report = backend.call(endpoints.CANARY_STATUS, None, name)
+    if format_ is Format.TABLE:
+        show(report, format_)
+    changes: TopChanges = {}
+    try:
+        changes = backend.call(endpoints.CANARY_CHANGES, None, name) if report["decision"] == "abort" else {}
+    except SpangateError as error:
+        terminal.note(f"cannot say what changed: {error}")
+    if format_ is Format.TABLE:
+        diff_view.draw_top(terminal.console(), changes)
+    else:
+        terminal.print_json({**report, **changes})
 
 
 @app.command("list")
@@ -139,6 +154,9 @@ def wait(
             terminal.note(f"{error}; still waiting")
     report = backend.call(endpoints.CANARY_STATUS, None, name)
     show(report, format_)
+    # A rollback waits for this command to exit, so the changes are left to another.
+    if report["decision"] == "abort" and format_ is Format.TABLE:
+        print(terminal.safe(f"For what changed most: spangate canary status {shlex.quote(name)}"))
     raise Verdict(EXIT_CODES[report["action"]])
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from xml.etree import ElementTree
 
+from spangate.cli.render.diff_view import figures
 from spangate.cli.render.gate_view import (
     COVERAGE,
     comparison_lines,
@@ -14,6 +15,7 @@ from spangate.cli.render.gate_view import (
 )
 from spangate.cli.render.score_view import contract_line
 from spangate.cli.render.terminal import safe
+from spangate.insight.changes.titles import title
 from spangate.reports.gate import GateReport
 
 _MARKS = {"pass": "✅", "fail": "❌", "inconclusive": "❔"}
@@ -79,6 +81,9 @@ def _markdown_lines(report: GateReport) -> Iterator[str]:
     if report["comparison"]:
         yield f"\n### Against {_plain(report['baseline'] or '')}\n"
         yield from (f"- {_plain(line)}" for line in comparison_lines(report["comparison"]))
+    if report.get("changes"):
+        yield f"\n### What changed most since {_plain(report['changes_against'])}\n"
+        yield from (f"1. **{_plain(title(each))}**: {_plain(figures(each))}" for each in report["changes"])
 
 
 def _plain(text: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from rich.console import Console
 
+from spangate.cli.render import diff_view
 from spangate.cli.render.score_view import contract_line
 from spangate.cli.render.terminal import rate_cells, table, text, word
 from spangate.contract.metrics import BUDGETS
@@ -32,6 +33,7 @@ def draw(console: Console, report: GateReport) -> None:
         console.print("", text(f"Against {report['baseline']}", "bold"), sep="\n")
         for line in comparison_lines(report["comparison"]):
             console.print(text(f"  {line}"))
+    diff_view.draw_top(console, report)
 
 
 def warning_lines(report: Caveats) -> Iterator[tuple[str, str, str]]:

@@ -14,6 +14,7 @@ from markupsafe import Markup
 
 from spangate.core.messages import count
 from spangate.evidence.reason import shown
+from spangate.insight.changes.titles import title
 from spangate.server.web import formats, links
 
 # Control characters but tab and newline, and those that reorder the text around them.
@@ -44,7 +45,7 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.globals |= {"style": Markup(_STYLE), "script": Markup(_SCRIPT), "policy": POLICY, "links": links}
-_templates.filters |= {"shown": shown, "counted": count, **formats.FILTERS}
+_templates.filters |= {"shown": shown, "counted": count, "change_title": title, **formats.FILTERS}
 
 
 def render(template: str, **values: Any) -> str:

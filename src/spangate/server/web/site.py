@@ -2,12 +2,13 @@
 
 from fastapi import FastAPI
 
-from spangate.server.web import canary, console, home, patterns, release, review, run, runs, signing_in
+from spangate.server.web import canary, changes, console, home, patterns, release, review, run, runs, signing_in
 
 # Each with its name and address in the menu, if it is there.
 PAGES = [
     (home.router, ("Home", "/")),
     (runs.router, ("Runs", "/runs")),
+    (changes.router, ("Changes", "/changes")),
     (patterns.router, ("Patterns", "/patterns")),
     (review.router, ("Review", "/review")),
     (console.router, ("SQL", "/sql")),
