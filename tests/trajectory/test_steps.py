@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from spangate.core import genai
 from tests.support.pipeline import one_run
 from tests.support.spans import Trace
 
@@ -222,3 +223,19 @@ def test_twelve_indexed_messages_are_ordered_by_number(marker, key):
     trace.span("model", marker | attributes)
     assert steps_of(trace, "name") == [(f"t{n}",) for n in range(12)]
     assert one_run(trace.request())[1][0]["user_input"].split() == [str(n) for n in range(12)]
+
+
+def test_each_turns_words_are_on_its_own_first_step():
+    """On the run's first step, they would ground calls that were made before the user spoke."""
+    trace = Trace()
+    for number, (words, acts) in enumerate([("Slow", 1), ("checkout", 1), ("Wait", 0), ("Yes", 1), ("Thanks", 0)]):
+        at = 10 * number
+        attributes = genai.agent_call(request=words, answer="Fine.")
+        turn = trace.span(
+            "turn", {k: v if isinstance(v, str) else json.dumps(v) for k, v in attributes.items()}, at=(at, at + 9)
+        )
+        for start in (at, at + 2) * acts:
+            trace.tool("look", parent=turn, at=(start, start + 1))
+    trace.span("trial", parent=b"", span_id=trace.root_id, at=(0, 50))
+    _, steps = one_run(trace.request())
+    assert [step["user_input"] for step in steps] == ["Slow", None, "checkout", None, "Wait\nYes", "Thanks"]

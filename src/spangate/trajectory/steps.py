@@ -58,7 +58,7 @@ def order(calls: Calls) -> Steps:
     rows = _relate(frames.stack(_model_steps(frames.where(turns, is_model)), acted))
     speakers = frames.where(turns, ~is_aside)
     answers = with_earlier_answers(_final_answers(speakers, given, rows), speakers, inputs, given)
-    return Steps(_with_opening(rows, frames.where(turns[["run", "user_input"]], ~is_model)), answers)
+    return Steps(_with_opening(rows, frames.where(turns[["run", "start", "user_input"]], ~is_model)), answers)
 
 
 def speakers_of(calls: Calls) -> pl.DataFrame:
@@ -147,15 +147,28 @@ def _retry_of(steps: pl.DataFrame) -> np.ndarray:
 
 
 def _with_opening(steps: pl.DataFrame, agents: pl.DataFrame) -> pl.DataFrame:
-    """The user's words on the agent's own span belong to the first step."""
+    """The user's words on the agent's own span belong to the first step of that turn."""
     agents = frames.where(agents, frames.is_known(agents["user_input"]))
     if agents.is_empty():
         return steps
-    opening = frames.attach(steps[["run"]], agents.group_by("run").agg(_OPENING), "run")["opening"]
-    opening, own = frames.only(opening, steps["step"].to_numpy() == 1), steps["user_input"]
+    said = frames.put(agents, step=_first_steps(steps, agents)).group_by("run", "step").agg(_OPENING)
+    opening = steps[["run", "step"]].join(said, on=["run", "step"], how="left", maintain_order="left")["opening"]
+    own = steps["user_input"]
     return frames.put(
         steps, user_input=frames.coalesce([opening + frames.text("\n") + own, opening, own], "user_input", len(steps))
     )
+
+
+def _first_steps(steps: pl.DataFrame, agents: pl.DataFrame) -> np.ndarray:
+    """For each agent span, the first step that had not ended when it began, or else the run's last step."""
+    runs, step = agents["run"].to_numpy(), steps["step"].to_numpy()
+    if agents["run"].is_unique().all() or steps.is_empty():
+        return np.ones(len(agents), step.dtype)
+    all_ended = steps.select(pl.col("end").cum_max().over("run")).to_series()
+    before = latest_before(runs, agents["start"], steps["run"].to_numpy(), all_ended)
+    following = np.minimum(step[before] + 1, steps["steps"].to_numpy()[before])
+    # A run's first words open it, whatever the clocks say.
+    return np.where((before == NONE) | agents["run"].is_first_distinct().to_numpy(), 1, following)
 
 
 def _closing_answers(steps: pl.DataFrame) -> pl.DataFrame:
