@@ -18,7 +18,7 @@ from spangate.gate import trials
 
 BUILT_IN = {"builtin:refund": Path(__file__).parents[1] / "demo" / "refund.scenarios.yaml"}
 # What the runner itself records about each run.
-JOURNAL, STATE, RESPONSE = trials.JOURNAL, "sandbox", trials.RESPONSE
+JOURNAL, STATE, RESPONSE = trials.JOURNAL, trials.STATE, trials.RESPONSE
 SET_LABEL, EVALUATION_LABEL, HOLDOUT_LABEL = "scenario_set", "evaluation", "holdout"
 
 

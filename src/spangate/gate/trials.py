@@ -20,8 +20,8 @@ from spangate.store.store import Store
 Json = dict[str, Any]
 
 ENVIRONMENT = "eval"
-# The checks under which the runner keeps how each trial ended, and whether its response was right.
-JOURNAL, RESPONSE = "trial", "response"
+# The checks under which the runner keeps how each trial ended, and whether its state and response were right.
+JOURNAL, STATE, RESPONSE = "trial", "sandbox", "response"
 # Ends the run id of a trial's second attempt.
 AGAIN = "-again"
 

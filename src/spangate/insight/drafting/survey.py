@@ -6,6 +6,7 @@ from typing import Any
 from spangate.core import duck
 from spangate.core.messages import suggest
 from spangate.errors import NotFoundError
+from spangate.gate.trials import JOURNAL, RESPONSE, STATE
 from spangate.insight.drafting import declarations, effects
 from spangate.insight.drafting.effects import Effect, Usage
 from spangate.scoring.selection import Selection
@@ -74,7 +75,12 @@ def take(db: duck.Connection, store: Store, selection: Selection) -> Survey:
         raise NotFoundError(_why_none(selection, releases))
     most = ", ".join(f"CASE WHEN count({sql}) = count(*) THEN max({sql}) END" for sql in _SPENT.values())
     spent = zip(_SPENT, rows(f"SELECT {most} FROM exemplars")[0], strict=True)
-    checks = "SELECT check_name, count(*) FROM outcomes SEMI JOIN surveyed USING (run_id) GROUP BY 1 ORDER BY 1"
+    # A contract that required the scenario runner's own records would verify no run outside it.
+    checks = f"""
+        SELECT check_name, count(*) FROM outcomes JOIN surveyed USING (run_id)
+        WHERE scenario_set_version IS NULL OR check_name NOT IN ('{JOURNAL}', '{STATE}', '{RESPONSE}')
+        GROUP BY 1 ORDER BY 1
+    """
     approvals = "SELECT 1 FROM steps SEMI JOIN surveyed USING (run_id) WHERE kind = 'approval' OR decision NOTNULL"
     declared = declarations.read(store, [declarations.Call(*row) for row in rows("FROM latest_calls ORDER BY ALL")])
     precedences: dict[tuple[str, str], dict[str, str]] = {pair: {} for pair in rows("FROM precedences ORDER BY ALL")}
