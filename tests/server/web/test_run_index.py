@@ -102,7 +102,9 @@ def test_a_page_waits_for_the_next_index_if_the_files_of_an_old_one_are_gone(sto
     ingest(store, Trace("r").finished())
     operations.refresh(store)
     old = Cached(RunIndex(store), clock.now(), current=False)
-    for name in store["runs"].snapshot().files:
+    names = list(store["runs"].snapshot().files)
+    store["runs"].commit([], names)
+    for name in names:
         store["runs"].delete(name)
     monkeypatch.setattr(run_index, "get", lambda _: old)
     assert run_index.reading(None, lambda index: Filters(task="t").applied(index.sample())) is None

@@ -29,12 +29,15 @@ from spangate.trajectory.releases import OF_RUN
 Json = dict[str, Any]
 T = TypeVar("T")
 _HELD = ["run_id", "release", "releases", "start_time", "last_received_at", "revision", "evidence", "has_top_span"]
+# Runs can be listed by these, as they can by the columns that make slices.
+LISTED_BY = ("conversation_id", "trial", "framework", "dialect", "scenario_set_version", "environment_snapshot")
 _ON_FIRST_USE = [
+    *LISTED_BY,
     *(name for name in SLICE_COLUMNS if name != "release"),
-    *("trial", "labels", "sample_probability", "duration_s", "steps", "tool_calls", "model_calls"),
+    *("sampled_at", "labels", "sample_probability", "duration_s", "steps", "tool_calls", "model_calls"),
     *("input_tokens", "output_tokens", "cost_usd", "tool_errors"),
 ]
-_CODED = [*SLICE_COLUMNS, "evidence", "clock_problem", "origin"]
+_CODED = [*SLICE_COLUMNS, "framework", "dialect", "evidence", "clock_problem", "origin"]
 _RULE_LISTS = ("violated", "undecided")
 _SCHEMA = pa.schema(
     [
@@ -48,7 +51,7 @@ _SCHEMA = pa.schema(
 _SHOWN = {
     name: name for name in ("run_id", "owner", "release", "contract", "start_time", "evidence", "outdated", "violated")
 }
-_SHOWN_FROM_FILES = ["task_id", "duration_s", "steps"]
+_SHOWN_FROM_FILES = ["task_id", "trial", "duration_s", "steps", "input_tokens", "output_tokens", "cost_usd"]
 
 
 class RunIndex:
@@ -65,6 +68,7 @@ class RunIndex:
         reported_at, stray_at = last_outcomes.of_runs(store, described)
         self._scores = RecordedScores(store, described["id"])
         received_at = _microseconds(runs["last_received_at"])
+        self.run_count = self._stored.count
         self.partial_runs: int = pc.sum(runs["is_partial"], min_count=0).as_py()
         stray_at = received_at.max(initial=stray_at, where=~runs["has_top_span"].fill_null(True).to_numpy())
         # When the last outcome without a run came, or the last span of a run without its top one.
@@ -103,19 +107,38 @@ class RunIndex:
         """Fewer than the rows, where several contracts have scored a run."""
         return int(np.count_nonzero(np.diff(self._scores.runs[rows.rows], prepend=-1)))
 
+    def runs_of(self, rows: Sample) -> np.ndarray:
+        """The number of each row's run. Runs are numbered in the order of their parts."""
+        runs: np.ndarray = self._scores.runs[rows.rows]
+        return runs
+
+    def parts_of(self, rows: Sample) -> list[tuple[str, int, int]]:
+        """The name of each part that has any of the rows, and its range of run numbers. The newest run's is first."""
+        started = _microseconds(self._table["start_time"])[rows.rows]
+        parts = sorted(self._stored.by_file(self.runs_of(rows)), key=lambda part: -started[part[2]].max())
+        return [(file.name, first, first + file.rows) for file, first, _ in parts]
+
     def newest(self, rows: Sample, skipped: int, most: int) -> list[Json]:
-        """Some of the rows as a list shows them, the newest run's first."""
+        return self.ordered(rows, skipped, most, "start_time", descending=True)
+
+    def ordered(self, rows: Sample, skipped: int, most: int, column: str, descending: bool) -> list[Json]:
+        """Some of the rows as a list shows them, by a number or `start_time`. Unknowns come last, and ties by age."""
         if (end := min(skipped + most, len(rows))) <= skipped:
             return []
-        # Only the runs that started between the page's first and its last need sorting.
-        ages = -_microseconds(self._table["start_time"])[rows.rows]
-        first, last = np.partition(ages, [skipped, end - 1])[[skipped, end - 1]]
-        near = rows.keep((ages >= first) & (ages <= last))
-        found = near.select(**_SHOWN, state=STATE).with_columns(run=self._scores.runs[near.rows])
-        found = found.sort(
-            "start_time", "run_id", "contract", descending=[True, False, False], nulls_last=[True, False, False]
+        started = _microseconds(self._table["start_time"])
+        values = started[rows.rows] if column == "start_time" else rows.numbers(f"({column})::DOUBLE")
+        keys = np.nan_to_num(-values if descending else values, nan=np.inf)
+        # Only the runs between the page's first and its last need sorting.
+        first, last = np.partition(keys, [skipped, end - 1])[[skipped, end - 1]]
+        near = rows.keep(is_near := (keys >= first) & (keys <= last))
+        order = near.select(run_id="run_id", contract="contract").with_columns(
+            key=keys[is_near], age=-started[near.rows], row=near.rows
         )
-        found = found.slice(skipped - int((ages < first).sum()), end - skipped)
+        order = order.lazy().sort("key", "age", "run_id", "contract")
+        chosen = order.slice(skipped - int((keys < first).sum()), end - skipped).collect()["row"].to_numpy()
+        shown = near.keep(np.isin(near.rows, chosen))
+        found = shown.select(**_SHOWN, state=STATE).with_columns(run=self.runs_of(shown))
+        found = found[np.searchsorted(shown.rows, chosen)]
         numbers, places = np.unique(found["run"].to_numpy(), return_inverse=True)
         return found.hstack(pl.DataFrame(self._stored.take(numbers, _SHOWN_FROM_FILES).take(places))).to_dicts()
 
