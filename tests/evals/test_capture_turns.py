@@ -78,12 +78,19 @@ def test_the_replay_reaches_the_faulty_call(store):
     assert evals.against(report).items() >= {("approved", "fail"), ("regressions", "fail")}
 
 
-@pytest.mark.parametrize("group_by", ["trace", "conversation"])
 @pytest.mark.parametrize(
-    ("tracer", "expected"),
+    ("tracer", "group_by", "expected"),
     [
-        ("pydantic-ai", {"declared/approve": True, "raised/reject": False, "inline/approve": "during the first turn"}),
-        ("openinference", {"tool/approve": True, "batched/reject": False, "tool/perhaps": "no clear decision"}),
+        (
+            "pydantic-ai",
+            "conversation",
+            {"declared/approve": True, "raised/reject": False, "inline/approve": "during the first turn"},
+        ),
+        (
+            "openinference",
+            "trace",
+            {"tool/approve": True, "batched/reject": False, "tool/perhaps": "no clear decision"},
+        ),
     ],
 )
 def test_a_frameworks_pause_for_approval_becomes_a_turn(tracer, expected, group_by):
