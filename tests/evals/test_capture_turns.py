@@ -100,7 +100,7 @@ def test_a_frameworks_pause_for_approval_becomes_a_turn(tracer, expected, group_
     runs = incident._redacted(built.runs.sort_by("start_time"), built.steps.sort_by("step"), heard, [], Settings())
     for name, answer in expected.items():
         *earlier, last = [run for run in runs if run.run["conversation_id"] == name]
-        found = incident.Incident(last.run, last.steps, last.hearings, "", contract(), earlier, [], None, [], set())
+        found = incident.Incident(last.run, last.steps, last.hearings, "", contract(), earlier, [], [], None, [], set())
         replayed = replay.of(found, ScenarioSet.model_construct(tools=[]), False, None)
         if isinstance(answer, bool):
             assert replayed.words == {"turns": [{"user": "Refund order A-1001."}, {"approve": answer}]}
