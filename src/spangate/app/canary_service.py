@@ -64,8 +64,8 @@ class CanaryService:
     def set_weight(self, name: str, weight: float, by: str | None = None) -> CanaryReport:
         return self.report(self.registry.set_weight(name, weight, by))
 
-    def abort(self, name: str, why: str, by: str | None = None) -> CanaryReport:
-        return self.report(self.registry.abort(name, [Reason("manual", "abort", "manual", why)], by))
+    def abort(self, name: str, why: str, by: str | None = None, if_open: bool = False) -> CanaryReport:
+        return self.report(self.registry.abort(name, [Reason("manual", "abort", "manual", why)], by, if_open))
 
     def close(self, name: str, by: str | None = None) -> CanaryReport:
         return self.report(self.registry.close(name, by))

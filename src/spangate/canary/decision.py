@@ -7,7 +7,7 @@ from itertools import islice
 
 import polars as pl
 
-from spangate.canary import evidence, finality, health, influence, verdicts
+from spangate.canary import evidence, finality, health, holds, influence, verdicts
 from spangate.canary.canary import NO_CAVEATS
 from spangate.canary.evidence import Evidence
 from spangate.canary.health import Circumstances
@@ -15,7 +15,7 @@ from spangate.canary.observations import END_OF_TIME, UNCHECKED, settled_prefix
 from spangate.canary.signals import Signal
 from spangate.contract.canary import CanaryPolicy, Exposure
 from spangate.core.clock import SECOND
-from spangate.core.messages import count
+from spangate.core.messages import count, duration
 from spangate.evidence.reason import Reason
 from spangate.evidence.rollout_facts import DecidingUser
 from spangate.reports.canary import Decision
@@ -57,7 +57,7 @@ def decide(observations: pl.DataFrame, signals: Sequence[Signal], policy: Canary
     found = gather(observations)
     user = influence.on_abort(observations, found, gather)
     sets_aside = user is not None and not state.one_user_may_decide
-    ruling = _by_signals(observations.filter("is_canary"), found, policy, state, signals_abort=not sets_aside)
+    ruling = _by_signals(observations, found, policy, state, signals_abort=not sets_aside)
     if sets_aside and not any(each.crossed_after and each.against[-1] > 0 for each in found):
         # Other users' runs have since outweighed theirs.
         user = None
@@ -76,8 +76,9 @@ def decide(observations: pl.DataFrame, signals: Sequence[Signal], policy: Canary
 
 
 def _by_signals(
-    own: pl.DataFrame, found: list[Evidence], policy: CanaryPolicy, state: Circumstances, signals_abort: bool
+    observations: pl.DataFrame, found: list[Evidence], policy: CanaryPolicy, state: Circumstances, signals_abort: bool
 ) -> Ruling:
+    own = observations.filter("is_canary")
     settled = settled_prefix(own, policy, state.known_until, outcomes=True, findings=True)
     counted, eligible = len(settled), int(settled["eligible"].sum())
     crossed = sorted(((each.runs["start"][n - 1], i, n) for i, each in enumerate(found) if (n := each.crossed_after)))
@@ -89,9 +90,8 @@ def _by_signals(
 
     elapsed = (state.now - state.since) / SECOND
     blocked = [*troubles, *_preconditions(own, policy, state), *_below_minimum(policy.exposure, eligible, elapsed)]
-    promote_at = -math.log(policy.false_promote_rate)
     wholes = [each for each in found if each.promotes]
-    shown = [_progress(each, promote_at) for each in wholes]
+    shown = [holds.progress(each, observations, policy, state.known_until) for each in wholes]
     if all(each.signal.allows_none for each in wholes) and not (policy.exposure.min_runs and counted):
         sentence = "Promotion needs a canary.abort_on signal that allows some bad runs, or canary.exposure.min_runs."
         shown.append(Reason("signals", "hold", "signals", sentence))
@@ -105,11 +105,6 @@ def _by_signals(
         decision = "hold" if policy.exposure.at_max == "promote" and unfounded else policy.exposure.at_max
         return Ruling(decision, [replace(reached, decision=decision), *blocked, *shown], len(own), counted)
     return Ruling("hold", [*blocked, *shown], len(own), counted)
-
-
-def _progress(found: Evidence, promote_at: float) -> Reason:
-    """Promotion needs every signal shown within its limit, so each may use the whole error rate."""
-    return verdicts.describe(found, "promote" if found.is_within(promote_at) else "hold", promote_at)
 
 
 def _about_to_abort(found: list[Evidence]) -> list[Reason]:
@@ -171,7 +166,7 @@ def _open_obligations(
             return
     sentence = (
         f"Run {run_id} has yet to meet a rule, and a later turn of its conversation may do so. It counts as broken "
-        f"once the conversation has been silent for {policy.conversation_timeout:,.0f} s."
+        f"once the conversation has been silent for {duration(policy.conversation_timeout)}."
     )
     examples = owing["run_id"].head(MOST_EXAMPLES).to_list()
     yield Reason("open_conversations", "hold", "open_conversations", sentence, len(owing), example_runs=examples)
@@ -193,19 +188,19 @@ def unchecked_blockers(own: pl.DataFrame, policy: CanaryPolicy) -> Iterator[Reas
 def _below_minimum(exposure: Exposure, runs: int, seconds: float) -> Iterator[Reason]:
     for name, value, least in (("runs", runs, exposure.min_runs), ("seconds", seconds, exposure.min_duration)):
         if least is not None and value < least:
-            yield Reason(
-                "min_exposure",
-                "hold",
-                name,
-                f"{value:,.0f} of at least {least:,.0f} {name} have passed.",
-                value,
-                limit=least,
+            sentence = (
+                f"Promotion needs an exposure of {_amount(least, name)}, and it has had {_amount(int(value), name)}."
             )
+            yield Reason("min_exposure", "hold", name, sentence, value, limit=least)
+
+
+def _amount(value: float, unit: str) -> str:
+    return count(int(value), "counted run") if unit == "runs" else duration(max(value, 0))
 
 
 def _at_maximum(exposure: Exposure, runs: int, seconds: float) -> Reason | None:
     for name, value, most in (("runs", runs, exposure.max_runs), ("seconds", seconds, exposure.max_duration)):
         if most is not None and value >= most:
-            sentence = f"The maximum exposure of {most:,.0f} {name} is reached, with promotion not earned."
+            sentence = f"The maximum exposure of {_amount(most, name)} is reached, with promotion not earned."
             return Reason("max_exposure", "hold", name, sentence, value, limit=most)
     return None

@@ -1,8 +1,9 @@
 """What a canary's observations show about each signal, overall and in each slice. Pure."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -32,6 +33,8 @@ class Evidence:
     against: np.ndarray
     within: np.ndarray
     abort_at: float
+    # How many times as many runs like these it takes for `within` to reach a value. None for a limit of zero.
+    repeats_to: Callable[[float], float] | None = None
 
     @property
     def crossed_after(self) -> int | None:
@@ -91,7 +94,7 @@ def weigh(signal: Signal, slice_: str | None, runs: pl.DataFrame, alpha: float) 
     runs, bad, after = series.by_unit(runs, bad)
     surely, possibly = (series.unit_means(np.nan_to_num(bad, nan=unknown), after) for unknown in (0, 1))
     # Only the whole must earn promotion.
-    within = np.zeros(0)
+    within, repeats_to = np.zeros(0), None
     if signal.margin:
         margin = 0.0 if signal.metric.form == "percentile" else signal.margin.allowed(signal.metric)
         is_canary = runs["is_canary"].to_numpy()[after - 1]
@@ -103,16 +106,18 @@ def weigh(signal: Signal, slice_: str | None, runs: pl.DataFrame, alpha: float) 
         after = after[ends - 1]
         against = sequential.above_margin(least, margin)
         within = within if slice_ else sequential.below_margin(most, margin)
+        repeats_to = partial(sequential.repeats_below_margin, most, margin)
     elif signal.allows_none:
         against = np.where(np.cumsum(surely) > 0, np.inf, 0)
         within = np.where(np.cumsum(possibly) > 0, -np.inf, np.inf)
     else:
         against = sequential.above_limit(surely, signal.bad_rate)
         within = within if slice_ else sequential.below_limit(possibly, signal.bad_rate)
+        repeats_to = partial(sequential.repeats_below_limit, possibly, signal.bad_rate)
     # First turns alone must not promote, so the evidence for it stops at the first unit that is still open.
     if (closed := np.searchsorted(after, series.first_open(runs), "right")) < len(within):
         within[closed:] = within[closed - 1] if closed else 0
-    return Evidence(signal, slice_, runs, bad, after, against, within, -math.log(alpha))
+    return Evidence(signal, slice_, runs, bad, after, against, within, -math.log(alpha), repeats_to)
 
 
 def _badness(signal: Signal, values: np.ndarray, is_canary: np.ndarray) -> np.ndarray:

@@ -55,7 +55,7 @@ def backtest(store: Store, canary: Canary) -> BacktestReport:
     signals: list[Json] = []
     for each in found:
         if (crossed := each.crossed_after if signals_abort else None) or each.slice is None:
-            reason = verdicts.describe(each, "abort" if crossed else "hold", promote_at, crossed)
+            reason = verdicts.describe(each, "abort" if crossed else "hold", crossed)
             signals.append(reason.to_json() | at(each.runs["start"][crossed - 1] if crossed else None))
     for rule in canary.contract.blockers:
         if len(broken := own.filter(broken_blocker=rule.id)):

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from spangate.canary import evidence, verdicts
+from spangate.canary import evidence, holds, verdicts
 from spangate.canary.canary import Canary
 from spangate.canary.evidence import Evidence
 from spangate.canary.observations import settled_prefix
 from spangate.canary.tracker import ObservationTracker
 from spangate.core import clock
+from spangate.evidence.reason import Reason
 from spangate.store.store import Store
 
 Json = dict[str, Any]
@@ -40,14 +41,24 @@ def of(canary: Canary, tracker: ObservationTracker, known_until: int) -> Json:
     kept = cited | {(each.signal.id, each.slice) for each in leaning[:_MOST_SLICES]}
     shown = [each for each in found if each.slice is None or (each.signal.id, each.slice) in kept]
     shown.sort(key=lambda each: (each.signal.id, each.slice) not in cited)
+
+    def said(each: Evidence) -> Reason:
+        if each.crossed_after:
+            return verdicts.describe(each, "abort", each.crossed_after)
+        if end is None and each.promotes:
+            return holds.progress(each, observations, policy, known_until)
+        return verdicts.describe(each, "promote" if each.is_within(promote_at) else "hold")
+
+    promote_at = -math.log(policy.false_promote_rate)
     broken = dict(own["broken_blocker"].drop_nulls().value_counts().rows())
     return {
         "runs": len(own),
         "counted_runs": len(settled_prefix(own, policy, known_until, outcomes=True, findings=True)),
+        "waits_for": None if end else holds.waits_for(own, policy, known_until, outcomes=True, findings=True),
         "ineligible_runs": len(own.filter(eligible=False)),
         "runs_after_end": len(whole.filter("is_canary")) - len(own),
         "blockers": {rule.id: broken.get(rule.id, 0) for rule in canary.contract.blockers},
-        "signals": [_signal(each, -math.log(policy.false_promote_rate)) for each in shown],
+        "signals": [_signal(each, said(each), promote_at) for each in shown],
     }
 
 
@@ -60,12 +71,10 @@ def _nearness(found: Evidence) -> float:
     return float(found.against.max()) / found.abort_at if len(found.against) else 0
 
 
-def _signal(found: Evidence, promote_at: float) -> Json:
+def _signal(found: Evidence, reason: Reason, promote_at: float) -> Json:
     """A percentile is drawn as it is tested: as the share of runs beyond its limit."""
     signal, crossed = found.signal, found.crossed_after
     is_share = signal.metric.form == "percentile"
-    within = found.is_within(promote_at)
-    reason = verdicts.describe(found, "abort" if crossed else "promote" if within else "hold", promote_at, crossed)
     chosen = np.linspace(0, len(found.after) - 1, min(len(found.after), _MOST_POINTS)).round().astype(int)
     chosen = np.union1d(chosen, np.flatnonzero(found.after == crossed))
     rows = found.after[chosen].astype(int) - 1
@@ -88,5 +97,9 @@ def _signal(found: Evidence, promote_at: float) -> Json:
         # Logarithms, as in `Evidence`. Certainty is drawn as twice `abort_at`.
         "evidence": np.nan_to_num(found.against[chosen], posinf=2 * found.abort_at).tolist(),
         "abort_at": found.abort_at,
+        "within": found.within[chosen].tolist() if found.promotes and not signal.allows_none else None,
+        "promote_at": promote_at,
+        # A signal's reason speaks of the moment when it crossed, and its chart goes on from there.
+        "overall": verdicts.overall(found) if crossed and crossed < len(found.runs) else None,
         "crossed_at": int(np.searchsorted(rows, crossed - 1)) if crossed else None,
     }

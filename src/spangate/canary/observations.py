@@ -95,11 +95,20 @@ def settled_prefix(
 
     Failures tend to be reported sooner than successes, so counting in order of arrival would abort good releases.
     """
-    waits = pl.col("start") > now - int(policy.max_run_time * SECOND)
-    if outcomes:
-        waits |= pl.col("awaits_outcome") & (pl.col("end") > now - int(policy.outcome_deadline * SECOND))
-    if findings:
-        waits |= pl.col("revocable") & (pl.col("received") > now - finality.settling(policy))
-        waits |= finality.is_open(observations, policy, now)
-    first = observations.select(waits.arg_true().first()).item()
+    waiting = pl.any_horizontal(waits(observations, policy, now, outcomes, findings).values())
+    first = observations.select(waiting.arg_true().first()).item()
     return observations if first is None else observations.head(first)
+
+
+def waits(
+    observations: pl.DataFrame, policy: CanaryPolicy, now: int, outcomes: bool, findings: bool
+) -> dict[str, pl.Expr]:
+    """Whether a run cannot count yet, by the key of the policy that ends the wait."""
+    found = {"max_run_time": pl.col("start") > now - int(policy.max_run_time * SECOND)}
+    if outcomes:
+        overdue_before = now - int(policy.outcome_deadline * SECOND)
+        found["outcome_deadline"] = pl.col("awaits_outcome") & (pl.col("end") > overdue_before)
+    if findings:
+        found["settle"] = pl.col("revocable") & (pl.col("received") > now - finality.settling(policy))
+        found["conversation_timeout"] = finality.is_open(observations, policy, now)
+    return found

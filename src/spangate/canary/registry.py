@@ -174,13 +174,19 @@ class Registry:
             lambda c: (key in c.alerts) != firing and not c.stopped_at,
         )
 
-    def abort(self, name: str, reasons: list[Reason], by: str | None = "spangate") -> Canary:
-        """Final. It shows at once even if the disk is full or the store is down; `save` writes it when it can."""
+    def abort(self, name: str, reasons: list[Reason], by: str | None = "spangate", if_open: bool = False) -> Canary:
+        """Final. It shows at once even if the disk is full or the store is down; `save` writes it when it can.
+
+        With `if_open`, one that has been closed or aborted is refused.
+        """
         if self._store.is_local or name not in self._known:
             self.get(name)
         with self._memory:
             if self._known[name].is_monitor:
                 raise ConflictError(f"{name!r} is a monitor, which has nothing to abort; `monitor stop` ends it")
+            if if_open and not self._known[name].is_watched:
+                ended = "aborted" if self._known[name].decision == "abort" else "closed"
+                raise ConflictError(f"the canary {name!r} was {ended} meanwhile, so your abort changed nothing")
             if self._known[name].decision != "abort":
                 _logger.warning("canary %r aborted: %r", name, reasons[0].reason)
                 detail = _detail(reasons) | self._caveats.get(name, {}) | {"by": by}

@@ -261,7 +261,9 @@ def report(canary: Canary, ruling: Ruling | None) -> CanaryReport:
     """A decision's reasons are those that it was made for. `signals` are as they stand now."""
     if ruling is None:
         return canary.to_json() | {"runs": None, "counted_runs": None, "ineligible_runs": None, "signals": []}
-    current = [reason.to_json() for reason in (*_missing_baseline(canary), *ruling.reasons)]
+    # A signal that has passed is no reason to hold, so it comes after those that are.
+    reasons = sorted(ruling.reasons, key=lambda reason: reason.decision == "promote")
+    current = [reason.to_json() for reason in (*_missing_baseline(canary), *reasons)]
     found = canary.to_json() | {"runs": ruling.runs, "counted_runs": ruling.counted, "signals": current}
     found["ineligible_runs"] = ruling.ineligible
     warnings, accepted = ruling.caveats["warnings"], ruling.caveats["accepted"]

@@ -12,11 +12,11 @@ from spangate.stats.percentiles import percentile
 _LARGEST_SHOWN = 1e9
 
 
-def describe(found: Evidence, decision: str, promote_at: float = math.inf, up_to: int | None = None) -> Reason:
+def describe(found: Evidence, decision: str, up_to: int | None = None) -> Reason:
     """`up_to` says how many runs to speak of, where that is not all."""
     signal, metric = found.signal, found.signal.metric
     values, is_canary = found.runs["value"].to_numpy()[:up_to], found.runs["is_canary"].to_numpy()[:up_to]
-    value, measured = _measure(found, values[is_canary])
+    value, measured = _measure(found, values[is_canary], "the first " if up_to and is_canary.sum() > 1 else "")
     limit: float | None
     if signal.limit:
         limit, target = signal.limit.value, str(signal.limit)
@@ -25,27 +25,28 @@ def describe(found: Evidence, decision: str, promote_at: float = math.inf, up_to
         allowed = signal.margin.allowed(metric, before or 0) if signal.margin else 0
         limit = None if before is None else before + (allowed if signal.high_is_bad else -allowed)
         margin = shown(allowed, "points" if metric.form == "rate" else metric.unit).lstrip("+")
-        target = f"a margin of {margin} from the baseline's {theirs}"
+        target = f"a margin of {margin} from the baseline" + ("" if before is None else f"'s {theirs}")
         if signal.strata and not found.slice:
             target += f", comparing within each {' and '.join(signal.strata)}"
-    if units := _units(found, up_to):
+    if value is not None and (units := _units(found, up_to)):
         measured += f", weighed as {count(units, 'unit')},"
     against = _odds(found.against[: np.searchsorted(found.after, len(values), "right")])
-    odds = {"abort": f"evidence {against:,.3g} to 1, where {math.exp(found.abort_at):,.0f} is needed"}
-    odds["alert"] = odds["abort"]
-    if decision in odds:
-        sentence = f"is past {target}" + ("" if signal.allows_none else f" ({odds[decision]})")
+    if decision in ("abort", "alert"):
+        sentence = f"{measured} is past {target}" + ("" if signal.allows_none else ", by more than chance explains")
     elif decision == "promote":
-        sentence = f"is shown to be within {target}"
+        sentence = f"{measured} is shown to be within {target}"
+    elif not is_canary.any():
+        sentence = "no run is counted yet"
+    elif value is None:
+        sentence = f"{measured}, and unknown runs count against promotion"
     else:
-        progress = f"evidence {_odds(found.within):,.3g} to 1, where {math.exp(promote_at):,.0f} promotes"
-        sentence = f"is not yet shown to be within {target} ({progress})"
+        sentence = f"{measured} so far. Promotion needs it shown to be within {target}"
     where = f" for {found.slice}" if found.slice else ""
     return Reason(
         signal.id,
         decision,
         metric.name,
-        f"{metric.name}{where}: {measured} {sentence}.",
+        f"{metric.name}{where}: {sentence}.",
         value,
         limit=limit,
         slice=found.slice,
@@ -54,16 +55,22 @@ def describe(found: Evidence, decision: str, promote_at: float = math.inf, up_to
     )
 
 
-def _measure(found: Evidence, values: np.ndarray) -> tuple[float | None, str]:
+def overall(found: Evidence) -> str:
+    """The signal's value over all the canary's counted runs."""
+    return _measure(found, found.runs.filter("is_canary")["value"].to_numpy())[1]
+
+
+def _measure(found: Evidence, values: np.ndarray, which: str = "") -> tuple[float | None, str]:
+    runs = f"{which}{count(len(values), 'run')}"
     metric, known = found.signal.metric, values[~np.isnan(values)]
     unknown = f", {len(values) - len(known):,} unknown" if len(known) < len(values) else ""
     if len(known) == 0:
-        return None, f"no value in {count(len(values), 'run')}"
+        return None, f"unknown in {'all of ' * (len(values) > 1)}{runs}"
     if metric.form == "percentile":
         value = percentile(known, 0, metric.order).value or 0.0
-        return value, f"{shown(value, metric.unit)} (over {count(len(values), 'run')}{unknown})"
+        return value, f"{shown(value, metric.unit)} (over {runs}{unknown})"
     value = float(known.sum() / len(values))
-    return value, f"{shown(value)} ({int(known.sum()):,} of {count(len(values), 'run')}{unknown})"
+    return value, f"{shown(value)} ({int(known.sum()):,} of {runs}{unknown})"
 
 
 def _units(found: Evidence, up_to: int | None) -> int | None:

@@ -37,6 +37,17 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def duration(seconds: float) -> str:
+    """To the second, such as "2 h 30 min", so that a limit reads as it was set."""
+    if seconds < 60:
+        return f"{seconds:.3g} s"
+    parts, left = [], round(seconds)
+    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1)):
+        number, left = divmod(left, size)
+        parts += [f"{number:,} {unit}"] * (number > 0)
+    return " ".join(parts)
+
+
 def listed(names: Iterable[str], most: int = 5) -> str:
     """A few names for a sentence, such as "a, b and 3 more"."""
     *first, last = [name[:80] for name in names] or [""]

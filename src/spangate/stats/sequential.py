@@ -14,6 +14,8 @@ ODDS_RATIOS = np.array([1.25, 1.5, 2, 3, 5, 10])
 RESTART_EVERY = 50
 _RESTART_SHARE = 0.2
 _FIRST_SLICES = 16
+# From 1 to about a million, 1% apart.
+_REPEATS = 1.01 ** np.arange(1400)
 
 
 def above_limit(bad: np.ndarray, limit: float) -> np.ndarray:
@@ -36,6 +38,20 @@ def above_margin(tallies: np.ndarray, margin: float) -> np.ndarray:
 
 def below_margin(tallies: np.ndarray, margin: float) -> np.ndarray:
     return _mean(np.cumsum(_block_ratios(tallies, margin, worse=False), axis=1))
+
+
+def repeats_below_limit(bad: np.ndarray, limit: float, goal: float) -> float:
+    """How many times over these observations take `below_limit` to `goal`. Infinite if they never do."""
+    return _repeats(_likelihood_ratios(bad, limit, 1 / ODDS_RATIOS), goal)
+
+
+def repeats_below_margin(tallies: np.ndarray, margin: float, goal: float) -> float:
+    return _repeats(_block_ratios(tallies, margin, worse=False), goal)
+
+
+def _repeats(factors: np.ndarray, goal: float) -> float:
+    reached = _mean(factors.sum(axis=1)[:, None] * _REPEATS) >= goal
+    return float(_REPEATS[reached.argmax()]) if reached.any() else np.inf
 
 
 def blocks(is_canary: np.ndarray) -> np.ndarray:

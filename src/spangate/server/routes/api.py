@@ -51,7 +51,7 @@ def create(service: Service) -> FastAPI:
 async def _error(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         in_browser = request.app.state.service.role.decides and "text/html" in request.headers.get("accept", "")
-        if error.status_code == 404 and in_browser:
+        if error.status_code in (404, 405) and in_browser:
             return page_request.refusal(request, NotFoundError("there is no page at this address"))
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
     status = statuses.status_of(error)

@@ -43,10 +43,10 @@ def canary(visit: Reading, name: str) -> Response:
         scope=scope,
         against=lambda reason: against.runs(reason, scope, thresholds.get(reason["id"])),
         drawing=drawing,
-        waits=found.contract.canary,
         exposure=found.contract.canary.exposure,
         seconds=((ended or clock.now()) - found.since).total_seconds(),
         events=events[::-1][:_MOST_EVENTS],
+        abort=next((event for event in events if event.kind == "abort"), None),
         earlier_events=max(len(events) - _MOST_EVENTS, 0),
         refresh_s=1 if course is None else 10 if found.decision == "abort" else 2,
     )
@@ -57,7 +57,7 @@ def abort(visit: Administering, name: str, form: Form) -> Response:
     why = form.get("reason", "").strip()[:_LONGEST_REASON] or "Aborted by hand."
     # Anyone can type any name, so the token is recorded beside it.
     names = [form.get("name", "").strip()[:_LONGEST_NAME], visit.caller.name if visit.caller else ""]
-    visit.service.canary_service.abort(name, why, ", as ".join(filter(None, names)))
+    visit.service.canary_service.abort(name, why, ", as ".join(filter(None, names)), if_open=True)
     return visit.redirect(links.canary(name))
 
 

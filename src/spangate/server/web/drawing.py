@@ -49,14 +49,16 @@ def rate_chart(signal: Json) -> Json:
     return _chart(signal, series, low / 20, high / 20, ticks, rule, signal["high_is_bad"])
 
 
-def evidence_chart(signal: Json) -> Json:
-    line = signal["abort_at"]
-    values = [min(max(value, _LEAST_EVIDENCE), 3 * line) for value in signal["evidence"]]
+def evidence_chart(signal: Json, promotes: bool = False) -> Json:
+    """The evidence for an abort, or for promotion, against the line at which it is enough."""
+    line = signal["promote_at" if promotes else "abort_at"]
+    values = [min(max(value, _LEAST_EVIDENCE), 3 * line) for value in signal["within" if promotes else "evidence"]]
     low, high = min(*values, -0.1 * line), max(*values, 1.3 * line)
     powers = range(math.ceil(low / math.log(10) - 1e-9), math.floor(high / math.log(10)) + 1)
     every = -(-len(powers) // 4)
     ticks = [(p * math.log(10), f"{10**p:,g}" if p < 5 else f"1e{p}") for p in powers if p % every == 0]
-    return _chart(signal, {"line": values}, low, high, ticks, (line, f"aborts at {math.exp(line):,.0f}"), True)
+    rule = (line, f"{'promotes' if promotes else 'aborts'} at {math.exp(line):,.0f}")
+    return _chart(signal, {"line": values}, low, high, ticks, rule, True)
 
 
 def _chart(

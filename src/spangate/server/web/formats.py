@@ -1,11 +1,12 @@
 """Values as people read them, for templates."""
 
 import json
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from spangate.contract.metrics import BUDGETS
 from spangate.core import clock
-from spangate.core.messages import count
+from spangate.core.messages import count, duration
 
 _LONGEST_INDENTED = 100_000
 
@@ -23,6 +24,7 @@ def utc(time: datetime | str) -> str:
 
 
 def lasting(seconds: float) -> str:
+    """Roughly, for an age. A limit needs `duration`."""
     for name, size in (("day", 86_400), ("hour", 3600), ("minute", 60)):
         if seconds >= 2 * size:
             return count(int(seconds // size), name)
@@ -61,7 +63,12 @@ def unit(budget: str) -> str:
     return BUDGETS[budget].unit
 
 
+def first(items: Iterable[object]) -> object:
+    """None if there is none. Jinja's own filter would fail the page on the day that a list is empty."""
+    return next(iter(items), None)
+
+
 FILTERS = {
     each.__name__: each
-    for each in (number, moment, utc, clock.iso, lasting, ago, clipped, indented, as_text, words, unit)
+    for each in (number, moment, utc, clock.iso, lasting, duration, ago, clipped, indented, as_text, words, unit, first)
 }

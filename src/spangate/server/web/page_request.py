@@ -3,8 +3,10 @@
 A page takes `Reading` or `Administering`, and a POST takes `Form` as well.
 """
 
+import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 from urllib.parse import parse_qsl
@@ -13,6 +15,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
+from starlette.requests import ClientDisconnect
 
 from spangate.errors import ForbiddenError, MalformedError, SpangateError, UnauthenticatedError
 from spangate.server import bodies, statuses
@@ -21,9 +24,13 @@ from spangate.server.routes.dependencies import Running
 from spangate.server.service import Service
 from spangate.server.web import rendering
 
+_logger = logging.getLogger(__name__)
 SESSION_COOKIE = "spangate_session"
 _MAX_FORM_BYTES, _MOST_FIELDS = 1 << 20, 200
 _PATIENCE_S = 0.5
+# The fields of forms in which people write at length. A refusal shows them again.
+_WRITTEN = ("reason", "note", "query")
+_BROKEN = "this page could not be made, and the server's log says why. The other pages and the API may still work"
 HEADERS = {
     "Content-Security-Policy": f"{rendering.POLICY}; frame-ancestors 'none'",
     "Cache-Control": "no-store",
@@ -85,13 +92,15 @@ Administering = Annotated[PageRequest, Depends(_visiting(Role.ADMIN))]
 
 
 async def _form(request: Request, service: Running) -> dict[str, str]:
+    request.state.form = {}
     with service.intake.room() as claim:
         body = await bodies.read(request, _MAX_FORM_BYTES, claim)
     try:
         fields = parse_qsl(body.decode(), keep_blank_values=True, max_num_fields=_MOST_FIELDS)
     except ValueError as error:
         raise MalformedError(f"the form cannot be read: {error}") from None
-    return {name: value.replace("\r\n", "\n") for name, value in fields}
+    form = request.state.form = {name: value.replace("\r\n", "\n") for name, value in fields}
+    return form
 
 
 Form = Annotated[dict[str, str], Depends(_form)]
@@ -101,6 +110,7 @@ async def _names_its_origin(request: Request) -> None:
     """Every route refuses another origin. A cookie travels by itself, so a form must also say where it is from."""
     if request.method != "GET" and "origin" not in request.headers and not token_in(request.headers):
         raise ForbiddenError("a form must come from these pages, and this one has no Origin header")
+    request.state.is_own_form = request.method == "POST"
 
 
 class _PageRoute(APIRoute):
@@ -111,23 +121,51 @@ class _PageRoute(APIRoute):
             try:
                 return await handle(request)
             except (SpangateError, OSError, RequestValidationError) as error:
-                return refusal(request, error)
+                return refusal(request, error, await _sent(request))
+            except Exception:
+                _logger.exception("the page %r failed", request.url.path)
+                return _error_page(request, 500, _BROKEN, await _sent(request))
 
         return answer
 
 
-def refusal(request: Request, error: Exception) -> Response:
-    service, status = request.app.state.service, statuses.status_of(error)
-    visit = PageRequest(request, service, _reader(request, service))
+async def _sent(request: Request) -> dict[str, str]:
+    """The fields of a refused form, if it came from these pages. Access is refused before a form is read."""
+    if not getattr(request.state, "is_own_form", False):
+        return {}
+    if not hasattr(request.state, "form"):
+        with suppress(SpangateError, ClientDisconnect):
+            await _form(request, request.app.state.service)
+    return dict(request.state.form)
+
+
+def refusal(request: Request, error: Exception, form: dict[str, str] | None = None) -> Response:
+    status, form = statuses.status_of(error), form or {}
     if isinstance(error, UnauthenticatedError):
-        response = visit.page("sign_in.html", status.http, next=visit.address if request.method == "GET" else "/")
+        visit = PageRequest(request, request.app.state.service, None)
+        response = sign_in_page(visit, status.http, visit.address if request.method == "GET" or form else "/", form)
     elif isinstance(error, RequestValidationError):
         first = error.errors()[0]
-        response = visit.page("error.html", status.http, code=status.http, text=f"{first['loc'][-1]}: {first['msg']}")
+        response = _error_page(request, status.http, f"{first['loc'][-1]}: {first['msg']}", form)
     else:
-        response = visit.page("error.html", status.http, code=status.http, text=str(error))
+        response = _error_page(request, status.http, str(error), form)
     response.headers.update(statuses.headers(status))
     return response
+
+
+def sign_in_page(visit: PageRequest, status: int, following: str, form: dict[str, str], **values: Any) -> Response:
+    """`form` is one that waits to be sent to `following`. The page carries it along, without any token."""
+    pending = {name: value for name, value in form.items() if name not in ("token", "next", "resend")}
+    return visit.page("sign_in.html", status, next=following, pending=pending, written=_written(form), **values)
+
+
+def _error_page(request: Request, status: int, text: str, form: dict[str, str]) -> Response:
+    visit = PageRequest(request, request.app.state.service, _reader(request, request.app.state.service))
+    return visit.page("error.html", status, code=status, text=text, written=_written(form))
+
+
+def _written(form: dict[str, str]) -> dict[str, str]:
+    return {name: form[name] for name in _WRITTEN if form.get(name, "").strip()}
 
 
 def page_router() -> APIRouter:

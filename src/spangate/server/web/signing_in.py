@@ -6,7 +6,7 @@ from fastapi import Response
 
 from spangate.errors import ForbiddenError, UnauthenticatedError
 from spangate.server.access import SESSION_S, Role
-from spangate.server.web.page_request import SESSION_COOKIE, Anyone, Form, page_router
+from spangate.server.web.page_request import SESSION_COOKIE, Anyone, Form, page_router, sign_in_page
 
 router = page_router()
 # A browser reads //host and /\host as another site, and drops tabs and line breaks first.
@@ -15,7 +15,7 @@ _OWN_ADDRESS = re.compile(r"/(?![/\\])[!-~]*")
 
 @router.get("/sign-in")
 def ask(visit: Anyone, next: str = "/") -> Response:
-    return visit.page("sign_in.html", next=next)
+    return sign_in_page(visit, 200, next, {})
 
 
 @router.post("/sign-in")
@@ -25,8 +25,11 @@ def sign_in(visit: Anyone, form: Form) -> Response:
     try:
         access.require(token := form.get("token", "").strip(), Role.READ)
     except (UnauthenticatedError, ForbiddenError):
-        return visit.page("sign_in.html", 401, next=following, refused=True)
+        return sign_in_page(visit, 401, following, form if "resend" in form else {}, refused=True)
     response = visit.redirect(following)
+    if "resend" in form:
+        # The browser then posts the same fields there, with its new cookie.
+        response.status_code = 307
     if not access.is_open:
         # The origin has the scheme that the browser sees, even where a proxy ends TLS.
         secure = visit.request.headers.get("origin", "").startswith("https:")

@@ -2,8 +2,12 @@
 const FOCUSABLE = "a, button, summary, input, [tabindex]";
 const served = new Map([...document.querySelectorAll("[data-live]")].map((part) => [part.id, part.innerHTML]));
 
+// Text that a person is writing into a form is never replaced.
+const isBeingWritten = (part) =>
+  [...part.querySelectorAll("form[method=post] :is(input, textarea)")].some((each) => each.value !== each.defaultValue);
+
 function renew(part, html) {
-  if (served.get(part.id) === html) return;
+  if (served.get(part.id) === html || isBeingWritten(part)) return;
   served.set(part.id, html);
   const all = (selector) => [...part.querySelectorAll(selector)];
   const focused = all(FOCUSABLE).indexOf(document.activeElement);
@@ -23,6 +27,7 @@ async function poll() {
     const parts = [...page.querySelectorAll("[data-live]")];
     if (response.status >= 500) throw new Error(response.statusText);
     if (parts.map((part) => part.id).join() !== [...served.keys()].join()) {
+      if (isBeingWritten(document)) throw new Error("reloading would lose what was typed");
       history.scrollRestoration = "manual";
       return location.reload();
     }
