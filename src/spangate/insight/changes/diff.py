@@ -52,7 +52,7 @@ class Diff:
         return found.filter(pl.col("is_release") == (side == "release")).sort(order, descending=True)
 
     def add(self, agent: str | None, runs: pl.DataFrame, changes: Sequence[Sequence[Shift]]) -> None:
-        self._compared.append(runs := runs.select(_LISTED))
+        self._compared.append(runs := runs.select(*_LISTED, task=pl.col("task_id").rank("dense").fill_null(0)))
         for side, own in zip(SIDES, (~runs["is_release"], runs["is_release"]), strict=True):
             self.report["runs"][side]["compared"] += int(own.sum())
         for change in changes:
@@ -129,14 +129,12 @@ def _counted(feature: Feature, side: np.ndarray) -> Counted:
 
 def _examples(runs: pl.DataFrame, shift: Shift) -> list[str]:
     """The release's runs that moved furthest from the baseline's runs of their task."""
-    value = pl.col("value")
-    found = runs[shift.feature.among.rows].with_columns(value=shift.feature.values.astype(float))
-    usual = value.filter(~pl.col("is_release")).mean().over("task_id").fill_null(shift.before)
-    found = found.with_columns(moved=(value - usual) * (1 if shift.rose else -1)).filter("is_release")
-    if shift.feature.unit == "rate":
-        found = found.filter(value == shift.rose)
-    order = ["moved", "started", "run_id"]
-    return found.top_k(_EXAMPLES, by=order).sort(order, descending=True)["run_id"].to_list()
+    rows, values, is_baseline = shift.feature.among.rows, shift.feature.values.astype(float), ~shift.sides
+    tasks = runs["task"].to_numpy()[rows]
+    sums, sizes = np.bincount(tasks, values * is_baseline)[tasks], np.bincount(tasks, is_baseline)[tasks]
+    moved = (values - np.where(sizes > 0, sums / np.maximum(sizes, 1), shift.before)) * (1 if shift.rose else -1)
+    places = np.flatnonzero(shift.sides & (values == shift.rose) if shift.feature.unit == "rate" else shift.sides)
+    return runs["run_id"].gather(rows[places[np.argsort(-moved[places], kind="stable")[:_EXAMPLES]]]).to_list()
 
 
 def _of_behaviour(change: Sequence[Shift]) -> dict[str, Any]:

@@ -59,7 +59,7 @@ class Features:
         """`baseline_runs` marks the baseline's rows. Only how many of a tool's runs they are is used."""
         self._runs, self._steps, self._baseline_runs = runs, steps, baseline_runs
         self._all = Among(np.arange(len(runs)), "of all runs")
-        self._calls = steps.filter(pl.col("kind") == "tool").sort("row", "step")
+        self._calls = steps.filter(pl.col("kind") == "tool")
         self._floor = 0.05 * float(runs["duration_s"].to_frame().mean().item() or 0)
 
     def __iter__(self) -> Iterator[Feature]:
@@ -84,11 +84,11 @@ class Features:
     def _use(self) -> Iterator[Feature]:
         for name, calls in self._tools.items():
             yield self._flag("tool_rate", name, self._all, calls, tools=(name,))
-            each = calls.group_by("row").agg(pl.len(), pl.col("seconds").mean()).sort("row")
             callers = Among(self._callers[name].rows, f"mean of the runs that call {name}")
-            yield Feature("calls_of_tool", f"calls of {name}", callers, each["len"].to_numpy(), "number", (name,))
-            timed = each.drop_nulls("seconds")
-            among, seconds = Among(timed["row"].to_numpy(), callers.basis), timed["seconds"].to_numpy()
+            made = np.bincount(calls["row"].to_numpy())[callers.rows]
+            yield Feature("calls_of_tool", f"calls of {name}", callers, made, "number", (name,))
+            rows, seconds = _mean_seconds(calls)
+            among = Among(rows, callers.basis)
             yield Feature("tool_time", f"time of a {name} call", among, seconds, "seconds", (name,), floor=self._floor)
 
     def _errors(self) -> Iterator[Feature]:
@@ -104,7 +104,7 @@ class Features:
             if name in self._callers and steps["error"].n_unique() > 1:
                 yield self._flag("error_rate", f"errors of {name}", self._callers[name], steps, tools=(name,))
         yield self._flag("error_rate", "errors of any step", self._all, failed)
-        last = self._calls.filter(pl.col("row").is_last_distinct() & (pl.col("status") == "error"))
+        last = of_tools.join(self._calls.group_by("row").agg(pl.col("step").max()), ["row", "step"], "semi")
         yield self._flag("failed_last_call", "the last tool call failed", self._all, last)
 
     def _orders(self) -> Iterator[Feature]:
@@ -151,7 +151,9 @@ class Features:
     def _repeats(self) -> Iterator[Feature]:
         unrecorded = _rows(self._calls.filter(pl.col("arguments").is_null()))
         recorded = Among(np.setdiff1d(self._all.rows, unrecorded), "of the runs whose arguments are recorded")
-        alike = self._calls.group_by("row", "name", "arguments").agg(pl.len(), ran=(pl.col("status") == "ok").sum())
+        alike = self._calls.select("row", "name", "arguments", ran=pl.col("status") == "ok")
+        alike = alike.filter(alike.drop("ran").hash_rows().is_duplicated())
+        alike = alike.group_by("row", "name", "arguments").agg(pl.len(), pl.col("ran").sum())
         retries = self._steps.filter("is_retry")
         for kind, subject, among, having in (
             ("loop", f"{{}} called {_LOOP} or more times alike", recorded, alike.filter(pl.col("len") >= _LOOP)),
@@ -188,14 +190,20 @@ class Features:
             known = self._runs.select("row", column).filter(pl.col(column).cast(pl.Float64).is_finite())
             among = Among(known["row"].to_numpy(), "mean of a run")
             yield Feature(kind, subject, among, known[column].to_numpy(), "seconds" if kind == "duration" else "number")
-        models = self._steps.filter(pl.col("kind") == "model").group_by("row").agg(pl.col("seconds").mean())
-        models = models.drop_nulls().sort("row")
-        among = Among(models["row"].to_numpy(), "mean of a run")
-        yield Feature("model_time", "time of a model call", among, models["seconds"].to_numpy(), "seconds")
+        models = self._steps.select("row", "kind", "seconds").filter(pl.col("kind") == "model")
+        rows, seconds = _mean_seconds(models)
+        yield Feature("model_time", "time of a model call", Among(rows, "mean of a run"), seconds, "seconds")
+
+
+def _mean_seconds(steps: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """The runs that have any of these steps with its times, and how long one took in each."""
+    rows, seconds = (column.to_numpy() for column in steps.select("row", "seconds").drop_nulls())
+    timed = np.flatnonzero(sizes := np.bincount(rows))
+    return timed, np.bincount(rows, seconds)[timed] / sizes[timed]
 
 
 def _rows(steps: pl.DataFrame) -> np.ndarray:
-    return steps["row"].unique().sort().to_numpy()
+    return np.flatnonzero(np.bincount(steps["row"].to_numpy()))
 
 
 def _commonest(rows: pl.DataFrame, by: list[str], most: int) -> list[tuple[tuple[Any, ...], pl.DataFrame]]:

@@ -29,15 +29,8 @@ _STEP_COLUMNS = [
     *("run_id", "step", "kind", "name", "status", "arguments", "error_type", "error_message", "start_time"),
     *("end_time", "retry_of", "decision"),
 ]
-_STEPS = """
-    SELECT
-        row, step, kind, coalesce(name, kind) AS name, status, decision, retry_of NOTNULL AS is_retry,
-        CASE WHEN status = 'error' THEN coalesce(nullif(template, ''), error_type, 'no message') END AS error,
-        (epoch_us(end_time) - epoch_us(start_time)) / 1e6 AS seconds,
-        CASE WHEN arguments NOTNULL THEN hash(arguments) END AS arguments,
-        CASE WHEN kind = 'tool' THEN try(json_structure(arguments))::VARCHAR END AS shape
-    FROM given
-"""
+_CODED_STEP_COLUMNS = ("run_id", "kind", "name", "status", "decision")
+_GROUPS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -86,21 +79,15 @@ class StoredRuns:
         runs = chosen.hstack(pl.concat(pieces)).filter(~pl.col("is_mixed"))
         runs = runs.sort(pl.col("run_id").hash()).with_row_index("row")
         parts = runs.select("file", "run_id", "row").partition_by("file")
-        empty = self._reduced(self.store["steps"].schema.empty_table().select(_STEP_COLUMNS), runs.clear())
-        return runs, pl.concat([empty, *(piece for part in threads.mapped(self._steps, parts) for piece in part)])
+        if runs.is_empty():
+            raise NotFoundError("every selected run names several releases")
+        return runs, pl.concat(piece for part in threads.mapped(self._steps, parts) for piece in part)
 
     def _steps(self, part: pl.DataFrame) -> list[pl.DataFrame]:
-        return [self._reduced(rows, part) for rows in self.store["steps"].stream(part["file"][0], _STEP_COLUMNS)]
-
-    @staticmethod
-    def _reduced(steps: pa.Table, runs: pl.DataFrame) -> pl.DataFrame:
-        """Content is cut down as it is read, so memory does not grow with the length of arguments."""
-        places = pc.index_in(steps["run_id"], runs["run_id"].to_arrow().cast(pa.string()))
-        steps = steps.append_column("row", runs["row"].to_arrow().take(places))
-        steps = steps.filter(places.is_valid()) if places.null_count else steps
-        with duck.scratch() as db:
-            db.register("given", steps.append_column("template", templates(steps["error_message"])))
-            return pl.DataFrame(duck.fetch(db, _STEPS))
+        table, name = self.store["steps"], part["file"][0]
+        groups = list(range(len(table.groups(name))))
+        batches = [groups[first : first + _GROUPS_AT_ONCE] for first in groups[::_GROUPS_AT_ONCE]] or [None]
+        return [_reduced(table.read(name, _STEP_COLUMNS, batch, _CODED_STEP_COLUMNS), part) for batch in batches]
 
     def selected(self, selection: Selection) -> pl.DataFrame:
         """The runs of every release that pass the filters."""
@@ -120,6 +107,27 @@ class StoredRuns:
             return pl.concat(pieces())
         except duckdb.Error as error:
             raise SpangateError(f"the filter fails on a run: {duck.first_line(error)}") from None
+
+
+def _reduced(steps: pa.Table, runs: pl.DataFrame) -> pl.DataFrame:
+    """The steps of some runs. Content is cut down as it is read, so memory does not grow with its length."""
+    places = pc.index_in(steps["run_id"], runs["run_id"].to_arrow().cast(pa.string()))
+    steps = steps.append_column("row", runs["row"].to_arrow().take(places)).drop_columns("run_id")
+    steps = steps.filter(places.is_valid()) if places.null_count else steps
+    with duck.scratch() as db:
+        db.register("given", steps.select(["arguments"]))
+        shapes = duck.fetch(db, "SELECT try(json_structure(arguments))::VARCHAR AS shape FROM given")["shape"]
+    made = {"shape": pl.Series(shapes), "template": pl.Series(templates(steps["error_message"])).replace("", None)}
+    found = pl.DataFrame(steps.drop_columns("error_message")).with_columns(**made)
+    error = pl.when(pl.col("status") == "error").then(pl.coalesce("template", "error_type", pl.lit("no message")))
+    return found.select(
+        *("row", "step", "kind", "status", "decision", pl.coalesce("name", "kind")),
+        is_retry=pl.col("retry_of").is_not_null(),
+        error=error.cast(pl.Categorical),
+        seconds=(pl.col("end_time") - pl.col("start_time")).dt.total_microseconds() / 1e6,
+        arguments=pl.when(pl.col("arguments").is_not_null()).then(pl.col("arguments").hash()),
+        shape=pl.col("shape").cast(pl.Categorical),
+    )
 
 
 def latest(runs: pl.DataFrame, most: int) -> pl.DataFrame:

@@ -37,7 +37,9 @@ _VERSIONS = {
 
 def features(stored: StoredRuns, runs: pl.DataFrame, steps: pl.DataFrame) -> Iterator[Feature]:
     models = steps.filter((pl.col("kind") == "model") & (pl.col("name") != "model")).select("row", "name").unique()
-    yield from _blocks("model", models.group_by("row").agg(pl.col("name").sort().str.join("\n")), str.splitlines)
+    yield from _blocks(
+        "model", models.group_by("row").agg(pl.col("name").cast(pl.String).sort().str.join("\n")), str.splitlines
+    )
     for column, kind in _VERSIONS.items():
         named = runs.select("row", column.replace("_", " ") + " " + pl.col(column))
         yield from _blocks(kind, named, str.splitlines)
