@@ -1,14 +1,18 @@
+import json
 import random
+import re
 
 import numpy as np
+import polars as pl
 import pytest
 from pydantic import TypeAdapter
 
 from spangate.app.discovering import DiscoverRequest, discover
 from spangate.authoring import checking
 from spangate.contract.load import load
+from spangate.contract.rule import Rule
 from spangate.errors import NotFoundError
-from spangate.insight.discovery import reading, trends
+from spangate.insight.discovery import conditions, reading, trends
 from spangate.insight.discovery.patterns import Patterns
 from spangate.reports.discovery import Discovery
 from spangate.scoring import batch
@@ -128,6 +132,42 @@ def test_rules_pasted_from_the_terminal_pass_the_check_and_flag_the_runs_that_it
     expected = {each["rule"]["id"]: ids(found, f"{each['id']}.rule_runs") for each in found.report["patterns"]}
     assert [len(runs) for runs in expected.values()] == [each["rule_runs"] for each in found.report["patterns"]]
     assert all(expected.values())
+    assert_flags(store, path, expected)
+
+
+def random_run(number, chance):
+    trace = Trace(f"run-{number}", attributes={"eval.label.it's": chance.choice("ab")})
+    trace.model(hears="Go", more={"eval.run.id": trace.run_id})
+    for turn in range(chance.choice([0, 2, 5, 12])):
+        tool, style = chance.choice(["delete", "delete", "get*"]), chance.random()
+        arguments = chance.choice(['{"a": 1, "b": 2}', '{"b":2,"a":1.0}', '{"a":1,"b":2}', '{"a":3}', None])
+        if style < 0.2:
+            failing(trace, tool, f"No row {turn}", arguments)
+        elif style < 0.3:
+            trace.model(asks=[(f"call-{turn}", tool, arguments)])
+            trace.model(reads=[(f"call-{turn}", "done")])
+        else:
+            trace.tool(tool, arguments, "done", at=(trace.clock - chance.choice([0, 0.5]), trace.clock + 1))
+    trace.model(chance.choice(["Done", None]))
+    return trace.finished() if number % 4 else trace.request()
+
+
+def test_on_random_runs_the_evaluator_agrees_with_every_pattern_and_every_test_of_a_condition(tmp_path):
+    store, chance, path = Store(tmp_path / "store"), random.Random(2), tmp_path / "rules.yaml"
+    ingest(store, merged(random_run(number, chance) for number in range(120)))
+    seen = reading.examine(store, EVERYTHING)
+    found = Patterns(seen, 50)
+    rules = [each["rule"] for each in found.report["patterns"]]
+    assert len({each["kind"] for each in found.report["patterns"]}) == 5
+    expected = {each["rule"]["id"]: ids(found, f"{each['id']}.rule_runs") for each in found.report["patterns"]}
+    runs = seen.runs.with_row_index("place").with_columns(learning=True, failed=True)
+    tests = {re.sub(r"\d+", "", test.text): (test, marks) for test, marks in conditions.possible_tests(seen, runs)}
+    for name, (test, marks) in tests.items():
+        rule = test.as_rule if isinstance(test.as_rule, dict) else {"when": test.as_rule, "budget": {"steps": 0}}
+        rules.append({"id": name, **rule})
+        needs_all = Rule.model_validate(rules[-1]).kind.rests_on_absence
+        expected[name] = set(runs.filter(pl.Series(marks), pl.col("complete") | (not needs_all))["run_id"])
+    path.write_text(json.dumps({"contract": "all", "rules": rules}))
     assert_flags(store, path, expected)
 
 

@@ -53,7 +53,9 @@ def _search(seen: Examined, agent: str | None, runs: pl.DataFrame, split: int) -
     tasks = runs["task"].rank("dense").to_numpy().astype(np.intp) - 1
     hidden = judged & _in_second_half(runs["task"].unique().sort(), split)[tasks]
     tests, rows = [], []
-    for test, marks in _tests(seen, runs.with_row_index("place").with_columns(learning=pl.Series(judged & ~hidden))):
+    for test, marks in possible_tests(
+        seen, runs.with_row_index("place").with_columns(learning=pl.Series(judged & ~hidden))
+    ):
         tests.append(test)
         rows.append(separation.packed(marks))
     features, covered, proposed, confirmed = np.array(rows), np.zeros(len(runs), bool), [], []
@@ -91,7 +93,7 @@ def _in_second_half(tasks: pl.Series, split: int) -> np.ndarray:
     return np.asarray(mixed >> np.uint64(63), bool)
 
 
-def _tests(seen: Examined, runs: pl.DataFrame) -> Iterator[tuple[_Test, np.ndarray]]:
+def possible_tests(seen: Examined, runs: pl.DataFrame) -> Iterator[tuple[_Test, np.ndarray]]:
     """Each with whether each run meets it, the plainest first. Only the `learning` runs decide which there are."""
     yield from _on_tools(seen.uses.join(runs.select("run", "place", "learning"), "run"), len(runs))
     yield from _on_labels(seen.labels, runs)

@@ -7,21 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from spangate.contract.model import Contract
 from spangate.core.messages import suggest
 from spangate.errors import NotFoundError
-from spangate.insight.drafting import effects
-from spangate.scoring import batch
+from spangate.insight.discovery import repeats
 from spangate.scoring.columns import Column
-from spangate.scoring.evaluator import Evaluator, unsettled
+from spangate.scoring.evaluator import unsettled
 from spangate.scoring.numbered_rows import NumberedRows
 from spangate.scoring.results import Results
 from spangate.scoring.selection import Selection
 from spangate.scoring.stored_outcomes import StoredOutcomes
 from spangate.scoring.survey import Survey
-from spangate.store.lookup import having
+from spangate.store import parts
 from spangate.store.schemas import RUNS, STEPS
 from spangate.store.store import Store
 
@@ -34,22 +31,11 @@ _OF_RUNS = [
 ]
 _OF_STEPS = [
     *("run_id", "step", "kind", "name", "status", "error_type", "error_message", "source", "ended_before"),
-    *("idempotency_key", "decision", "input_tokens", "output_tokens", "cost_usd"),
+    *("arguments", "idempotency_key", "decision", "input_tokens", "output_tokens", "cost_usd"),
 ]
 _STEPS_AT_ONCE = 400_000
-_REPEATS = Contract.model_validate(
-    {
-        "contract": "discover",
-        "rules": [
-            {"id": "loop", "no_loops": {}},
-            {"id": "blind_retry", "no_blind_retry": {}},
-            {"id": "duplicate_effect", "at_most_once": {"tool": "*"}},
-        ],
-    }
-)
-_LOOP, _BLIND_RETRY, _DUPLICATE_EFFECT = _REPEATS.rules
-assert _LOOP.no_loops is not None
-_MAX_REPEATS, _MAX_CYCLE = _LOOP.no_loops.max_repeats, _LOOP.no_loops.max_cycle
+# Of whole parts in memory. Their results are not read, but their arguments may be as large.
+_BYTES_AT_ONCE = 512 << 20
 
 
 @dataclass(frozen=True)
@@ -76,7 +62,7 @@ def examine(
 ) -> Examined:
     """All the selected runs, or the `latest` to start. `between` is called between pieces, and may raise to stop."""
     stored = NumberedRows(store["runs"], list(store["runs"].snapshot().files.values()))
-    survey = Survey.of(Results(store, _REPEATS), stored, selection)
+    survey = Survey.of(Results(store, repeats.CONTRACT), stored, selection)
     agents = {name for _, rows in stored.slices(["agent"], ["agent"]) for name in Column.of(rows[0]).values.to_pylist()}
     numbers = survey.chosen.numbers
     if not len(numbers):
@@ -88,12 +74,12 @@ def examine(
     outcomes = NumberedRows(store["outcomes"], list(store["outcomes"].snapshot().files.values()))
     failed = _failed(StoredOutcomes(store, stored, outcomes, survey.versions, survey.addresses).checks(numbers))
     pieces, first = [], 0
-    for names, runs in _partitions(stored, numbers):
+    for names, runs in _partitions(store, stored, numbers):
         between()
         pieces.append(_reduced(store, names, runs, failed.slice(first, len(runs)), first))
         first += len(runs)
-    runs_, labels, uses, errors, repeats = (pl.concat(frames) for frames in zip(*pieces, strict=True))
-    return Examined(runs_, labels, uses, errors, repeats, len(survey.chosen.numbers), len(agents) > 1)
+    runs_, labels, uses, errors, repeated = (pl.concat(frames) for frames in zip(*pieces, strict=True))
+    return Examined(runs_, labels, uses, errors, repeated, len(survey.chosen.numbers), len(agents) > 1)
 
 
 def _refuse_unknown(what: str, wanted: Iterator[str], known: list[str]) -> None:
@@ -114,18 +100,19 @@ def _failed(checks: pa.ChunkedArray) -> pl.Series:
     return pl.Series(verdicts, dtype=pl.Boolean).gather(found.places(np.arange(len(checks))))
 
 
-def _partitions(stored: NumberedRows, numbers: np.ndarray) -> Iterator[tuple[list[str], pa.Table]]:
+def _partitions(store: Store, stored: NumberedRows, numbers: np.ndarray) -> Iterator[tuple[list[str], pa.Table]]:
     """Some parts, and their selected runs. Yields at least once."""
     empty = RUNS.empty_table().select(_OF_RUNS)
     names: list[str] = []
-    held, steps = [empty], 0
+    held, steps, size = [empty], 0, 0
     for file, _, own in stored.by_file(numbers):
-        if steps >= _STEPS_AT_ONCE:
+        if steps >= _STEPS_AT_ONCE or size >= _BYTES_AT_ONCE:
             yield names, pa.concat_tables(held)
-            names, held, steps = [], [empty], 0
+            names, held, steps, size = [], [empty], 0, 0
         names.append(file.name)
         held.append(stored.take(numbers[own], _OF_RUNS))
-        steps += pc.sum(held[-1]["steps"], min_count=0).as_py()
+        steps += sum(store["steps"].group_sizes(file.name))
+        size += parts.decoded_bytes(store, file.name)
     yield names, pa.concat_tables(held)
 
 
@@ -134,8 +121,8 @@ def _reduced(store: Store, names: list[str], given: pa.Table, failed: pl.Series,
     runs = pl.DataFrame(given.drop_columns("labels")).with_row_index("run", first)
     empty = STEPS.empty_table().select(_OF_STEPS)
     read = pa.concat_tables([empty, *(store["steps"].read(name, _OF_STEPS) for name in names)])
-    steps = pl.DataFrame(unsettled(read, given).append_column("reported", read["status"]))
-    steps = steps.join(runs.select("run_id", "run"), "run_id").drop("run_id")
+    steps = pl.DataFrame(unsettled(read, given).drop_columns("arguments").append_column("reported", read["status"]))
+    steps = steps.with_row_index("row").join(runs.select("run_id", "run"), "run_id")
     is_call, status = pl.col("kind").is_in(["tool", "handoff"]), pl.col("status")
     spent = steps.group_by("run").agg(
         last_call=pl.col("step").filter(is_call).max(),
@@ -175,61 +162,11 @@ def _reduced(store: Store, names: list[str], given: pa.Table, failed: pl.Series,
         tokens=pl.coalesce(pl.col("input_tokens") + pl.col("output_tokens"), "step_tokens"),
         cost_usd=pl.coalesce("cost_usd", "step_cost").round(9),
     )
-    repeats = _repeats(store, names, given, runs, uses, steps.filter(is_call))
-    return [kept, _labels(given["labels"], first), uses.drop_nulls("name"), errors, repeats]
+    repeated = repeats.among(given, read, steps.filter(is_call))
+    return [kept, _labels(given["labels"], first), uses.drop_nulls("name"), errors, repeated]
 
 
 def _labels(labels: pa.ChunkedArray, first: int) -> pl.DataFrame:
     entries = labels.cast(pa.list_(pa.struct({"key": pa.string(), "value": pa.string()})))
     found = pl.DataFrame({"entry": entries}).with_row_index("run", first)
     return found.explode("entry").unnest("entry").drop_nulls()
-
-
-def _repeats(
-    store: Store, names: list[str], given: pa.Table, runs: pl.DataFrame, uses: pl.DataFrame, calls: pl.DataFrame
-) -> pl.DataFrame:
-    """The rule kinds themselves say what a repeat is. They get only the runs whose names of calls allow one."""
-    again = uses.filter(pl.col("calls") > 1)
-    writers = [name for name in again["name"].unique().drop_nulls() if _may_write(name)]
-    suspects = [
-        (_LOOP, _may_loop(calls.join(again.filter(pl.col("calls") > _MAX_REPEATS), "run", "semi"))),
-        (_BLIND_RETRY, again.filter(pl.col("errors") > 0)["run"]),
-        (_DUPLICATE_EFFECT, again.filter(pl.col("name").is_in(writers))["run"]),
-    ]
-    found = [pl.DataFrame(schema={"run_id": pl.String, "step": pl.Int64, "kind": pl.String})]
-    if any(len(own) for _, own in suspects):
-        steps = batch.read_steps(store, names, [name for name in STEPS.names if name not in (*_OF_STEPS, "arguments")])
-        steps = steps.filter(pc.not_equal(steps["kind"], "model"))
-        for rule, own in suspects:
-            some = given.filter(runs["run"].is_in(own.implode()).to_numpy())
-            theirs = having(steps, "name", pa.array(writers, pa.string())) if rule is _DUPLICATE_EFFECT else steps
-            if len(some):
-                offences = pl.DataFrame(Evaluator(_REPEATS).violations(rule, some, theirs))
-                found.append(offences.with_columns(kind=pl.lit(rule.id)))
-    repeats = pl.concat(found).join(runs.select("run_id", "run"), "run_id").drop("run_id")
-    # The last calls of a loop go at least once round its cycle, and no further back than its start.
-    latest = [pl.col("name").shift(back).over("run") for back in range(_MAX_CYCLE)]
-    named = (
-        calls.join(repeats, "run", "semi")
-        .sort("run", "step")
-        .select("run", "step", "name", cycle=pl.concat_list(latest))
-    )
-    return repeats.join(named, ["run", "step"]).with_columns(
-        pl.col("cycle").list.drop_nulls().list.unique().list.sort()
-    )
-
-
-def _may_loop(calls: pl.DataFrame) -> pl.Series:
-    """The runs in which the names of the calls go round often enough, whatever their arguments."""
-    ordered = calls.select("run", "step", "name").sort("run", "step")
-
-    def goes_round(cycle: int) -> pl.Expr:
-        again = (pl.col("name") == pl.col("name").shift(cycle)) & (pl.col("run") == pl.col("run").shift(cycle))
-        so_far = again.fill_null(False).cum_sum()
-        return so_far - so_far.shift(cycle * _MAX_REPEATS) == cycle * _MAX_REPEATS
-
-    return ordered.filter(pl.any_horizontal(goes_round(cycle) for cycle in range(1, _MAX_CYCLE + 1)))["run"]
-
-
-def _may_write(tool: str) -> bool:
-    return effects.of_tool(tool, effects.Declared(), effects.Usage([])).kind != "reads"
