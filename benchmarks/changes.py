@@ -24,7 +24,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from benchmarks import large_store
 from benchmarks.regressions import REGRESSIONS, Run, Span, definitions
@@ -35,13 +34,11 @@ from spangate.insight.changes import diff
 from spangate.insight.changes.runs import StoredRuns
 from spangate.insight.changes.titles import title
 from spangate.scoring.selection import EVERYTHING, Selection
-from spangate.store import parts
 from spangate.store.store import Store
 
 AIRLINE, BASE, TUNED = "tau-airline/gpt-4o", "tau2-sft/gpt-4.1", "tau2-sft/gpt-4.1-sft"
 _MESSAGES = ("gen_ai.input.messages", "gen_ai.output.messages")
 _TYPES = {str: "stringValue", int: "intValue", float: "doubleValue"}
-_COPIES_A_FILE = 10
 
 
 def planted(data: Path, folder: Path, options: argparse.Namespace) -> Iterator[str]:
@@ -104,7 +101,7 @@ def recorded(data: Path, folder: Path, _: argparse.Namespace) -> Iterator[str]:
 def speed(data: Path, folder: Path, options: argparse.Namespace) -> Iterator[str]:
     """The whole command, in a new process, on copies of tau2-bench's runs."""
     if not (path := folder / f"copies-{options.runs}").exists():
-        _copy(_ingested(Store(path), data, BASE, TUNED), options.runs // 200 - 1)
+        large_store.multiply(_ingested(Store(path), data, BASE, TUNED), options.runs // 200 - 1)
     command = ["diff", "--store", str(path), "--release", "gpt-4.1-sft", "--baseline", "gpt-4.1", "--format", "json"]
     before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
     done = subprocess.run([sys.executable, "-m", "spangate", *command], stdout=subprocess.PIPE, check=True)
@@ -114,28 +111,6 @@ def speed(data: Path, folder: Path, options: argparse.Namespace) -> Iterator[str
         f"{sum(side['compared'] for side in report['runs'].values()):,} runs compared: {cpu_s:.1f} CPU-s, "
         f"{time.monotonic() - started:.1f} s at a load of {os.getloadavg()[0]:.0f}, {after.ru_maxrss // 1024} MB"
     )
-
-
-def _copy(store: Store, copies: int) -> None:
-    """Each copy has tasks of its own. Its spans lose their attributes, and its steps keep their content."""
-    names = ("runs", "steps", "spans")
-    rows = {name: pa.concat_tables(map(store[name].read, store[name].snapshot().files)) for name in names}
-    emptied = pa.nulls(len(rows["spans"]), rows["spans"]["attributes"].type)
-    rows["spans"] = large_store.with_column(rows["spans"], "attributes", emptied)
-
-    def copied(name: str, numbers: range) -> list[pa.Table]:
-        made = [large_store.renamed(rows[name], number) for number in numbers]
-        if name == "runs":
-            tasks = ((pl.Series(rows[name]["task_id"]) + f"c{number}").to_arrow() for number in numbers)
-            made = [large_store.with_column(each, "task_id", own) for each, own in zip(made, tasks, strict=True)]
-        return [pa.concat_tables(made)]
-
-    groups = [range(first, min(first + _COPIES_A_FILE, copies + 1)) for first in range(1, copies + 1, _COPIES_A_FILE)]
-    store["spans"].commit([store["spans"].write(copied("spans", group)) for group in groups], rearranges=True)
-    written = [parts.write(store, copied("runs", group), copied("steps", group)) for group in groups]
-    with store.lock("derive"):
-        parts.commit(store, written, [], rearranges=True)
-    operations.refresh(store)
 
 
 def _recorded_store(data: Path, folder: Path) -> Store:

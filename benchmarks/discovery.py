@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import large_store
+from benchmarks import ingest, large_store
 from spangate.app import operations
 from spangate.insight.discovery import conditions, reading
 from spangate.scoring.selection import EVERYTHING
@@ -82,7 +82,7 @@ def main() -> None:
         store = Store(path)
         rows = list(predictions(store))
         if options.runs:
-            large_store.multiply(store, options.runs)
+            large_store.multiply(store, options.runs // ingest.rows(store, "runs") - 1)
             rows += timed(path)
     for case, figures in rows:
         print(f"  {case:<36} {figures}")

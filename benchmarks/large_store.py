@@ -15,12 +15,14 @@ import polars as pl
 import pyarrow as pa
 
 from benchmarks import ingest, workload
+from spangate.app import operations
 from spangate.server import child
 from spangate.store import parts
 from spangate.store.store import Store
 
 RULES_FILE = "bench.yaml"
 _ORIGINALS, _CANARY_RUNS, _USERS = 5000, 500, 50_000
+_COPIES_A_FILE = 10
 _RULES = (
     workload.CONTRACT
     + """
@@ -88,6 +90,30 @@ def _copy(store: Store, copies: int) -> None:
     files = [parts.write(store, [_varied(renamed(rows["runs"], n), n)], [renamed(rows["steps"], n)]) for n in numbers]
     with store.lock("derive"):
         parts.commit(store, files, [], rearranges=True)
+
+
+def multiply(store: Store, copies: int) -> None:
+    """Each copy has tasks of its own. Its spans lose their attributes, and its steps keep their content."""
+    names = ("runs", "steps", "spans", "outcomes")
+    files = {name: store[name].snapshot().files for name in names}
+    rows = {name: pa.concat_tables(map(store[name].read, own)) for name, own in files.items() if own}
+    emptied = pa.nulls(len(rows["spans"]), rows["spans"]["attributes"].type)
+    rows["spans"] = with_column(rows["spans"], "attributes", emptied)
+
+    def copied(name: str, numbers: range) -> list[pa.Table]:
+        made = [renamed(rows[name], number) for number in numbers]
+        if name == "runs":
+            tasks = ((pl.Series(rows[name]["task_id"]) + f"c{number}").to_arrow() for number in numbers)
+            made = [with_column(each, "task_id", own) for each, own in zip(made, tasks, strict=True)]
+        return [pa.concat_tables(made)]
+
+    groups = [range(first, min(first + _COPIES_A_FILE, copies + 1)) for first in range(1, copies + 1, _COPIES_A_FILE)]
+    for name in rows.keys() & {"spans", "outcomes"}:
+        store[name].commit([store[name].write(copied(name, group)) for group in groups], rearranges=True)
+    written = [parts.write(store, copied("runs", group), copied("steps", group)) for group in groups]
+    with store.lock("derive"):
+        parts.commit(store, written, [], rearranges=True)
+    operations.refresh(store)
 
 
 def renamed(rows: pa.Table, number: int) -> pa.Table:

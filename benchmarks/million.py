@@ -40,6 +40,7 @@ PAGES = {
     "run": "/runs/run-99",
     "run, raw spans": "/runs/run-99?view=spans",
     "run, beside a passing one": "/runs/run-99?view=compare",
+    "patterns": "/patterns",
     "review": "/review",
     "review, one run": "/review?run=run-99",
     "SQL console": "/sql",

@@ -16,7 +16,7 @@ from spangate.insight.discovery import conditions, reading, trends
 from spangate.insight.discovery.patterns import Patterns
 from spangate.reports.discovery import Discovery
 from spangate.scoring import batch
-from spangate.scoring.selection import EVERYTHING
+from spangate.scoring.selection import EVERYTHING, Selection
 from spangate.stats import separation
 from spangate.store.store import Store
 from tests.support import pages, stepped
@@ -177,6 +177,8 @@ def test_filters_and_one_pattern_with_all_its_runs(store, found):
     listed = cli_json("discover", *options, "--pattern", late["id"])
     assert listed["runs"] == 20
     assert listed["patterns"][0]["example_runs"] == [f"run-{number}" for number in range(239, 219, -1)]
+    few = reading.examine(store, Selection(since="2025-06-15T18:46:40Z")).runs
+    assert set(few["run_id"].filter(few["failed"])) == ids(found, "searches.0.failed") & set(few["run_id"]) != set()
     with pytest.raises(NotFoundError, match="did you mean 'small'"):
         discover(store, DiscoverRequest(selection={"agent": "smal"}))
     latest = discover(store, DiscoverRequest(latest=10, top=1))

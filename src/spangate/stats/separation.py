@@ -39,8 +39,8 @@ def gain(hits: np.ndarray, size: np.ndarray, all_hits: int, all_size: int) -> np
 def design_effect(marks: np.ndarray, tasks: np.ndarray) -> float:
     """How many of these runs tell as much as one independent run. `tasks` are small numbers."""
     centred = marks - marks.mean()
-    spread = float(centred @ centred)
-    return max(1.0, float(np.square(np.bincount(tasks, centred)).sum()) / spread) if spread else 1.0
+    spread = _squares(centred)
+    return max(1.0, _squares(np.bincount(tasks, centred)) / spread) if spread else 1.0
 
 
 def propose(features: np.ndarray, failed: np.ndarray, tasks: np.ndarray, seen: np.ndarray) -> Iterator[list[int]]:
@@ -64,8 +64,12 @@ def is_confirmed(meets: np.ndarray, failed: np.ndarray, tasks: np.ndarray, alpha
         return False
     x, y = meets - meets.mean(), failed - failed.mean()
     by_task = np.bincount(tasks, x * y)
-    variance = max(float(by_task @ by_task), float((x @ x) * (y @ y)) / len(x))
+    variance = max(_squares(by_task), _squares(x) * _squares(y) / len(x))
     return bool(by_task.sum() > NormalDist().inv_cdf(1 - alpha) * math.sqrt(variance))
+
+
+def _squares(values: np.ndarray) -> float:
+    return float(np.square(values).sum())
 
 
 def _best(features: np.ndarray, failures: np.ndarray, left: np.ndarray, repeats: float) -> list[int]:

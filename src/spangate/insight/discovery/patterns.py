@@ -18,6 +18,7 @@ from spangate.reports.discovery import Discovery, Pattern, Period, Search, Separ
 from spangate.scoring.scorecard import SCHEMA_VERSION
 
 _EXAMPLES = 5
+_LISTED = ["run_id", "agent", "release", "started", "failed", "complete", "checkable"]
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Patterns:
     """`report` has the `most` that rank highest, and `listed` gives the runs that any of its figures counts."""
 
     def __init__(self, seen: Examined, most: int) -> None:
-        self._runs = seen.runs.select("run_id", "agent", "release", "started", "failed", "complete", "checkable")
+        self._runs = seen.runs.select(_LISTED).rechunk()
         self._names_agents = seen.has_several_agents
         ordered = seen.runs.select("run", "run_id", "agent", "task", pl.col("started").to_physical())
         ordered = ordered.sort("started", "run_id")

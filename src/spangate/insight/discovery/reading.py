@@ -7,18 +7,20 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from spangate.core.messages import suggest
 from spangate.errors import NotFoundError
 from spangate.insight.discovery import repeats
+from spangate.scoring import matching
 from spangate.scoring.columns import Column
-from spangate.scoring.evaluator import unsettled
+from spangate.scoring.evaluator import Evaluator, unsettled
 from spangate.scoring.numbered_rows import NumberedRows
-from spangate.scoring.results import Results
-from spangate.scoring.selection import Selection
-from spangate.scoring.stored_outcomes import StoredOutcomes
-from spangate.scoring.survey import Survey
-from spangate.store import parts
+from spangate.scoring.scored import checks_of
+from spangate.scoring.selection import EVERYTHING, Selection
+from spangate.scoring.stored_outcomes import StoredOutcomes, id_addresses
+from spangate.scoring.survey import columns_for
+from spangate.store import parts, result_cache
 from spangate.store.schemas import RUNS, STEPS
 from spangate.store.store import Store
 
@@ -33,6 +35,8 @@ _OF_STEPS = [
     *("run_id", "step", "kind", "name", "status", "error_type", "error_message", "source", "ended_before"),
     *("arguments", "idempotency_key", "decision", "input_tokens", "output_tokens", "cost_usd"),
 ]
+# Under one in this many of the store's runs are few.
+_FEW = 10
 _STEPS_AT_ONCE = 400_000
 # Of whole parts in memory. Their results are not read, but their arguments may be as large.
 _BYTES_AT_ONCE = 512 << 20
@@ -62,30 +66,51 @@ def examine(
 ) -> Examined:
     """All the selected runs, or the `latest` to start. `between` is called between pieces, and may raise to stop."""
     stored = NumberedRows(store["runs"], list(store["runs"].snapshot().files.values()))
-    survey = Survey.of(Results(store, repeats.CONTRACT), stored, selection)
-    agents = {name for _, rows in stored.slices(["agent"], ["agent"]) for name in Column.of(rows[0]).values.to_pylist()}
-    numbers = survey.chosen.numbers
-    if not len(numbers):
-        _refuse_unknown("agent", filter(None, [selection.agent]), sorted(filter(None, agents)))
-        _refuse_unknown("release", iter(selection.releases), survey.releases)
+    numbers, started, agents = _selected(stored, selection)
     if latest is not None and len(numbers) > latest:
-        started = pl.DataFrame(stored.take(numbers, _TIMES)).select(_started().to_physical()).to_series().to_numpy()
         numbers = numbers[np.sort(np.argsort(started, kind="stable")[-latest:])]
-    outcomes = NumberedRows(store["outcomes"], list(store["outcomes"].snapshot().files.values()))
-    failed = _failed(StoredOutcomes(store, stored, outcomes, survey.versions, survey.addresses).checks(numbers))
+    failed = _failed(_checks(store, stored, numbers))
     pieces, first = [], 0
     for names, runs in _partitions(store, stored, numbers):
         between()
         pieces.append(_reduced(store, names, runs, failed.slice(first, len(runs)), first))
         first += len(runs)
     runs_, labels, uses, errors, repeated = (pl.concat(frames) for frames in zip(*pieces, strict=True))
-    return Examined(runs_, labels, uses, errors, repeated, len(survey.chosen.numbers), len(agents) > 1)
+    return Examined(runs_, labels, uses, errors, repeated, len(started), len(agents) > 1)
 
 
-def _refuse_unknown(what: str, wanted: Iterator[str], known: list[str]) -> None:
-    for name in wanted:
-        if name not in known:
-            raise NotFoundError(f"the store has no {what} {name!r}; {suggest(name, known)}")
+def _selected(stored: NumberedRows, selection: Selection) -> tuple[np.ndarray, np.ndarray, set[str | None]]:
+    """The numbers of the selected runs, when each started, and all the store's agents."""
+    filtered = columns_for(repeats.CONTRACT, selection) if selection != EVERYTHING else []
+    coded = [] if filtered else ["agent", "clock_problem"]
+    numbers, started, agents, releases = [], [], set(), set()
+    for start, rows in stored.slices(list(dict.fromkeys(["agent", *_TIMES, *filtered])), coded):
+        agents.update(Column.of(rows["agent"]).values.to_pylist())
+        chosen = rows.append_column("row number", [np.arange(start, start + len(rows))])
+        if filtered:
+            releases.update(pc.unique(rows["release"]).to_pylist())
+            chosen = Evaluator(repeats.CONTRACT).select(chosen, selection).sort_by("row number")
+        numbers.append(chosen["row number"].to_numpy())
+        started.append(pl.DataFrame(chosen.select(_TIMES)).select(_started().to_physical()).to_series().to_numpy())
+    if not any(map(len, numbers)):
+        for what, wanted, known in (("agent", [selection.agent], agents), ("release", selection.releases, releases)):
+            if name := next((each for each in wanted if each and each not in known), None):
+                raise NotFoundError(f"the store has no {what} {name!r}; {suggest(name, sorted(filter(None, known)))}")
+    return np.concatenate(numbers), np.concatenate(started), agents
+
+
+def _checks(store: Store, stored: NumberedRows, numbers: np.ndarray) -> pa.ChunkedArray:
+    """As `scored.checks_of`. A few runs look their outcomes up, and many use the matches that scoring has stored."""
+    if len(numbers) * _FEW < stored.count:
+        runs = stored.take(numbers, matching.RUN_COLUMNS)
+        return checks_of(runs["run_id"], matching.outcomes_of(store, runs))
+    pieces = [
+        (result_cache.versions(rows), id_addresses(pc.coalesce(rows["given_run_id"], rows["run_id"])))
+        for _, rows in stored.slices([*result_cache.VERSION_COLUMNS, "given_run_id"])
+    ]
+    outcomes = NumberedRows(store["outcomes"], list(store["outcomes"].snapshot().files.values()))
+    versions, addresses = map(np.concatenate, zip(*pieces, strict=True))
+    return StoredOutcomes(store, stored, outcomes, versions, addresses).checks(numbers)
 
 
 def _started() -> pl.Expr:
