@@ -160,6 +160,8 @@ def test_an_aborted_canary_shows_changes_apart_from_its_decision(shared, tmp_pat
     assert "changes" not in cli_json("canary", "abort", "c", *store)
     assert "changes" not in cli_json("canary", "wait", "c", *store, expect=1)
     assert cli_json("canary", "status", "c", *store)["changes"][0]["kind"] == "error"
+    with stepped.running(shared.path) as server:
+        assert page(server, "/canaries/c").one(".changes").one("h3").text.startswith("error in lookup: Shard <*>")
 
 
 def test_every_number_on_the_page_leads_to_that_many_runs(shared):

@@ -151,7 +151,10 @@ def _preceding(found: pl.DataFrame, own: pl.DataFrame) -> str:
     firsts = found.join(own.select("agent").unique(), "agent", "semi", nulls_equal=True).group_by("release")
     earlier = firsts.agg(pl.col("started").min()).filter(pl.col("started") < own["started"].min())
     if earlier.is_empty():
-        raise NotFoundError(f"no release of this agent came before {own['release'][0]!r}; name a baseline")
+        release = own["release"][0]
+        others = listed(sorted(set(found["release"].unique()) - {release}))
+        advice = f"name a baseline among {others}" if others else "there is no other to compare with"
+        raise NotFoundError(f"no release of this agent came before {release!r}; {advice}")
     return str(earlier.sort("started", "release")["release"][-1])
 
 

@@ -4,10 +4,11 @@ from typing import Any
 
 from fastapi import Response
 
+from spangate.app import diffing
 from spangate.canary import history, signals
 from spangate.canary.canary import Canary
 from spangate.core import clock
-from spangate.server.web import against, drawing, links, reports
+from spangate.server.web import against, changes, drawing, links, reports
 from spangate.server.web.background_cache import BackgroundCache, Cached, if_possible, versions
 from spangate.server.web.page_request import Administering, Form, PageRequest, Reading, page_router
 
@@ -33,12 +34,14 @@ def canary(visit: Reading, name: str) -> Response:
     }
     if found.decision == "abort" and course and found.reasons[0].example_runs:
         reports.expect(service.store, found.reasons[0].example_runs[0])
+    changed = changes.first_found(visit, diffing.of_canary(found)) if found.decision == "abort" else None
     thresholds = {signals.id_of(each): each for each in found.contract.canary.abort_on}
     return visit.page(
         "canary.html",
         canary=report,
         watched=found.is_watched,
         course=course,
+        changed=changed,
         problem=problem,
         scope=scope,
         against=lambda reason: against.runs(reason, scope, thresholds.get(reason["id"])),
@@ -48,7 +51,7 @@ def canary(visit: Reading, name: str) -> Response:
         events=events[::-1][:_MOST_EVENTS],
         abort=next((event for event in events if event.kind == "abort"), None),
         earlier_events=max(len(events) - _MOST_EVENTS, 0),
-        refresh_s=1 if course is None else 10 if found.decision == "abort" else 2,
+        refresh_s=1 if course is None or (changed and changed.is_awaited) else 10 if found.decision == "abort" else 2,
     )
 
 
