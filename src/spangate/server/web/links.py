@@ -24,6 +24,12 @@ def agent(name: str, **query: object) -> str:
     return _named("agents", name, **query)
 
 
+def agent_tabs(name: str) -> list[tuple[str, str]]:
+    """An agent's pages, each with its title."""
+    found_out = [(title, to(f"/{title.lower()}", agent=name)) for title in ("Changes", "Patterns")]
+    return [("Trends", agent(name)), *found_out, ("Runs", runs(agent=name))]
+
+
 def monitor(name: str) -> str:
     return _named("monitors", name)
 

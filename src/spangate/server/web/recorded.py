@@ -20,6 +20,7 @@ from spangate.store.schemas import DECISIONS
 from spangate.store.store import Store
 
 Json = dict[str, Any]
+_AGENT = pl.col("inputs").str.json_path_match("$.selection.agent")
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,19 @@ class Decision:
         given = json.loads(self.inputs)
         return GateRequest(**{name: given[name] for name in GateRequest.model_fields.keys() & given.keys()})
 
+    @cached_property
+    def _selection(self) -> Json:
+        return dict(json.loads(self.inputs).get("selection", {}))
+
+    @property
+    def agent(self) -> str | None:
+        """The one that the gate was told to keep to."""
+        return self._selection.get("agent")
+
     @property
     def is_filtered(self) -> bool:
-        """Whether it was made on only some of the release's runs."""
-        return bool(json.loads(self.inputs).get("selection"))
+        """Whether it was made on only some of the runs of its agent's release."""
+        return bool(self._selection.keys() - {"agent"})
 
     def doubt(self, store: Store, listed: Cached[RunIndex] | None, served: dict[str, Contract]) -> str | None:
         """Why the gate might decide otherwise now."""
@@ -61,7 +71,7 @@ class Decision:
 
     def _news(self, listed: RunIndex, revision: int, as_of: datetime) -> str | None:
         for name in filter(None, (self.release, self.baseline)):
-            if not (parts := listed.of_release(name)):
+            if not (parts := listed.of_release(name, self.agent)):
                 return f"the store has no runs of {name}"
             if any(part["revision"] > revision or part["changed_at"] > as_of for part in parts):
                 return f"runs or outcomes of {name} have come since"
@@ -70,17 +80,19 @@ class Decision:
         return None
 
 
-def of_release(store: Store, release: str, most: int) -> list[Decision]:
-    """The latest first."""
-    return _decisions(store.lookup("decisions", "release").rows([release]).sort_by([("time", "descending")])[:most])
+def of_release(store: Store, release: str, most: int, agent: str | None = None) -> list[Decision]:
+    """The latest first. With an agent, none that was made on another's runs alone."""
+    rows = pl.DataFrame(store.lookup("decisions", "release").rows([release]))
+    own = rows.filter(_AGENT.fill_null(agent) == agent) if agent else rows
+    return _decisions(own.sort("time", descending=True).head(most).to_arrow())
 
 
 def latest(store: Store, most: int) -> list[Decision]:
-    """One for each release and contract, the latest first, without its report."""
+    """One for each release, contract and chosen agent, the latest first, without its report."""
     table, columns = store["decisions"], [name for name in DECISIONS.names if name != "report"]
     pieces: Iterable[pa.Table] = (table.read(name, columns) for name in table.snapshot().files)
     rows = pl.DataFrame(pa.concat_tables([DECISIONS.empty_table().select(columns), *pieces]))
-    newest = rows.sort("time", descending=True).unique(["release", "contract"], keep="first", maintain_order=True)
+    newest = rows.sort("time", descending=True).filter(pl.struct("release", "contract", _AGENT).is_first_distinct())
     return _decisions(newest.head(most).to_arrow())
 
 

@@ -17,7 +17,8 @@ from spangate.scoring import batch
 from spangate.scoring.overview import overview
 from spangate.scoring.results import Results
 from spangate.scoring.sample import NO_VALUE
-from spangate.server.web import gates, recorded, run_index
+from spangate.scoring.selection import Selection
+from spangate.server.web import agent_rows, gates, recorded, run_index
 from spangate.server.web.background_cache import BackgroundCache, Cached, if_possible, stop_if_exiting, versions
 from spangate.server.web.page_request import PageRequest, Reading, page_router
 from spangate.server.web.recorded import Decision
@@ -34,6 +35,7 @@ def release(
     visit: Reading,
     name: str,
     id: str = "",
+    agent: str | None = None,
     contract: str | None = None,
     view: Literal["recorded", "now"] = "recorded",
     baseline: str = "",
@@ -42,11 +44,28 @@ def release(
     name, store = name or id, visit.service.store
     if "\0" in name + baseline:
         raise MalformedError("the name of a release or a baseline cannot hold a NUL character")
-    decisions, listed = recorded.of_release(store, name, _MOST_DECISIONS), run_index.get(visit)
-    parts = listed.value.of_release(name) if listed else []
-    canaries = [each for each in visit.service.registry.last_known() if each.declaration.release == name]
+    listed = run_index.get(visit)
+    of_all_agents = listed.value.of_release(name) if listed else []
+    sharing = _agents(of_all_agents, contract) or _agents(of_all_agents)
+    if not agent and len(sharing) > 1:
+        rows = agent_rows.releases(visit, listed, agent_rows.decisions(visit))
+        own = [row for each in sharing for row in rows[each] if row["release"] == name]
+        return visit.page("release_agents.html", name=name, rows=own)
+    agent = agent or next(iter(sharing), None)
+    parts = [part for part in of_all_agents if part["agent"] == agent]
+    decisions = [
+        each
+        for each in recorded.of_release(store, name, _MOST_DECISIONS, agent)
+        if each.agent or agent in (_agents(of_all_agents, each.contract) or [agent])
+    ]
+    canaries = [
+        each
+        for each in visit.service.registry.last_known()
+        if each.only_release == name and not each.is_monitor
+        if not agent or agent in (agent_rows.agents_of(each, listed) or [agent])
+    ]
     if listed and listed.current and not (parts or decisions or canaries):
-        raise NotFoundError(f"no run, decision or canary names the release {name!r}")
+        raise NotFoundError(f"no run, decision or canary names the release {name!r}" + f" of {agent!r}" * bool(agent))
     served = visit.service.contracts.current
     # The definition of each contract that is at hand: the served one, else the latest that judged this release.
     defined = {each.contract.name: each.contract for each in canaries} | served
@@ -63,16 +82,20 @@ def release(
     if decisions and view == "recorded":
         gate |= _recorded(visit, decisions, at, listed)
     elif known and can_preview:
-        request = _request(known, name, baseline or None, decisions)
+        compared = [*of_all_agents, *(listed.value.of_release(baseline) if listed else ())]
+        is_shared = len(_agents(compared)) > 1 and agent != NO_VALUE
+        request = _request(known, name, baseline or None, decisions, agent if is_shared else None)
         preview, problem = if_possible(lambda: _preview(visit, request))
         gate |= {"view": "now", "gate": preview and preview.value, "preview": preview, "problem": problem}
     part = next((part for part in parts if part["contract"] == contract), None) or _unscored(parts)
-    figures = _overview(visit, listed, name, part["contract"]) if listed and part else None
+    figures = _overview(visit, listed, part) if listed and part else None
     awaited: list[Cached[Any] | None] = [figures if part else listed, *[gate["preview"]] * (gate["view"] == "now")]
     return visit.page(
         "release.html",
         **gate,
         name=name,
+        agent=agent,
+        sharing=_agents(of_all_agents, contract),
         contract=contract,
         contracts=names,
         canaries=canaries,
@@ -86,6 +109,11 @@ def release(
         severities=_severities(known, listed, part),
         refresh_s=10 if gate["problem"] else 1 if any(each is None or each.is_old for each in awaited) else None,
     )
+
+
+def _agents(parts: list[Json], contract: str | None = None) -> list[str]:
+    """With a contract, only those whose runs it has scored."""
+    return sorted({part["agent"] for part in parts if contract in (None, part["contract"])})
 
 
 def _recorded(visit: PageRequest, decisions: list[Decision], at: str | None, listed: Cached[RunIndex] | None) -> Json:
@@ -113,14 +141,16 @@ def _severities(known: Contract | None, listed: Cached[RunIndex] | None, part: J
     return listed.value.rules.get(part["contract"], {})
 
 
-def _overview(visit: PageRequest, listed: Cached[RunIndex], release: str, contract: str | None) -> Cached[Json] | None:
+def _overview(visit: PageRequest, listed: Cached[RunIndex], part: Json) -> Cached[Json] | None:
+    agent, release, contract = part["agent"], part["release"], part["contract"]
+
     def work() -> Cached[Json]:
         scored = "contract IS NULL" if contract is None else f"contract = {duck.literal(contract)}"
         sample = release_gate.runs_of(listed.value.sample(), release).where(scored)
-        return Cached(overview(sample), listed.as_of)
+        return Cached(overview(sample.where(f"owner = {duck.literal(agent)}")), listed.as_of)
 
     try:
-        kept = _overviews.get((visit.service.store, release, contract), listed.as_of, work, visit.deadline)
+        kept = _overviews.get((visit.service.store, agent, release, contract), listed.as_of, work, visit.deadline)
     except FileNotFoundError:
         # As in `run_index.reading`. The decision is shown meanwhile.
         if listed.current:
@@ -129,10 +159,12 @@ def _overview(visit: PageRequest, listed: Cached[RunIndex], release: str, contra
     return replace(kept.value, current=kept.current and listed.current) if kept else None
 
 
-def _request(contract: Contract, release: str, baseline: str | None, decisions: list[Decision]) -> GateRequest:
+def _request(
+    contract: Contract, release: str, baseline: str | None, decisions: list[Decision], agent: str | None
+) -> GateRequest:
     if baseline == release:
         raise MalformedError("a release cannot be its own baseline")
-    request = GateRequest(contract=contract, release=release, baseline=baseline)
+    request = GateRequest(contract=contract, release=release, baseline=baseline, selection=Selection(agent=agent))
     return request.model_copy(update={"margin": decisions[0].request.margin}) if decisions else request
 
 
@@ -144,7 +176,7 @@ def _preview(visit: PageRequest, request: GateRequest) -> Cached[Json] | None:
         report = operations.gate(store, request, keep=False, engine=_Interruptible())
         return gates.drawn(request, report, clock.now())
 
-    key = (store, contract.hash, request.release, request.baseline, request.margin)
+    key = (store, contract.hash, request.selection.agent, request.release, request.baseline, request.margin)
     return _previews.get(key, versions(store, "runs", "outcomes", "verdicts", "labels"), work, visit.deadline)
 
 

@@ -2,7 +2,20 @@
 
 from fastapi import FastAPI
 
-from spangate.server.web import canary, changes, console, home, patterns, release, review, run, runs, signing_in
+from spangate.server.web import (
+    agent,
+    canary,
+    changes,
+    console,
+    home,
+    monitor,
+    patterns,
+    release,
+    review,
+    run,
+    runs,
+    signing_in,
+)
 
 # Each with its name and address in the menu, if it is there.
 PAGES = [
@@ -12,7 +25,9 @@ PAGES = [
     (patterns.router, ("Patterns", "/patterns")),
     (review.router, ("Review", "/review")),
     (console.router, ("SQL", "/sql")),
+    (agent.router, None),
     (canary.router, None),
+    (monitor.router, None),
     (release.router, None),
     (run.router, None),
     (signing_in.router, None),
