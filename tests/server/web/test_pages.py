@@ -9,6 +9,11 @@ from spangate.server.web import links
 from tests.support.pages import MARKUP, OFFENDER, page, verdict
 from tests.support.pipeline import eventually, query
 
+# The plain runs are alike, and the lists and the narrower views have tests of their own.
+ALIKE = re.compile(
+    r"v[12]-\d|^/runs\?(?!label|task=%27)|span=|^/(agents|changes|patterns).*[?&](since|release|figure)="
+)
+
 
 def listed(site, **filters):
     found = page(site.server, links.runs(**filters))
@@ -24,11 +29,10 @@ def test_every_link_leads_to_a_page_on_which_markup_is_text(site):
             marked.add(urlsplit(address).path.split("/")[1])
         for _, href in found.links():
             href = href.partition("#")[0]
-            # The plain runs are alike, and the lists have a test of their own.
-            if href and href not in seen and not re.search(r"v[12]-\d|^/runs\?(?!label|task=%27)|span=", href):
+            if href and href not in seen and not ALIKE.search(href):
                 seen.add(href)
                 waiting.append(href)
-    assert marked == {"", "canaries", "releases", "runs", "review"}
+    assert marked == {"", "agents", "canaries", "changes", "patterns", "releases", "runs", "review"}
     assert {links.run(name) for name in (OFFENDER, "..", "line\nbreak")} <= seen
 
 

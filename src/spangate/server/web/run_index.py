@@ -159,7 +159,7 @@ class RunIndex:
     def _summaries(self, changed_at: np.ndarray) -> list[Json]:
         """As in a gate, a run whose traces name several releases counts for each of them."""
         names = ("contract", "contract_hash", "verified", "false_success", "outdated", "eligible")
-        kinds = {name: name for name in names}
+        kinds = {name: name for name in names} | {"tool_error": "tool_errors > 0"}
         alike = self.sample().groups(agent="owner", release=f"list_distinct({OF_RUN})", **kinds)
         stored = {"started_at": "start_time", "received_at": "last_received_at", "revision": "revision"}
         moments = {name: _microseconds(self._table[column]) for name, column in stored.items()} | {
@@ -181,6 +181,7 @@ class RunIndex:
                 (runs * (verified.is_null() & pl.col("eligible"))).sum().alias("unknown"),
                 *((runs * pl.col(name)).sum().alias(name) for name in ("false_success", "outdated", "eligible")),
                 pl.col("started_at", "received_at", "changed_at").max().cast(pl.Datetime("us", "UTC")),
+                (runs * pl.col("tool_error")).sum().alias("tool_error"),
                 pl.col("first_at").min().cast(pl.Datetime("us", "UTC")),
                 pl.col("revision").max(),
                 hashes=pl.col("contract_hash").unique(),
