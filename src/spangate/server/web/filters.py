@@ -194,7 +194,7 @@ def _label(label: str) -> str:
 
 def _readings(label: str) -> list[tuple[str, str]]:
     """A key may hold an equals sign, as a value may, so each of the first few is tried as the one between them."""
-    words = label.split("=", 4)
+    words = label.split("=", 8)
     if len(words) == 1 or "\0" in label:
         raise MalformedError(f"write the label as KEY=VALUE, such as tenant=acme, and not {label!r}")
     cuts = (("=".join(words[:cut]), "=".join(words[cut:])) for cut in range(1, len(words)))
