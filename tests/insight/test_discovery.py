@@ -181,8 +181,9 @@ def test_filters_and_one_pattern_with_all_its_runs(store, found):
     assert set(few["run_id"].filter(few["failed"])) == ids(found, "searches.0.failed") & set(few["run_id"]) != set()
     with pytest.raises(NotFoundError, match="did you mean 'small'"):
         discover(store, DiscoverRequest(selection={"agent": "smal"}))
-    latest = discover(store, DiscoverRequest(latest=10, top=1))
-    assert (latest["runs"], latest["selected_runs"], latest["patterns"][0]["runs"]) == (10, RUNS + 10, 10)
+    latest = discover(store, DiscoverRequest(latest=30, top=2))
+    assert (latest["runs"], latest["selected_runs"]) == (30, RUNS + 10)
+    assert [(each["agent"], each["runs"]) for each in latest["patterns"]] == [("support-agent", 20), ("small", 10)]
 
 
 def test_an_empty_store_has_no_pattern(tmp_path):

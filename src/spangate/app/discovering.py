@@ -18,7 +18,7 @@ from spangate.store.store import Store
 class DiscoverRequest(Section):
     selection: Selection = EVERYTHING
     top: Annotated[int, Field(ge=1, le=1000)] = 20
-    # Examine only this many of the selected runs, the last to start.
+    # Examine only this many of the selected runs, the last to start, shared evenly among the agents.
     latest: Annotated[int, Field(ge=1)] | None = None
     # The id of the one pattern to report, with all its runs as examples.
     pattern: Name | None = None

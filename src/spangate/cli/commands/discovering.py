@@ -28,7 +28,7 @@ def discover(
     since: SinceOption = None,
     until: UntilOption = None,
     where: WhereOption = None,
-    latest: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the last N runs to start.")] = None,
+    latest: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only N runs: each agent's latest.")] = None,
     top: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="How many patterns to list.")] = 20,
     pattern: Annotated[str | None, typer.Option(metavar="ID", help="Only this pattern, with all its runs.")] = None,
     store: StoreOption = DEFAULT_STORE,

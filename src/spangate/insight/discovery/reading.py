@@ -66,9 +66,8 @@ def examine(
 ) -> Examined:
     """All the selected runs, or the `latest` to start. `between` is called between pieces, and may raise to stop."""
     stored = NumberedRows(store["runs"], list(store["runs"].snapshot().files.values()))
-    numbers, started, agents = _selected(stored, selection)
-    if latest is not None and len(numbers) > latest:
-        numbers = numbers[np.sort(np.argsort(started, kind="stable")[-latest:])]
+    selected, agents = _selected(stored, selection)
+    numbers = _latest(selected, latest) if latest and latest < len(selected) else selected["number"].to_numpy()
     failed = _failed(_checks(store, stored, numbers))
     pieces, first = [], 0
     for names, runs in _partitions(store, stored, numbers):
@@ -76,27 +75,34 @@ def examine(
         pieces.append(_reduced(store, names, runs, failed.slice(first, len(runs)), first))
         first += len(runs)
     runs_, labels, uses, errors, repeated = (pl.concat(frames) for frames in zip(*pieces, strict=True))
-    return Examined(runs_, labels, uses, errors, repeated, len(started), len(agents) > 1)
+    return Examined(runs_, labels, uses, errors, repeated, len(selected), len(agents) > 1)
 
 
-def _selected(stored: NumberedRows, selection: Selection) -> tuple[np.ndarray, np.ndarray, set[str | None]]:
-    """The numbers of the selected runs, when each started, and all the store's agents."""
+def _selected(stored: NumberedRows, selection: Selection) -> tuple[pl.DataFrame, set[str | None]]:
+    """`number, agent, started` of the selected runs, and all the store's agents."""
     filtered = columns_for(repeats.CONTRACT, selection) if selection != EVERYTHING else []
     coded = [] if filtered else ["agent", "clock_problem"]
-    numbers, started, agents, releases = [], [], set(), set()
+    pieces, agents, releases = [], set(), set()
     for start, rows in stored.slices(list(dict.fromkeys(["agent", *_TIMES, *filtered])), coded):
         agents.update(Column.of(rows["agent"]).values.to_pylist())
-        chosen = rows.append_column("row number", [np.arange(start, start + len(rows))])
+        chosen = rows.append_column("number", [np.arange(start, start + len(rows))])
         if filtered:
             releases.update(pc.unique(rows["release"]).to_pylist())
-            chosen = Evaluator(repeats.CONTRACT).select(chosen, selection).sort_by("row number")
-        numbers.append(chosen["row number"].to_numpy())
-        started.append(pl.DataFrame(chosen.select(_TIMES)).select(_started().to_physical()).to_series().to_numpy())
-    if not any(map(len, numbers)):
+            chosen = Evaluator(repeats.CONTRACT).select(chosen, selection).sort_by("number")
+        found = pl.DataFrame(chosen.select(["number", "agent", *_TIMES]))
+        pieces.append(found.select("number", pl.col("agent").cast(pl.Categorical), started=_started()))
+    if not any(map(len, pieces)):
         for what, wanted, known in (("agent", [selection.agent], agents), ("release", selection.releases, releases)):
             if name := next((each for each in wanted if each and each not in known), None):
                 raise NotFoundError(f"the store has no {what} {name!r}; {suggest(name, sorted(filter(None, known)))}")
-    return np.concatenate(numbers), np.concatenate(started), agents
+    return pl.concat(pieces), agents
+
+
+def _latest(selected: pl.DataFrame, most: int) -> np.ndarray:
+    """The agents take turns, so that a busy one does not crowd the others out."""
+    own = (runs.top_k(most, by=["started", "number"]) for runs in selected.partition_by("agent"))
+    turns = pl.concat(runs.sort("started", "number", descending=True).with_row_index("turn") for runs in own)
+    return turns.bottom_k(most, by=["turn", "number"])["number"].sort().to_numpy()
 
 
 def _checks(store: Store, stored: NumberedRows, numbers: np.ndarray) -> pa.ChunkedArray:
