@@ -5,8 +5,9 @@ from xml.etree import ElementTree
 import pytest
 
 from spangate.scoring.selection import Selection
+from tests.support.pages import refund
 from tests.support.pipeline import cli, cli_json, contract, gate, ingest, query, report
-from tests.support.spans import SECOND, START, Trace
+from tests.support.spans import SECOND, START, Trace, merged
 
 OUTCOME = {"require": "goal_state"}
 
@@ -56,6 +57,19 @@ def test_only_shared_tasks_count_and_the_others_are_named(store):
     names = ("regressed", "gained", "only_in_release", "only_in_baseline")
     assert [compared[name]["tasks"] for name in names] == [["t1"], ["t2"], ["t3", "t4"], ["t0"]]
     assert compared["differences"] == {"prompt_version": {"release": ["p2"], "baseline": ["p1"]}}
+
+
+def test_a_task_that_newly_breaks_a_rule_is_named_though_it_is_still_verified(store):
+    tools = {"v1": ["lookup", "delete", "lookup"], "v2": ["delete", "delete", "lookup", "delete"]}
+    runs = [refund(f"{name}-{n}", name, f"t{n}", [tool]) for name in tools for n, tool in enumerate(tools[name])]
+    ingest(store, merged(each.finished() for each in runs))
+    report(store, *({"run_id": each.run_id, "passed": True} for each in runs))
+    rules = contract(outcome=OUTCOME, rules=[{"id": "no-deletes", "forbid_tools": "delete"}])
+    compared = gate(store, rules, "v2", baseline="v1")["comparison"]
+    assert (compared["regressed"]["count"], compared["newly_broken"]) == (
+        0,
+        {"no-deletes": {"count": 1, "tasks": ["t0"]}},
+    )
 
 
 def test_a_comparison_without_its_baseline_is_inconclusive(store):

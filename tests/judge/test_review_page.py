@@ -6,7 +6,7 @@ import pytest
 from spangate.server import child
 from spangate.store.store import Store
 from tests.support.judges import calibrate, chat, scripted, with_judge
-from tests.support.pages import chromium
+from tests.support.pages import chromium, parsed
 from tests.support.pipeline import eventually, ingest, query, report
 from tests.support.spans import merged
 
@@ -60,6 +60,26 @@ def test_only_an_admin_on_these_pages_can_label(site):
         eventually(lambda: "run=plain" in browser.get("/review").text)
 
 
+def test_a_note_is_stored_or_deleted_whatever_the_opinion_or_the_page_says_that_nothing_was(site):
+    server, _ = site
+    headers = {"Authorization": f"Bearer {TOKENS['admin']}"}
+    with httpx.Client(base_url=server.http, headers=headers, trust_env=False, follow_redirects=True) as browser:
+
+        def form():
+            return parsed(browser.get("/review?run=plain&reviewer=cy").text).all("textarea")
+
+        def save(**fields):
+            answer = browser.post("/review", data={"run": "plain", "reviewer": "cy"} | fields)
+            return parsed(answer.text).one("main").all(".notice")[0].text.split()[0], eventually(form)[0].text
+
+        assert save(passed="none") == ("Nothing", "")
+        assert save(passed="none", note="Unsure") == ("Saved", "Unsure")
+        assert save(passed="none", note="Unsure") == save(passed="none", note="") == ("Nothing", "Unsure")
+        assert save(passed="pass", note="Fine") == ("Saved", "Fine")
+        assert 'name="showed_note"' in browser.get("/review?run=plain&reviewer=cy").text
+        assert save(passed="pass", note="", showed_note="1") == save(passed="none") == ("Saved", "")
+
+
 @pytest.mark.external
 def test_a_reviewer_labels_the_riskiest_run_in_a_browser(site):
     from playwright.sync_api import expect
@@ -75,6 +95,9 @@ def test_a_reviewer_labels_the_riskiest_run_in_a_browser(site):
         page.get_by_role("button", name="Sign in").click()
         queue = page.get_by_role("list", name="Runs to review").get_by_role("link")
         expect(queue).to_have_text([ODD_ID, "plain"])
+        expect(page.get_by_text("a state check failed")).to_be_hidden()
+        page.get_by_text("may give its outcome away").first.click()
+        expect(page.get_by_text("a state check failed")).to_be_visible()
         queue.first.click()
         expect(page.get_by_role("region", name="What happened")).to_contain_text(MARKUP)
         page.get_by_role("group", name="tone").get_by_label("Fail").check()

@@ -28,7 +28,7 @@ from spangate.maintenance import rebuilding, repairing, restoring
 from spangate.reports.doctor import DoctorReport
 from spangate.reports.gate import GateReport, Verdict
 from spangate.reports.score import RunListing, RunReport, Scorecard
-from spangate.scoring import batch, overview, run_report, scorecard
+from spangate.scoring import batch, overview, report_context, run_report, scorecard
 from spangate.scoring.evaluator import EVALUATOR_VERSION
 from spangate.scoring.selection import EVERYTHING, Selection
 from spangate.store import receivers, room, serving, views
@@ -216,7 +216,7 @@ def gate(
         with room.unless_full("this decision is not recorded"):
             decisions.record(store, report, inputs | {"as_of": as_of})
     if request.overview:
-        return report | {"overview": overview.overview(subject.runs)}
+        return report | {"overview": overview.overview(subject.runs) | report_context.of_release(store, subject.runs)}
     return report
 
 

@@ -6,6 +6,7 @@ import polars as pl
 
 from spangate.contract import metrics
 from spangate.contract.metrics import Metric
+from spangate.core import duck
 from spangate.reports.gate import Comparison, SomeTasks
 from spangate.scoring.columns import FALSE, TRUE
 from spangate.scoring.diagnosis import MOST_TASKS
@@ -94,10 +95,20 @@ class Pair:
             "only_in_baseline": _some(other.task_ids.filter(~other.shares_tasks(own))),
             "gained": _some(gained.sort(-pl.col("least"), "task_id")["task_id"]),
             "regressed": _some(regressed.sort("most", "task_id")["task_id"]),
+            "newly_broken": shared.newly_broken(),
             "verified_completion": {name: side.rate(metric).to_json() for name, side in sides.items()},
             "budgets": {name: budgets(side) for name, side in sides.items()},
             "differences": self._differences(),
         }
+
+    def newly_broken(self) -> dict[str, SomeTasks]:
+        """For each rule, the tasks where some run of the release breaks it and none of the baseline's is seen to."""
+        found = {}
+        for rule in self.release.counts("violated"):
+            own, other = (side.where(f"{duck.literal(rule)} IN violated") for side in (self.release, self.baseline))
+            if len(tasks := own.task_ids.filter(~own.shares_tasks(other))):
+                found[rule] = _some(tasks)
+        return dict(sorted(found.items(), key=lambda rule: -rule[1]["count"]))
 
     def _differences(self) -> dict[str, dict[str, list[str]]]:
         found = {}

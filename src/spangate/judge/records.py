@@ -35,10 +35,15 @@ def transcripts(store: Store, run_ids: lookup.Keys) -> Iterator[Transcript]:
         yield from prompt.transcripts(runs, steps)
 
 
+def latest(labels: pa.Table) -> pl.DataFrame:
+    """Each reviewer's last word on each run and question. With no opinion, it can still hold a note."""
+    ordered = pl.DataFrame(labels).sort("labelled_at", maintain_order=True)
+    return ordered.unique(["run_id", "judge", "reviewer"], keep="last", maintain_order=True)
+
+
 def standing(labels: pa.Table) -> pl.DataFrame:
     """Each reviewer's latest label on each run and question, unless it withdraws the earlier."""
-    ordered = pl.DataFrame(labels).sort("labelled_at", maintain_order=True)
-    return ordered.unique(["run_id", "judge", "reviewer"], keep="last", maintain_order=True).drop_nulls("passed")
+    return latest(labels).drop_nulls("passed")
 
 
 def labels_for(store: Store, judge: str) -> pl.DataFrame:

@@ -60,17 +60,18 @@ class Review:
         steps = store.lookup("steps", "run_id").rows(runs["run_id"], files=found)
         outlines = risk.outline(contract, runs, steps)
         hashes = judge_hashes or prompt.judge_hashes(contract)
-        ranked, verdicts, earlier = self._rank(contract, hashes, runs, steps, outlines)
+        ranked, verdicts, _ = self._rank(contract, hashes, runs, steps, outlines)
         opinions = {run["run_id"]: run for run in ranked.to_dicts()}
         said = {(run_id, judge): passed for run_id, judge, passed in verdicts.rows()}
+        earlier = records.latest(store.lookup("labels", "run_id").rows(runs["run_id"]))
         reviews = earlier.rows_by_key(["run_id", "judge"], named=True)
         present, now, rows = set(runs["run_id"].to_pylist()), clock.now_us(), []
         for judge, label in labels:
             run, reviewer = opinions.get(label.run_id, {}), label.reviewer or "file"
             theirs = {each["reviewer"]: each for each in reviews.get((label.run_id, judge), ())}
             own = theirs.pop(reviewer, {})
-            # Loading a file again adds nothing.
-            unchanged = own.get("passed") == label.passed and (not own or label.note in (None, own["note"]))
+            # Loading a file again adds nothing. An empty note deletes the earlier one.
+            unchanged = own.get("passed") == label.passed and label.note in (None, own.get("note") or "")
             if unchanged or label.run_id not in present:
                 continue
             others = {"claim": run.get("claimed"), "state": run.get("state"), "rules": run.get("rules")}
@@ -78,13 +79,20 @@ class Review:
             others |= {f"reviewers.{name}": each["passed"] for name, each in theirs.items()}
             against = [name for name, passed in others.items() if {passed, label.passed} == {True, False}]
             prompted = own.get("prompted") or (from_queue and judge in run.get("disputed_judges", ()))
-            row = label.model_dump() | {"judge": judge, "reviewer": reviewer, "labelled_at": now}
+            row = label.model_dump() | {
+                "judge": judge,
+                "reviewer": reviewer,
+                "labelled_at": now,
+                "note": label.note or None,
+            }
             rows.append(row | {"disagrees_with": against, "prompted": bool(prompted)})
         records.append(store, "labels", rows)
         return sorted(set(ids) - present)
 
     def labels_of(self, run_id: str) -> list[dict[str, Any]]:
-        return records.standing(self._store.lookup("labels", "run_id").rows([run_id])).to_dicts()
+        """With the notes of those who have no opinion."""
+        latest = records.latest(self._store.lookup("labels", "run_id").rows([run_id]))
+        return latest.filter(pl.col("passed").is_not_null() | pl.col("note").is_not_null()).to_dicts()
 
     def _read(
         self, chosen: pl.DataFrame, run_columns: list[str] | None = None, step_columns: list[str] | None = None

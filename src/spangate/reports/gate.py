@@ -23,6 +23,8 @@ class Comparison(TypedDict):
     only_in_baseline: SomeTasks
     gained: SomeTasks
     regressed: SomeTasks
+    # By rule, the shared tasks on which only the release breaks it. An earlier version's report has none.
+    newly_broken: NotRequired[dict[str, SomeTasks]]
     verified_completion: dict[str, RateFigure]
     budgets: dict[str, dict[str, Spread]]
     differences: dict[str, dict[str, list[str]]]

@@ -10,7 +10,9 @@ from tests.support.pipeline import query
 
 
 def run(site, sql, **fields):
-    return site.server.client.post("/sql", data={"query": sql} | fields, headers={"Origin": site.server.http})
+    return site.server.client.post(
+        "/sql", data={"query": sql} | fields, headers={"Origin": site.server.http}, follow_redirects=True
+    )
 
 
 def rows(response):
@@ -53,6 +55,19 @@ def test_a_query_changes_nothing_and_reaches_only_the_tables(site, tmp_path):
 def test_a_link_fills_in_a_query_and_does_not_run_it(site):
     found = page(site.server, "/sql?query=SELECT+1")
     assert (found.one("textarea").text, found.all(".result")) == ("SELECT 1", [])
+
+
+def test_a_result_has_an_address_that_runs_only_its_own_query(site):
+    address = run(site, "SELECT 6 * 7").url
+    assert rows(site.server.client.get(address)) == [["42"]]
+    for changed in ({"query": "SELECT 1"}, {"ran": "é"}):
+        assert page(site.server, address.copy_merge_params(changed)).all(".result") == []
+    assert rows(run(site, f"SELECT 1 -- {'x' * 70_000}")) == [["1"]]
+
+
+def test_a_cell_is_whole_and_long_ones_leave_room_for_fewer_rows(site):
+    response = run(site, "SELECT repeat('x', 1_500_000) || 'end' FROM range(9)")
+    assert ([cell[-4:] for (cell,) in rows(response)], "there are more" in response.text) == (["xend"] * 3, True)
 
 
 def test_a_long_result_is_cut_on_the_page_and_never_in_a_file(site):

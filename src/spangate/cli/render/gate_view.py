@@ -75,10 +75,17 @@ def comparison_lines(comparison: Comparison) -> Iterator[str]:
     now, before = (comparison["verified_completion"][side] for side in _SIDES)
     shared = count(comparison["shared_tasks"], "shared task")
     yield f"On {shared}: {rate_cells(now)[0]} runs verified, against {rate_cells(before)[0]}."
-    for name in ("regressed", "gained", "only_in_release", "only_in_baseline"):
-        if total := comparison[name]["count"]:
-            listed = comparison[name]["tasks"][:_MOST_TASKS] + ["…"] * (total > _MOST_TASKS)
-            yield f"{name.replace('_', ' ').capitalize()} ({total:,}): {', '.join(listed)}"
+    groups = {
+        "Regressed": comparison["regressed"],
+        **{f"Newly break {rule}": tasks for rule, tasks in comparison.get("newly_broken", {}).items()},
+        "Gained": comparison["gained"],
+        "Only in release": comparison["only_in_release"],
+        "Only in baseline": comparison["only_in_baseline"],
+    }
+    for title, tasks in groups.items():
+        if total := tasks["count"]:
+            listed = tasks["tasks"][:_MOST_TASKS] + ["…"] * (total > _MOST_TASKS)
+            yield f"{title} ({total:,}): {', '.join(listed)}"
     for name, metric in BUDGETS.items():
         own, other = (comparison["budgets"][side][name]["p95"] for side in _SIDES)
         if own is not None and other is not None:

@@ -1,6 +1,8 @@
 """A read-only SQL console."""
 
+import hmac
 import io
+import secrets
 import threading
 import time
 from functools import cache
@@ -13,6 +15,8 @@ from spangate.core import csvtext, duck
 from spangate.core.jsontext import values_of
 from spangate.errors import SpangateError, TooLargeError, UnavailableError
 from spangate.server import querying, statuses
+from spangate.server.web import links
+from spangate.server.web.formats import as_text
 from spangate.server.web.page_request import HEADERS, Form, PageRequest, Reading, page_router
 from spangate.store import views
 from spangate.store.store import Store
@@ -20,6 +24,11 @@ from spangate.store.store import Store
 router = page_router()
 MAX_SECONDS, MOST_SHOWN, MOST_DOWNLOADED = 10, 500, 100_000
 _MAX_RESULT_BYTES, _MOST_CELLS, _MEMORY = 64 << 20, 20_000, "2GB"
+# Cells are whole, so a page of long ones shows fewer rows.
+_MOST_CHARACTERS = 4_000_000
+# Proxies commonly refuse an address past 8 KB.
+_LONGEST_ADDRESS = 7000
+_KEY = secrets.token_bytes(32)
 _TABLES = (
     *("runs", "steps", "outcomes", "scores", "findings", "spans", "logs"),
     *("outcome_history", "evaluations", "decisions", "canary_events", "verdicts", "labels"),
@@ -28,28 +37,50 @@ _room = threading.BoundedSemaphore(2)
 
 
 @router.get("/sql")
-def console(visit: Reading, query: str = "") -> Response:
-    """A link can fill in a query. Only this page's own form runs one."""
-    return _page(visit, query)
+def console(visit: Reading, query: str = "", ran: str = "") -> Response:
+    """Any link fills in a query. Only an address that this server's form gave out runs it, so no other site can."""
+    is_ours = hmac.compare_digest(ran.encode(), _signature(query).encode())
+    return _answer(visit, query) if is_ours else _page(visit, query)
 
 
 @router.post("/sql")
 def run(visit: Reading, form: Form) -> Response:
-    query, started = form.get("query", ""), time.monotonic()
+    query = form.get("query", "")
+    address = links.to("/sql", query=query, ran=_signature(query))
+    if "csv" in form or len(address) > _LONGEST_ADDRESS:
+        return _answer(visit, query, as_csv="csv" in form)
+    return visit.redirect(address)
+
+
+def _signature(query: str) -> str:
+    return hmac.new(_KEY, query.encode(), "sha256").hexdigest()[:20]
+
+
+def _answer(visit: PageRequest, query: str, as_csv: bool = False) -> Response:
+    started = time.monotonic()
     try:
-        if "csv" in form:
+        if as_csv:
             return _download(_rows(visit.service.store, query, MOST_DOWNLOADED + 1))
         rows = _rows(visit.service.store, query, MOST_SHOWN + 1)
-        shown = rows[: min(MOST_SHOWN, _MOST_CELLS // max(rows.num_columns, 1))]
+        shown = _as_many_as_fit(rows)
         result = {
             "columns": [(field.name, _is_number(field.type)) for field in rows.schema],
-            "rows": list(values_of(shown)),
-            "is_cut": shown.num_rows < rows.num_rows,
+            "rows": shown,
+            "is_cut": len(shown) < rows.num_rows,
             "seconds": time.monotonic() - started,
         }
     except (SpangateError, OverflowError, ValueError) as error:
         return _page(visit, query, statuses.status_of(error).http, problem=str(error))
     return _page(visit, query, result=result)
+
+
+def _as_many_as_fit(rows: pa.Table) -> list[Any]:
+    shown, characters = [], 0
+    for row in values_of(rows[: min(MOST_SHOWN, _MOST_CELLS // max(rows.num_columns, 1))]):
+        shown.append(row)
+        if (characters := characters + sum(len(as_text(value)) for value in row)) > _MOST_CHARACTERS:
+            break
+    return shown
 
 
 def _rows(store: Store, query: str, most: int) -> pa.Table:

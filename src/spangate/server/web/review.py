@@ -25,14 +25,17 @@ _queues = BackgroundCache[Json](most=8)
 
 
 @router.get("/review")
-def queue(visit: Reading, contract: str = "", run: str = "", reviewer: str = "", saved: str = "") -> Response:
+def queue(
+    visit: Reading, contract: str = "", run: str = "", reviewer: str = "", saved: str = "", unchanged: str = ""
+) -> Response:
     store, rules = visit.service.store, _contract(visit, contract)
     shared: Json = {"contract": None if rules is NO_CONTRACT else rules.name, "reviewer": reviewer or None}
     if not run:
         kept = _queue(visit, rules)
         refresh_s = 1 if kept is None or kept.is_old else None
         limits = {"window": review.WINDOW, "history": review.HISTORY}
-        return visit.page("review.html", **shared, kept=kept, saved=saved, limits=limits, refresh_s=refresh_s)
+        shared |= {"saved": saved, "unchanged": unchanged}
+        return visit.page("review.html", **shared, kept=kept, limits=limits, refresh_s=refresh_s)
     if (found := reports.get(store, run, visit.deadline)) is None:
         return visit.page("waiting.html", what=f"Run {run}", refresh_s=1)
     return visit.page(
@@ -50,7 +53,9 @@ def label(visit: Administering, form: Form) -> Response:
     rules, reviewer = _contract(visit, form.get("contract", "")), form.get("reviewer", "").strip()
     if not reviewer:
         raise MalformedError("a label needs its reviewer's name")
-    fields = {"run_id": form.get("run"), "reviewer": reviewer, "note": form.get("note", "").strip() or None}
+    # An empty field deletes a note only if the form showed that note.
+    note = form.get("note", "").strip() or ("" if "showed_note" in form else None)
+    fields = {"run_id": form.get("run"), "reviewer": reviewer, "note": note}
     labels = []
     for judge in (None, *rules.judges):
         if (answer := form.get("passed" if judge is None else f"judges.{judge}")) is None:
@@ -59,12 +64,13 @@ def label(visit: Administering, form: Form) -> Response:
             raise MalformedError(f"{answer!r:.80} is no answer; {suggest(answer, _ANSWERS)}")
         labels.append((judge, validated(Label, fields | {"passed": _ANSWERS[answer]}, "the form")))
     if not labels:
-        raise MalformedError("nothing was labelled; go back and answer a question")
-    if missing := _review_of(visit.service.store).label(rules, labels, from_queue=True):
+        raise MalformedError("nothing was saved; go back and answer a question, if only with No opinion")
+    reviews = _review_of(visit.service.store)
+    before = reviews.labels_of(form["run"])
+    if missing := reviews.label(rules, labels, from_queue=True):
         raise NotFoundError(f"there is no run {missing[0]!r}")
-    return visit.redirect(
-        links.to("/review", contract=form.get("contract") or None, reviewer=reviewer, saved=form["run"])
-    )
+    result = {"unchanged" if reviews.labels_of(form["run"]) == before else "saved": form["run"]}
+    return visit.redirect(links.to("/review", contract=form.get("contract") or None, reviewer=reviewer, **result))
 
 
 def _queue(visit: PageRequest, rules: Contract) -> Cached[Json] | None:
