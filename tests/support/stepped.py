@@ -74,6 +74,7 @@ def running(store, rules=None, *, drains=True, log_dir=None, **options):
     with ExitStack() as stack:
         own_clock, chosen = stack.enter_context(controlled_clock()), settings.load()
         opened, access = operations.open_store(store, log_dir, writes=True), Access(chosen.access, "127.0.0.1")
+        options = {"sinks": chosen.sinks} | options
         service = Service(opened, Contracts(rules), access, chosen.webhooks, retry_wait_s=chosen.retry_wait, **options)
         stack.callback(service.close if drains else service.intake.close)
         address = stack.enter_context(_listening(OtlpRoutes(api.create(service), service)))

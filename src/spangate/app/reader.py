@@ -1,10 +1,12 @@
-"""`spangate.open`: a store as a DuckDB connection and as Polars frames."""
+"""`spangate.open`: a store as a DuckDB connection and as Polars frames, or a running server as Polars frames."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Self
+
+from spangate.errors import SpangateError
 
 if TYPE_CHECKING:
     import duckdb
@@ -52,6 +54,42 @@ class Reader:
         self.close()
 
 
+class _ServerReader(Reader):
+    """Each query runs on the server, and sees all that it has acknowledged."""
+
+    def __init__(self, url: str) -> None:
+        from spangate.app.remote_backend import RemoteBackend
+
+        self._backend = RemoteBackend(url)
+        # A wrong address or token fails here, as a wrong path does.
+        self._backend.sql("SELECT 1")
+
+    @property
+    def connection(self) -> duckdb.DuckDBPyConnection:
+        raise SpangateError("a server has no DuckDB connection to share; use sql() or table(), or open its store")
+
+    def sql(self, query: str, parameters: Sequence[object] | Mapping[str, object] | None = None) -> pl.DataFrame:
+        import polars as pl
+
+        return pl.DataFrame(self._backend.sql(query, parameters).read_all())
+
+    def table(self, name: str) -> pl.DataFrame:
+        from spangate.core import duck
+
+        return self.sql(f"FROM {duck.identifier(name)}")
+
+    def refresh(self) -> None:
+        """There is no snapshot to renew."""
+
+    def close(self) -> None:
+        self._backend.remote.__exit__()
+
+
 def open(path: str | os.PathLike[str] | None = None) -> Reader:
-    """Open the store at `path`, else at $SPANGATE_STORE, else at ./spangate-data. A server may be running."""
+    """Open the store at `path`, else at $SPANGATE_STORE, else at ./spangate-data. A server may be running.
+
+    `path` may also be a server's address, such as http://127.0.0.1:4318. Its token is taken from $SPANGATE_TOKEN.
+    """
+    if isinstance(path, str) and path.startswith(("http://", "https://")):
+        return _ServerReader(path)
     return Reader(path or os.environ.get("SPANGATE_STORE") or "spangate-data")

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import pyarrow as pa
 
-from spangate.app import loading
+from spangate.app import loading, sql_parameters
 from spangate.app.endpoints import Endpoint, Reply, Request
 from spangate.app.operations import ContractRequest
 from spangate.client.remote import Remote
@@ -27,9 +27,12 @@ class RemoteBackend:
     def __init__(self, url: str) -> None:
         self.remote = Remote(url)
 
-    def sql(self, query: str) -> pa.RecordBatchReader:
+    def sql(self, query: str, parameters: object = None) -> pa.RecordBatchReader:
         headers = {"Content-Type": "application/json", "Accept": ARROW}
-        with self.remote.send("POST", "/api/sql", json.dumps({"query": query}).encode(), headers) as response:
+        body = {"query": query} | ({"parameters": sql_parameters.to_json(parameters)} if parameters else {})
+        with self.remote.send("POST", "/api/sql", json.dumps(body).encode(), headers) as response:
+            if response.headers.get("content-type") != ARROW:
+                raise SpangateError(f"{response.url.host} did not answer with rows; is it a spangate server?")
             return pa.ipc.open_stream(response.read())
 
     def ingest(self, records: Iterable[Record]) -> loading.Report:

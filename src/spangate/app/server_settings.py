@@ -4,9 +4,10 @@ import base64
 import binascii
 import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
 
 _SHORTEST_TOKEN = 16
 # A Collector with the default backoff pauses for up to 45 seconds between tries, and then has a backlog to send.
@@ -96,3 +97,73 @@ class WebhookSettings(_Section):
             return base64.b64decode((self.secret.get_secret_value() if self.secret else "").removeprefix("whsec_"))
         except (binascii.Error, ValueError):
             return b""
+
+
+def _fits_a_header(given: Any) -> str:
+    """Pydantic's own errors would be shown with the value."""
+    if not isinstance(given, str) or not re.fullmatch(r"[ -~]+", given.strip()):
+        raise ValueError("should be one line of ASCII text")
+    return given.strip()
+
+
+def _are_headers(given: Any) -> Any:
+    if not isinstance(given, dict) or not all(re.fullmatch(r"[A-Za-z0-9_.-]+", name) for name in given):
+        raise ValueError('should be a table of names and values, such as { x-api-key = "..." }')
+    return given
+
+
+def _is_an_address(url: SecretStr) -> SecretStr:
+    try:
+        parts = urlsplit(url.get_secret_value())
+        is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_usable = False
+    if not is_usable or " " in url.get_secret_value():
+        raise ValueError("should be an address that starts with http:// or https://")
+    return url
+
+
+_Secret = Annotated[SecretStr, BeforeValidator(_fits_a_header)]
+
+
+class SinkSettings(_Section):
+    format: Literal["otlp", "langfuse", "phoenix"]
+    url: Annotated[_Secret, AfterValidator(_is_an_address)]
+    # It names the sink's place in the store, so that its address and keys can change.
+    name: Annotated[str, Field(pattern=r"^[a-z0-9_-]{1,40}$")] | None = None
+    public_key: Annotated[str, BeforeValidator(_fits_a_header)] | None = None
+    # Langfuse's secret key, or else a bearer token.
+    secret: _Secret | None = None
+    headers: Annotated[dict[str, _Secret], BeforeValidator(_are_headers)] = Field(default_factory=dict)
+    # Only the runs of these agents, if any are given.
+    agents: list[str] = Field(default_factory=list)
+    # On its first start, it also sends the verdicts that are already stored.
+    backfill: bool = False
+
+    @property
+    def label(self) -> str:
+        return self.name or self.format
+
+    @model_validator(mode="after")
+    def _has_its_keys(self) -> Self:
+        if self.format == "langfuse" and not (self.public_key and self.secret):
+            raise ValueError("needs public_key and secret, the two keys of a Langfuse project")
+        if self.format != "langfuse" and self.public_key:
+            raise ValueError("public_key is only for Langfuse; give a token as secret")
+        return self
+
+
+def _are_tables(given: Any) -> Any:
+    if not isinstance(given, list) or not all(isinstance(each, dict) for each in given):
+        raise ValueError("should be a list of tables, each written as [[sinks]]")
+    return given
+
+
+def _are_named_apart(sinks: list[SinkSettings]) -> list[SinkSettings]:
+    labels = [sink.label for sink in sinks]
+    if repeated := [label for label in labels if labels.count(label) > 1]:
+        raise ValueError(f"two are called {repeated[0]!r}; give each its own name")
+    return sinks
+
+
+Sinks = Annotated[list[SinkSettings], BeforeValidator(_are_tables), AfterValidator(_are_named_apart)]

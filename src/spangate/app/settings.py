@@ -8,7 +8,7 @@ from typing import Any, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from spangate.app.server_settings import RETRY_WAIT_S, AccessSettings, PublicUrl, TlsSettings, WebhookSettings
+from spangate.app.server_settings import RETRY_WAIT_S, AccessSettings, PublicUrl, Sinks, TlsSettings, WebhookSettings
 from spangate.contract.values import Duration
 from spangate.core.messages import validated
 from spangate.errors import MalformedError
@@ -41,6 +41,7 @@ class Settings(BaseModel):
     judge: JudgeSettings = JudgeSettings()
     simulator: SimulatorSettings = SimulatorSettings()
     webhooks: list[WebhookSettings] = Field(default_factory=list)
+    sinks: Sinks = Field(default_factory=list)
     prices: dict[str, Price] = Field(default_factory=dict)
 
     @property

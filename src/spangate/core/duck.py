@@ -136,9 +136,9 @@ def fetch_small(db: Connection, query: str, parameters: "Parameters | None" = No
     return fetch(db, "FROM fetched")
 
 
-def stream(db: Connection, query: str, most_rows: int | None = None) -> pa.RecordBatchReader:
+def stream(db: Connection, query: str, most_rows: int | None = None, parameters: object = None) -> pa.RecordBatchReader:
     """The rows of a user's query, a batch at a time. A statement that returns none gives no columns."""
-    relation = db.sql(query)
+    relation = db.sql(query, params=parameters)
     if relation is None:
         return pa.table({}).to_reader()
     return (relation if most_rows is None else relation.limit(most_rows)).to_arrow_reader(_BATCH_ROWS)

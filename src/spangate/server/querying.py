@@ -12,20 +12,26 @@ MAX_SECONDS = 60
 MAX_RESULT_BYTES = 256 << 20
 
 
-def run(store: Store, query: str) -> pa.Table:
+def run(store: Store, query: str, parameters: object = None) -> pa.Table:
     with operations.connect(store, query) as db:
-        return run_on(db, store, query, MAX_SECONDS, MAX_RESULT_BYTES)
+        return run_on(db, store, query, MAX_SECONDS, MAX_RESULT_BYTES, parameters=parameters)
 
 
 def run_on(
-    db: duck.Connection, store: Store, query: str, seconds: float, most_bytes: int, most_rows: int | None = None
+    db: duck.Connection,
+    store: Store,
+    query: str,
+    seconds: float,
+    most_bytes: int,
+    most_rows: int | None = None,
+    parameters: object = None,
 ) -> pa.Table:
     """`db` has the store's views, and is confined to them from here on. Rows past `most_rows` are left out."""
     duck.confine(db, [table.folder.location for table in store.tables.values() if store.is_local])
     try:
         duck.check_reads_only(query)
         with duck.deadline(db, seconds):
-            rows = duck.stream(db, query, most_rows)
+            rows = duck.stream(db, query, most_rows, parameters)
             batches, size = [], 0
             for batch in rows:
                 batches.append(batch)

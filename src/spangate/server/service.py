@@ -8,7 +8,7 @@ from spangate.app import loading
 from spangate.app.canary_service import CanaryService
 from spangate.app.pipeline.flow import Pipeline
 from spangate.app.pipeline.workers import Job, Worker
-from spangate.app.server_settings import RETRY_WAIT_S, WebhookSettings
+from spangate.app.server_settings import RETRY_WAIT_S, SinkSettings, WebhookSettings
 from spangate.canary.canary import Canary
 from spangate.canary.flags import FlagUse
 from spangate.canary.registry import Registry
@@ -26,6 +26,7 @@ from spangate.server.intake import Intake
 from spangate.server.metrics import Metrics
 from spangate.server.roles import ServerRole
 from spangate.server.sign_outs import SignOuts
+from spangate.server.sinks.sink import ROUND_EVERY_S, Sink
 from spangate.server.statuses import Status
 from spangate.server.webhooks import Outbox
 from spangate.store import compaction, outcomes
@@ -65,6 +66,7 @@ class Service:
         pruner: Pruner | None = None,
         public_url: str | None = None,
         retry_wait_s: float = RETRY_WAIT_S,
+        sinks: Sequence[SinkSettings] = (),
     ) -> None:
         """Its background work waits for `start`, or is done by calling `step`."""
         redactor = store.redactor
@@ -90,6 +92,7 @@ class Service:
             self.intake.refusal = "this server is a gate; send OTLP to a receiver"
         outboxes = [Outbox(store, self.registry, webhook, metrics, public_url) for webhook in webhooks if role.decides]
         self._deliveries = [Worker([Job(box.name, box.deliver)], metrics.count_failure, 0.5) for box in outboxes]
+        self._sinks = [Sink(store, sink, metrics, public_url) for sink in sinks if role.decides]
         self._timers = [*self._deliveries, *self._upkeep()] if role.decides else []
         self.registry.on_event = self._on_event
 
@@ -140,6 +143,8 @@ class Service:
 
     def close(self) -> None:
         self.intake.close()
+        for sink in self._sinks:
+            sink.stop()
         if self._pruner:
             self._pruner.stop()
         self.pipeline.stop()
@@ -164,6 +169,8 @@ class Service:
             Job("compact", self._compact),
             Job("vacuum", partial(compaction.vacuum, store), 600),
         ]
+        for sink in self._sinks:
+            yield Worker([Job(sink.name, sink.deliver)], on_failure, ROUND_EVERY_S, is_bulk=True)
         yield Worker(tidying, on_failure, interval_s=COMPACT_EVERY_S, is_bulk=True)
         if pruner:
             yield Worker([Job("prune", lambda: pruner.prune(list(contracts.current.values())), 59)], on_failure, 60)

@@ -74,7 +74,9 @@ def serve(
         )
 
     server.serve(
-        Service(opened, contracts, access, chosen.webhooks, role, pruner, chosen.public_url, chosen.retry_wait),
+        Service(
+            opened, contracts, access, chosen.webhooks, role, pruner, chosen.public_url, chosen.retry_wait, chosen.sinks
+        ),
         server.Address(host, grpc_port, http_port, tls),
         announce,
     )

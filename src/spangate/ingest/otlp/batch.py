@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from spangate.errors import SpangateError
 from spangate.ingest.otlp import from_json, from_protobuf
-from spangate.ingest.otlp.schema import Rejection, Signal
+from spangate.ingest.otlp.schema import OWN_VERDICT, Rejection, Signal
 
 _PART_BYTES = 32 << 20
 
@@ -60,10 +61,17 @@ def decode_in_parts(requests: Sequence[Request], received_us: int, part_bytes: f
                 pending += [((signal, binary), part) for part in (positions[half:], positions[:half])]
             continue
         results.update(zip(positions, decoded.rejections, strict=True))
-        if decoded.rows.num_rows:
-            tables[signal.value].append(decoded.rows)
-            size += decoded.rows.get_total_buffer_size() if pending else 0
+        rows = _without_own_verdicts(decoded.rows) if signal is Signal.LOGS else decoded.rows
+        if rows.num_rows:
+            tables[signal.value].append(rows)
+            size += rows.get_total_buffer_size() if pending else 0
     yield _batch(tables, results)
+
+
+def _without_own_verdicts(logs: pa.Table) -> pa.Table:
+    """A Collector may route them back. Stored, each would change its run, which would be scored and sent again."""
+    marks = pc.map_lookup(logs["attributes"], OWN_VERDICT, "first")
+    return logs if marks.null_count == len(marks) else logs.filter(marks.is_null())
 
 
 def _batch(tables: dict[str, list[pa.Table]], results: dict[int, Rejection | SpangateError]) -> Batch:

@@ -15,6 +15,8 @@ MAX_VALUE_DEPTH = 64
 MAX_EXPANDED_BYTES = 256 << 20
 ENTRY_OVERHEAD = 8
 _RECORD_OVERHEAD = 200
+# The attribute that marks an event which a sink of spangate sent.
+OWN_VERDICT = "spangate.verdict.id"
 
 TEXT = pa.string()
 TIME = pa.timestamp("us", "UTC")

@@ -1,0 +1,1 @@
+"""Sends verdicts on to the tools where a team reads its traces."""
