@@ -1,7 +1,6 @@
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
-import numpy as np
 import pytest
 from polars.testing import assert_frame_equal
 
@@ -21,7 +20,6 @@ VALUES = [
     b"\xff",
     ["a", "b"],
     {"a": 1},
-    np.int64(3),
     Decimal("1.10"),
 ]
 VALUES += [datetime(2026, 1, 31, 12, tzinfo=UTC), date(2026, 1, 31)]
@@ -50,6 +48,7 @@ def test_a_servers_address_gives_the_frames_that_its_store_does(store):
             (lambda: remote.sql("SELECT ?, ?", [1]), "(?i)parameter"),
             (lambda: remote.sql("SELECT ?", [object()]), "type object"),
             (lambda: remote.sql("SELECT ?", [{"$date": "soon"}]), "cannot be read"),
+            (lambda: remote.sql("SELECT ?", [[1, {"a": 1}]]), "Error"),
             (lambda: remote.sql("DROP VIEW runs"), "one SELECT"),
             (lambda: remote.connection, "use sql"),
         ]:

@@ -7,8 +7,6 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-import numpy as np
-
 from spangate.errors import MalformedError
 
 _MICROSECOND = timedelta(microseconds=1)
@@ -26,8 +24,6 @@ _TYPES: dict[str, tuple[type, Callable[[Any], str], Callable[[str], object]]] = 
 
 
 def to_json(value: object) -> Any:
-    if isinstance(value, np.generic | np.ndarray):
-        value = value.tolist()
     if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
         return value
     for tag, (kind, write, _) in _TYPES.items():
