@@ -177,3 +177,22 @@ def test_every_number_on_the_page_leads_to_that_many_runs(shared):
         assert "did you mean 'wild'" in page(server, "/changes?release=wilt").text
         page(server, "/changes/runs?release=wild&baseline=v1&agent=shop&change=gone", 404)
         assert server.client.post("/api/diff", json={"release": "wild", "baseline": "v1"}).json()["changes"]
+
+
+def test_runs_with_no_steps_or_odd_arguments_are_compared(store):
+    odd = [
+        "[" * 3000 + "]" * 3000,
+        '{"a": ' * 3000 + "1" + "}" * 3000,
+        "not JSON",
+        "7",
+        '{"": [1, "x"], "b": []}',
+        None,
+    ]
+    traces = [Trace(f"{release}-{n}", release) for release in ("bare", "bare too", "odd") for n in range(12)]
+    for trace, arguments in zip(traces[24:], odd * 2, strict=True):
+        trace.tool("{}", arguments, error="failed" if arguments is None else None)
+    ingest(store, merged(trace.finished() for trace in traces[:24]))
+    assert diff(store, "bare too", None, baseline="bare")["changes"] == []
+    ingest(store, merged(trace.finished() for trace in traces[24:]))
+    (change,) = diff(store, "odd", None, baseline="bare")["changes"]
+    assert (change["kind"], change["subject"]) == ("tool_gained", "{}")

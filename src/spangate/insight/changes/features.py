@@ -135,7 +135,7 @@ class Features:
             # For each argument and each of its types, the run of every call that has it.
             given: defaultdict[str, defaultdict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
             for (shape,), each in shaped:
-                for path, type_ in _paths(orjson.loads(shape)):
+                for path, type_ in _paths(_parsed(shape)):
                     given[path][type_].append(each["row"].to_numpy())
             for path, types in list(given.items())[:_MOST_ARGUMENTS]:
                 typed = {type_: np.bincount(np.concatenate(rows), minlength=size) for type_, rows in types.items()}
@@ -212,6 +212,14 @@ def _commonest(rows: pl.DataFrame, by: list[str], most: int) -> list[tuple[tuple
         rows = rows.join(keys.head(most), by, "semi", maintain_order="left")
     groups = rows.partition_by(by, as_dict=True)
     return [(key, groups[key]) for key in keys.head(most).select(by).rows()]
+
+
+def _parsed(shape: str) -> Any:
+    try:
+        return orjson.loads(shape)
+    except orjson.JSONDecodeError:
+        # It is nested more than a thousand deep.
+        return None
 
 
 def _paths(shape: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, str]]:

@@ -86,7 +86,7 @@ class StoredRuns:
     def _steps(self, part: pl.DataFrame) -> list[pl.DataFrame]:
         table, name = self.store["steps"], part["file"][0]
         groups = list(range(len(table.groups(name))))
-        batches = [groups[first : first + _GROUPS_AT_ONCE] for first in groups[::_GROUPS_AT_ONCE]] or [None]
+        batches = [groups[first : first + _GROUPS_AT_ONCE] for first in groups[::_GROUPS_AT_ONCE]] or [[]]
         return [_reduced(table.read(name, _STEP_COLUMNS, batch, _CODED_STEP_COLUMNS), part) for batch in batches]
 
     def selected(self, selection: Selection) -> pl.DataFrame:
