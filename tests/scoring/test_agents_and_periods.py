@@ -47,7 +47,7 @@ def test_the_terminal_keeps_agents_apart_and_days_in_order(two_agents, tmp_path)
     assert [line.split()[0][-2:] for line in lines if "2026-03" in line] == ["01", "02", "03", "04"] * 2
 
 
-@pytest.mark.parametrize(("label", "hint"), [("tenent", "did you mean 'tenant'"), ("cohort", "has it. Their")])
+@pytest.mark.parametrize(("label", "hint"), [("tenent", "Did you mean 'tenant'"), ("cohort", "has it. Their")])
 def test_a_label_that_no_run_has_is_an_error_that_lists_the_labels(two_agents, label, hint):
     with pytest.raises(MalformedError, match=f"{hint}.* labels are tenant, .* release, agent, .*day and hour"):
         score(two_agents, RULES, by=[label], brief=True)

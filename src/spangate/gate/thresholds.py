@@ -15,6 +15,7 @@ from spangate.gate import comparison, percentile_limits, totals
 from spangate.gate.comparison import Pair
 from spangate.gate.judged import Calibration, judge_verdicts
 from spangate.gate.limits import Judgement, Limit, judge_mean, judge_rate
+from spangate.scoring import diagnosis
 from spangate.scoring.sample import NO_VALUE, TOOL, Sample
 from spangate.stats.bounds import ALPHA
 
@@ -76,9 +77,8 @@ def _judge_slices(
             if whole_misses and (observed := _judge(as_observed, metric, part, None, calibration)).decision == "fail":
                 reason = observed
             if unlabelled and reason.decision == "pass":
-                sentence = (
-                    f"No run has a value for {label}, so its slices cannot be told apart. Overall, {reason.reason}"
-                )
+                sentence = f"No run has a value for {label}, so its slices cannot be told apart. "
+                sentence += f"{diagnosis.slicing_choices(label, sample)}. Overall, {reason.reason}"
                 reason = replace(reason, decision="inconclusive", reason=sentence)
             yield replace(reason, slice=f"{label}={value}")
 

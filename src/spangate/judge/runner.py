@@ -13,7 +13,7 @@ from spangate.judge import evidence, records, risk
 from spangate.judge.asking import Asking, Progress
 from spangate.judge.client import Client
 from spangate.judge.settings import JudgeSettings
-from spangate.scoring import batch, scorecard
+from spangate.scoring import agents, batch, scorecard
 from spangate.scoring.batch import Assessment
 from spangate.scoring.sample import Sample
 from spangate.scoring.selection import Selection
@@ -79,5 +79,13 @@ def _wanted(store: Store, assessment: Assessment, ranked: pl.DataFrame, name: st
 def _figures(store: Store, assessment: Assessment, name: str) -> dict[str, Any]:
     metric = assessment.scored.contract.metric(f"judges.{name}")
     judged, calibrations = evidence.add(store, assessment, [metric])
-    releases = {release: part.rate(metric).to_json() for release, part in Sample.of(judged.scored.runs).by("release")}
-    return {"releases": releases, "shortfalls": list(calibrations[name].shortfalls())}
+    everything = Sample.of(judged.scored.runs)
+
+    def of_releases(runs: Sample) -> dict[str, Any]:
+        return {"releases": {release: part.rate(metric).to_json() for release, part in runs.by("release")}}
+
+    return {
+        "agents": {agent: of_releases(own) for agent, own in agents.split(everything)},
+        **of_releases(everything),
+        "shortfalls": list(calibrations[name].shortfalls()),
+    }

@@ -6,11 +6,13 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
+from spangate.core import near_names
+from spangate.core.messages import listed
 from spangate.scoring.columns import TRUE, UNKNOWN
-from spangate.scoring.sample import MOST_EXAMPLES, SLICE_COLUMNS, TOOL, Sample, slice_value
+from spangate.scoring.sample import MOST_EXAMPLES, PERIODS, SLICE_COLUMNS, TOOL, Sample, slice_value
 
 MOST_TASKS = 1000
-_MOST_SLICES, _MOST_GROUPS = 10, 20
+_MOST_SLICES, _MOST_GROUPS, _MOST_LABELS = 10, 20, 50
 _SEARCHED = ("task_family", "cohort", "environment", "model", "prompt_version", TOOL)
 _LABELS = "map_entries(labels)"
 _PREFIXED = {name: f"labels.{name}" for name in (*SLICE_COLUMNS, "task", "family", TOOL)}
@@ -53,6 +55,18 @@ def counted_slices(sample: Sample, columns: Iterable[str]) -> pl.DataFrame:
         alike = sample.groups(passed="passed", value=value).values
         groups.append(counted(alike.explode("value") if column == TOOL else alike).with_columns(by=pl.lit(column)))
     return pl.concat(groups, how="diagonal").drop_nulls("value")
+
+
+def slicing_choices(mistaken: str, sample: Sample) -> str:
+    """What to say in place of a label that none of the runs has."""
+    labels = list(sample.counts("map_keys(labels)"))
+    others = [*(name for name in SLICE_COLUMNS if sample.where(f"{name} IS NOT NULL")), TOOL, *PERIODS]
+    likely = next((name for name in (*labels, *others) if near_names.similar(mistaken, name)), None)
+    return (
+        (f"Did you mean {likely!r}? " if likely else "")
+        + (f"Their labels are {listed(labels, _MOST_LABELS)}" if labels else "They have no labels")
+        + f", and they can also be sliced by {listed(others, len(others))}"
+    )
 
 
 def worst_slices(sample: Sample) -> list[Json]:

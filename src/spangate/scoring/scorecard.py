@@ -8,19 +8,18 @@ import polars as pl
 from spangate.contract import metrics
 from spangate.contract.metrics import Metric
 from spangate.contract.model import Contract
-from spangate.core import near_names
-from spangate.core.messages import count, listed
+from spangate.core.messages import count
 from spangate.errors import MalformedError
 from spangate.reports.common import Heading, RateFigure, Spread
 from spangate.reports.score import ListedRun, ReleaseCard, RunListing, Scorecard
 from spangate.scoring import agents, claims, diagnosis
 from spangate.scoring.batch import Assessment
-from spangate.scoring.sample import MOST_EXAMPLES, NO_VALUE, PERIODS, SLICE_COLUMNS, TOOL, Sample, slice_value
+from spangate.scoring.sample import MOST_EXAMPLES, NO_VALUE, PERIODS, TOOL, Sample, slice_value
 from spangate.scoring.selection import of_release
 from spangate.trajectory.releases import OF_RUN
 
 SCHEMA_VERSION = 1
-_MOST_TRIALS, _MOST_LABELS = 10, 50
+_MOST_TRIALS = 10
 _TOOL_ERRORS = metrics.share(metrics.ERRORS["tool_errors"])
 _UNNAMED = "release IS NULL"
 
@@ -82,15 +81,8 @@ def _check_is_known(label: str, sample: Sample) -> None:
     """A label that no run has would give one slice, which looks like an answer."""
     if label in (TOOL, *PERIODS) or len(sample) == 0 or sample.where(f"{slice_value(label)} IS NOT NULL"):
         return
-    labels = list(sample.counts("map_keys(labels)"))
-    others = [*(name for name in SLICE_COLUMNS if sample.where(f"{name} IS NOT NULL")), TOOL, *PERIODS]
-    likely = next((name for name in (*labels, *others) if near_names.similar(label, name)), None)
-    raise MalformedError(
-        f"cannot slice by {label!r:.80}, since none of the {count(len(sample), 'run')} has it"
-        + (f"; did you mean {likely!r}? " if likely else ". ")
-        + (f"Their labels are {listed(labels, _MOST_LABELS)}" if labels else "They have no labels")
-        + f", and they can also be sliced by {listed(others, len(others))}"
-    )
+    choices = diagnosis.slicing_choices(label, sample)
+    raise MalformedError(f"cannot slice by {label!r:.80}, since none of {count(len(sample), 'run')} has it. {choices}")
 
 
 def by_release(sample: Sample, wanted: Sequence[str] = ()) -> Iterator[tuple[str, Sample]]:

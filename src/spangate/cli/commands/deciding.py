@@ -65,7 +65,7 @@ def score(
     rules: RulesOption,
     release: Annotated[list[str] | None, typer.Option(help="Score this release only. May be repeated.")] = None,
     by: Annotated[
-        list[str] | None, typer.Option(metavar="LABEL", help="Also score each value of a label, a column or `tool`.")
+        list[str] | None, typer.Option(metavar="LABEL", help="Also score by a label, a column, tool, day or hour.")
     ] = None,
     list_: Annotated[
         str | None, typer.Option("--list", metavar="METRIC", help="List the runs behind one figure.")

@@ -18,9 +18,10 @@ def draw_run(console: Console, report: dict[str, Any]) -> None:
         console.print(text(name, "bold"), text(counts + (f", {found['left']:,} left" if found["left"] else "")))
         for cause, runs in found["unknown"].items():
             console.print(text(f"  {count(runs, 'run')}: {cause}", "yellow"))
-        drawn = table("Release", "Judge passed", "Rate", "Unknown", right=(1, 2, 3))
-        for release, rate in found["releases"].items():
-            drawn.add_row(text(release), *rate_cells(rate))
+        drawn = table("Agent", "Release", "Judge passed", "Rate", "Unknown", right=(2, 3, 4))
+        for agent, own in found["agents"].items():
+            for release, rate in own["releases"].items():
+                drawn.add_row(text(agent), text(release), *rate_cells(rate))
         console.print(drawn if found["releases"] else text("No run meets the filters and the contract's applies_to."))
         if found["shortfalls"]:
             console.print(text(f"It cannot feed a gate: {'; '.join(found['shortfalls'])}.", "yellow"))

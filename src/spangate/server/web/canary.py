@@ -22,6 +22,8 @@ _live, _replayed = BackgroundCache[Json](most=16), BackgroundCache[Json](most=64
 def canary(visit: Reading, name: str) -> Response:
     service = visit.service
     found = service.registry.get(name)
+    if found.is_monitor:
+        return visit.redirect(links.monitor(name))
     report, (course, problem) = service.canary_service.report(found), if_possible(lambda: _history(visit, found))
     events = [event for event in service.registry.events() if event.canary == name]
     ended = history.ended_at(found)

@@ -1,14 +1,14 @@
 -- Outcomes by release
-SELECT release, contract, count(*) AS runs,
+SELECT agent, release, contract, count(*) AS runs,
     count(*) FILTER (verified) AS verified,
     count(*) FILTER (false_success) AS false_successes,
     count(*) FILTER (verified IS NULL AND eligible IS NOT false) AS unknown
 FROM runs LEFT JOIN scores USING (run_id)
 GROUP BY ALL
-ORDER BY release, contract;
+ORDER BY agent, release, contract;
 
 -- The most broken rules
-SELECT release, rule_id, severity, count(*) AS runs, min(run_id) AS run_id
+SELECT agent, release, rule_id, severity, count(*) AS runs, min(run_id) AS run_id
 FROM findings JOIN runs USING (run_id)
 WHERE verdict = 'violated'
 GROUP BY ALL
@@ -29,13 +29,13 @@ GROUP BY ALL
 ORDER BY calls DESC;
 
 -- The slowest runs
-SELECT run_id, release, duration_s, steps, input_tokens + output_tokens AS tokens
+SELECT run_id, agent, release, duration_s, steps, input_tokens + output_tokens AS tokens
 FROM runs
 ORDER BY duration_s DESC NULLS LAST
 LIMIT 20;
 
 -- Why evidence is partial
-SELECT release, evidence_gap, count(*) AS runs, min(run_id) AS run_id
+SELECT agent, release, evidence_gap, count(*) AS runs, min(run_id) AS run_id
 FROM runs
 WHERE evidence = 'partial'
 GROUP BY ALL
