@@ -15,8 +15,7 @@ import polars as pl
 
 from spangate.insight.changes.features import Among, Feature
 from spangate.insight.changes.runs import StoredRuns, latest
-from spangate.trajectory import facts
-from spangate.trajectory.columns import Columns
+from spangate.trajectory import system_prompts
 
 KINDS = ("model", "prompt", "tool_definitions", "version")
 # Only spans hold a prompt, and they are slow to read.
@@ -109,18 +108,5 @@ def _prompts(stored: StoredRuns, runs: pl.DataFrame) -> pl.DataFrame:
     found = ids.join(firsts, ["trace_id", "span_id"]).unique("row").sort("place")
     if found.is_empty():
         return pl.DataFrame(schema={"row": pl.UInt32, "text": pl.String})
-    read, places = Columns(spans.take(found["place"].to_numpy()), logs), np.arange(len(found))
-    given = read.get("gen_ai.system_instructions", places)
-    instructions = [None] * len(found) if given is None else given.to_pylist()
-    texts = map(_system_text, instructions, facts.read(read, ["input"], places)["input"].to_list())
+    texts = system_prompts.read(spans.take(found["place"].to_numpy()), logs)
     return found.select("row", pl.Series("text", texts, pl.String))
-
-
-def _system_text(instructions: str | None, parts: list[dict[str, Any]] | None) -> str | None:
-    """Instructions are a JSON list of parts, or plain text."""
-    if instructions is None:
-        return "\n".join(part["text"] or "" for part in parts or () if part["role"] in ("system", "developer")) or None
-    try:
-        return "\n".join(part["content"] for part in json.loads(instructions))
-    except (ValueError, TypeError, KeyError, RecursionError):
-        return instructions

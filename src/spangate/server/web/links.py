@@ -16,6 +16,10 @@ def run(run_id: str, step: int | None = None, **query: object) -> str:
     return _named("runs", run_id, **query) + (f"#step-{step}" if step else "")
 
 
+def conversation(name: str, **query: object) -> str:
+    return _named("conversations", name, **query)
+
+
 def runs(**filters: object) -> str:
     return to("/runs", **filters)
 

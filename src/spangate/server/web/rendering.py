@@ -15,7 +15,7 @@ from markupsafe import Markup
 from spangate.core.messages import count
 from spangate.evidence.reason import shown
 from spangate.insight.changes.titles import title
-from spangate.server.web import formats, links
+from spangate.server.web import content, formats, links
 
 # Control characters but tab and newline, and those that reorder the text around them.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -45,7 +45,7 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.globals |= {"style": Markup(_STYLE), "script": Markup(_SCRIPT), "policy": POLICY, "links": links}
-_templates.filters |= {"shown": shown, "counted": count, "change_title": title, **formats.FILTERS}
+_templates.filters |= {"shown": shown, "counted": count, "change_title": title, **formats.FILTERS, **content.FILTERS}
 
 
 def render(template: str, **values: Any) -> str:

@@ -7,6 +7,7 @@ from spangate.server.web import (
     canary,
     changes,
     console,
+    conversation,
     home,
     monitor,
     patterns,
@@ -30,6 +31,7 @@ PAGES = [
     (monitor.router, None),
     (release.router, None),
     (run.router, None),
+    (conversation.router, None),
     (signing_in.router, None),
 ]
 

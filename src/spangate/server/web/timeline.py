@@ -1,20 +1,18 @@
-"""A run's steps placed in time, and lined up with another run's."""
+"""A run's steps and spans placed in time."""
 
-from difflib import SequenceMatcher
-from itertools import zip_longest
+from collections import defaultdict
 from typing import Any
 
 from spangate.server.web.formats import moment
 
 Json = dict[str, Any]
-MOST_COMPARED = 300
 
 
 def placed(steps: list[Json]) -> list[Json]:
     """Each with its `seconds`, and its `left` and `width` as percentages of the run, where it has times."""
     times = {
-        step["step"]: (moment(step["start_time"]), moment(step["end_time"]))
-        for step in steps
+        number: (moment(step["start_time"]), moment(step["end_time"]))
+        for number, step in enumerate(steps)
         if step["start_time"] and step["end_time"]
     }
     if not times:
@@ -29,30 +27,22 @@ def placed(steps: list[Json]) -> list[Json]:
         seconds, left = max((end - start).total_seconds(), 0), min(100 * (start - first).total_seconds() / whole, 98.5)
         return {"seconds": seconds, "left": round(left, 2), "width": round(max(100 * seconds / whole, 1.5), 2)}
 
-    return [step | place(step["step"]) for step in steps]
+    return [step | place(number) for number, step in enumerate(steps)]
 
 
-def aligned(own: list[Json], theirs: list[Json]) -> Json:
-    """The actions of two runs in pairs. Model calls are left out: their words always differ."""
-    actions = [[step for step in steps if step["kind"] != "model"] for steps in (own, theirs)]
-    left, right = (side[:MOST_COMPARED] for side in actions)
-    names = [[(step["kind"], step["name"]) for step in side] for side in (left, right)]
-    pairs = [
-        {"own": mine, "theirs": other, "difference": _difference(mine, other)}
-        for _, start, end, other_start, other_end in SequenceMatcher(None, names[0], names[1], False).get_opcodes()
-        for mine, other in zip_longest(left[start:end], right[other_start:other_end])
-    ]
-    return {"pairs": pairs, "cut_at": MOST_COMPARED if max(map(len, actions)) > MOST_COMPARED else None}
-
-
-def _difference(own: Json | None, theirs: Json | None) -> str | None:
-    if own is None or theirs is None:
-        return "only in this run" if own else "missing from this run"
-    for column, difference in (
-        ("name", "another action"),
-        ("status", "another status"),
-        ("arguments", "other arguments"),
-    ):
-        if own[column] != theirs[column]:
-            return difference
-    return None
+def as_tree(spans: list[Json]) -> list[Json]:
+    """Each with its `depth`, after its parent and its earlier siblings. One whose parent is missing is at the top."""
+    spans = sorted(spans, key=lambda span: span["start_unix_nano"] or 0)
+    known, children = {(span["trace_id"], span["span_id"]) for span in spans}, defaultdict(list)
+    for place, span in enumerate(spans):
+        parent = span["trace_id"], span["parent_span_id"]
+        children[parent if parent in known else None].append(place)
+    ordered: dict[int, Json] = {}
+    # Spans that are each other's parents hang from no top, and so come last.
+    waiting = [(place, 0) for place in reversed([*children[None], *range(len(spans))])]
+    while waiting:
+        place, depth = waiting.pop()
+        if place not in ordered:
+            ordered[place] = span = spans[place] | {"depth": depth}
+            waiting += [(child, depth + 1) for child in reversed(children[span["trace_id"], span["span_id"]])]
+    return list(ordered.values())
