@@ -149,6 +149,8 @@ def test_only_a_failed_gate_shows_changes_and_a_fault_in_them_leaves_its_decisio
     failed = gate("wild")
     assert (failed["decision"], failed["changes_against"], failed["changes"][0]["subject"]) == ("fail", "v1", MARKUP)
     assert "changes" not in gate("wordy")
+    with stepped.running(shared.path) as server:
+        assert page(server, "/releases/wild").one(".changes").one("h3").text == f"new tool {MARKUP}"
     monkeypatch.setattr(diffing, "compared", lambda *_: 1 / 0)
     assert gate("wild")["decision"] == "fail"
 

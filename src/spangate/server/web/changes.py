@@ -13,6 +13,7 @@ from spangate.core import clock
 from spangate.core.messages import validated
 from spangate.errors import NotFoundError
 from spangate.insight.changes.diff import Diff
+from spangate.scoring.sample import NO_VALUE
 from spangate.scoring.selection import Selection, moment
 from spangate.server.web import links, run_index
 from spangate.server.web.background_cache import BackgroundCache, Cached, if_possible, versions
@@ -39,8 +40,8 @@ class Scope(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_blanks(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """A form sends its empty fields too."""
-        return {name: value for name, value in given.items() if value != ""}
+        """A form sends its empty fields too. Runs without an agent are compared apart from the others anyway."""
+        return {name: value for name, value in given.items() if value != "" and (name, value) != ("agent", NO_VALUE)}
 
     @classmethod
     def of(cls, request: DiffRequest) -> "Scope":

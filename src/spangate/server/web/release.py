@@ -3,11 +3,12 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from datetime import datetime
 from typing import Any, Literal
 
 from fastapi import Response
 
-from spangate.app import operations
+from spangate.app import diffing, operations
 from spangate.app.operations import GateRequest
 from spangate.contract.model import Contract
 from spangate.core import clock, duck
@@ -18,7 +19,7 @@ from spangate.scoring.overview import overview
 from spangate.scoring.results import Results
 from spangate.scoring.sample import NO_VALUE
 from spangate.scoring.selection import Selection
-from spangate.server.web import agent_rows, gates, recorded, run_index
+from spangate.server.web import agent_rows, changes, gates, recorded, run_index
 from spangate.server.web.background_cache import BackgroundCache, Cached, if_possible, stop_if_exiting, versions
 from spangate.server.web.page_request import PageRequest, Reading, page_router
 from spangate.server.web.recorded import Decision
@@ -78,7 +79,7 @@ def release(
     known = decisions[0].request.contract if decisions and contract not in served else defined.get(contract or "")
     can_preview = known is not None and name != NO_VALUE
 
-    gate: Json = {"view": None, "gate": None, "doubt": None, "preview": None, "problem": None}
+    gate: Json = {"view": None, "gate": None, "doubt": None, "preview": None, "problem": None, "changed": None}
     if decisions and view == "recorded":
         gate |= _recorded(visit, decisions, at, listed)
     elif known and can_preview:
@@ -87,9 +88,12 @@ def release(
         request = _request(known, name, baseline or None, decisions, agent if is_shared else None)
         preview, problem = if_possible(lambda: _preview(visit, request))
         gate |= {"view": "now", "gate": preview and preview.value, "preview": preview, "problem": problem}
+        gate["changed"] = _changed(visit, request, gate["gate"], None)
     part = next((part for part in parts if part["contract"] == contract), None) or _unscored(parts)
     figures = _overview(visit, listed, part) if listed and part else None
     awaited: list[Cached[Any] | None] = [figures if part else listed, *[gate["preview"]] * (gate["view"] == "now")]
+    is_awaited = any(each is None or each.is_old for each in awaited)
+    is_awaited |= gate["changed"] is not None and gate["changed"].is_awaited
     return visit.page(
         "release.html",
         **gate,
@@ -107,7 +111,7 @@ def release(
         unscored=_unscored(parts),
         figures=figures,
         severities=_severities(known, listed, part),
-        refresh_s=10 if gate["problem"] else 1 if any(each is None or each.is_old for each in awaited) else None,
+        refresh_s=10 if gate["problem"] else 1 if is_awaited else None,
     )
 
 
@@ -121,11 +125,18 @@ def _recorded(visit: PageRequest, decisions: list[Decision], at: str | None, lis
     if chosen is None:
         raise NotFoundError(f"none of this release's last {_MOST_DECISIONS} decisions was made at {at}")
     doubt = chosen.doubt(visit.service.store, listed, visit.service.contracts.current)
+    drawn = gates.drawn(chosen.request, json.loads(chosen.report or ""), chosen.time)
     return {
         "view": "recorded",
-        "gate": gates.drawn(chosen.request, json.loads(chosen.report or ""), chosen.time),
+        "gate": drawn,
+        "changed": _changed(visit, chosen.request, drawn, chosen.time),
         "doubt": doubt if chosen is decisions[0] else "a later decision has replaced it",
     }
+
+
+def _changed(visit: PageRequest, request: GateRequest, gate: Json | None, at: datetime | None) -> changes.Found | None:
+    has_failed = gate is not None and gate["decision"] == "fail"
+    return changes.first_found(visit, [diffing.of_gate(request, at)]) if has_failed else None
 
 
 def _unscored(parts: list[Json]) -> Json | None:
