@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: collector demo test lint bench peers install frameworks
+.PHONY: collector demo test lint bench peers install frameworks phoenix
 
 demo: install
 	$(BIN)/spangate demo
@@ -34,6 +34,14 @@ frameworks:
 	$(PYTHON) -m venv .venv-frameworks
 	.venv-frameworks/bin/pip install --quiet --requirement tests/frameworks/agents/requirements.txt
 	npm install --silent --no-audit --no-fund --no-package-lock --prefix tests/frameworks/agents
+
+# A real Phoenix for the test of its sink, in the version that the benchmarks measure. uv installs it in seconds.
+phoenix: .venv-phoenix/.installed
+
+.venv-phoenix/.installed: benchmarks/peers/phoenix.txt | install
+	$(BIN)/uv venv --quiet --clear --no-python-downloads --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --requirement $<
+	touch $@
 
 # A real OpenTelemetry Collector for the tests marked "external". It needs Go 1.26.
 collector: .tools/bin/otelcol

@@ -147,3 +147,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, table: spans}
             exp_annotations: {summary: "Invalid spans were dropped, and their sender may not know.", url: ""}
+
+  - name: a sink that stays behind alerts, and one that catches up does not
+    interval: 1m
+    input_series:
+      - {series: 'spangate_sink_lag_seconds{sink="langfuse"}', values: "0+60x25"}
+      - {series: 'spangate_sink_lag_seconds{sink="otlp"}', values: "0+60x10 0x15"}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: SpangateSinkBehind, exp_alerts: []}
+      - eval_time: 21m
+        alertname: SpangateSinkBehind
+        exp_alerts:
+          - exp_labels: {severity: warning, sink: langfuse}
+            exp_annotations: {summary: "The sink langfuse is behind with its verdicts.", url: ""}

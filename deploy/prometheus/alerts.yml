@@ -97,3 +97,10 @@ groups:
         annotations:
           summary: "A webhook endpoint is not accepting events."
           url: *home-page
+      - alert: SpangateSinkBehind
+        expr: spangate_sink_lag_seconds > 300
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The sink {{ $labels.sink }} is behind with its verdicts."
+          url: *home-page
