@@ -27,7 +27,7 @@ from spangate.contract.canary import CanaryPolicy
 from spangate.contract.values import seconds
 from spangate.server import child
 from tests.conftest import ROOT
-from tests.support import programs
+from tests.support import programs, sinks
 from tests.support.canaries import CONTRACT, declare, status, write_contract
 from tests.support.deployment import TOKEN_VARIABLES, TOKENS, documents, endpoint
 from tests.support.pipeline import PROTOBUF, cli, contract, eventually, query, score
@@ -239,3 +239,24 @@ def test_zstd_works_over_http_and_is_refused_by_name_over_grpc(shared_server, cl
     # docs/receiving.md quotes this.
     assert "Error parsing 'grpc-encoding' metadata" in error
     assert "otlp_grpc/zstd" in error
+
+
+@pytest.mark.external
+def test_verdicts_reach_the_backend_and_make_no_loop_when_they_come_back(store, tmp_path, monkeypatch):
+    port, *ports = programs.free_ports(3)
+    monkeypatch.setenv("SPANGATE_SINKS", f'[{{ format = "otlp", url = "http://{LOOPBACK}:{ports[1]}" }}]')
+    address = {"SPANGATE_SERVER": f"http://{LOOPBACK}:{port}", "BACKEND_TOKEN": "other"}
+    # One consumer, so that what the Collector gets first reaches spangate first.
+    in_order = to_spangate(sending_queue={"num_consumers": 1})
+    in_order["exporters"]["otlp_http/backend"] = {"compression": "none"}
+    with (
+        sinks.backend() as backend,
+        collector("beside", in_order, ports, BACKEND_ENDPOINT=backend.url, **address) as beside,
+        child.running(store.path, "--rules", write_contract(tmp_path / "c.yaml"), "--http-port", port) as server,
+    ):
+        export(server.client, beside, "traces", sinks.run("bad", "delete").request())
+        eventually(lambda: len(backend.events) >= 2)
+        assert backend.take_events() == [("bad", "refund.passed", "false"), ("bad", "refund.rules_held", "false")]
+        send_other_signals(server.client, beside)
+        eventually(lambda: 'records_accepted_total{table="logs"}' in server.client.get("/metrics").text)
+    assert query(store, "SELECT scope_name FROM logs") == [(None,)]
