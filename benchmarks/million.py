@@ -32,6 +32,7 @@ COMMANDS = {
 }
 PAGES = {
     "home": "/",
+    "agent's trends": "/agents/support-agent",
     "release v2, against v1": "/releases/v2",
     "aborted canary": "/canaries/v3",
     "open canary": "/canaries/v4",

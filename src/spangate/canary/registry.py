@@ -99,7 +99,7 @@ class Registry:
         self, name: str, given: MonitorDeclaration, contracts: Mapping[str, Contract], by: str | None = None
     ) -> Canary:
         """Repeating this changes nothing. A monitor that was stopped starts anew, with the contract as it is now."""
-        declaration = Declaration(**given.model_dump() | {"release": given.release or ANY_RELEASE})
+        declaration = Declaration.model_validate(given.model_dump() | {"release": given.release or ANY_RELEASE})
         with self._writing():
             if (known := self._known.get(name)) and not known.stopped_at:
                 _check_repeat(known, declaration, is_monitor=True)

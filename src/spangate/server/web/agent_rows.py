@@ -38,7 +38,7 @@ def releases(
                 row |= {"decision": decision, "is_pooled": len(covered) > 1, "time": max(row["time"], decision.time)}
                 doubt = decision.doubt(visit.service.store, listed, visit.service.contracts.current)
                 row["doubt"] = doubt if decided and decided.current else "later decisions are being read"
-    named = [
+    named: list[Json] = [
         {"agent": agent, "release": release, "contract": contract} | row
         for (release, contract), sharing in rows.items()
         for agent, row in sharing.items()

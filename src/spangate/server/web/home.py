@@ -29,7 +29,7 @@ def home(visit: Reading) -> Response:
     # The most recently active are shown in full. Those of one day go by name, so that they keep their places.
     agents = [name for name in rows if name is not None]
     shown = sorted(agents[:_MOST_AGENTS], key=lambda name: (-rows[name][0]["time"].toordinal(), name))
-    kept, trouble = if_possible(lambda: listed and _kept_trends(visit, listed, shown))
+    kept, trouble = if_possible(lambda: _kept_trends(visit, listed, shown) if listed else None)
     found = kept.value if kept else {}
     return visit.page(
         "home.html",

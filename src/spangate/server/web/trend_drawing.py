@@ -51,7 +51,9 @@ def marks(periods: Periods, parts: list[Json], canaries: Iterable[Canary]) -> Js
     """Where each release had its first run, and when each canary ran. `parts` are one agent's in the run index."""
     firsts = {part["release"]: part for part in sorted(parts, key=lambda part: part["first_at"], reverse=True)}
     began = sorted((part for name, part in firsts.items() if name != NO_VALUE), key=lambda part: part["first_at"])
-    releases = [part | {"x": x} for part in began if 0 <= (x := periods.across(part["first_at"])) < 100][-_MOST_MARKS:]
+    releases: list[Json] = [part | {"x": x} for part in began if 0 <= (x := periods.across(part["first_at"])) < 100][
+        -_MOST_MARKS:
+    ]
     # The latest release gets its label first, and an earlier one only where there is room.
     free_until = math.inf
     for mark in reversed(releases):
