@@ -31,9 +31,11 @@ _OF_RUNS = [
     *("run_id", "agent", "task_id", "conversation_id", "evidence", "sampled_at", "final_answer", "labels", *TRAITS),
     *("steps", "tool_calls", "model_calls", "input_tokens", "output_tokens", "cost_usd", *_TIMES),
 ]
+_OF_ERRORS = ["step", "name", "error_type", "error_message"]
+_USAGE = ["input_tokens", "output_tokens", "cost_usd"]
 _OF_STEPS = [
-    *("run_id", "step", "kind", "name", "status", "error_type", "error_message", "source", "ended_before"),
-    *("arguments", "idempotency_key", "decision", "input_tokens", "output_tokens", "cost_usd"),
+    *("run_id", "kind", "status", "source", "ended_before", "arguments", "idempotency_key", "decision"),
+    *(*_OF_ERRORS, *_USAGE),
 ]
 # Under one in this many of the store's runs are few.
 _FEW = 10
@@ -152,35 +154,31 @@ def _reduced(store: Store, names: list[str], given: pa.Table, failed: pl.Series,
     runs = pl.DataFrame(given.drop_columns("labels")).with_row_index("run", first)
     empty = STEPS.empty_table().select(_OF_STEPS)
     read = pa.concat_tables([empty, *(store["steps"].read(name, _OF_STEPS) for name in names)])
-    steps = pl.DataFrame(unsettled(read, given).drop_columns("arguments").append_column("reported", read["status"]))
-    steps = steps.with_row_index("row").join(runs.select("run_id", "run"), "run_id")
+    numbers = runs.select("run_id", "run")
+    acts = unsettled(read.drop_columns(_USAGE).filter(pc.not_equal(read["kind"], "model")), given)
+    steps = pl.DataFrame(acts.select(["run_id", "step", "kind", "name", "status", "ended_before"]))
+    steps = steps.with_columns(
+        decided=pl.Series(acts["decision"].is_valid()), keyed=pl.Series(acts["idempotency_key"].is_valid())
+    )
+    steps = steps.with_row_index("row").join(numbers, "run_id")
     is_call, status = pl.col("kind").is_in(["tool", "handoff"]), pl.col("status")
-    spent = steps.group_by("run").agg(
-        last_call=pl.col("step").filter(is_call).max(),
-        step_tokens=pl.col("input_tokens").sum() + pl.col("output_tokens").sum(),
-        step_cost=pl.col("cost_usd").sum(),
+    calls = steps.filter(is_call)
+    uses = steps.group_by("run", "name").agg(
+        attempts=(is_call & status.is_in(["ok", "error"])).sum(),
+        errors=(is_call & (status == "error")).sum(),
+        first_call=pl.when(is_call).then("step").min().cast(pl.UInt32),
+        first_done=pl.when(is_call & (status == "ok")).then("ended_before").min().cast(pl.UInt32),
+        approved=((pl.col("kind") == "approval") | pl.col("decided")).any(),
+        keyed=pl.col("keyed").any(),
     )
-    uses = (
-        steps.filter(pl.col("kind") != "model")
-        .group_by("run", "name")
-        .agg(
-            calls=is_call.sum(),
-            attempts=(is_call & status.is_in(["ok", "error"])).sum(),
-            errors=(is_call & (status == "error")).sum(),
-            first_call=pl.when(is_call).then("step").min().cast(pl.UInt32),
-            first_done=pl.when(is_call & (status == "ok")).then("ended_before").min().cast(pl.UInt32),
-            approved=((pl.col("kind") == "approval") | pl.col("decision").is_not_null()).any(),
-            keyed=pl.col("idempotency_key").is_not_null().any(),
-        )
-    )
+    failures = read.select(["run_id", *_OF_ERRORS]).filter(pc.equal(read["status"], "error"))
     errors = (
-        steps.filter(pl.col("reported") == "error")
-        .join(spent, "run")
-        .select(
-            "run", "step", "kind", "name", "error_type", "error_message", last=pl.col("step") == pl.col("last_call")
-        )
+        pl.DataFrame(failures)
+        .join(numbers, "run_id")
+        .join(calls.group_by("run").agg(last_call=pl.col("step").max()), "run", "left")
+        .select("run", *_OF_ERRORS, last=pl.col("step").eq_missing(pl.col("last_call")))
     )
-    kept = runs.join(spent, "run", "left", maintain_order="left").select(
+    kept = runs.join(_spent(read, given), "run_id", "left", maintain_order="left").select(
         *("run", "run_id", "agent", "steps", "tool_calls", "model_calls"),
         pl.col(TRAITS).cast(pl.Categorical),
         started=_started(),
@@ -193,8 +191,16 @@ def _reduced(store: Store, names: list[str], given: pa.Table, failed: pl.Series,
         tokens=pl.coalesce(pl.col("input_tokens") + pl.col("output_tokens"), "step_tokens"),
         cost_usd=pl.coalesce("cost_usd", "step_cost").round(9),
     )
-    repeated = repeats.among(given, read, steps.filter(is_call))
+    repeated = repeats.among(given, acts, calls)
     return [kept, _labels(given["labels"], first), uses.drop_nulls("name"), errors, repeated]
+
+
+def _spent(steps: pa.Table, runs: pa.Table) -> pl.DataFrame:
+    """The sums of the steps' usage, if any run lacks a total that they record."""
+    is_needed = any(runs[name].null_count and steps[name].null_count < len(steps) for name in _USAGE)
+    usage = pl.DataFrame(steps.select(["run_id", *_USAGE]).slice(0, len(steps) if is_needed else 0))
+    tokens = pl.col("input_tokens").sum() + pl.col("output_tokens").sum()
+    return usage.group_by("run_id").agg(step_tokens=tokens, step_cost=pl.col("cost_usd").sum())
 
 
 def _labels(labels: pa.ChunkedArray, first: int) -> pl.DataFrame:
