@@ -1,14 +1,13 @@
 """The operations that work alike on a store and through a server. This table drives both the routes and the client."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from typing_extensions import TypedDict
-
-from spangate.app import diffing, discovering, drafting, operations
+from spangate.app import diffing, discovering, drafting, operations, routes
 from spangate.app.canary_service import BacktestRequest, CanaryService
 from spangate.app.operations import ContractRequest, GateRequest, ScoreRequest
+from spangate.app.routes import ServedContract
 from spangate.canary.canary import Declaration, MonitorDeclaration
 from spangate.contract.model import Contract
 from spangate.contract.values import Fraction, Name, Section
@@ -61,11 +60,6 @@ class Abort(Section):
     reason: Name = "Aborted by hand."
 
 
-class ServedContract(TypedDict):
-    version: str | None
-    hash: str
-
-
 def _contracts(call: Call, _: None) -> dict[str, ServedContract]:
     return {name: {"version": each.version, "hash": each.hash} for name, each in call.contracts.items()}
 
@@ -79,7 +73,7 @@ SCORE = Endpoint(
     "Score runs. Only the admin token stores the findings.",
 )
 GATE = Endpoint(
-    "POST /api/gate",
+    routes.GATE,
     GateRequest,
     GateReport,
     lambda call, request: diffing.after_gate(
@@ -129,12 +123,12 @@ DISCOVER = Endpoint(
     lambda call, request: discovering.discover(call.store, request),
     "Group what goes wrong in stored runs, with a rule for each pattern.",
 )
-CONTRACTS = Endpoint("GET /api/contracts", _NONE, dict[str, ServedContract], _contracts, "The contracts in use.")
+CONTRACTS = Endpoint(routes.CONTRACTS, _NONE, dict[str, ServedContract], _contracts, "The contracts in use.")
 CANARIES = Endpoint(
-    "GET /api/canaries", _NONE, list[CanaryReport], lambda call, _: call.canaries.listing(), "Every canary."
+    routes.CANARIES, _NONE, list[CanaryReport], lambda call, _: call.canaries.listing(), "Every canary."
 )
 START_CANARY = Endpoint(
-    "PUT /api/canaries/{name}",
+    routes.START_CANARY,
     Declaration,
     CanaryReport,
     lambda call, declaration: call.canaries.start(call.name, declaration, call.contracts, call.by),
@@ -142,21 +136,21 @@ START_CANARY = Endpoint(
     admin=True,
 )
 CANARY_STATUS = Endpoint(
-    "GET /api/canaries/{name}",
+    routes.CANARY_STATUS,
     _NONE,
     CanaryReport,
     lambda call, _: call.canaries.status(call.name),
     "A canary's decision, which is hold, promote or abort.",
 )
 CANARY_CHANGES = Endpoint(
-    "GET /api/canaries/{name}/changes",
+    routes.CANARY_CHANGES,
     _NONE,
     TopChanges,
     lambda call, _: diffing.after_abort(call.store, call.canaries.registry.get(call.name)),
     "The three weightiest changes in a canary's release, up to its decision.",
 )
 SET_WEIGHT = Endpoint(
-    "PUT /api/canaries/{name}/weight",
+    routes.SET_WEIGHT,
     Weight,
     CanaryReport,
     lambda call, request: call.canaries.set_weight(call.name, request.weight, call.by),
@@ -164,7 +158,7 @@ SET_WEIGHT = Endpoint(
     admin=True,
 )
 ABORT_CANARY = Endpoint(
-    "POST /api/canaries/{name}/abort",
+    routes.ABORT_CANARY,
     Abort,
     CanaryReport,
     lambda call, request: call.canaries.abort(call.name, request.reason, call.by),
@@ -172,7 +166,7 @@ ABORT_CANARY = Endpoint(
     admin=True,
 )
 CLOSE_CANARY = Endpoint(
-    "POST /api/canaries/{name}/close",
+    routes.CLOSE_CANARY,
     _NONE,
     CanaryReport,
     lambda call, _: call.canaries.close(call.name, call.by),
@@ -180,7 +174,7 @@ CLOSE_CANARY = Endpoint(
     admin=True,
 )
 BACKTEST = Endpoint(
-    "POST /api/backtest",
+    routes.BACKTEST,
     BacktestRequest,
     BacktestReport,
     lambda call, request: call.canaries.backtest(request),
@@ -194,7 +188,7 @@ MONITORS = Endpoint(
     "Every monitor that was started without a canary.",
 )
 START_MONITOR = Endpoint(
-    "PUT /api/monitors/{name}",
+    routes.START_MONITOR,
     MonitorDeclaration,
     MonitorReport,
     lambda call, given: call.canaries.registry.start_monitor(
@@ -219,6 +213,3 @@ STOP_MONITOR = Endpoint(
     admin=True,
 )
 ROUTED: list[Endpoint[Any, Any]] = [each for each in list(globals().values()) if isinstance(each, Endpoint)]
-
-# For polling. A server has the status ready, while on a store the evidence would be weighed anew each time.
-RECORDED_DECISION = replace(CANARY_STATUS, run=lambda call, _: call.canaries.recorded(call.name))

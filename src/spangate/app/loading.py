@@ -1,20 +1,18 @@
 """Load files into a store, through the same decoders as the receiver and in bounded memory."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import islice
-from typing import Self
 
 import pyarrow as pa
 
+from spangate.app.load_report import Loaded as Loaded
+from spangate.app.load_report import Report as Report
+from spangate.app.load_report import checked as checked
 from spangate.core import clock
-from spangate.core.messages import count
 from spangate.errors import MalformedError, SpangateError, UnavailableError
 from spangate.ingest.files import Record
 from spangate.ingest.otlp import batch
-from spangate.ingest.otlp.schema import Rejection
 from spangate.store import lookup, outcomes
 from spangate.store.outcomes import Outcome
 from spangate.store.store import Store
@@ -23,34 +21,6 @@ from spangate.store.store import Store
 _DECODE_BYTES = 4 << 20
 _COMMIT_BYTES = 64 << 20
 _OUTCOMES_AT_ONCE = 20_000
-_MOST_PROBLEMS = 20
-
-
-@dataclass
-class Report:
-    stored: Counter[str] = field(default_factory=Counter)
-    rejected: int = 0
-    problem_count: int = 0
-    problems: list[str] = field(default_factory=list)
-
-    def note(self, problem: str) -> None:
-        self.problem_count += 1
-        if len(self.problems) < _MOST_PROBLEMS:
-            self.problems.append(problem)
-
-    def take(self, place: str, result: Rejection | SpangateError) -> bool:
-        """Note what was wrong with a request, if anything. Returns whether it could be read."""
-        if isinstance(result, SpangateError):
-            self.note(f"{place}: {result}")
-            return False
-        if result.count:
-            self.rejected += result.count
-            self.note(f"{place}: {count(result.count, 'record')} rejected: {result.reason}")
-        return True
-
-    def listed(self) -> list[str]:
-        more = self.problem_count - len(self.problems)
-        return [*self.problems, *([f"and {count(more, 'more problem')}"] if more else [])]
 
 
 def ingest(store: Store, records: Iterable[Record]) -> Report:
@@ -92,32 +62,6 @@ def _groups(records: Iterable[Record], report: Report) -> Iterator[list[Record]]
             yield group
             group, size = [], 0
     yield group
-
-
-def checked(read: Iterable[Outcome | MalformedError]) -> Iterator[Outcome]:
-    """Raises at the end if any was bad. Loading just the rest could drop the one failure among passes."""
-    report = Report()
-    for outcome in read:
-        if isinstance(outcome, MalformedError):
-            report.note(str(outcome))
-        else:
-            yield outcome
-    if report.problem_count:
-        raise MalformedError("\n".join(["no outcome was loaded:", *report.listed()]))
-
-
-class Loaded(int):
-    """How many outcomes were given. `repeats` of them were stored already, or given twice, and so change nothing."""
-
-    repeats: int
-
-    def __new__(cls, given: int, repeats: int = 0) -> Self:
-        loaded = super().__new__(cls, given)
-        loaded.repeats = repeats
-        return loaded
-
-    def to_json(self) -> dict[str, int]:
-        return {"outcomes": int(self)} | ({"repeats": self.repeats} if self.repeats else {})
 
 
 def tally_outcomes(store: Store | None, rows: pa.Table, uncommitted: Iterable[tuple[str, pa.Table]] = ()) -> Loaded:

@@ -3,12 +3,12 @@
 import atexit
 import gc
 import os
-import signal
 import sys
 from typing import Annotated
 
 import typer
 
+from spangate import edition
 from spangate.cli.commands import (
     authoring,
     canaries,
@@ -26,15 +26,21 @@ from spangate.cli.commands import (
     serving,
     verifying,
 )
-from spangate.cli.options import ERROR_EXIT
+from spangate.cli.options import ERROR_EXIT, let_ctrl_c_end_waits
 from spangate.cli.render.terminal import complain
 from spangate.errors import SpangateError
 
 # Python's last garbage collections would walk all the imported libraries, which takes a third of a second.
 atexit.register(gc.freeze)
 
+_CLIENT_NOTE = (
+    f"This is spangate-client, which runs these against a server: {', '.join(edition.CLIENT_COMMANDS)}. "
+    "The others need the whole of spangate."
+)
+
 app = typer.Typer(
     help="Check AI agents' OpenTelemetry traces against a contract, and gate releases and canaries on the result.",
+    epilog=None if edition.WHOLE else _CLIENT_NOTE,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -69,26 +75,26 @@ def _print_version(wanted: bool) -> None:
     if wanted:
         from importlib.metadata import version
 
-        print(f"spangate {version('spangate')}")
+        print(edition.DISTRIBUTION, version(edition.DISTRIBUTION))
         raise typer.Exit
 
 
 @app.callback()
 def _before(
+    context: typer.Context,
     store: Annotated[str | None, typer.Option(hidden=True)] = None,
     config: Annotated[str | None, typer.Option(metavar="FILE", help="Settings; by default ./spangate.toml.")] = None,
     version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
 ) -> None:
     given = {"SPANGATE_STORE": store, "SPANGATE_CONFIG": config}
     os.environ.update({name: value for name, value in given.items() if value})
-    _let_ctrl_c_end_waits()
-
-
-def _let_ctrl_c_end_waits() -> None:
-    """Importing Polars makes the system resume a wait for a lock, a pipe or a child after SIGINT."""
-    import polars  # noqa: F401
-
-    signal.siginterrupt(signal.SIGINT, True)
+    # These may need no store, and must then start without Polars. `open_store` sees to Ctrl-C for them.
+    if context.invoked_subcommand in edition.CLIENT_COMMANDS:
+        return
+    if not edition.WHOLE:
+        raise edition.NeedsWholeProduct(f"`spangate {context.invoked_subcommand}`")
+    if sys.argv[-1] not in context.help_option_names:
+        let_ctrl_c_end_waits()
 
 
 def main() -> None:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import signal
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-if TYPE_CHECKING:
-    from collections.abc import Mapping
+from spangate import edition
 
-    from spangate.app.backend import Backend
-    from spangate.contract.model import Contract
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+
+    from spangate.app.backend import Backend, Local
+    from spangate.app.server_client import ServerClient
+    from spangate.contract.files import ReadContract
     from spangate.scoring.selection import Selection
     from spangate.store.store import Store
 
@@ -55,22 +59,78 @@ def selection_of(
     agent: str | None = None,
 ) -> Selection:
     from spangate.core.messages import validated
-    from spangate.scoring.selection import Selection, moment
+    from spangate.scoring.selection import Selection
 
-    given = {"releases": releases, "environment": environment, "since": moment(since), "until": moment(until)}
-    return validated(Selection, given | {"where": where, "agent": agent}, "the filters")
+    return validated(
+        Selection, {"releases": releases, **filters(environment, since, until, where, agent)}, "the filters"
+    )
 
 
-def open_backend(
-    store: str, server: str | None, contracts: Mapping[str, Contract] | None = None, *, writes: bool = False
-) -> Backend:
+def filters(
+    environment: str | None,
+    since: str | None,
+    until: str | None = None,
+    where: str | None = None,
+    agent: str | None = None,
+) -> dict[str, Any]:
+    """A request's `selection`, not yet checked."""
+    from spangate.contract.values import moment
+
+    return stated(environment=environment, since=moment(since), until=moment(until), where=where, agent=agent)
+
+
+def stated(**options: Any) -> dict[str, Any]:
+    """Less the options that were not given, which an older server may not know."""
+    return {name: value for name, value in options.items() if value is not None and value is not False}
+
+
+def contract_reader(server: str | None) -> Callable[[Path], ReadContract]:
+    """Checking a contract takes DuckDB, so the light client has its server do that."""
+    if not edition.WHOLE:
+        return server_client(server).read_contract
+    from spangate.contract.load import load
+
+    return load
+
+
+def server_client(server: str | None) -> ServerClient:
+    from spangate.app.server_client import ServerClient
+
+    if not server:
+        raise edition.NeedsWholeProduct("working on a store", "Give --server URL, or set SPANGATE_SERVER. ")
+    return ServerClient(server)
+
+
+def open_client(
+    store: str, server: str | None, contracts: Mapping[str, Any] | None = None, *, writes: bool = False
+) -> ServerClient | Local:
+    """For the commands that the light client has too. With a server, it imports nothing that a store needs."""
+    if server or not edition.WHOLE:
+        return server_client(server)
     from spangate.app.backend import Local
-    from spangate.app.remote_backend import RemoteBackend
 
-    return RemoteBackend(server) if server else Local(open_store(store, writes=writes), contracts=contracts)
+    return Local(open_store(store, writes=writes), contracts=contracts)
+
+
+def open_backend(store: str, server: str | None, *, writes: bool = False) -> Backend:
+    if server:
+        from spangate.app.remote_backend import RemoteBackend
+
+        return RemoteBackend(server)
+    from spangate.app.backend import Local
+
+    return Local(open_store(store, writes=writes))
 
 
 def open_store(location: str, log_dir: Path | None = None, *, writes: bool = False, serves: bool = False) -> Store:
     from spangate.app import operations
 
+    let_ctrl_c_end_waits()
     return operations.open_store(location, log_dir, writes=writes, serves=serves)
+
+
+def let_ctrl_c_end_waits() -> None:
+    """Importing Polars makes the system resume a wait for a lock, a pipe or a child after SIGINT."""
+    import polars  # noqa: F401
+
+    signal.siginterrupt(signal.SIGINT, True)

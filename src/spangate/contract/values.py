@@ -2,12 +2,13 @@
 
 import math
 import re
+from datetime import datetime, timedelta
 from typing import Annotated, Any
 
-import duckdb
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
-from spangate.core import duck
+from spangate.core import clock
+from spangate.errors import SpangateError
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
@@ -24,6 +25,20 @@ def seconds(value: Any) -> float:
     if _is_number(value) and value >= 0:
         return float(value)
     raise ValueError(f"{value!r:.60} is not a duration; write it like 500ms, 8s, 10m or 1h30m")
+
+
+def moment(given: str | None) -> datetime | None:
+    """A time, or a duration that means that long ago."""
+    if given is None:
+        return None
+    try:
+        return (
+            clock.now() - timedelta(seconds=seconds(given)) if given[-1:] in "smhd" else datetime.fromisoformat(given)
+        )
+    except (ValueError, OverflowError):
+        raise SpangateError(
+            f"{given!r} is not a time; write it like 2025-01-31T14:05:00Z, or 2h for two hours ago"
+        ) from None
 
 
 def duration_text(length: float) -> str:
@@ -70,6 +85,11 @@ def _names_or_mapping(value: Any) -> Any:
 
 
 def _compiles(pattern: str) -> str:
+    # The light client has this module, and no DuckDB.
+    import duckdb
+
+    from spangate.core import duck
+
     try:
         duck.scratch().execute("SELECT regexp_matches('', ?)", [pattern])
     except duckdb.Error as error:

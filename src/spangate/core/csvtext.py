@@ -1,23 +1,20 @@
-"""Arrow rows as CSV in which text stays text when a spreadsheet opens it."""
+"""Rows as CSV in which text stays text when a spreadsheet opens it."""
 
 import csv
 import json
 import re
 from typing import IO, Any
 
-import pyarrow as pa
-
-from spangate.core.jsontext import values_of
+from spangate.core.rows import Rows
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]").match
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?").fullmatch
 
 
-def write(rows: pa.RecordBatchReader, out: IO[str]) -> None:
+def write(rows: Rows, out: IO[str]) -> None:
     writer = csv.writer(out)
-    writer.writerow(map(_cell, rows.schema.names))
-    for batch in rows:
-        writer.writerows(map(_cell, row) for row in values_of(batch))
+    writer.writerow(map(_cell, rows.names))
+    writer.writerows(map(_cell, row) for row in rows.values)
 
 
 def _cell(value: Any) -> Any:

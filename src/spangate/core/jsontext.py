@@ -6,12 +6,13 @@ import math
 from collections.abc import Iterator
 from datetime import date, datetime, time
 from decimal import Decimal
-from itertools import chain, count
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
 from spangate.core import clock
+from spangate.core.rows import Rows, by_name
 
 
 def values_of(rows: pa.Table | pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
@@ -19,11 +20,13 @@ def values_of(rows: pa.Table | pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
 
 
 def rows_of(rows: pa.Table | pa.RecordBatch) -> Iterator[dict[str, Any]]:
-    """A column name that repeats gets a number, so that no value is lost."""
-    names: list[str] = []
-    for name in rows.schema.names:
-        names.append(next(n for n in chain([name], (f"{name}_{i}" for i in count(1))) if n not in names))
-    return (dict(zip(names, row, strict=True)) for row in values_of(rows))
+    return by_name(rows.schema.names, values_of(rows))
+
+
+def streamed(rows: pa.RecordBatchReader) -> Rows:
+    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+    numeric = [position for position, field in enumerate(rows.schema) if any(kind(field.type) for kind in kinds)]
+    return Rows(rows.schema.names, numeric, chain.from_iterable(map(values_of, rows)))
 
 
 def plain(value: Any) -> Any:

@@ -1,10 +1,12 @@
 """Why a gate or a canary decided as it did."""
 
 from dataclasses import asdict, dataclass, field
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
-from spangate.contract.metrics import Unit
 from spangate.reports.common import ReasonReport
+
+if TYPE_CHECKING:
+    from spangate.contract.metrics import Unit
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Reason:
         return cast(ReasonReport, asdict(self))
 
 
-def shown(value: float, unit: Unit = "rate") -> str:
+def shown(value: float, unit: "Unit" = "rate") -> str:
     if unit == "points":
         return f"{round(value * 100, 1) + 0:+g} points"
     if unit == "rate":

@@ -1,14 +1,11 @@
 """Which runs to score."""
 
-from datetime import datetime, timedelta
-
 from pydantic import Field
 
 from spangate.contract.expressions import RunCondition, enclosed
-from spangate.contract.values import Section, seconds
-from spangate.core import clock
+from spangate.contract.values import Section
+from spangate.contract.values import moment as moment
 from spangate.core.duck import Parameters, literal
-from spangate.errors import SpangateError
 from spangate.store.outcomes import Moment
 from spangate.trajectory.releases import counts_for, first_among
 
@@ -58,17 +55,3 @@ EVERYTHING = Selection()
 def of_release(release: str) -> str:
     """SQL for whether a scored run counts for a release. One whose traces name several counts for each of them."""
     return counts_for(literal(release))
-
-
-def moment(given: str | None) -> datetime | None:
-    """A time, or a duration that means that long ago."""
-    if given is None:
-        return None
-    try:
-        return (
-            clock.now() - timedelta(seconds=seconds(given)) if given[-1:] in "smhd" else datetime.fromisoformat(given)
-        )
-    except (ValueError, OverflowError):
-        raise SpangateError(
-            f"{given!r} is not a time; write it like 2025-01-31T14:05:00Z, or 2h for two hours ago"
-        ) from None

@@ -4,9 +4,8 @@ import hashlib
 import json
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-import pyarrow as pa
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -19,8 +18,11 @@ from pydantic import (
 
 from spangate.core.messages import validated
 from spangate.errors import MalformedError
-from spangate.ingest.redact.redactor import Redactor
-from spangate.store.schemas import OUTCOMES
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from spangate.ingest.redact.redactor import Redactor
 
 Effect = Literal["complete", "partial", "duplicate", "missing", "reversed"]
 Name = Annotated[str, Field(min_length=1)]
@@ -64,7 +66,12 @@ def parse(value: Any, place: str) -> Outcome | MalformedError:
         return error
 
 
-def to_rows(outcomes: Iterable[Outcome], received_us: int, redactor: Redactor) -> pa.Table:
+def to_rows(outcomes: Iterable[Outcome], received_us: int, redactor: "Redactor") -> "pa.Table":
+    # The light client has this module, and no Arrow.
+    import pyarrow as pa
+
+    from spangate.store.schemas import OUTCOMES
+
     rows = redactor.rows("outcomes", pa.Table.from_pylist([_row(each, received_us) for each in outcomes], OUTCOMES))
     # The id depends on the content alone, so an outcome that is loaded again keeps its first arrival.
     contents = zip(*(column.to_pylist() for column in rows.drop_columns(["outcome_id", "received_at"])), strict=True)

@@ -20,14 +20,17 @@ from spangate.cli.options import (
     ServerOption,
     SinceOption,
     StoreOption,
-    open_backend,
-    selection_of,
+    contract_reader,
+    filters,
+    open_client,
+    stated,
 )
 from spangate.cli.render import terminal
 from spangate.errors import ConflictError, SpangateError, UnavailableError
 
 if TYPE_CHECKING:
-    from spangate.app.backend import Backend
+    from spangate.app.backend import Local
+    from spangate.app.server_client import ServerClient
     from spangate.reports.diff import TopChanges
 
 app = typer.Typer(help="Declare canaries, follow their decisions, and plan them.", no_args_is_help=True)
@@ -60,32 +63,31 @@ def start(
     format_: FormatOption = Format.TABLE,
 ) -> None:
     """Declare a canary before it takes traffic. Its contract is frozen now."""
-    from spangate.app import endpoints
-    from spangate.canary.canary import Declaration
-    from spangate.core.messages import validated
-    from spangate.scoring.selection import moment
+    from spangate.app import routes
+    from spangate.contract.values import moment
 
     backend, contract = backend_with_contract(contract, rules, store, server)
-    given = {"contract": contract, "release": release, "baseline": baseline}
-    options = {"environment": environment, "agent": agent, "since": moment(since), "weight": weight, "shadow": shadow}
-    stated = {key: value for key, value in (given | options).items() if value is not None}
-    show(backend.call(endpoints.START_CANARY, validated(Declaration, stated, "the canary"), name), format_)
+    declaration = stated(contract=contract, release=release, baseline=baseline, weight=weight, shadow=shadow)
+    declaration |= stated(environment=environment, agent=agent, since=moment(since))
+    show(backend.ask(routes.START_CANARY, declaration, name), format_)
 
 
-def backend_with_contract(name: str | None, rules: Path | None, store: str, server: str | None) -> tuple[Backend, str]:
+def backend_with_contract(
+    name: str | None, rules: Path | None, store: str, server: str | None
+) -> tuple[ServerClient | Local, str]:
     """Where to declare a canary or a monitor, and the name of its contract there."""
-    from spangate.app import endpoints
-    from spangate.contract.load import load_all
+    from spangate.app import routes
+    from spangate.contract import files
 
     if rules is None and not (server and name):
         raise SpangateError("name the contract: --rules FILE, or with --server, --contract NAME")
-    contracts = load_all(rules) if rules else {}
+    contracts = files.by_name(rules, contract_reader(server)) if rules else {}
     if name is None and len(contracts) > 1:
         raise SpangateError(f"{rules} holds several contracts; choose one with --contract")
-    name, backend = name or next(iter(contracts)), open_backend(store, server, contracts, writes=True)
+    name, backend = name or next(iter(contracts)), open_client(store, server, contracts, writes=True)
     # A server freezes its own copy of the contract.
     if own := contracts.get(name):
-        served = backend.call(endpoints.CONTRACTS, None).get(own.name)
+        served = backend.ask(routes.CONTRACTS).get(own.name)
         if served and served["hash"] != own.hash:
             raise ConflictError(
                 f"the server's contract {own.name!r} differs from this file; update it, or use --contract"
@@ -98,16 +100,16 @@ def status(
     name: Name, store: StoreOption = DEFAULT_STORE, server: ServerOption = None, format_: FormatOption = Format.TABLE
 ) -> None:
     """Show a canary's decision and the evidence for each signal. After an abort, also what changed most."""
-    from spangate.app import endpoints
+    from spangate.app import routes
     from spangate.cli.render import diff_view
 
-    backend = open_backend(store, server)
-    report = backend.call(endpoints.CANARY_STATUS, None, name)
+    backend = open_client(store, server)
+    report = backend.ask(routes.CANARY_STATUS, name=name)
     if format_ is Format.TABLE:
         show(report, format_)
     changes: TopChanges = {}
     try:
-        changes = backend.call(endpoints.CANARY_CHANGES, None, name) if report["decision"] == "abort" else {}
+        changes = backend.ask(routes.CANARY_CHANGES, name=name) if report["decision"] == "abort" else {}
     except SpangateError as error:
         terminal.note(f"cannot say what changed: {error}")
     if format_ is Format.TABLE:
@@ -121,9 +123,9 @@ def list_(
     store: StoreOption = DEFAULT_STORE, server: ServerOption = None, format_: FormatOption = Format.TABLE
 ) -> None:
     """List every canary."""
-    from spangate.app import endpoints
+    from spangate.app import routes
 
-    show(open_backend(store, server).call(endpoints.CANARIES, None), format_, "draw_list")
+    show(open_client(store, server).ask(routes.CANARIES), format_, "draw_list")
 
 
 @app.command()
@@ -135,7 +137,7 @@ def wait(
     format_: FormatOption = Format.TABLE,
 ) -> None:
     """Wait for a decision. Exits with 0 for promote, 1 for abort, and 3 if it is closed or times out on hold."""
-    from spangate.app import endpoints
+    from spangate.app import routes
     from spangate.contract.values import seconds
 
     try:
@@ -144,15 +146,15 @@ def wait(
         )
     except ValueError as error:
         raise SpangateError(f"--timeout: {error}") from None
-    backend = open_backend(store, server)
-    report = backend.call(endpoints.RECORDED_DECISION, None, name)
+    backend = open_client(store, server)
+    report = backend.recorded_decision(name)
     while report["decision"] == "hold" and not report["closed_at"] and time.monotonic() < deadline:
         time.sleep(_POLL_S)
         try:
-            report = backend.call(endpoints.RECORDED_DECISION, None, name)
+            report = backend.recorded_decision(name)
         except UnavailableError as error:
             terminal.note(f"{error}; still waiting")
-    report = backend.call(endpoints.CANARY_STATUS, None, name)
+    report = backend.ask(routes.CANARY_STATUS, name=name)
     show(report, format_)
     # A rollback waits for this command to exit, so the changes are left to another.
     if report["decision"] == "abort" and format_ is Format.TABLE:
@@ -169,9 +171,9 @@ def weight(
     format_: FormatOption = Format.TABLE,
 ) -> None:
     """Set the share of users that the feature flag sends to the release."""
-    from spangate.app import endpoints
+    from spangate.app import routes
 
-    show(open_backend(store, server).call(endpoints.SET_WEIGHT, endpoints.Weight(weight=share), name), format_)
+    show(open_client(store, server).ask(routes.SET_WEIGHT, {"weight": share}, name), format_)
 
 
 @app.command()
@@ -183,11 +185,9 @@ def abort(
     format_: FormatOption = Format.TABLE,
 ) -> None:
     """Abort a canary. This is final."""
-    from spangate.app import endpoints
-    from spangate.core.messages import validated
+    from spangate.app import routes
 
-    request = validated(endpoints.Abort, {"reason": reason}, "the options")
-    show(open_backend(store, server).call(endpoints.ABORT_CANARY, request, name), format_)
+    show(open_client(store, server).ask(routes.ABORT_CANARY, {"reason": reason}, name), format_)
 
 
 @app.command()
@@ -195,9 +195,9 @@ def close(
     name: Name, store: StoreOption = DEFAULT_STORE, server: ServerOption = None, format_: FormatOption = Format.TABLE
 ) -> None:
     """End a canary. A standing monitor then watches its release, unless it was aborted."""
-    from spangate.app import endpoints
+    from spangate.app import routes
 
-    show(open_backend(store, server).call(endpoints.CLOSE_CANARY, None, name), format_)
+    show(open_client(store, server).ask(routes.CLOSE_CANARY, name=name), format_)
 
 
 @app.command()
@@ -213,13 +213,11 @@ def backtest(
     format_: FormatOption = Format.TABLE,
 ) -> None:
     """Replay stored runs, and say when each signal would have fired."""
-    from spangate.app import endpoints
-    from spangate.app.canary_service import BacktestRequest
-    from spangate.contract.load import load
+    from spangate.app import routes
 
-    selection = selection_of([], environment, since, agent=agent)
-    request = BacktestRequest(contract=load(rules), selection=selection, release=release, baseline=baseline)
-    show(open_backend(store, server).call(endpoints.BACKTEST, request), format_, "draw_backtest")
+    selection = filters(environment, since, agent=agent)
+    request = stated(contract=contract_reader(server)(rules), selection=selection, release=release, baseline=baseline)
+    show(open_client(store, server).ask(routes.BACKTEST, request), format_, "draw_backtest")
 
 
 @app.command()

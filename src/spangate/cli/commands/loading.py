@@ -21,6 +21,7 @@ from spangate.cli.options import (
     ServerOption,
     StoreOption,
     open_backend,
+    open_client,
 )
 from spangate.cli.render import terminal
 from spangate.errors import SpangateError
@@ -71,7 +72,7 @@ def outcomes(
 
     paths = _existing(files)
     with _reading(paths, outcome_files.read) as read:
-        loaded = open_backend(store, server, writes=True).load_outcomes(read)
+        loaded = open_client(store, server, writes=True).load_outcomes(read)
     if format_ is Format.JSON:
         terminal.print_json(loaded.to_json())
         return

@@ -15,6 +15,7 @@ from spangate.cli.options import (
     ServerOption,
     StoreOption,
     open_backend,
+    stated,
 )
 
 app = typer.Typer(help="Watch live runs against a contract, and raise alerts.", no_args_is_help=True)
@@ -35,17 +36,14 @@ def start(
     format_: FormatOption = Format.TABLE,
 ) -> None:
     """Start a standing monitor. Its contract is frozen now."""
-    from spangate.app import endpoints
-    from spangate.canary.canary import MonitorDeclaration
-    from spangate.core.messages import validated
+    from spangate.app import routes
 
     # The contract can be given by its file here too.
     if contract and rules is None and Path(contract).is_file():
         contract, rules = None, Path(contract)
     backend, contract = backend_with_contract(contract, rules, store, server)
-    given = {"contract": contract, "release": release, "environment": environment, "agent": agent}
-    declaration = validated(MonitorDeclaration, given, "the monitor")
-    show(backend.call(endpoints.START_MONITOR, declaration, name), format_, "draw_monitor")
+    declaration = stated(contract=contract, release=release, environment=environment, agent=agent)
+    show(backend.ask(routes.START_MONITOR, declaration, name), format_, "draw_monitor")
 
 
 @app.command()

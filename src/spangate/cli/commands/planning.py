@@ -49,7 +49,7 @@ def plan(
 
 
 def _draw(report: GatePlan) -> None:
-    from spangate.cli.render.score_view import contract_line
+    from spangate.cli.render.terminal import contract_line
     from spangate.evidence.reason import shown
 
     console = terminal.console()

@@ -1,12 +1,14 @@
 """`sql`, `show` and `doctor`."""
 
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import IO, Annotated
 
 import typer
 
+from spangate import edition
 from spangate.cli.options import (
     DEFAULT_STORE,
     Format,
@@ -15,6 +17,7 @@ from spangate.cli.options import (
     StoreOption,
     open_backend,
     selection_of,
+    server_client,
 )
 from spangate.cli.render import terminal
 from spangate.errors import SpangateError
@@ -38,19 +41,55 @@ def sql(
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")] = None,
 ) -> None:
     """Query spans, runs, steps, outcomes, findings and scores."""
-    import duckdb
-
-    from spangate.cli.render import rows
-
     ending = output.suffix.lower().lstrip(".") if output else ""
     chosen = format_ or (RowFormat(ending) if ending in list(RowFormat) else RowFormat.TABLE)
     if chosen is RowFormat.PARQUET and output is None and sys.stdout.isatty():
         raise SpangateError("Parquet is not for a terminal; add --output FILE")
+    if edition.WHOLE:
+        _from_arrow(query, store, server, chosen, output)
+    else:
+        _from_json(query, server, chosen, output)
+
+
+def _from_arrow(query: str, store: str, server: str | None, format_: RowFormat, output: Path | None) -> None:
+    import duckdb
+
+    from spangate.cli.render import rows
+    from spangate.core import jsontext
+
     backend = open_backend(store, server)
     try:
-        rows.write(backend.sql(sys.stdin.read() if query == "-" else query), chosen, output)
+        found = backend.sql(_text_of(query))
+        if format_ is RowFormat.PARQUET:
+            from spangate.core import parquet_rows
+
+            with _binary(output) as sink:
+                parquet_rows.write(found, sink)
+        else:
+            rows.write(jsontext.streamed(found), format_, output)
     except duckdb.Error as error:
         raise SpangateError(str(error)) from None
+
+
+def _from_json(query: str, server: str | None, format_: RowFormat, output: Path | None) -> None:
+    """The light client has no Arrow, so its server converts the rows."""
+    from spangate.cli.render import rows
+
+    client = server_client(server)
+    if format_ is RowFormat.PARQUET:
+        content = client.parquet(_text_of(query))
+        with _binary(output) as sink:
+            sink.write(content)
+    else:
+        rows.write(client.rows(_text_of(query)), format_, output)
+
+
+def _text_of(query: str) -> str:
+    return sys.stdin.read() if query == "-" else query
+
+
+def _binary(output: Path | None) -> AbstractContextManager[IO[bytes]]:
+    return output.open("wb") if output else nullcontext(sys.stdout.buffer)
 
 
 def show(

@@ -3,8 +3,7 @@
 from rich.console import Console
 
 from spangate.cli.render.gate_view import draw_reasons, draw_warnings
-from spangate.cli.render.score_view import contract_line
-from spangate.cli.render.terminal import table, text, word
+from spangate.cli.render.terminal import contract_line, table, text, word
 from spangate.core.messages import count
 from spangate.evidence.reason import shown
 from spangate.reports.canary import BacktestReport, CanaryPlan, CanaryReport, MonitorReport, Point

@@ -13,8 +13,7 @@ from spangate.cli.render.gate_view import (
     name_of,
     warning_lines,
 )
-from spangate.cli.render.score_view import contract_line
-from spangate.cli.render.terminal import safe
+from spangate.cli.render.terminal import contract_line, safe
 from spangate.insight.changes.titles import title
 from spangate.reports.gate import GateReport
 

@@ -6,9 +6,7 @@ from collections.abc import Iterable, Iterator
 from rich.console import Console
 
 from spangate.cli.render import diff_view
-from spangate.cli.render.score_view import contract_line
-from spangate.cli.render.terminal import rate_cells, table, text, word
-from spangate.contract.metrics import BUDGETS
+from spangate.cli.render.terminal import contract_line, rate_cells, table, text, word
 from spangate.core.messages import count
 from spangate.evidence.reason import shown
 from spangate.reports.common import Caveats, ReasonReport, RuleCoverage
@@ -86,10 +84,11 @@ def comparison_lines(comparison: Comparison) -> Iterator[str]:
         if total := tasks["count"]:
             listed = tasks["tasks"][:_MOST_TASKS] + ["…"] * (total > _MOST_TASKS)
             yield f"{title} ({total:,}): {', '.join(listed)}"
-    for name, metric in BUDGETS.items():
+    for name in comparison["budgets"]["release"]:
         own, other = (comparison["budgets"][side][name]["p95"] for side in _SIDES)
         if own is not None and other is not None:
-            yield f"{name} p95: {shown(own, metric.unit)} against {shown(other, metric.unit)}"
+            both = (shown(value, "seconds" if name == "duration" else "number") for value in (own, other))
+            yield f"{name} p95: {' against '.join(both)}"
     for name, values in comparison["differences"].items():
         yield f"{name} differs: " + " against ".join(", ".join(values[side]) or "none recorded" for side in _SIDES)
 

@@ -1,42 +1,29 @@
-"""A query's rows as a table, CSV, JSON or Parquet. All but the table stream."""
+"""A query's rows as a table, CSV or JSON. All but the table stream."""
 
 import io
 import json
 import sys
 from contextlib import nullcontext
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from spangate.cli.render import terminal
 from spangate.core import csvtext
-from spangate.core.jsontext import rows_of, values_of
 from spangate.core.messages import count
+from spangate.core.rows import Rows, by_name
 
 _MOST_ROWS = 1000
 _LONGEST_CELL = 200
 _NARROWEST_COLUMN = 14
 
 
-def write(rows: pa.RecordBatchReader, format_: str, output: Path | None) -> None:
-    if format_ == "parquet":
-        with output.open("wb") if output else nullcontext(sys.stdout.buffer) as sink:
-            _parquet(rows, sink)
-        return
+def write(rows: Rows, format_: str, output: Path | None) -> None:
     with output.open("w", encoding="utf-8", newline="") if output else nullcontext(sys.stdout) as out:
         {"table": _table, "csv": _csv, "json": _json}[format_](rows, out)
 
 
-def _parquet(rows: pa.RecordBatchReader, sink: IO[bytes]) -> None:
-    with pq.ParquetWriter(sink, rows.schema, compression="zstd") as writer:
-        for batch in rows:
-            writer.write_batch(batch)
-
-
-def _csv(rows: pa.RecordBatchReader, out: IO[str]) -> None:
+def _csv(rows: Rows, out: IO[str]) -> None:
     if not out.isatty():
         csvtext.write(rows, out)
         return
@@ -44,30 +31,27 @@ def _csv(rows: pa.RecordBatchReader, out: IO[str]) -> None:
     out.writelines(terminal.safe(line) + "\n" for line in text.getvalue().split("\r\n")[:-1])
 
 
-def _json(rows: pa.RecordBatchReader, out: IO[str]) -> None:
+def _json(rows: Rows, out: IO[str]) -> None:
     out.write("[")
-    for position, row in enumerate(chain.from_iterable(map(rows_of, rows))):
+    for position, row in enumerate(by_name(rows.names, rows.values)):
         out.write((",\n " if position else "") + json.dumps(row))
     out.write("]\n")
 
 
-def _table(rows: pa.RecordBatchReader, out: IO[str]) -> None:
-    console, schema = terminal.console(), rows.schema
+def _table(rows: Rows, out: IO[str]) -> None:
+    console = terminal.console()
     console.file = out
-    found = list(islice(chain.from_iterable(map(values_of, rows)), _MOST_ROWS + 1))
+    found = list(islice(rows.values, _MOST_ROWS + 1))
     cells = [list(map(_cell, row)) for row in found[:_MOST_ROWS]]
-    if len(schema) * _NARROWEST_COLUMN > console.width and cells:
+    if len(rows.names) * _NARROWEST_COLUMN > console.width and cells:
         # Too wide to read side by side, so each row is a block of its own.
         drawn = terminal.table("", "")
         for row in cells:
-            for name, cell in zip(schema.names, row, strict=True):
+            for name, cell in zip(rows.names, row, strict=True):
                 drawn.add_row(terminal.text(name, "bold"), cell)
             drawn.add_row()
     else:
-        numeric = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
-        drawn = terminal.table(
-            *schema.names, right=tuple(i for i, f in enumerate(schema) if any(t(f.type) for t in numeric))
-        )
+        drawn = terminal.table(*rows.names, right=tuple(rows.numeric))
         for row in cells:
             drawn.add_row(*row)
     console.print(drawn)

@@ -4,17 +4,11 @@ from rich.console import Console
 from rich.table import Table
 
 from spangate.cli.render import score_details_view
-from spangate.cli.render.terminal import figure, rate_cells, table, text
+from spangate.cli.render.terminal import contract_line, figure, rate_cells, table, text
 from spangate.contract.metrics import BUDGETS
 from spangate.core.messages import count
-from spangate.reports.common import Heading
 from spangate.reports.score import Figures, ReleaseCard, RunListing, Scorecard
 from spangate.scoring.sample import NO_VALUE, PERIODS
-
-
-def contract_line(report: Heading) -> str:
-    version = f" version {report['contract_version']}" if report["contract_version"] else ""
-    return f"contract {report['contract']}{version} ({report['contract_hash']})"
 
 
 def draw(console: Console, report: Scorecard) -> None:

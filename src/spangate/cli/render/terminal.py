@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from rich.text import Text
 
     from spangate.contract.metrics import Unit
-    from spangate.reports.common import RateFigure
+    from spangate.reports.common import Heading, RateFigure
 
 # Control characters, and those that reorder the text around them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -70,6 +70,11 @@ def rate_cells(rate: RateFigure) -> list[str]:
     """A rate's count with its denominator, its share, and its unknown runs."""
     share = figure(rate["rate"]) if rate["of"] else ""
     return [f"{rate['count']:,} of {rate['of']:,}", share, f"{rate['unknown']:,}" if rate["unknown"] else ""]
+
+
+def contract_line(report: Heading) -> str:
+    version = f" version {report['contract_version']}" if report["contract_version"] else ""
+    return f"contract {report['contract']}{version} ({report['contract_hash']})"
 
 
 def print_json(document: Any) -> None:

@@ -15,7 +15,15 @@ from spangate.app import loading
 from spangate.errors import MalformedError, NotFoundError, SpangateError
 from spangate.server import statuses
 from spangate.server.access import Role
-from spangate.server.routes import endpoint_routes, flagger_routes, ofrep_routes, openapi, rollout_routes, sql_routes
+from spangate.server.routes import (
+    client_routes,
+    endpoint_routes,
+    flagger_routes,
+    ofrep_routes,
+    openapi,
+    rollout_routes,
+    sql_routes,
+)
 from spangate.server.routes.dependencies import READ, Body, Running, allowed, described, same_origin
 from spangate.server.service import Service
 from spangate.server.web import page_request, site
@@ -37,8 +45,8 @@ def create(service: Service) -> FastAPI:
         dependencies=[Depends(same_origin)],
     )
     app.state.service = service
-    deciding = (endpoint_routes, sql_routes, rollout_routes, flagger_routes, ofrep_routes) * service.role.decides
-    for routes in (router, *(module.router for module in deciding)):
+    deciding = (endpoint_routes, sql_routes, client_routes, rollout_routes, flagger_routes, ofrep_routes)
+    for routes in (router, *(module.router for module in deciding * service.role.decides)):
         app.include_router(routes)
     if service.role.decides:
         site.add_to(app)

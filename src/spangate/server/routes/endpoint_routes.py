@@ -11,8 +11,14 @@ from spangate.core.messages import validated
 from spangate.errors import MalformedError
 from spangate.server.access import Caller, Role
 from spangate.server.routes.dependencies import ADMIN, READ, Running, described, json_body, replying
+from spangate.server.service import Service
 
 router = APIRouter()
+
+
+def call_by(caller: Caller, service: Service, name: str = "") -> endpoints.Call:
+    keep = caller.role is Role.ADMIN
+    return endpoints.Call(service.store, service.canary_service, service.contracts.current, name, keep, by=caller.name)
 
 
 def _add(endpoint: endpoints.Endpoint[Any, Any]) -> None:
@@ -30,14 +36,7 @@ def _add(endpoint: endpoints.Endpoint[Any, Any]) -> None:
         name = (request.query_params if query else request.path_params).get(parameter) if parameter else ""
         if name is None:
             raise MalformedError(f"the address needs ?{parameter}=")
-        call = endpoints.Call(
-            service.store,
-            service.canary_service,
-            service.contracts.current,
-            name,
-            caller.role is Role.ADMIN,
-            by=caller.name,
-        )
+        call = call_by(caller, service, name)
         return JSONResponse(endpoint.run(call, model and validated(model, {} if body is None else body, "the request")))
 
     documented = replying(endpoint.reply) | (described(model) if model else {})

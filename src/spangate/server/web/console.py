@@ -12,7 +12,7 @@ import pyarrow as pa
 from fastapi import Response
 
 from spangate.core import csvtext, duck
-from spangate.core.jsontext import values_of
+from spangate.core.jsontext import streamed, values_of
 from spangate.errors import SpangateError, TooLargeError, UnavailableError
 from spangate.server import querying, statuses
 from spangate.server.web import links
@@ -102,7 +102,7 @@ def _download(rows: pa.Table) -> Response:
     if rows.num_rows > MOST_DOWNLOADED:
         raise TooLargeError(f"the result has more than {MOST_DOWNLOADED:,} rows; use spangate sql --format csv")
     text = io.StringIO()
-    csvtext.write(rows.to_reader(), text)
+    csvtext.write(streamed(rows.to_reader()), text)
     headers = HEADERS | {"Content-Disposition": 'attachment; filename="spangate.csv"'}
     return Response(text.getvalue(), headers=headers, media_type="text/csv")
 
