@@ -1,31 +1,27 @@
 """The commands' work, done by a running server."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
-from urllib.parse import quote
 
 import pyarrow as pa
 
 from spangate.app import loading, sql_parameters
 from spangate.app.endpoints import Endpoint, Reply, Request
 from spangate.app.operations import ContractRequest
-from spangate.client.remote import Remote
+from spangate.app.routes import Route
+from spangate.app.server_client import ServerClient
 from spangate.contract.values import Section
-from spangate.errors import MalformedError, SpangateError
+from spangate.errors import SpangateError
 from spangate.ingest.files import Record
 from spangate.ingest.otlp import batch
 from spangate.ingest.otlp.schema import Signal
-from spangate.store.outcomes import Outcome
 
 ARROW = "application/vnd.apache.arrow.stream"
-_OUTCOME_BYTES = 4 << 20
 
 
-class RemoteBackend:
-    def __init__(self, url: str) -> None:
-        self.remote = Remote(url)
+class RemoteBackend(ServerClient):
+    """Adds what takes the whole product: Arrow, the decoders, and requests that are checked before they are sent."""
 
     def sql(self, query: str, parameters: object = None) -> pa.RecordBatchReader:
         headers = {"Content-Type": "application/json", "Accept": ARROW}
@@ -44,26 +40,8 @@ class RemoteBackend:
                 self._export(record.content, record.place, report)
         return report
 
-    def load_outcomes(self, read: Iterable[Outcome | MalformedError]) -> loading.Loaded:
-        """All are checked first. A run's outcomes travel together, so that they share one arrival time."""
-        by_run: defaultdict[str, list[str]] = defaultdict(list)
-        for outcome in loading.checked(read):
-            by_run[outcome.run_id or str(sorted((outcome.key or {}).items()))].append(outcome.model_dump_json())
-        held: list[str] = []
-        size = repeats = 0
-        for number, outcomes in enumerate(by_run.values(), 1):
-            held += outcomes
-            size += sum(map(len, outcomes))
-            if size >= _OUTCOME_BYTES or number == len(by_run):
-                repeats += self.remote.call("POST", "/api/outcomes", list(map(json.loads, held))).get("repeats", 0)
-                held, size = [], 0
-        return loading.Loaded(sum(map(len, by_run.values())), repeats)
-
     def call(self, endpoint: Endpoint[Request, Reply], request: Request, name: str = "") -> Reply:
-        method, address = endpoint.route.split()
-        body = None if request is None else _body(request)
-        reply: Reply = self.remote.call(method, address.format(name=quote(name, safe="")), body)
-        return reply
+        return self.ask(Route[Reply](endpoint.route), None if request is None else _body(request), name)
 
     def _export(self, request: batch.Request, place: str, report: loading.Report) -> None:
         path = "/v1/traces" if request.signal is Signal.SPANS else "/v1/logs"

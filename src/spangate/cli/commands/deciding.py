@@ -4,10 +4,11 @@ import json
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from spangate import edition
 from spangate.cli.options import (
     DEFAULT_STORE,
     AgentOption,
@@ -21,14 +22,19 @@ from spangate.cli.options import (
     StrictOption,
     UntilOption,
     WhereOption,
+    contract_reader,
+    filters,
     open_backend,
+    open_client,
     open_store,
     selection_of,
+    server_client,
+    stated,
 )
 from spangate.cli.render import terminal
 
 if TYPE_CHECKING:
-    from spangate.app.backend import Backend
+    from spangate.app.backend import Local
     from spangate.app.operations import GateRequest
     from spangate.reports.gate import GateReport
 
@@ -90,7 +96,8 @@ def score(
 
     selection = selection_of(release or [], environment, since, until, where, agent)
     request = ScoreRequest(contract=load(rules), selection=selection, by=by or [], brief=brief, list_runs=list_)
-    report = _backend(store, server, engine, spark_master).call(endpoints.SCORE, request)
+    backend = _on_spark(store, server, engine, spark_master) or open_backend(store, server)
+    report = backend.call(endpoints.SCORE, request)
     if format_ is Format.JSON:
         terminal.print_json(report)
     elif "metric" in report:
@@ -121,24 +128,20 @@ def gate(
     output: OutputOption = None,
 ) -> None:
     """Score a release, then decide. Exits with 0 for pass, 1 for fail and 3 for inconclusive."""
-    from spangate.app import endpoints
-    from spangate.app.operations import GateRequest
+    from spangate.app import routes
     from spangate.cli.render import gate_view
-    from spangate.contract.load import load
 
     as_page = GateFormat.HTML in formats_of(format_, output or [])
-    selection = selection_of([], environment, since, until, where, agent)
-    request = GateRequest(
-        contract=load(rules),
-        selection=selection,
-        release=release,
-        baseline=baseline,
-        margin=margin,
-        strict=strict,
-        overview=as_page,
-    )
-    report = _backend(store, server, engine, spark_master).call(endpoints.GATE, request)
-    write_report(request, report, format_, output or [])
+    selection = filters(environment, since, until, where, agent)
+    request = stated(contract=contract_reader(server)(rules), selection=selection, release=release, baseline=baseline)
+    request |= stated(margin=margin, strict=strict, overview=as_page)
+    backend = _on_spark(store, server, engine, spark_master) or open_client(store, server)
+    if as_page and not edition.WHOLE:
+        report, page = server_client(server).gate_with_page(request)
+    else:
+        report = backend.ask(routes.GATE, request)
+        page = _page(request, report) if as_page else ""
+    _write(report, page, format_, output or [])
     if format_ is GateFormat.TABLE:
         gate_view.draw(terminal.console(), report)
     raise Verdict(EXIT_CODES[report["decision"]])
@@ -154,30 +157,40 @@ def formats_of(format_: GateFormat, output: list[Path]) -> set[GateFormat]:
 
 
 def write_report(request: "GateRequest", report: "GateReport", format_: GateFormat, output: list[Path]) -> None:
+    page = _page(request, report) if GateFormat.HTML in formats_of(format_, output) else ""
+    _write(report, page, format_, output)
+
+
+def _page(request: "GateRequest | dict[str, Any]", report: "GateReport") -> str:
+    from spangate.app.operations import GateRequest
+    from spangate.server.web import gates
+
+    overview = report.pop("overview", {})
+    return gates.document(GateRequest.model_validate(request), report, overview)
+
+
+def _write(report: "GateReport", page: str, format_: GateFormat, output: list[Path]) -> None:
     """To each file, and to standard output unless that is to show a table."""
     from spangate.cli.render import gate_documents
 
-    overview = report.pop("overview", {})
+    report.pop("overview", None)
     documents = {
         GateFormat.JSON: json.dumps(report, indent=2) + "\n",
         GateFormat.JUNIT: gate_documents.junit(report),
         GateFormat.MARKDOWN: gate_documents.markdown(report),
+        GateFormat.HTML: page,
     }
-    if GateFormat.HTML in formats_of(format_, output):
-        from spangate.server.web import gates
-
-        documents[GateFormat.HTML] = gates.document(request, report, overview)
     for path in output:
         path.write_text(documents[_BY_ENDING[path.suffix.lower()]], encoding="utf-8")
     if format_ is not GateFormat.TABLE:
         sys.stdout.write(documents[format_])
 
 
-def _backend(store: str, server: str | None, engine: Engine, master: str | None) -> "Backend":
+def _on_spark(store: str, server: str | None, engine: Engine, master: str | None) -> "Local | None":
     if engine is Engine.LOCAL:
         if master:
             raise typer.BadParameter("it has no effect without --engine spark", param_hint="--spark-master")
-        return open_backend(store, server)
+        return None
     if server:
         raise typer.BadParameter("Spark reads the store itself; give --store, and no --server", param_hint="--engine")
     from spangate.app import settings
