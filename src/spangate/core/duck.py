@@ -17,6 +17,8 @@ Connection = duckdb.DuckDBPyConnection
 _PARAMETER = re.compile(r"\$(value_\d+)")
 _BATCH_ROWS = 8192
 _PURE_TABLE_FUNCTIONS = {"range", "generate_series", "unnest", "json_each", "json_tree", "repeat"}
+# A WITH clause can also hold a COPY, an INSERT, an UPDATE or a DELETE.
+_READING_QUERIES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"}
 _guard = threading.Lock()
 _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
@@ -79,6 +81,8 @@ def _nodes_of_select(query: str) -> list[dict[str, Any]]:
     nodes = list(_nodes(json.loads(tree)))
     if nodes[0].get("error") is True:
         raise ValueError(nodes[0]["error_message"])
+    if writing := {node["type"] for node in nodes if "cte_map" in node} - _READING_QUERIES:
+        raise ValueError(f"may only read, and holds a {min(writing).partition('_')[0]} statement")
     calls = (node["function"] for node in nodes if node.get("type") == "TABLE_FUNCTION")
     if unknown := {str(call.get("function_name")).lower() for call in calls} - _PURE_TABLE_FUNCTIONS:
         raise ValueError(f"may read only the tables, and calls {min(unknown)}")

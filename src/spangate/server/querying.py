@@ -4,7 +4,7 @@ import duckdb
 import pyarrow as pa
 
 from spangate.app import operations
-from spangate.core import duck
+from spangate.core import duck, pivots
 from spangate.errors import MalformedError, TooLargeError
 from spangate.store.store import Store
 
@@ -29,7 +29,7 @@ def run_on(
     """`db` has the store's views, and is confined to them from here on. Rows past `most_rows` are left out."""
     duck.confine(db, [table.folder.location for table in store.tables.values() if store.is_local])
     try:
-        duck.check_reads_only(query)
+        duck.check_reads_only(pivots.with_values_listed(query))
         with duck.deadline(db, seconds):
             rows = duck.stream(db, query, most_rows, parameters)
             batches, size = [], 0

@@ -41,6 +41,8 @@ def test_a_query_changes_nothing_and_reaches_only_the_tables(site, tmp_path):
         f"FROM '{site.store.path}/runs/../spangate.json'",
         f"FROM '{site.server.http}/rows.csv'",
         f"COPY runs TO '{tmp_path}/copy.csv'",
+        f"COPY (PIVOT runs ON release) TO '{site.store.path}/runs/copy.csv'",
+        f"WITH c AS (COPY runs TO '{site.store.path}/runs/copy.csv') SELECT 1",
         "SELECT 1; DROP VIEW runs",
         "SET enable_external_access = true",
         "SELECT getenv('HOME')",
@@ -55,6 +57,10 @@ def test_a_query_changes_nothing_and_reaches_only_the_tables(site, tmp_path):
 def test_a_link_fills_in_a_query_and_does_not_run_it(site):
     found = page(site.server, "/sql?query=SELECT+1")
     assert (found.one("textarea").text, found.all(".result")) == ("SELECT 1", [])
+
+
+def test_a_pivot_finds_its_own_columns(site):
+    assert rows(run(site, "PIVOT (SELECT release FROM runs WHERE release IN ('v1', 'v3')) ON release")) == [["60", "1"]]
 
 
 def test_a_result_has_an_address_that_runs_only_its_own_query(site):

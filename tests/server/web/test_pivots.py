@@ -32,6 +32,8 @@ def test_a_pivot_reads_only(query):
     [
         ("PIVOT (FROM read_text('x')) ON content", "calls read_text"),
         (f"PIVOT {SOURCE} ON a IN (FROM checkpoint())", "one SELECT|calls checkpoint"),
+        (f"WITH c AS (COPY (PIVOT {SOURCE} ON a) TO 'x.csv') FROM c", "holds a COPY"),
+        ("FROM (WITH c AS (DELETE FROM t RETURNING *) FROM c)", "holds a DELETE"),
         (f"CREATE TABLE t AS PIVOT {SOURCE} ON a", "one SELECT"),
         (f"COPY (PIVOT {SOURCE} ON a) TO 'x.csv'", "one SELECT"),
         (f"PIVOT {SOURCE} ON a; DROP VIEW runs", "one SELECT"),
