@@ -6,9 +6,11 @@ import time
 import pytest
 
 from spangate.app import operations
+from spangate.contract.rule import KINDS
 from spangate.evidence.reason import Reason
 from spangate.scoring.selection import Selection
 from spangate.server import child
+from spangate.server.web import rule_words
 from spangate.store.store import Store
 from tests.support import judges, pages
 from tests.support.pages import MARKUP, page, parsed, refund, verdict
@@ -62,13 +64,26 @@ def test_the_preview_is_the_gates_decision(site, release, baseline, decision):
     assert shown(page(site.server, f"/releases/{release}?baseline={baseline or ''}")) == said(decided)
 
 
-def test_the_file_is_whole_and_says_what_the_gate_says(site, tmp_path):
+def test_the_file_is_whole_and_says_what_the_gate_says(tmp_path):
     pages.fill(store := Store(tmp_path / "store"))
-    options = ("--rules", site.rules, "--store", store.path, "--release", "v2", "--baseline", MARKUP)
+    (rules := tmp_path / "described.yaml").write_text(json.dumps(pages.CONTRACT | {"description": "Pays back"}))
+    options = ("--rules", rules, "--store", store.path, "--release", "v2", "--baseline", MARKUP)
     found = parsed(cli("gate", *options, "--format", "html", "-o", "gate.json", expect=1).stdout)
     assert shown(found) == said(json.loads((tmp_path / "gate.json").read_text()))
     headings = [each.text.split()[0] for each in found.all("h2")]
-    assert headings == ["Gates", "What", "Against", "Claimed", "Rules", "Slices", "Tasks", "Budgets"]
+    assert headings[:9] == ["Gates", "What", "What", "Against", "Claimed", "Rules", "Slices", "Tasks", "Budgets"]
+    assert headings[9:] == ["Examples", "Each", "Terms"]
+    assert (
+        "Agent support-agent, checked against the contract refund. The terms are explained at the end. Pays back"
+        in found.text
+    )
+    example = found.one(".claims").all("section")[0].text
+    assert example.endswith(
+        "v2-0 task task-0 Its final answer · claims success It is issued The state checks ✕ failed goal_state"
+    )
+    stated = found.one(".stated").all("li")[0].text
+    assert stated == "known-tools blocker The agent uses only these tools. allow_tools: [lookup, refund]"
+    assert set(rule_words.MEANINGS) == set(KINDS)
     assert (found.all("script"), found.all("img"), found.links()) == ([], [], [("Skip to the content", "#main")])
     assert found.one("link").attributes["href"].startswith("data:")
 

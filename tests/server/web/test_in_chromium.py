@@ -16,7 +16,8 @@ from spangate.server.web import links
 from tests.support import pages
 from tests.support.canaries import declare, send, status, write_contract
 from tests.support.pages import MARKUP, OFFENDER
-from tests.support.pipeline import cli
+from tests.support.pipeline import cli, ingest
+from tests.support.spans import Trace, merged
 
 pytestmark = pytest.mark.external
 ADDRESSES = [
@@ -201,6 +202,52 @@ def test_an_admin_aborts_by_hand_and_a_form_elsewhere_cannot(guarded, tokens, ta
     tab.get_by_role("button", name="Abort this canary").click()
     expect(tab.locator("#trail")).to_contain_text(MARKUP)
     assert status(guarded, "by-hand")["decision"] == "abort"
+
+
+def test_a_reason_being_typed_outlasts_the_cookie_and_another_persons_close(guarded, tokens, tab, expect):
+    def sign_in():
+        tab.get_by_label("Token").fill(tokens["admin"])
+        tab.keyboard.press("Enter")
+
+    declare(guarded, "typed", "v10")
+    tab.goto(f"{guarded.http}/canaries/typed")
+    sign_in()
+    tab.get_by_label("Why").fill("Half a thought")
+    guarded.client.post("/api/canaries/typed/close").raise_for_status()
+    expect(tab.locator(".verdict")).to_contain_text("Closed")
+    tab.context.clear_cookies()
+    expect(tab.get_by_role("alert")).to_contain_text("Not current")
+    tab.get_by_role("button", name="Abort this canary").click()
+    expect(tab.locator(".written")).to_have_text("Half a thought")
+    sign_in()
+    expect(tab.get_by_role("main")).to_contain_text("was closed meanwhile")
+    expect(tab.locator(".written")).to_have_text("Half a thought")
+
+
+def test_back_from_a_run_returns_to_the_result_of_a_query(site, tab, expect):
+    tab.goto(f"{site.server.http}/sql")
+    tab.get_by_label("Query").fill("SELECT run_id FROM runs WHERE run_id = 'v2-5'")
+    tab.get_by_role("button", name="Run", exact=True).click()
+    tab.get_by_role("link", name="v2-5").click()
+    expect(tab.get_by_role("heading", level=1)).to_contain_text("v2-5")
+    tab.go_back()
+    expect(tab.get_by_role("cell")).to_have_text("v2-5")
+
+
+def test_a_long_model_name_leaves_the_comparison_in_view(site, store, tab, tmp_path):
+    runs = [Trace(name, name, {"eval.task.id": "task"}) for name in ("v1", "v2")]
+    for each in runs:
+        each.model("It is issued", more={"gen_ai.request.model": f"inference-profile/{each.run_id * 40}"})
+    ingest(store, merged(each.finished() for each in runs))
+    options = ("--rules", site.rules, "--store", store.path, "--release", "v2", "--baseline", "v1")
+    cli("gate", *options, "-o", "gate.html", expect=3)
+    tab.goto((tmp_path / "gate.html").as_uri())
+    table = tab.get_by_role("region", name="The release beside its baseline")
+    assert "v1" * 40 in table.inner_text()
+    for width in (1280, 320):
+        tab.set_viewport_size({"width": width, "height": 800})
+        assert table.evaluate("each => each.scrollWidth - each.clientWidth") == 0
+        assert tab.evaluate("document.documentElement.scrollWidth") == width
 
 
 def test_the_gates_file_opens_without_a_server(site, store, tab, expect, tmp_path):

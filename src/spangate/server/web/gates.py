@@ -8,7 +8,7 @@ from spangate.contract.model import Contract
 from spangate.contract.thresholds import Gate
 from spangate.core import clock
 from spangate.reports.gate import GateReport
-from spangate.server.web import against, drawing, rendering
+from spangate.server.web import against, drawing, rendering, rule_words
 
 Json = dict[str, Any]
 # The comparison that naming a baseline implies is not among the contract's gates.
@@ -19,7 +19,12 @@ def document(request: GateRequest, report: GateReport, overview: Json) -> str:
     """One file that needs no server and no other file."""
     severities = {rule.id: rule.severity for rule in request.contract.rules}
     return rendering.render(
-        "release_file.html", gate=drawn(request, report, clock.now()), overview=overview, severities=severities
+        "release_file.html",
+        gate=drawn(request, report, clock.now()),
+        overview=overview,
+        severities=severities,
+        contract=request.contract,
+        rules=[rule_words.stated(rule) for rule in request.contract.rules],
     )
 
 
