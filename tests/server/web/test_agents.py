@@ -3,9 +3,13 @@ import random
 import re
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
+from spangate.contract.metrics import Metric, share
 from spangate.core import clock
+from spangate.ingest.otlp.schema import TIME
+from spangate.scoring.sample import Sample
 from spangate.server.web import links, trends
 from spangate.server.web.periods import DAY, STEPS, Periods
 from spangate.server.web.run_index import RunIndex
@@ -121,3 +125,20 @@ def test_a_time_is_within_the_bounds_of_its_period():
             assert periods.begins(place) <= clock.moment(time) < periods.begins(place + 1)
         assert (place, periods.start % min(STEPS[periods.step], DAY)) == (periods.count - 1, 0)
         assert periods.step != "week" or periods.begins(0).weekday() == 0
+
+
+def test_sampled_runs_weigh_as_they_do_in_the_scorecard():
+    chance, size = np.random.default_rng(0), 300
+    columns = {
+        "start_time": pa.array(chance.integers(3 * DAY, size=size), TIME),
+        "task_id": pa.nulls(size, pa.string()),
+        "sample_probability": chance.choice([0.1, 0.5, 1], size),
+        "value": pa.array(chance.integers(5, size=size), mask=chance.random(size) < 0.2),
+    }
+    runs, number = Sample.of(pa.table(columns)), Metric("value", "value", unit="number")
+    timeline = trends.Timeline(runs, Periods(0, "day", 3), {})
+    drawn = (timeline.rate("", share(number), {}), timeline.spread("", number), timeline.mean("", number))
+    for day in range(3):
+        own = runs.where(f"epoch_us(start_time) // {DAY} = {day}")
+        expected = [own.rate(share(number)).to_json()["rate"], own.percentiles(number, [95])[0].value]
+        assert [each.points[day].value for each in drawn] == pytest.approx([*expected, own.total(number).mean])

@@ -2,6 +2,8 @@
 
 from urllib.parse import quote, urlencode
 
+from spangate.scoring.sample import NO_VALUE
+
 STEPS_A_PAGE = 200
 
 
@@ -30,7 +32,8 @@ def agent(name: str, **query: object) -> str:
 
 def agent_tabs(name: str) -> list[tuple[str, str]]:
     """An agent's pages, each with its title."""
-    found_out = [(title, to(f"/{title.lower()}", agent=name)) for title in ("Changes", "Patterns")]
+    # Runs without an agent cannot be chosen by name there.
+    found_out = [(title, to(f"/{title.lower()}", agent=None if name == NO_VALUE else name)) for title in ("Changes", "Patterns")]
     return [("Trends", agent(name)), *found_out, ("Runs", runs(agent=name))]
 
 

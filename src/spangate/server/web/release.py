@@ -57,7 +57,7 @@ def release(
     decisions = [
         each
         for each in recorded.of_release(store, name, _MOST_DECISIONS, agent)
-        if each.agent or agent in (_agents(of_all_agents, each.contract) or [agent])
+        if each.agent or not agent or agent in (_agents(of_all_agents, each.contract) or [agent])
     ]
     canaries = [
         each

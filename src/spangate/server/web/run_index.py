@@ -28,14 +28,17 @@ from spangate.trajectory.releases import OF_RUN
 
 Json = dict[str, Any]
 T = TypeVar("T")
-_HELD = ["run_id", "release", "releases", "start_time", "last_received_at", "revision", "evidence", "has_top_span"]
+_HELD = [
+    *("run_id", "release", "releases", "start_time", "last_received_at", "revision", "evidence", "has_top_span"),
+    *("tool_errors", "duration_s", "sample_probability"),
+]
 # Runs can be listed by these, as they can by the columns that make slices.
 LISTED_BY = ("conversation_id", "trial", "framework", "dialect", "scenario_set_version", "environment_snapshot")
 _ON_FIRST_USE = [
     *LISTED_BY,
     *(name for name in SLICE_COLUMNS if name != "release"),
-    *("sampled_at", "labels", "sample_probability", "duration_s", "steps", "tool_calls", "model_calls"),
-    *("input_tokens", "output_tokens", "cost_usd", "tool_errors"),
+    *("sampled_at", "labels", "steps", "tool_calls", "model_calls"),
+    *("input_tokens", "output_tokens", "cost_usd"),
 ]
 _CODED = [*SLICE_COLUMNS, "framework", "dialect", "evidence", "clock_problem", "origin"]
 _RULE_LISTS = ("violated", "undecided")

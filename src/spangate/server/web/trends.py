@@ -88,7 +88,7 @@ class Trends:
     more_rules: int = 0
 
 
-class _Timeline:
+class Timeline:
     """Some runs, each in its period. A sampled run stands for those that were dropped beside it."""
 
     def __init__(self, runs: Sample, periods: Periods, filters: Json) -> None:
@@ -168,7 +168,7 @@ def of_agent(index: RunIndex, everything: Sample, agent: str, query: TrendQuery,
         return None
     if not (rows := own.keep((times >= periods.start) & (times < periods.end))):
         return None
-    runs = _Timeline(index.once_each(rows), periods, scope)
+    runs = Timeline(index.once_each(rows), periods, scope)
     general = [runs.runs(), runs.rate("Runs with a tool error", _TOOL_ERRORS, {"outcome": "tool_error"})]
     general.append(runs.spread("Time a run", BUDGETS["duration"]))
     sizes = rows.counts("contract")
@@ -178,7 +178,7 @@ def of_agent(index: RunIndex, everything: Sample, agent: str, query: TrendQuery,
     rules: list[str] = []
     if contract:
         judged = rows.where(f"contract = {duck.literal(contract)}")
-        timeline = _Timeline(judged, periods, scope | {"contract": contract})
+        timeline = Timeline(judged, periods, scope | {"contract": contract})
         scored = [timeline.rate(*each) for each in _OF_OUTCOMES[: 1 if brief else None]]
         if not brief:
             broken = judged.counts("violated")
@@ -186,6 +186,8 @@ def of_agent(index: RunIndex, everything: Sample, agent: str, query: TrendQuery,
             scored += (_rule(timeline, rule) for rule in rules[:_MOST_RULES])
     if brief:
         return Trends(periods, _recorded(general), _recorded(scored), contract)
+    # Each pass over the files has a fixed cost, so the columns that the index lacks are read together.
+    everything.prepare(["environment", "cost_usd", "input_tokens", "output_tokens", "steps"])
     general += _details(runs)
     return Trends(
         periods,
@@ -200,7 +202,7 @@ def of_agent(index: RunIndex, everything: Sample, agent: str, query: TrendQuery,
     )
 
 
-def _details(runs: _Timeline) -> Iterator[Series]:
+def _details(runs: Timeline) -> Iterator[Series]:
     yield runs.mean("Cost a run, USD", BUDGETS["cost_usd"])
     yield runs.spread("Tokens a run", BUDGETS["tokens"])
     yield runs.spread("Steps a run", BUDGETS["steps"])
@@ -209,7 +211,7 @@ def _details(runs: _Timeline) -> Iterator[Series]:
         yield partial
 
 
-def _rule(timeline: _Timeline, rule: str) -> Series:
+def _rule(timeline: Timeline, rule: str) -> Series:
     """Stored scores do not say which runs a rule skipped, so this is a share of all the scored runs."""
     return timeline.rate(f"Broke {rule}", replace(metrics.of_rule(rule), among="true"), {"rule": rule})
 
