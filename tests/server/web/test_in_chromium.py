@@ -21,6 +21,7 @@ from tests.support.spans import Trace, merged
 
 pytestmark = pytest.mark.external
 ADDRESSES = [
+    links.agent("support-agent", since="all"),
     *("/", "/canaries/broken", "/canaries/open", "/releases/v2?baseline=v1", links.release(MARKUP), "/runs"),
     *(links.run(OFFENDER, view=view) for view in ("steps", "spans", "compare")),
     *("/review", links.to("/review", run=OFFENDER), links.to("/sql", query=f"</textarea>{MARKUP}")),
@@ -63,6 +64,13 @@ def test_three_clicks_lead_from_an_abort_to_the_offending_span(site, tab, expect
     span = tab.locator("details.divergence[open]")
     expect(span).to_have_id(f"span-{site.offending_span}")
     expect(span.get_by_text("gen_ai.tool.name")).to_be_in_viewport()
+
+
+def test_a_point_of_an_agents_chart_leads_to_its_runs(site, tab, expect):
+    tab.goto(site.server.http)
+    tab.locator("#agents").get_by_role("link", name="support-agent").click()
+    tab.locator(".trend", has_text="Runs with a tool error").locator(".point").last.click()
+    expect(tab.locator("#total")).to_have_text("1 run")
 
 
 def test_the_demo_offers_its_pages_at_a_terminal(tab, expect):

@@ -40,7 +40,7 @@ def start(
 
     # The contract can be given by its file here too.
     if contract and rules is None and Path(contract).is_file():
-        contract, rules = None, Path(contract)
+        rules, contract = Path(contract), None
     backend, contract = backend_with_contract(contract, rules, store, server)
     declaration = stated(contract=contract, release=release, environment=environment, agent=agent)
     show(backend.ask(routes.START_MONITOR, declaration, name), format_, "draw_monitor")

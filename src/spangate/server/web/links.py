@@ -33,7 +33,9 @@ def agent(name: str, **query: object) -> str:
 def agent_tabs(name: str) -> list[tuple[str, str]]:
     """An agent's pages, each with its title."""
     # Runs without an agent cannot be chosen by name there.
-    found_out = [(title, to(f"/{title.lower()}", agent=None if name == NO_VALUE else name)) for title in ("Changes", "Patterns")]
+    found_out = [
+        (title, to(f"/{title.lower()}", agent=None if name == NO_VALUE else name)) for title in ("Changes", "Patterns")
+    ]
     return [("Trends", agent(name)), *found_out, ("Runs", runs(agent=name))]
 
 
