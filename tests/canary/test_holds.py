@@ -44,6 +44,10 @@ def test_a_hold_names_its_real_cause(values, signal, options, words):
     assert words in said(observations_of(np.array(values, float)), signal, **options)
 
 
+def test_a_signal_that_applies_to_no_run_says_so():
+    assert "applies to none" in said(observations_of(np.zeros(9)).with_columns(**{"counts 0": False}))
+
+
 @pytest.mark.parametrize(("signal", "every"), [(FAILURES, 10_000), (FAILURES, 50), (WITH_MARGIN, 25)])
 def test_the_estimate_is_when_runs_like_these_do_promote(signal, every):
     sides = 2 if signal is WITH_MARGIN else 1

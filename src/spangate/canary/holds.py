@@ -45,6 +45,8 @@ def progress(found: Evidence, observations: pl.DataFrame, policy: CanaryPolicy, 
     # Under traffic some runs are always too young, which is news only while none is counted.
     if wait and (wait.run_id or not found.runs["is_canary"].any()):
         notes.append(wait.sentence)
+    elif observations["is_canary"].any() and not found.runs["is_canary"].any():
+        notes.append("The signal applies to none of the release's runs so far.")
     reason = verdicts.describe(found, "hold")
     examples = [wait.run_id, *reason.example_runs][:MOST_EXAMPLES] if wait and wait.run_id else reason.example_runs
     return replace(reason, reason=" ".join([reason.reason, *filter(None, notes)]), example_runs=examples)
