@@ -41,6 +41,7 @@ PAGES = {
     "run": "/runs/run-99",
     "run, raw spans": "/runs/run-99?view=spans",
     "run, beside a passing one": "/runs/run-99?view=compare",
+    "changes, v2 against v1": "/changes?release=v2&baseline=v1",
     "patterns": "/patterns",
     "review": "/review",
     "review, one run": "/review?run=run-99",
