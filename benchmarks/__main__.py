@@ -16,11 +16,13 @@ from benchmarks import (
     reading,
     redaction,
     scoring,
+    start_up,
 )
 from benchmarks.faults import flips, harness, mixed_ages
 
 BENCHMARKS = {
     "conversations": ingest.run_conversations,
+    "start-up": start_up.run,
     "ingest": ingest.run,
     "captures": ingest.run_captures,
     "reading": reading.run,

@@ -17,8 +17,8 @@ curl --silent --fail -H 'content-type: application/x-protobuf' --data-binary @sp
 """
 
 
-def test_actionlint_accepts_it():
-    done = run("actionlint", "-shellcheck", program("shellcheck"), WORKFLOW)
+def test_actionlint_accepts_each():
+    done = run("actionlint", "-shellcheck", program("shellcheck"), *WORKFLOW.parent.iterdir())
     assert (done.returncode, done.stdout) == (0, "")
 
 

@@ -16,8 +16,6 @@ from spangate.store.folder import Folder
 from spangate.store.local_folder import LocalFolder
 from spangate.store.store import Store
 
-# Each holds one file in memory.
-COPIES_AT_ONCE = 4
 _ATTEMPTS = 10
 
 
@@ -104,7 +102,7 @@ def _take(store: Store, place: Folder, copier: _Copier) -> Manifest:
             paths = [f"{name}/{file}" for name in cut for file in cut[name].files]
             # A part's steps count when its runs do.
             paths = list(dict.fromkeys([*paths, *(f"steps/{file}" for file in cut["runs"].files)]))
-            with ThreadPoolExecutor(COPIES_AT_ONCE) as threads:
+            with ThreadPoolExecutor(manifest.COPIES_AT_ONCE) as threads:
                 files = dict(zip(paths, threads.map(lambda path: copier.data_file(store, path), paths), strict=True))
                 files |= zip(small, threads.map(copier.put, small.values()), strict=True)
         except FileNotFoundError as error:

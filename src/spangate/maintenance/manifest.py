@@ -14,6 +14,8 @@ from spangate.store.commits import Head
 from spangate.store.folder import Folder
 
 NAME, FILES = "backup.json", "files"
+# Each holds one file in memory.
+COPIES_AT_ONCE = 4
 # No part starts with a dot, so a path stays inside the store.
 _Path = Annotated[str, StringConstraints(pattern=r"^[\w-][\w.-]*(/[\w-][\w.-]*)*$")]
 

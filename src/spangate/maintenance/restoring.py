@@ -8,8 +8,7 @@ from typing import Any
 from spangate.core.messages import count
 from spangate.errors import SpangateError
 from spangate.maintenance import manifest
-from spangate.maintenance.backup import COPIES_AT_ONCE
-from spangate.maintenance.manifest import Manifest
+from spangate.maintenance.manifest import COPIES_AT_ONCE, Manifest
 from spangate.store import disk, marker, parts, secret, serving
 from spangate.store.folder import Folder
 from spangate.store.local_folder import LocalFolder
