@@ -3,14 +3,19 @@
 import json
 import random
 import time
+from types import SimpleNamespace
 
 import pytest
+from fastapi import Request
 
 from spangate.app import operations
-from spangate.server.web import links, run_search
+from spangate.core import clock
+from spangate.server.web import links, run_index, run_search, runs
+from spangate.server.web.background_cache import Cached
+from spangate.server.web.page_request import PageRequest
 from spangate.server.web.run_index import RunIndex
 from spangate.store.store import Store
-from tests.support.pages import MARKUP, page
+from tests.support.pages import MARKUP, page, parsed
 from tests.support.pipeline import ingest, query
 from tests.support.spans import SECOND, START, Trace, merged
 
@@ -48,7 +53,7 @@ def listed(site, **filters):
 
 
 @pytest.mark.parametrize(
-    ("text", "runs"),
+    ("text", "found"),
     [
         ("東京", {"r0", "r12"}),
         ("éCOLE 😀", {"r0"}),
@@ -60,8 +65,8 @@ def listed(site, **filters):
         ("\0" + "é" * 199, set()),
     ],
 )
-def test_a_text_is_found_however_json_spelt_it(parted, text, runs):
-    assert searched(parted, text)[0].keys() == runs
+def test_a_text_is_found_however_json_spelt_it(parted, text, found):
+    assert searched(parted, text)[0].keys() == found
 
 
 def test_a_search_by_tool_finds_what_sql_does_and_each_runs_first_call(parted):
@@ -78,6 +83,17 @@ def test_a_search_that_runs_out_of_time_counts_what_is_left_and_goes_on_from_the
     rounds = [searched(parted, "done", until=0) for _ in range(2)]
     assert [(len(found), unread) for found, unread in rounds] == [(12, 12), (24, 0)]
     assert "r23" in rounds[0][0], "the newest part is read first"
+
+
+def test_the_page_of_an_unfinished_search_says_so_and_renews_itself(parted, monkeypatch):
+    monkeypatch.setattr(run_index, "get", lambda _: Cached(parted[1], clock.now()))
+    app = SimpleNamespace(state=SimpleNamespace(menu=[]))
+    request = Request({"type": "http", "query_string": b"q=one", "app": app})
+    late = PageRequest(request, SimpleNamespace(store=parted[0]), None, deadline=-9)
+    first, second = (parsed(runs.runs(late).body.decode()) for _ in range(2))
+    assert "has read 12 of 24 runs" in first.one("#progress").text
+    assert (first.one("#total").text, "data-refresh" in first.one("body").attributes) == ("12 runs so far", True)
+    assert (second.one("#total").text, "data-refresh" in second.one("body").attributes) == ("24 runs", False)
 
 
 @pytest.mark.parametrize("column", ["start_time", "steps", "input_tokens + output_tokens"])
