@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from spangate.reports.canary import BacktestReport, CanaryPlan, CanaryReport
+from spangate.reports.discovery import Discovery
 from spangate.reports.doctor import DoctorReport
 from spangate.reports.gate import GateReport
 from spangate.reports.score import RunReport, Scorecard
@@ -25,6 +26,7 @@ _TYPES = {
     "eval run": GateReport,
     "show": RunReport,
     "doctor": DoctorReport,
+    "discover": Discovery,
     "canary status": CanaryReport,
     "canary list": list[CanaryReport],
     "canary backtest": BacktestReport,
@@ -57,6 +59,7 @@ def of_commands(store):
     run("gate", *RULES, "--release", "v2", "--baseline", "v1", expect=1)
     run("show", "v2-0")
     run("doctor")
+    run("discover")
 
     run("canary status", "open")
     run("canary status", "aborted")

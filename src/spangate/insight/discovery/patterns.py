@@ -109,7 +109,7 @@ class Patterns:
         }
 
     def _rule(self, found: Found) -> dict[str, Any] | None:
-        """A warning, so that pasting it changes no verdict."""
+        """A warning, so that pasting it fails no run."""
         if found.check is None:
             return None
         own = "agent IS NULL" if found.agent is None else f"agent = {literal(found.agent)}"
