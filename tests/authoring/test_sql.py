@@ -1,40 +1,83 @@
 from pathlib import Path
 
-import pytest
-
-from spangate.app.settings import Settings
-from spangate.authoring import runner, sqltext, suites
-from spangate.contract import load
+from spangate.authoring import sqltext
 from spangate.core import duck
-from spangate.scoring import compiler
-from spangate.scoring.evaluator import Evaluator
-from tests.support.pipeline import cli, contract, trajectories
+from spangate.server import querying
+from tests.support.pipeline import cli, contract, ingest, query, score
 from tests.support.spans import Trace
+from tests.support.upkeep import later, pruner
 
 RULES = Path(__file__).parents[2] / "rules"
+COLUMNS = ["run_id", "verdict", "step", "span_id", "reason", "executed"]
+ODD = "it's ($value_0\n\x1b' || '"
+OTHER = duck.literal("a\n  (b")
+# Between them, these need every table and function that is not the store's own.
+KINDS = {
+    "odd": {"forbid_tools": [ODD], "when": f"name NOT IN ({OTHER}, 'a\tb') -- (end"},
+    "before": {"require_before": {"tool": "refund", "earlier": "lookup", "same": "order", "scope": "conversation"}},
+    "grounded": {"grounded": {"tool": "refund", "args": "order", "from": "lookup"}},
+    "own": {"sql": "SELECT run_id, step FROM calls WHERE status = 'error'", "scope": "conversation"},
+}
+FAILED_WHEN = [{"tool": "lookup", "matches": "ERROR"}]
 
 
-@pytest.mark.parametrize("path", load.files_in(RULES), ids=lambda path: path.stem)
-def test_the_printed_query_judges_as_the_rule_does(path, monkeypatch):
-    suite, rules = suites.read(*suites.files_in(path))
-    expected = runner.judge(suite, rules, Settings())
-    printed = {rule.id: sqltext.of_rule(rules, rule.id) for rule in rules.rules}
-    assert not any("$value_" in query for query in printed.values())
-    monkeypatch.setattr(compiler, "offences", lambda rule, _: printed[rule.id])
-    assert runner.judge(suite, rules, Settings()) == expected
+def _trace(name, conversation, *calls, **options):
+    trace = Trace(name, **options)
+    trace.attributes["gen_ai.conversation.id"] = conversation
+    for tool, result in calls:
+        trace.tool(tool, {"order": "A-1"}, result)
+    return trace
 
 
-def test_values_and_quoted_text_are_kept_whole(monkeypatch):
-    name = "it's ($value_0\n\x1b' || '"
-    rule = {"id": "r", "forbid_tools": [name], "when": f"name <> {duck.literal('a' + chr(10) + '  (b')} -- (end"}
-    query = sqltext.of_rule(contract(rules=[rule]), "r")
-    assert "'a\n  (b'" in query
-    assert "\x1b" not in query
-    trace = Trace()
-    trace.tool(name)
-    built, evaluator = trajectories(trace.finished()), Evaluator(contract(rules=[rule]))
-    monkeypatch.setattr(compiler, "offences", lambda *_: query)
-    assert evaluator.check(evaluator.select(built.runs), built.steps).findings["verdict"].to_pylist() == ["violated"]
+def _traces():
+    refund = ("refund", "done")
+    return [
+        _trace("looks", "kept", ("lookup", "A-1")).finished(),
+        _trace("then refunds", "kept", refund).finished(),
+        _trace("blind", "blind", refund, (ODD, "done"), ("a\tb", "done")).finished(),
+        _trace("failed", "failed", ("lookup", "ERROR"), refund).finished(),
+        _trace("unseen", "unseen", ("lookup", None), refund).finished(),
+        _trace("partial", "partial", refund).request(),
+        _trace("other release", "other", refund, release="v0").finished(),
+    ]
+
+
+def _stored(store, rule_id):
+    return query(store, f"SELECT {', '.join(COLUMNS)} FROM findings WHERE rule_id = ? ORDER BY run_id", rule_id)
+
+
+def _printed(store, rules, rule_id):
+    """Through the server's way in, which allows the least."""
+    text = sqltext.of_rule(rules, rule_id)
+    assert not {"\x1b", "\t"} & set(text)
+    return [tuple(row.values()) for row in querying.run(store, text).select(COLUMNS).to_pylist()]
+
+
+def test_the_printed_query_gives_the_findings(store):
+    ingest(store, *_traces())
+    listed = [{"id": name, **kind} for name, kind in KINDS.items()]
+    rules = contract(rules=listed, failed_when=FAILED_WHEN, applies_to="release = 'v1'")
+    score(store, rules)
+    for name in KINDS:
+        assert _printed(store, rules, name) == _stored(store, name) != []
+
+
+def test_sampled_runs_keep_their_verdicts(store):
+    ingest(store, *_traces()[:3])
+    first, second = (contract(rules=[{"id": "r", "forbid_tools": name}]) for name in ("refund", "other"))
+    assert pruner(store, sampling={"keep_share": 0}).prune([first], later(1))["sampled_runs"]
+    for rules in (first, second):
+        score(store, rules)
+        assert _printed(store, rules, "r") == _stored(store, "r") != []
+
+
+def test_one_command_runs_what_the_other_prints(store):
+    trace = Trace("r-1")
+    trace.tool("delete_order")
+    ingest(store, trace.finished())
+    printed = cli("rules", "sql", RULES / "refund.yaml", "approved-tools").stdout
+    found = cli("sql", "-", "--store", store.path, "--format", "csv", stdin=printed).stdout
+    assert "r-1,approved-tools,blocker,violated,1,delete_order" in found
 
 
 def test_the_command_prints_short_lines_and_suggests_a_rule():

@@ -1,21 +1,21 @@
-"""A rule's query for people to read: its values written in, and its lines indented by depth."""
+"""A rule's query for people to read and run: its values written in, and its lines indented by depth."""
 
 import re
 from collections.abc import Iterator
 from itertools import groupby, pairwise
 
+from spangate.authoring import standalone
 from spangate.contract.model import Contract
 from spangate.core import duck
 from spangate.core.messages import suggest
 from spangate.errors import NotFoundError
-from spangate.scoring import compiler
 
-_WIDTH = 100
+_WIDTH = 88
 _CLAUSES = {"FROM", "WHERE", "AND", "OR", "ON", "WHEN", "THEN", "ELSE", "END", "UNION", "GROUP", "QUALIFY"}
 # Quoted text and comments are whole tokens, so that nothing inside them is changed.
 _TOKEN = re.compile(
     r"""
-    (?<!\w)[eE]'(?:[^'\\]|\\.|'')*+' | '[^']*' | "[^"]*" | --[^\n]* | /\*.*?\*/
+    (?<!\w)[eE]'(?:[^'\\]|\\.|'')*+' | '(?:[^']|'')*+' | "[^"]*" | --[^\n]* | /\*.*?\*/
     | \$(?P<tag>(?:[A-Za-z_]\w*)?)\$.*?\$(?P=tag)\$ | \$?\w+ | \s+ | .
     """,
     re.VERBOSE | re.DOTALL,
@@ -28,9 +28,12 @@ def of_rule(contract: Contract, rule_id: str) -> str:
         raise NotFoundError(f"the contract {contract.name} has no rule {rule_id!r}; {suggest(rule_id, rules)}")
     values = duck.Parameters()
     lines: list[list[str]] = [[]]
-    for token in (match[0] for match in _TOKEN.finditer(compiler.offences(rules[rule_id], values))):
+    for token in (match[0] for match in _TOKEN.finditer(standalone.findings(contract, rules[rule_id], values))):
         if token.isspace() and "\n" in token:
             lines.append([])
+        elif token[0] == "'" and not token.replace("\n", "").isprintable():
+            # Printing would change a tab or a control code in it.
+            lines[-1].append(_literal(token[1:-1].replace("''", "'")))
         else:
             lines[-1].append(_literal(values[token[1:]]) if token[0] == "$" and token[1:] in values else token)
     return _indented([part for line in lines if line for part in _wrapped(line)])
@@ -74,6 +77,8 @@ def _indented(lines: list[list[str]]) -> str:
 def _literal(value: object) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_literal, value))}]"
+    if isinstance(value, float):
+        return f"({value!r}::DOUBLE)"
     if not isinstance(value, str):
         return "NULL" if value is None else repr(value)
     if value.isprintable():

@@ -7,6 +7,27 @@ from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
 from spangate.contract.unseen import Scope
 from spangate.core.duck import Parameters
+from spangate.scoring.selection import Selection
+
+
+def selected_runs(table: str, applies_to: str | None, selection: Selection, values: Parameters) -> str | None:
+    """The runs of `table` to check, with `surely_applies`, or None if nothing can leave one out."""
+    condition = selection.condition(values)
+    if applies_to is None and condition == "true":
+        return None
+    applies = enclosed(applies_to or "true")
+    failed = f"try({applies} IS NULL) IS NULL"
+    return f"""
+        SELECT
+            * REPLACE (
+                {selection.release(values)} AS release,
+                CASE WHEN {failed} THEN 'partial' ELSE evidence END AS evidence,
+                CASE WHEN {failed} THEN 'applies_to fails on its values' ELSE evidence_gap END AS evidence_gap
+            ),
+            try({applies}) IS NOT NULL AS surely_applies
+        FROM {table} AS run
+        WHERE {condition} AND coalesce(try({applies}), run.evidence = 'partial' OR {failed})
+    """
 
 
 def offences(rule: Rule, values: Parameters) -> str:

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spangate.contract.expressions import enclosed
 from spangate.contract.kinds.kind import StepNames
 from spangate.contract.model import Contract
 from spangate.contract.rule import Rule
@@ -30,8 +29,8 @@ MAX_RULE_SECONDS = 120
 _MOST_RETRIES = 30
 # Which of the steps in `reported` count as failed: those seen to have, and then each way of supposing that others did.
 # The ways are all of them and the first of each run, by the number of unseen results that it takes to matter.
-_SEEN_FAILURES = "WHERE certain"
-_SUPPOSED_FAILURES = {1: "", 2: "QUALIFY certain OR step = min(step) OVER (PARTITION BY run_id, certain)"}
+SEEN_FAILURES = "WHERE certain"
+SUPPOSED_FAILURES = {1: "", 2: "QUALIFY certain OR step = min(step) OVER (PARTITION BY run_id, certain)"}
 
 FINDINGS = pa.schema(
     {
@@ -107,22 +106,9 @@ class Evaluator:
         """The runs to check. A partial run stays in while what would exclude it is merely missing."""
         values = duck.Parameters()
         applies_to = None if selection.all_apply else self.contract.applies_to
-        condition, every = selection.condition(values), runs.append_column("surely_applies", pa.repeat(True, len(runs)))
-        if applies_to is None and condition == "true":
+        every = runs.append_column("surely_applies", pa.repeat(True, len(runs)))
+        if (query := compiler.selected_runs("given_runs", applies_to, selection, values)) is None:
             return every
-        applies = enclosed(applies_to or "true")
-        failed = f"try({applies} IS NULL) IS NULL"
-        query = f"""
-            SELECT
-                * REPLACE (
-                    {selection.release(values)} AS release,
-                    CASE WHEN {failed} THEN 'partial' ELSE evidence END AS evidence,
-                    CASE WHEN {failed} THEN 'applies_to fails on its values' ELSE evidence_gap END AS evidence_gap
-                ),
-                try({applies}) IS NOT NULL AS surely_applies
-            FROM given_runs AS run
-            WHERE {condition} AND coalesce(try({applies}), run.evidence = 'partial' OR {failed})
-        """
         try:
             with rule_database.session(self._context.pseudonym) as db:
                 db.register("given_runs", runs)
@@ -178,7 +164,7 @@ class Evaluator:
         related = pa.concat_tables([own, others.select(RUNS.names).cast(own.schema)])
         return _Batch(runs, related, pa.concat_tables(pieces))
 
-    def _with_failures(self, db: duck.Connection, batch: _Batch, failures: str = _SEEN_FAILURES) -> _Batch:
+    def _with_failures(self, db: duck.Connection, batch: _Batch, failures: str = SEEN_FAILURES) -> _Batch:
         """The batch as rules see it: a result that `failed_when` matches is an error."""
         if not self.contract.failed_when:
             return batch
@@ -206,7 +192,7 @@ class Evaluator:
 
     def _suppose_failures(self, db: duck.Connection, batch: _Batch, unseen: Counter[str]) -> None:
         """A result that is unrecorded or redacted may be a failure. A finding stands only if it does either way."""
-        for least, failures in _SUPPOSED_FAILURES.items():
+        for least, failures in SUPPOSED_FAILURES.items():
             doubted = self._affected_by(batch, [run_id for run_id, count in unseen.items() if count >= least])
             if doubted.runs.num_rows:
                 names = self._lay_out(db, self._with_failures(db, doubted, failures))
@@ -264,7 +250,7 @@ class Evaluator:
         may_have_any = any_sampled or any_partial or db.execute("SELECT 1 FROM offences LIMIT 1").fetchall()
         if not (self._rules and may_have_any):
             return FINDINGS.empty_table()
-        db.register("rules", _describe(self._rules))
+        db.register("rules", describe(self._rules))
         if any_sampled:
             db.register("given_runs", batch.runs)
             db.register("related_runs", batch.related)
@@ -308,7 +294,7 @@ def unsettled(steps: pa.Table, runs: pa.Table) -> pa.Table:
     return steps.set_column(steps.schema.get_field_index("status"), "status", status)
 
 
-def _describe(rules: Sequence[Rule]) -> pa.Table:
+def describe(rules: Sequence[Rule]) -> pa.Table:
     texts = ("rule_id", "severity", "category")
     flags = ("rests_on_absence", "shown_by_one_step", "looks_back", "looks_ahead")
     schema = pa.struct([*((name, pa.string()) for name in texts), *((name, pa.bool_()) for name in flags)])

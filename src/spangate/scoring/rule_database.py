@@ -3,6 +3,7 @@
 A borrower has a whole database to itself, so a rule that is slow or runs out of memory affects no other thread.
 """
 
+import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,12 +17,45 @@ from spangate.contract.kinds.grounded import first_places
 from spangate.contract.kinds.tokens import Pseudonym, has_token
 from spangate.contract.kinds.valid_arguments import schema_problem
 from spangate.core import duck
+from spangate.scoring import context
 from spangate.store.schemas import RUNS, STEPS
+from spangate.store.store import Store
 
 _MOST_IDLE = 8
 # A query then runs on its caller's thread alone, which is faster for few steps, and an idle database has no threads.
 _NO_WORKERS = "SET threads = 1"
 _STEPS_FOR_WORKERS = 50_000
+_PYTHON_FUNCTIONS = ("schema_problem", "has_token", "first_places", "overdrawn")
+
+
+def lend_functions(db: duck.Connection, store: Store, query: str | None) -> None:
+    """Lets a query over the store, such as one from `rules sql`, call what rules do. `db` has `pseudonym`.
+
+    Defining them takes longer than most queries, so one that calls none goes without.
+    """
+    names = {*_PYTHON_FUNCTIONS, *re.findall(r"MACRO (\w+)", _macros())}
+    if query and not names.isdisjoint(re.findall(r"\b(\w+)\(", query)):
+        _define_functions(db, context.of_store(store).pseudonym)
+
+
+def _define_functions(db: duck.Connection, pseudonym: Pseudonym) -> None:
+    db.create_function("schema_problem", schema_problem, ["VARCHAR"] * 3, "VARCHAR")
+    db.create_function("has_token", has_token, ["VARCHAR"] * 3, "BOOLEAN")
+    db.create_function(
+        "first_places",
+        lambda leaves, needles, places, texts: first_places(pseudonym, leaves, needles, places, texts),
+        ["VARCHAR[]", "VARCHAR[]", "BIGINT[]", "VARCHAR[]"],
+        "BIGINT[]",
+        type=PythonUDFType.ARROW,
+    )
+    db.create_function(
+        "overdrawn", overdrawn, [f"{EVENT}[]", "BIGINT", "DOUBLE"], "BOOLEAN[]", type=PythonUDFType.ARROW
+    )
+    db.execute(_macros())
+
+
+def _macros() -> str:
+    return duck.load(trajectory.__name__, "json.sql") + duck.load(kinds.__name__, "macros.sql")
 
 
 class _Database:
@@ -30,7 +64,6 @@ class _Database:
         self.pseudonyms: list[Pseudonym] = []
         current, self.db = self.pseudonyms, duck.sandbox(adjustable=["threads"])
         self.db.execute(_NO_WORKERS)
-        self.db.create_function("schema_problem", schema_problem, ["VARCHAR"] * 3, "VARCHAR")
         self.db.create_function(
             "pseudonym",
             lambda text: text and current[0](text),
@@ -38,19 +71,7 @@ class _Database:
             "VARCHAR",
             null_handling=FunctionNullHandling.SPECIAL,
         )
-        self.db.create_function("has_token", has_token, ["VARCHAR"] * 3, "BOOLEAN")
-        self.db.create_function(
-            "first_places",
-            lambda leaves, needles, places, texts: first_places(current[0], leaves, needles, places, texts),
-            ["VARCHAR[]", "VARCHAR[]", "BIGINT[]", "VARCHAR[]"],
-            "BIGINT[]",
-            type=PythonUDFType.ARROW,
-        )
-        self.db.create_function(
-            "overdrawn", overdrawn, [f"{EVENT}[]", "BIGINT", "DOUBLE"], "BOOLEAN[]", type=PythonUDFType.ARROW
-        )
-        self.db.execute(duck.load(trajectory.__name__, "json.sql"))
-        self.db.execute(duck.load(kinds.__name__, "macros.sql"))
+        _define_functions(self.db, lambda text: current[0](text))
         # A view finds its tables by name when it is read, so these serve whatever a borrower registers.
         with self.db.cursor() as session:
             for name, schema in (("runs", RUNS), ("steps", STEPS), ("attempts", STEPS)):

@@ -39,9 +39,13 @@ class SampledResults:
     def recall_verdicts(self, db: duck.Connection, related: pa.Table) -> None:
         """`db` is the evaluator's, after the rules have run. What they made of missing content is replaced."""
         if related["sampled_at"].null_count < related.num_rows and self._rules:
-            known = [{"rule_id": r.id, "digest": self._of_rule(r), "has_when": bool(r.when)} for r in self._rules]
-            db.register("rule_digests", pa.Table.from_pylist(known))
+            db.register("rule_digests", pa.Table.from_pylist(self.digests()))
             db.execute(duck.load(__package__, "sampled_results.sql"))
+            for table in ("offences", "skips"):
+                db.execute(f"CREATE OR REPLACE TEMP TABLE {table} AS FROM recalled_{table}")
+
+    def digests(self) -> list[dict[str, object]]:
+        return [{"rule_id": r.id, "digest": self._of_rule(r), "has_when": bool(r.when)} for r in self._rules]
 
     def recall_facts(self, given: pa.Table, checked: pa.Table) -> pa.Table:
         if checked["remembered"].null_count == checked.num_rows:

@@ -17,21 +17,20 @@ SELECT
 FROM given_runs LEFT JOIN looking_back USING (run_id), rules JOIN rule_digests USING (rule_id)
 WHERE remembered IS NOT NULL OR (looks_back AND after_gone);
 
-DELETE FROM offences USING recalled
-WHERE (offences.run_id, offences.rule_id) = (recalled.run_id, recalled.rule_id)
-    AND (is_outline OR (NOT crashed AND (rests_on_absence OR violated IS NULL)));
-
--- A `when` may read what failed_when changes. Task families read nothing that is gone.
-DELETE FROM skips USING recalled
-WHERE (skips.run_id, skips.rule_id) = (recalled.run_id, recalled.rule_id)
-    AND is_outline AND (has_when OR answer IS NOT NULL);
-
-INSERT INTO skips SELECT rule_id, run_id FROM recalled WHERE answer = 0;
-
-INSERT INTO offences
+CREATE OR REPLACE TEMP TABLE recalled_offences AS
+SELECT offences.*
+FROM offences LEFT JOIN recalled USING (run_id, rule_id)
+WHERE (is_outline OR (recalled.run_id NOTNULL AND NOT crashed AND (rests_on_absence OR violated IS NULL))) IS NOT true
+UNION ALL
 SELECT rule_id, run_id, NULL, NULL, CASE
     WHEN is_outline THEN 'The run''s content was sampled away before this rule could be checked.'
     ELSE 'An earlier run of its conversation was sampled away or removed.'
 END, false
 FROM recalled
 WHERE answer IS NULL;
+
+-- A `when` may read what failed_when changes. Task families read nothing that is gone.
+CREATE OR REPLACE TEMP TABLE recalled_skips AS
+FROM skips ANTI JOIN (FROM recalled WHERE is_outline AND (has_when OR answer IS NOT NULL)) USING (run_id, rule_id)
+UNION ALL
+SELECT rule_id, run_id FROM recalled WHERE answer = 0;

@@ -103,7 +103,7 @@ def sql(
     rule_id: Annotated[str, typer.Argument(metavar="RULE_ID", show_default=False)],
     format_: FormatOption = Format.TABLE,
 ) -> None:
-    """Print the query that finds a rule's offending steps."""
+    """Print the query that gives a rule's findings, for spangate sql to run."""
     from spangate.authoring import sqltext
     from spangate.contract.load import load
 

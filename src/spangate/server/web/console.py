@@ -14,6 +14,7 @@ from fastapi import Response
 from spangate.core import csvtext, duck
 from spangate.core.jsontext import streamed, values_of
 from spangate.errors import SpangateError, TooLargeError, UnavailableError
+from spangate.scoring import rule_database
 from spangate.server import querying, statuses
 from spangate.server.web import links
 from spangate.server.web.formats import as_text
@@ -91,6 +92,7 @@ def _rows(store: Store, query: str, most: int) -> pa.Table:
         with duck.connect() as db:
             db.execute(f"SET memory_limit = '{_MEMORY}'")
             views.define_pseudonym(db, store)
+            rule_database.lend_functions(db, store, query)
             views.attach(db, store, query)
             return querying.run_on(db, store, query, MAX_SECONDS, _MAX_RESULT_BYTES, most)
     finally:
