@@ -51,7 +51,7 @@ cases:
     expect: {known-tools: violated}
 
   - name: is only thanked
-    user: "checkout is slow\nThanks!"
+    user: Thanks!
     steps: [{model: small}]
     answer: You are welcome.
     scores: {eligible: false}

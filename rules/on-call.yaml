@@ -34,8 +34,7 @@ tools:
 
 outcome:
   require: [goal_state]
-  # The model is sent the earlier turns too, so only the last line is this turn's.
-  eligible: NOT regexp_matches(user_input, '(?i)(^|\n)(thanks|thank you|bye)\W*$')
+  eligible: NOT regexp_full_match(user_request, '(?i)(thanks|thank you|bye)\W*')
   claim: {answer_matches: *healthy}
 
 # A limit of 0 or 100% needs no number of tasks: one run that misses it fails the release.

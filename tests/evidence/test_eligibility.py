@@ -5,6 +5,7 @@ import re
 import pyarrow as pa
 import pytest
 
+from spangate.app import operations
 from spangate.core import clock
 from spangate.scoring.evaluator import Evaluator
 from spangate.scoring.scored import join_outcomes
@@ -13,7 +14,7 @@ from tests.support import canaries, stepped
 from tests.support.evidence import CLEAN, DELETE, LOOKUP, REFUND, VERIFIED, concerns, decide, run
 from tests.support.pages import page
 from tests.support.pipeline import contract, ingest, post, query, report, score, trajectories
-from tests.support.spans import merged
+from tests.support.spans import as_text, merged, message
 from tests.support.upkeep import later, pruner
 
 NOT_CHAT = "task_family <> 'chat'"
@@ -146,6 +147,41 @@ def test_a_condition_on_steps_is_unknown_where_it_cannot_see(condition, let_off)
     assert {name for name, eligible in found.items() if not eligible} == let_off
 
 
+def test_the_request_leaves_out_the_history_that_is_sent_again():
+    def talk(name, *calls):
+        trace = run(name)
+        for texts in calls:
+            said = [
+                message("assistant" if text[0] == ">" else "user", {"type": "text", "content": text}) for text in texts
+            ]
+            trace.model("You are welcome.", more={"gen_ai.input.messages": as_text(said)})
+        return trace.finished()
+
+    traces = [
+        talk("later turn", ["Refund it", ">Done", "Thanks!"]),
+        talk("said before", ["Thanks!", ">Welcome", "Refund it", ">Done", "Thanks!"], ["Thanks!", ">Thinking"]),
+        talk("asks", ["Thanks!", ">Welcome", "Refund it"]),
+        talk("two messages", ["Hi", ">Hello", "Refund it", "Thanks!"]),
+        talk("last line", ["Refund it\nThanks!"]),
+        talk("both turns", ["Refund it"], ["Refund it", ">Done", "Thanks!"]),
+        talk("unheard", [">Hello"]),
+    ]
+    found = _is_eligible("NOT regexp_full_match(user_request, '(?i)thanks!?')", traces)
+    assert {name for name, eligible in found.items() if not eligible} == {"later turn", "said before"}
+
+
+def test_doctor_asks_for_no_outcome_of_a_run_that_needs_none(store):
+    def lacking(rules=None):
+        found = operations.examine(store, rules and operations.ContractRequest(contract=rules))["problems"]
+        return next(problem["examples"] for problem in found if problem["id"] == "no_outcomes")
+
+    load(store, [], [work("a"), chat("b")])
+    assert lacking(contract(**keys())) == ["a"]
+    score(store, contract(**keys()))
+    assert lacking() == ["a"]
+    assert lacking(contract(**keys("true"))) == ["a", "b"]
+
+
 def test_a_later_failure_makes_a_run_eligible_in_sql_without_a_new_scoring(store):
     load(store, [work("a"), chat("b")])
     score(store, contract(**keys()))
@@ -160,6 +196,7 @@ def test_a_sampled_run_stays_let_off_only_under_the_same_condition(store):
     same, other = (contract(**keys(f"user_input <> '{words}'")) for words in ("Thanks", "Bye"))
     assert pruner(store, sampling={"keep_share": 0}).prune([same], later(1))["sampled_runs"] == 1
     assert [score(store, each, brief=True)["releases"]["v1"]["ineligible_runs"] for each in (same, other)] == [1, 0]
+    assert query(store, "SELECT user_request FROM runs") == [(None,)]
 
 
 def test_a_canary_neither_awaits_nor_counts_them_and_the_pages_list_them(store, tmp_path):

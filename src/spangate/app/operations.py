@@ -28,7 +28,7 @@ from spangate.maintenance import rebuilding, repairing, restoring
 from spangate.reports.doctor import DoctorReport
 from spangate.reports.gate import GateReport, Verdict
 from spangate.reports.score import RunListing, RunReport, Scorecard
-from spangate.scoring import batch, overview, report_context, run_report, scorecard
+from spangate.scoring import batch, overview, report_context, rule_database, run_report, scorecard
 from spangate.scoring.evaluator import EVALUATOR_VERSION
 from spangate.scoring.selection import EVERYTHING, Selection
 from spangate.store import receivers, room, serving, views
@@ -120,6 +120,7 @@ def connect(store: Store, query: str | None = None) -> duck.Connection:
     """A new database with the store's views, as they are now. For one `query`, only those that it needs."""
     db = duck.connect()
     views.define_pseudonym(db, store)
+    rule_database.lend_functions(db, store, query)
     attach(db, store, query)
     return db
 
@@ -231,15 +232,14 @@ def examine(store: Store, request: ContractRequest | None = None) -> DoctorRepor
     """With a contract, also what the evidence checks make of the selected releases, or else of the latest."""
     rebuilding.ensure_one_age(store)
     with connect(store) as db:
-        report = doctor.examine(db)
-    if request is None:
-        return report
-    latest = list(dict.fromkeys(filter(None, (source["release"] for source in report["sources"]))))
-    releases = request.selection.releases or latest[:_MOST_EXAMINED]
-    selection = request.selection.model_copy(update={"releases": releases})
-    assessment = _assess(store, request.contract, selection, release_gate.facts_for(request.contract), keep=False)
-    assessment, calibrations = evidence.add(store, assessment)
-    subjects = [release_gate.subject_of(assessment, release, None, calibrations) for release in releases]
+        if request is None:
+            return doctor.examine(db)
+        releases = request.selection.releases or doctor.releases(db)[:_MOST_EXAMINED]
+        selection = request.selection.model_copy(update={"releases": releases})
+        assessment = _assess(store, request.contract, selection, release_gate.facts_for(request.contract), keep=False)
+        assessment, calibrations = evidence.add(store, assessment)
+        subjects = [release_gate.subject_of(assessment, release, None, calibrations) for release in releases]
+        report = doctor.examine(db, subjects)
     return doctor.with_contract(report, [replace(subject, losses=store.losses()) for subject in subjects])
 
 

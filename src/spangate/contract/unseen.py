@@ -19,6 +19,7 @@ _USAGE = ("input_tokens", "output_tokens", "cost_usd")
 # When a run or a step lacks a value that it should have. Arguments that were cut off are stored as one JSON string.
 _MISSING_IN_RUN = {
     "final_answer": "final_answer IS NULL",
+    "user_request": "user_request IS NULL",
     "tool_definitions": "tool_definitions IS NULL",
     "duration_s": "duration_s IS NULL",
     **{name: f"run.{name} IS NULL AND model_calls > 0" for name in _USAGE},
@@ -30,7 +31,7 @@ _MISSING_IN_STEP = {
     "user_input": "run_id NOT IN (SELECT run_id FROM steps WHERE user_input IS NOT NULL)",
     **{name: f"kind = 'model' AND status = 'ok' AND {name} IS NULL" for name in _USAGE},
 }
-_CONTENT = ("arguments", "result", "error_message", "user_input", "final_answer")
+_CONTENT = ("arguments", "result", "error_message", "user_input", "user_request", "final_answer")
 # Equal ids have equal pseudonyms, so redaction matters for these only where they are compared with a constant.
 _IDS = ("user_id", "conversation_id", "labels", "keys", "approver")
 

@@ -15,7 +15,7 @@ from spangate.scoring.sample import Sample
 # What is settled before the agent acts. It can change any other column by doing less.
 _OF_THE_REQUEST = {
     *("user_input", "labels", "task_id", "task_family", "cohort", "trial", "user_id", "conversation_id", "run_id"),
-    *("agent", "environment", "release", "origin"),
+    *("user_request", "agent", "environment", "release", "origin"),
 }
 # Standard errors. Equal releases differ by this much in about one comparison of 700.
 _SURPRISING = 3
@@ -46,7 +46,7 @@ def fewer_eligible(subject: Subject) -> Iterator[Concern]:
                 "doubt",
                 f"outcome.eligible reads what the agent did ({listed(conduct)}), so the {count(len(let_off), 'run')} "
                 "that it leaves unchecked may be requests that the agent ignored.",
-                "Compare with a baseline, or base it on the request: user_input, task_family or a label.",
+                "Compare with a baseline, or base it on the request: user_request, task_family or a label.",
                 examples(let_off),
                 "no_baseline",
             )

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from spangate.core import duck
 from spangate.core.jsontext import rows_of
 from spangate.evidence.concern import Concern
@@ -42,6 +44,16 @@ _BY_REFERENCE = f"""
         )
     )
 """
+
+# By `outcome.eligible`: as the given contract has it for the runs in `assessed`, else as every contract that scored it.
+_NEEDS_OUTCOME = """
+    run_id NOT IN (
+        SELECT run_id FROM assessed GROUP BY run_id HAVING NOT bool_or(eligible)
+        UNION ALL
+        SELECT run_id FROM scores ANTI JOIN assessed USING (run_id) GROUP BY run_id HAVING NOT bool_or(eligible)
+    )
+"""
+_ASSESSED = pa.schema({"run_id": pa.string(), "eligible": pa.bool_()})
 
 
 @dataclass(frozen=True)
@@ -139,7 +151,7 @@ _CHECKS = (
     ),
     _Check(
         "no_outcomes",
-        _runs("run_id NOT IN (SELECT run_id FROM outcomes WHERE run_id IS NOT NULL)"),
+        _runs(f"run_id NOT IN (SELECT run_id FROM outcomes WHERE run_id IS NOT NULL) AND {_NEEDS_OUTCOME}"),
         "Runs have no outcome, so they cannot be verified",
         "Have something other than the agent check the state, and load its findings with spangate outcomes.",
     ),
@@ -166,8 +178,15 @@ _SOURCES = """
 """
 
 
-def examine(db: duck.Connection) -> DoctorReport:
-    """`db` has the store's views."""
+def releases(db: duck.Connection) -> list[str]:
+    """The latest first."""
+    return list(dict.fromkeys(filter(None, duck.fetch(db, _SOURCES)["release"].to_pylist())))
+
+
+def examine(db: duck.Connection, subjects: Iterable[Subject] = ()) -> DoctorReport:
+    """`db` has the store's views. The contract of the `subjects` says which of their runs need an outcome."""
+    assessed = [each.runs.select(run_id="run_id", eligible="eligible").to_arrow() for each in subjects if each.runs]
+    db.register("assessed", pa.concat_tables(rows.cast(_ASSESSED) for rows in (_ASSESSED.empty_table(), *assessed)))
     counts = ", ".join(f"(SELECT count(*) FROM {name}) AS {name}" for name in ("spans", "logs", "runs", "outcomes"))
     (arrived,) = rows_of(duck.fetch(db, f"SELECT {counts}"))
     problems = [problem for check in _CHECKS if (problem := _apply(db, check))]
@@ -185,13 +204,13 @@ def examine(db: duck.Connection) -> DoctorReport:
 def with_contract(report: DoctorReport, subjects: Iterable[Subject]) -> DoctorReport:
     """Add each release's doubts and warnings to the problems, and what the rules examined in it."""
     problems = list(report["problems"])
-    releases: dict[str, ExaminedRelease] = {}
+    examined: dict[str, ExaminedRelease] = {}
     for subject in subjects:
         found = review(subject)
         concerns = found.doubts | found.warnings
         if not subject.runs:
             concerns["no_runs"] = Concern("doubt", "No run counts.", "Check applies_to, and the release's name.")
-        releases[subject.release] = {
+        examined[subject.release] = {
             "runs": len(subject.runs),
             "coverage": coverage.of_rules(subject.contract, subject.runs),
         }
@@ -207,7 +226,7 @@ def with_contract(report: DoctorReport, subjects: Iterable[Subject]) -> DoctorRe
             }
             for id_, each in concerns.items()
         ]
-    return report | {"problems": problems, "releases": releases}
+    return report | {"problems": problems, "releases": examined}
 
 
 def _apply(db: duck.Connection, check: _Check) -> Problem | None:

@@ -23,6 +23,7 @@ SELECT
     runs.* REPLACE (
         $now AS sampled_at,
         memory AS remembered,
+        NULL::VARCHAR AS user_request,
         list_transform(earlier_answers, lambda answer: NULL::VARCHAR) AS earlier_answers
     ),
     coalesce(outline, []) AS outline,

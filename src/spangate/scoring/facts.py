@@ -54,7 +54,7 @@ def of_runs(
 def dropped_columns(contract: Contract) -> list[str]:
     """The bulky columns of `runs`, apart from the texts that a limit names."""
     limits = contract.model_dump_json(include={"gates", "canary"}, exclude_defaults=True).lower()
-    texts = ("final_answer", "earlier_answers", "tool_definitions")
+    texts = ("final_answer", "earlier_answers", "user_request", "tool_definitions")
     return ["links", "evaluation_results", *(name for name in texts if name not in limits)]
 
 

@@ -47,6 +47,7 @@ RUNS = pa.schema(
         ("evaluation_results", pa.list_(pa.struct(EVALUATIONS))),
         ("unread_spans", _INT),
         ("unread_shapes", _TEXTS),
+        ("user_request", TEXT),
     ]
 )
 STEPS = pa.schema(

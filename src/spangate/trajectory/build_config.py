@@ -9,7 +9,7 @@ from spangate.core.messages import suggest
 from spangate.trajectory.span_mapping import SpanMapping
 
 # Raise this when a change to the code reads stored spans differently; stores then rebuild their runs.
-READER_VERSION = 4
+READER_VERSION = 5
 
 # The attributes behind each column, in order of preference. Each is tried on spans, then on resources.
 IDENTITY: dict[str, tuple[str, ...]] = {

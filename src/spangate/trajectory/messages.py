@@ -147,6 +147,18 @@ def user_words(inputs: pl.DataFrame) -> pl.DataFrame:
     return frames.collect(new.group_by("turn").agg(user_input=_TEXT.str.join("\n")))
 
 
+def user_requests(inputs: pl.DataFrame) -> pl.DataFrame:
+    """For each run, the user's words that it was to answer. Words before an earlier answer are resent history."""
+    is_text = (inputs["kind"] == "text") & (inputs["text"] != "") & inputs["role"].is_in(["user", "assistant"])
+    is_user, answers = _ROLE == "user", pl.col("answers")
+    said = frames.where(inputs[["run", "turn", "role", "text"]], frames.is_true(is_text)).lazy()
+    latest = (
+        said.with_columns(answers=(~is_user).cum_sum()).filter(is_user).filter(answers == answers.max().over("turn"))
+    )
+    new = latest.unique(["run", "text"], keep="first", maintain_order=True)
+    return frames.collect(new.group_by("run").agg(user_request=_TEXT.str.join("\n")))
+
+
 def recalled(turns: pl.DataFrame, inputs: pl.DataFrame, outputs: pl.DataFrame) -> pl.DataFrame:
     """Requests of turns whose output was not recorded, as the same agent's next turn repeats them."""
     models = frames.where(turns[["run", "turn", "acting_agent"]], frames.is_any(turns["role"], "model"))

@@ -31,7 +31,7 @@ def summarize(tree: Tree, calls: Calls, steps: Steps, config: BuildConfig, logge
     offered = definitions.of_runs(calls.models[_OFFERED].vstack(calls.tops[_OFFERED]))
     totals = steps.rows.group_by("run").agg(_totals())
     doubts = (unread.count(tree, calls, steps.rows, logged), contradictions.find(tree, calls, steps.rows))
-    for more in (totals, _reported(calls.tops), steps.answers, offered, *doubts):
+    for more in (totals, _reported(calls.tops), steps.answers, steps.requests, offered, *doubts):
         runs = frames.attach(runs, more, "run")
     return frames.collect(runs.lazy().with_columns(_completed()).with_columns(_gap()).with_columns(_EVIDENCE))
 

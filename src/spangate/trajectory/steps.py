@@ -32,6 +32,8 @@ class Steps:
     rows: pl.DataFrame
     # `run`, `final_answer` and `earlier_answers`, for the runs that have one.
     answers: pl.DataFrame
+    # `run` and `user_request`, likewise.
+    requests: pl.DataFrame
 
 
 def order(calls: Calls) -> Steps:
@@ -54,11 +56,13 @@ def order(calls: Calls) -> Steps:
     acted = python_results.as_json(frames.where(acted[_OF_ACTION], ~is_answer))
 
     # What a tool tells a model of its own is not the user's word.
-    turns = frames.attach(turns, messages.user_words(_parts_of(inputs, ~is_aside)), "turn")
+    heard = _parts_of(inputs, ~is_aside)
+    turns = frames.attach(turns, messages.user_words(heard), "turn")
     rows = _relate(frames.stack(_model_steps(frames.where(turns, is_model)), acted))
     speakers = frames.where(turns, ~is_aside)
     answers = with_earlier_answers(_final_answers(speakers, given, rows), speakers, inputs, given)
-    return Steps(_with_opening(rows, frames.where(turns[["run", "start", "user_input"]], ~is_model)), answers)
+    rows = _with_opening(rows, frames.where(turns[["run", "start", "user_input"]], ~is_model))
+    return Steps(rows, answers, messages.user_requests(heard))
 
 
 def speakers_of(calls: Calls) -> pl.DataFrame:

@@ -5,7 +5,7 @@ WITH verdicts AS (
     SELECT run_id, bool_and(passed) AS verified FROM outcomes GROUP BY run_id
 )
 SELECT
-    runs.* EXCLUDE (final_answer, earlier_answers, tool_definitions),
+    runs.* EXCLUDE (final_answer, earlier_answers, user_request, tool_definitions),
     coalesce('conversation ' || conversation_id, 'run ' || run_id) AS thread,
     coalesce(verified AND evidence = 'complete', false) AS verified
 FROM runs SEMI JOIN chosen USING (run_id) LEFT JOIN verdicts USING (run_id);
