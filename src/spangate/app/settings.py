@@ -55,7 +55,7 @@ class Settings(BaseModel):
 def load(environment: Mapping[str, str] = os.environ) -> Settings:
     named = environment.get(f"{_PREFIX}CONFIG")
     path = Path(named or DEFAULT_FILE)
-    data = _parse(path.read_text(encoding="utf-8-sig", errors="replace"), str(path)) if named or path.exists() else {}
+    data = _parse(_text(path), str(path)) if named or path.exists() else {}
     overridden = []
     for section, field in Settings.model_fields.items():
         is_model = isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel)
@@ -69,6 +69,14 @@ def load(environment: Mapping[str, str] = os.environ) -> Settings:
                 given = data.get(section)
                 data[section] = value if key is None else (given if isinstance(given, dict) else {}) | {key: value}
     return validated(Settings, data, " or ".join([str(path), *overridden]))
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        # With a letter replaced, a key to redact would never match.
+        raise MalformedError(f"{path} is not UTF-8 text; save it as UTF-8") from None
 
 
 def _parse(text: str, name: str) -> dict[str, Any]:

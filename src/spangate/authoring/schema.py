@@ -20,6 +20,14 @@ class _ForYaml(GenerateJsonSchema):
         """An editor would offer to write each default out, nulls and all."""
         return self.generate_inner(schema["schema"])
 
+    def generate_inner(self, schema: Any) -> JsonSchemaValue:
+        """Pydantic leaves a bound under its own name where it follows a validator, as on a `Count`."""
+        written = super().generate_inner(schema)
+        for own, standard in self.ValidationsMapping.numeric.items():
+            if own in written:
+                written[standard] = written.pop(own)
+        return written
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 

@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictFloat, StrictInt, model_validator
 
-from spangate.contract.values import Duration, Name, Names, Section
+from spangate.contract.values import Duration, Flag, Name, Names, Section
 
 MAX_ROWS = 10_000
 URL_KEY = re.compile(r"\{([\w.-]+)\}")
@@ -137,7 +137,7 @@ class Http(Section):
     headers_env: dict[Name, Variable] = Field(default_factory=dict)
     items: Name | None = None
     # Off by default: a mistyped path is also a 404, and would pass every check that expects no rows.
-    empty_on_404: StrictBool = False
+    empty_on_404: Flag = False
     pages: Pages | None = None
 
     @model_validator(mode="after")

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, WithJsonSchema
+from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from spangate.contract import values
 from spangate.contract.expressions import RunCondition
@@ -10,7 +10,7 @@ from spangate.contract.metrics import Metric
 from spangate.contract.values import MaybeNames, Name, Section
 
 # A number, a percentage or a duration. Which of them fits depends on the metric.
-Limit = Annotated[Any, WithJsonSchema({"type": ["number", "string", "null"]})]
+Limit = Annotated[Any, BeforeValidator(values.unquoted), WithJsonSchema({"type": ["number", "string", "null"]})]
 
 
 class Margin(Section):

@@ -10,8 +10,19 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from spangate.core import clock
 from spangate.errors import SpangateError
 
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
+_UNITS = {
+    0.001: "ms msec millisecond milliseconds",
+    1: "s sec secs second seconds",
+    60: "m min mins minute minutes",
+    3600: "h hr hrs hour hours",
+    86400: "d day days",
+    604800: "w week weeks",
+}
+_SECONDS = {unit: length for length, units in _UNITS.items() for unit in units.split()}
+# A capital M alone could be a month.
+_DURATION_PART = re.compile(rf"(\d+(?:\.\d+)?)\s*(?!M\b)((?i:{'|'.join(_SECONDS)}))(?![A-Za-z])\s*", re.ASCII)
+_NUMBER = re.compile(r"[+-]?(\d{1,30}(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_TRUTH = {**dict.fromkeys(("true", "yes", "on"), True), **dict.fromkeys(("false", "no", "off"), False)}
 _NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
 
 
@@ -19,9 +30,26 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
+def unquoted(value: Any) -> Any:
+    """The number in a text such as '0.05', which is how templates and the environment give one. Else the value."""
+    if isinstance(value, str) and (found := _NUMBER.fullmatch(value.strip())):
+        return int(found[0]) if found[0].lstrip("+-").isdigit() else float(found[0])
+    return float(value) if isinstance(value, float) else value
+
+
+def _truth(value: Any) -> Any:
+    return _TRUTH.get(value.strip().lower(), value) if isinstance(value, str) else value
+
+
+def _whole(value: Any) -> Any:
+    value = unquoted(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def seconds(value: Any) -> float:
+    value = unquoted(value)
     if isinstance(value, str) and value.strip() and not _DURATION_PART.sub("", value.strip()):
-        return sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(value))
+        return sum(float(number) * _SECONDS[unit.lower()] for number, unit in _DURATION_PART.findall(value))
     if _is_number(value) and value >= 0:
         return float(value)
     raise ValueError(f"{value!r:.60} is not a duration; write it like 500ms, 8s, 10m or 1h30m")
@@ -48,7 +76,8 @@ def duration_text(length: float) -> str:
 
 
 def fraction(value: Any, least: float = 0) -> float:
-    if isinstance(value, str) and (percent := re.fullmatch(r"(-?\d+(?:\.\d+)?)\s*%", value.strip())):
+    value = unquoted(value)
+    if isinstance(value, str) and (percent := re.fullmatch(r"(-?(?:\d+(?:\.\d+)?|\.\d+))\s*%", value.strip())):
         value = round(float(percent[1]) / 100, 12)
     if _is_number(value) and least <= value <= 1:
         return float(value)
@@ -60,7 +89,7 @@ def signed_fraction(value: Any) -> float:
 
 
 def number(value: Any) -> float:
-    if _is_number(value):
+    if _is_number(value := unquoted(value)):
         return float(value)
     raise ValueError(f"{value!r:.60} is not a number")
 
@@ -72,6 +101,8 @@ def _is_number(value: Any) -> bool:
 
 
 def _listed(value: Any) -> Any:
+    if isinstance(value, str) and "," in value:
+        raise ValueError(f"{value!r:.60} would be one name; write a list in brackets, such as [a, b]")
     return [value] if isinstance(value, str) else value
 
 
@@ -107,8 +138,8 @@ NamesOrMapping = Annotated[
     BeforeValidator(_names_or_mapping),
     WithJsonSchema({"anyOf": [*_ONE_OR_MORE["anyOf"], _MAPPING]}),
 ]
-Flag = Annotated[bool, Field(strict=True)]
-Count = Annotated[int, Field(ge=0, lt=2**63, strict=True)]
+Flag = Annotated[bool, Field(strict=True), BeforeValidator(_truth)]
+Count = Annotated[int, Field(ge=0, lt=2**63, strict=True), BeforeValidator(_whole)]
 Duration = Annotated[float, BeforeValidator(seconds), _NUMBER_OR_TEXT]
 Fraction = Annotated[float, BeforeValidator(fraction), _NUMBER_OR_TEXT]
 Amount = Annotated[float, BeforeValidator(number), Field(ge=0)]

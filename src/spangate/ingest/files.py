@@ -21,11 +21,13 @@ from spangate.ingest.otlp.from_json import Json
 from spangate.ingest.otlp.schema import MAX_REQUEST_BYTES, Signal
 
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_ZIP = b"PK\x03\x04"
 _HEAD_BYTES = 1 << 16
 _REQUEST_BYTES = 1 << 20
 _IS_BINARY = re.compile(rb"[\x00-\x08\x0e-\x1a]").search
 _TOO_LARGE = f"the record is larger than {MAX_REQUEST_BYTES >> 20} MiB; split it"
 _UNKNOWN = "not an OTLP, Jaeger, Tempo, Langfuse, Phoenix or LangSmith export"
+_OTHER_TEXT = "invalid JSON, and not CSV with the column names that Langfuse, Phoenix or LangSmith exports"
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,8 @@ def _records(stream: io.BufferedReader) -> Iterator[Record | _Row]:
     head = stream.peek(_HEAD_BYTES)[:_HEAD_BYTES]
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         yield Record("line 1", 0, MalformedError("the file is UTF-16; save it as UTF-8"))
+    elif head.startswith(_ZIP):
+        yield Record("byte 0", 0, MalformedError("this is a zip archive or a workbook; unpack it, or save it as CSV"))
     elif head and int.from_bytes(head[:4].ljust(4, b"\0")) <= MAX_REQUEST_BYTES:
         yield from _framed(stream)
     elif head.startswith(b"\n") and _IS_BINARY(head[:4096]):
@@ -191,7 +195,8 @@ def _record(place: str, body: bytes, is_json: bool) -> Iterator[Record | _Row]:
             return
         parsed = json_arrays.parse(body)
     except SpangateError as error:
-        yield Record(place, 0, error)
+        is_other_text = is_json and isinstance(error, MalformedError) and not body.lstrip().startswith((b"{", b"["))
+        yield Record(place, 0, MalformedError(_OTHER_TEXT) if is_other_text else error)
         yield _Row(place, rows.remains(body), is_damaged=True)
         return
     documents = parsed if isinstance(parsed, list) else [parsed]

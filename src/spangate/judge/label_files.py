@@ -8,14 +8,14 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool
 from spangate.core.messages import count, validated
 from spangate.errors import MalformedError, TooLargeError
 from spangate.store import outcome_files
-from spangate.store.outcome_csv import Layout
+from spangate.store.outcome_fields import Layout
 
 MAX_BYTES = 256 << 20
 _MOST_PROBLEMS = 20
 
 
 class Label(BaseModel):
-    """A sheet of labels has columns of its own, so other keys are ignored. `passed` is null for no opinion."""
+    """`passed` is null for no opinion."""
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
@@ -31,8 +31,9 @@ def read(path: Path, noun: str) -> list[Label]:
         raise TooLargeError(f"{path} is larger than {MAX_BYTES >> 20} MiB")
     found: dict[tuple[str, str | None], tuple[str, Label]] = {}
     problems = []
+    layout = Layout(noun, _placed, ("run_id", "passed"), tuple(Label.model_fields), may_be_unfilled=noun == "label")
     with path.open("rb") as file:
-        for row in outcome_files.rows(file, str(path), Layout(noun, _placed, ("run_id", "passed"))):
+        for row in outcome_files.rows(file, str(path), layout):
             if isinstance(row, MalformedError):
                 problems.append(str(row))
                 continue

@@ -3,109 +3,109 @@
 import csv
 import json
 import re
-import warnings
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from datetime import datetime
-from itertools import product
-from typing import Any, Generic, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any
 
-from dateutil import parser as dates
-
-from spangate.core.messages import suggest
+from spangate.core.messages import listed
 from spangate.errors import MalformedError
+from spangate.store.outcome_fields import TRUTH, Reading, Row, name_of
 
 _SEPARATORS = ",;\t|"
-_ALIASES = {"check_name": "check", "runid": "run_id", "observedat": "observed_at", "for_release": "release"}
-_TRUTH = {
-    **dict.fromkeys(("true", "t", "1", "1.0", "yes", "y", "pass", "passed"), True),
-    **dict.fromkeys(("false", "f", "0", "0.0", "no", "n", "fail", "failed"), False),
-}
-_KEY_COLUMN = re.compile(r"(?i)(?:eval\.)?key[._: ](.+)")
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d+")
-_YEAR_FIRST = re.compile(r"\d{4}\D")
-
-Row = TypeVar("Row")
-
-
-@dataclass(frozen=True)
-class Layout(Generic[Row]):
-    """What a file's rows are. `parse` takes a row's fields and its place. Without `known`, any column may appear."""
-
-    noun: str
-    parse: Callable[[Any, str], Row | MalformedError]
-    required: tuple[str, ...]
-    known: tuple[str, ...] | None = None
+# The two ways to keep a spreadsheet from taking text for a number or a formula. `sql --format csv` writes the second.
+_KEPT_AS_TEXT = re.compile(r"""="(.*)"|'([=+\-@].*)""")
+# How databases write a missing value, and how R, pandas and spreadsheets do. A key can well be NA.
+_NULL = ("NULL", "\\N")
+_NOT_AVAILABLE = (*_NULL, "null", "None", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "-")
+_OPTIONAL = ("run_id", "key", "passed", "observed_at", "effect", "source", "release", "reviewer")
+_TOTAL = re.compile(r"(?i)((grand |sub-? ?)?totals?|sum|count|average|mean)( [a-z ]+)?:?")
+_FIGURE = re.compile(r"[\d.,%/ ]*")
+# A comment, a rule, a code fence, or psql's count.
+_NO_ROW = re.compile(r"# .*|[-+=:]{3,}|```|\(\d+ rows?\)")
 
 
-def read(lines: Iterable[str], name: str, layout: Layout[Row]) -> Iterator[Row | MalformedError]:
-    lines = iter(lines)
+def read(lines: Iterable[str], reading: Reading[Row]) -> Iterator[Row | MalformedError]:
+    lines, last_line = iter(lines), ""
     try:
-        header_line, separator, columns = _header(lines, name, layout)
+        header_line, separator, columns = _header(lines, reading)
     except MalformedError as error:
         yield error
         return
-    rows = csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t", strict=True)
+    # Files that were joined have a byte-order mark before each header.
+    rest = ((last_line := line.removeprefix("\ufeff")) for line in lines)
+    rows = csv.reader(rest, delimiter=separator, skipinitialspace=separator != "\t", strict=True)
+    widths: set[int] = set()
     try:
         for row in rows:
-            cells, place = [cell.strip() for cell in row], f"{name}:{header_line + rows.line_num}"
-            if any(cells) and _columns(cells) != columns:
-                try:
-                    yield layout.parse(_fields(columns, cells), place)
-                except ValueError as error:
-                    yield MalformedError(f"{place}: {error}")
+            cells, place = list(map(_trimmed, row)), f"{reading.name}:{header_line + rows.line_num}"
+            if all(_NO_ROW.fullmatch(cell) for cell in cells if cell) or list(map(name_of, cells)) == columns:
+                continue
+            if _is_total(columns, cells):
+                reading.warn(place, "ignored a row of totals")
+                continue
+            try:
+                if widths == {len(columns)} and len(cells) < len(columns) and not last_line.endswith(("\n", "\r")):
+                    raise ValueError("the file ends in the middle of this row; if it is whole, end it with a new line")
+                widths.add(len(cells))
+                given = _values(columns, cells)
+            except ValueError as error:
+                yield MalformedError(f"{place}: {error}")
+                continue
+            if reading.layout.may_be_unfilled and "passed" not in dict(given):
+                reading.warn(place, "ignored this row, and any other in which passed is empty")
+            else:
+                yield reading.row(given, place)
     except csv.Error as error:
-        yield MalformedError(f"{name}:{header_line + rows.line_num}: invalid CSV: {error}")
+        yield MalformedError(f"{reading.name}:{header_line + rows.line_num}: invalid CSV: {error}")
 
 
-def _header(lines: Iterator[str], name: str, layout: Layout[Row]) -> tuple[int, str, list[str]]:
+def _header(lines: Iterator[str], reading: Reading[Row]) -> tuple[int, str, list[str]]:
     """The first line that names the required columns. Anything above it is a title."""
+    required, nearest = reading.layout.required, ""
     for number, line in enumerate(lines, 1):
         for separator in _SEPARATORS:
-            columns = _columns(next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), []))
-            if set(layout.required) <= set(columns):
-                _check_columns(columns, layout.known, f"{name}:{number}")
+            cells = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])
+            columns = [name_of(_trimmed(cell)) for cell in cells]
+            if not (missing := [name for name in required if name not in columns]):
+                reading.check_names(columns, f"{reading.name}:{number}", "column")
                 return number, separator, columns
-    *first, last = dict.fromkeys(("run_id", *layout.required))
-    raise MalformedError(
-        f"{name} is not JSON Lines, and has no CSV header with the columns {', '.join(first)} and {last}"
-    )
+            if not nearest and {"run_id", *required} & set(columns):
+                found = listed(map(repr, filter(None, columns)), 10)
+                nearest = f"; line {number} has {found}, and lacks {listed(missing)}"
+    wanted = listed(dict.fromkeys(("run_id", *required)))
+    raise MalformedError(f"{reading.name} is not JSON, and has no CSV header with the columns {wanted}{nearest}")
 
 
-def _columns(cells: list[str]) -> list[str]:
-    def column(cell: str) -> str:
-        if key := _KEY_COLUMN.fullmatch(cell):
-            return f"key.{key[1]}"
-        plain = re.sub(r"[\s-]+", "_", cell.lower())
-        return _ALIASES.get(plain, plain)
-
-    return [column(cell.strip()) for cell in cells]
+def _trimmed(cell: str) -> str:
+    return cell.strip().strip("\ufeff\u200b")
 
 
-def _check_columns(columns: list[str], known: tuple[str, ...] | None, place: str) -> None:
-    for position, column in enumerate(columns):
-        if column and column in columns[:position]:
-            raise MalformedError(f"{place}: the column {column!r} appears twice")
-        if known and column and column not in known and not column.startswith("key."):
-            raise MalformedError(f"{place}: unknown column {column!r}; {suggest(column, [*known, 'key.NAME'])}")
+def _is_total(columns: list[str], cells: list[str]) -> bool:
+    """Only a row that cannot be an outcome: a run or a check may well be named `total`."""
+    if not any(map(_TOTAL.fullmatch, cells)):
+        return False
+    row = dict(zip(columns, cells, strict=False))
+    if (passed := row.get("passed", "")).isalpha() and passed.lower() in TRUTH:
+        return False
+    ids = [cell for column, cell in row.items() if cell and column.partition(".")[0] in ("run_id", "key")]
+    return not ids or (all(map(_TOTAL.fullmatch, ids)) and bool(_FIGURE.fullmatch(row.get("check", ""))))
 
 
-def _fields(columns: list[str], cells: list[str]) -> dict[str, Any]:
+def _values(columns: list[str], cells: list[str]) -> list[tuple[str, Any]]:
     if any(cells[len(columns) :]):
         raise ValueError(
             f"the row has {len(cells)} cells and the header {len(columns)}; quote a cell that holds the separator"
         )
-    fields: dict[str, Any] = {}
+    given = []
     for column, cell in zip(columns, cells, strict=False):
-        if not cell or not column:
+        is_key = column.startswith("key.")
+        if not cell or cell in (_NULL if is_key else _NOT_AVAILABLE if column in _OPTIONAL else ()):
             continue
-        if column.startswith(("run_id", "key.")) and _ROUNDED_ID.fullmatch(cell):
+        if (is_key or column in ("run_id", "release")) and _ROUNDED_ID.fullmatch(cell):
             raise ValueError(f"{column} {cell} was rounded by a spreadsheet; format the column as text")
-        if column.startswith("key."):
-            fields.setdefault("key", {})[column.removeprefix("key.")] = cell
-        else:
-            fields[column] = _READERS.get(column, str)(cell)
-    return fields
+        text = (kept[1] or kept[2] or "") if (kept := _KEPT_AS_TEXT.fullmatch(cell)) else cell
+        given.append((column, _json_or_text(text) if column in ("expected", "observed", "key") else text))
+    return given
 
 
 def _json_or_text(cell: str) -> Any:
@@ -113,31 +113,3 @@ def _json_or_text(cell: str) -> Any:
         return json.loads(cell)
     except (ValueError, RecursionError):
         return cell
-
-
-def _moment(cell: str) -> datetime | str:
-    """A whole date in any spelling that has one reading. Digits alone are left to be read as Unix time."""
-    if re.fullmatch(r"\d{10}(\d{3})?(\.\d+)?", cell):
-        return cell
-    orders = [False] if _YEAR_FIRST.match(cell) else [True] if re.match(r"\d\d?\.\d\d?\.", cell) else [False, True]
-    # A part that the cell lacks comes from the default, and so differs between the two.
-    defaults = (datetime.fromisoformat("2001-01-01"), datetime.fromisoformat("2002-03-03"))
-    try:
-        with warnings.catch_warnings(action="error"):
-            readings = {
-                dates.parse(cell, default=default, dayfirst=first) for default, first in product(defaults, orders)
-            }
-    except (ValueError, OverflowError, Warning):
-        readings = set()
-    if len(readings) != 1:
-        problem = "can be read in more than one way" if readings else "is not a date and time"
-        raise ValueError(f"observed_at {cell!r:.60} {problem}; write it like 2025-01-31 14:05:00")
-    return readings.pop()
-
-
-_READERS: dict[str, Any] = {
-    "passed": lambda cell: _TRUTH.get(cell.lower(), cell),
-    "observed_at": _moment,
-    "effect": str.lower,
-    **dict.fromkeys(("expected", "observed", "key"), _json_or_text),
-}

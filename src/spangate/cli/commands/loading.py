@@ -87,7 +87,12 @@ def outcomes(
 def _records(seen: Seen, file: IO[bytes], name: str) -> Iterator[Record]:
     from spangate.ingest import files
 
-    return (replace(record, place=f"{name}, {record.place}") for record in files.records(file, seen))
+    is_empty = True
+    for record in files.records(file, seen):
+        is_empty = False
+        yield replace(record, place=f"{name}, {record.place}")
+    if is_empty:
+        terminal.note(f"{name} holds no spans or log records; check what wrote it")
 
 
 def _existing(paths: list[Path]) -> list[Path]:

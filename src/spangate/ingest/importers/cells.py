@@ -14,6 +14,7 @@ from spangate.ingest.otlp.from_json import Json
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _IS_NUMBER = re.compile(r"\d+(\.\d*)?").fullmatch
+is_rounded = re.compile(r"\d([.,]\d+)?E\+\d+").fullmatch
 _IS_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d").match
 
 

@@ -73,6 +73,9 @@ def _attributes(row: Json) -> Json:
 
 
 def _column(name: str, value: Any) -> Any:
+    if name.startswith(("llm.cost.", "llm.token_count.")) and isinstance(value, str) and value[0] not in "[{":
+        # A spreadsheet may have made it 0,25 or $0.25, which would count as not recorded.
+        cells.number(value, name)
     return cells.structure(value) if _IS_NESTED(name) and isinstance(value, str) and value[0] in "[{" else value
 
 

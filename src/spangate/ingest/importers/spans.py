@@ -44,6 +44,8 @@ def otlp_id(given: Any, digits: int) -> str:
     if cells.is_blank(given):
         raise ValueError(f"it has no {'trace id' if digits == 32 else 'id'}")
     text = cells.text(given)
+    if cells.is_rounded(text):
+        raise ValueError(f"its id {text} was rounded by a spreadsheet; load the export as it was downloaded")
     plain = text.lower().removeprefix("0x")
     plain = plain.replace("-", "") if len(plain) == 36 else plain
     return plain if len(plain) == digits and _IS_HEX(plain) else hashed(text)[:digits]

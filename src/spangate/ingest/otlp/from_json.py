@@ -277,5 +277,7 @@ def _count(fields: Json, name: str) -> int:
 
 
 def _enum(value: Any, names: dict[str, int]) -> int:
+    if type(value) is float and value.is_integer():
+        value = int(value)
     code = names.get(value) or (value if type(value) is int else int(value) if str(value).isdigit() else 0)
     return code if 0 <= code < 2**31 else 0
