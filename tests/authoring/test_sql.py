@@ -16,6 +16,7 @@ KINDS = {
     "odd": {"forbid_tools": [ODD], "when": f"name NOT IN ({OTHER}, 'a\tb') -- (end"},
     "before": {"require_before": {"tool": "refund", "earlier": "lookup", "same": "order", "scope": "conversation"}},
     "grounded": {"grounded": {"tool": "refund", "args": "order", "from": "lookup"}},
+    "approved": {"require_approval": {"tool": "refund", "same": "order", "uses": 1}},
     "own": {"sql": "SELECT run_id, step FROM calls WHERE status = 'error'", "scope": "conversation"},
 }
 FAILED_WHEN = [{"tool": "lookup", "matches": "ERROR"}]

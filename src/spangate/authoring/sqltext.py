@@ -78,7 +78,7 @@ def _literal(value: object) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_literal, value))}]"
     if isinstance(value, float):
-        return f"({value!r}::DOUBLE)"
+        return f"('{value!r}'::DOUBLE)"
     if not isinstance(value, str):
         return "NULL" if value is None else repr(value)
     if value.isprintable():
