@@ -7,7 +7,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spangate.core.clock import SECOND
 from spangate.store.table import Table
+
+# When only their times can tell which rows are new, the sink goes back this far, and may send some again.
+_SLOWEST_SCORING_US = 600 * SECOND
 
 
 class Backlog:
@@ -34,7 +38,7 @@ class Backlog:
         self._owed: list[tuple[int, int]] = [(first, last) for first, last in saved["owed"]]
         # The rows that the table should have, and what `latest` was when it last turned out to have fewer.
         self._rows: int = saved["rows"]
-        self.pruned_until: int = saved["pruned_until"]
+        self._pruned_until: int = saved["pruned_until"]
         # Of the first range: its runs, how many of them are sent, and a digest of those.
         self._run_ids: pa.Array | None = None
         self._done: int = saved["done"]
@@ -43,7 +47,7 @@ class Backlog:
     @property
     def state(self) -> dict[str, Any]:
         position = {"owed": list(self._owed), "done": self._done, "digest": self._digest}
-        pruning = {"rows": self._rows, "pruned_until": self.pruned_until}
+        pruning = {"rows": self._rows, "pruned_until": self._pruned_until}
         return {"version": self._version, "start": self._start, "latest": self._latest} | position | pruning
 
     @property
@@ -51,19 +55,29 @@ class Backlog:
         """The time of the oldest row that waits. Of a backfill, that of its newest."""
         return min((first or last for first, last in self._owed if last), default=None)
 
+    @property
+    def after_gaps(self) -> range:
+        """The times, from the first range on, of the rows that were there when others were deleted."""
+        return range(self._owed[0][0], self._pruned_until + 1)
+
     def collect(self) -> None:
         """Take in the table's new commits."""
-        seen = self._version
+        seen, offered = self._version, list[int]()
         for version, files in self._table.added_since(seen):
-            if times := [self._times_in(file.name) for file in files if file.rows]:
-                # Without the log, every file is offered under the old version, and only the times tell what is new.
-                first = self._latest + 1 if version == seen else min(first for first, _ in times)
-                self._owe(first, max(last for _, last in times))
+            times = [time for file in files if file.rows for time in self._times_in(file.name)]
+            if version == seen:
+                # The new rows were merged with old ones before they were seen, so every file is offered.
+                offered += times
+            elif times:
+                self._owe(min(times), max(times))
+            elif offered:
+                self._owe(max(self._start, self._latest - _SLOWEST_SCORING_US), max(offered))
+                self._pruned_until = self._latest
             self._version, self._rows = max(self._version, version), self._rows + sum(file.rows for file in files)
         snapshot = self._table.snapshot()
         if snapshot.version == self._version:
             rows = sum(file.rows for file in snapshot.files.values())
-            self._rows, self.pruned_until = rows, self._latest if rows < self._rows else self.pruned_until
+            self._rows, self._pruned_until = rows, self._latest if rows < self._rows else self._pruned_until
         self._times = {name: times for name, times in self._times.items() if name in snapshot.files}
 
     def next_runs(self, most: int) -> list[str]:

@@ -75,7 +75,7 @@ class Sink:
         room = _RUNS_A_ROUND
         while room and (run_ids := backlog.next_runs(room)):
             room -= len(run_ids)
-            found = verdicts.read(self._store, table, run_ids, backlog.choose, backlog.pruned_until)
+            found = verdicts.read(self._store, table, run_ids, backlog.choose, self._agents, backlog.after_gaps)
             for start in range(0, len(run_ids), _RUNS_A_REQUEST):
                 if self._is_stopping:
                     return
@@ -93,7 +93,7 @@ class Sink:
         run_ids = self._store.lookup("runs", "trace_ids").rows(due, ["run_id", "trace_ids"])["run_id"].to_pylist()
         by_trace: dict[str, list[Verdict]] = {}
         for table, backlog in self._backlogs.items():
-            for own in verdicts.read(self._store, table, run_ids, backlog.choose_sent).values():
+            for own in verdicts.read(self._store, table, run_ids, backlog.choose_sent, self._agents).values():
                 by_trace.setdefault(own[0].subject.trace_id, []).extend(own)
         for start in range(0, len(due), _RUNS_A_REQUEST):
             if self._is_stopping:
@@ -113,10 +113,9 @@ class Sink:
 
     def _send(self, found: list[Verdict]) -> set[str]:
         """Returns the traces that the other side lacks."""
-        wanted = [verdict for verdict in found if not self._agents or verdict.subject.agent in self._agents]
         missing: set[str] = set()
-        for start in range(0, len(wanted), _VERDICTS_A_REQUEST):
-            some = wanted[start : start + _VERDICTS_A_REQUEST]
+        for start in range(0, len(found), _VERDICTS_A_REQUEST):
+            some = found[start : start + _VERDICTS_A_REQUEST]
             receipt = self._destination.send(some)
             missing |= receipt.missing
             offered = sum(verdict.subject.trace_id not in receipt.missing for verdict in some)

@@ -70,6 +70,8 @@ class Decision:
     time: int
     definition: str
     said: dict[str, tuple[bool | None, str]]
+    # When the last of the spans that it rests on arrived.
+    heard_at: datetime | None = None
 
 
 # Given the times of a run's decisions, in order: the position of the one to send, and of the one that the other side
@@ -78,13 +80,20 @@ Choose = Callable[[list[int]], tuple[int | None, int | None]]
 
 
 def read(
-    store: Store, table: str, run_ids: Sequence[str], choose: Choose, pruned_until: int = 0
+    store: Store,
+    table: str,
+    run_ids: Sequence[str],
+    choose: Choose,
+    agents: Sequence[str],
+    after_gaps: range = range(0),
 ) -> dict[str, list[Verdict]]:
     """By run, the verdicts that differ from those that the other side has. A run that is gone has none.
 
-    What came before a decision up to `pruned_until` may have been deleted, so all of that decision is given.
+    With `agents`, only their runs have any. A decision at a time in `after_gaps` may follow a deleted one, whose
+    values the other side still has, so its run gets all its verdicts.
     """
-    subjects, found = _subjects(store, run_ids), defaultdict(list)
+    subjects = [each for each in _subjects(store, run_ids) if not agents or each.agent in agents]
+    found = defaultdict(list)
     ids = [name for each in subjects for name in (each.run_id, each.identity)]
     histories: defaultdict[str, defaultdict[str, list[Decision]]] = defaultdict(lambda: defaultdict(list))
     for run_id, source, decision in (_scorings if table == "scores" else _judgements)(store, ids):
@@ -95,12 +104,16 @@ def read(
             new, old = choose([decision.time for decision in history])
             if new is None:
                 continue
+            # The top span comes last and may name another agent, whose earlier verdicts were then left out.
+            if agents and old is not None and history[old].heard_at != history[new].heard_at:
+                old = None
             decision, sent = history[new], {} if old is None else history[old].said
             ever = [*history[: new + 1], *(histories[subject.trace_id][source] if _is_renamed(subject) else ())]
+            has_gap = any(each.time in after_gaps for each in history)
             for name, (value, explanation) in decision.said.items():
                 # Most runs have no outcome yet, so "unknown" is said only to take a verdict back.
                 was_known = any(each.said[name][0] is not None for each in ever)
-                if decision.time <= pruned_until or (was_known and (value, explanation) != sent.get(name)):
+                if has_gap or (was_known and (value, explanation) != sent.get(name)):
                     origin = (decision.definition, table == "verdicts", decision.time)
                     found[subject.run_id].append(Verdict(subject, name, value, explanation, *origin))
     return dict(found)
@@ -146,7 +159,7 @@ def _scored_before_naming(store: Store, trace_ids: list[str]) -> set[str]:
 def _scorings(store: Store, run_ids: list[str]) -> Iterator[tuple[str, str, Decision]]:
     key = ["run_id", "contract", "scored_at"]
     # Findings are committed before their scores, so they are read after them.
-    scores = _rows(store, "scores", run_ids, [*key, "contract_hash", *_OF_CONTRACT])
+    scores = _rows(store, "scores", run_ids, [*key, "contract_hash", "last_received_at", *_OF_CONTRACT])
     findings = defaultdict(list)
     for row in _rows(store, "findings", run_ids, [*key, "rule_id", "severity", "verdict", "step"]):
         findings[tuple(row[name] for name in key)].append(row)
@@ -160,7 +173,8 @@ def _scorings(store: Store, run_ids: list[str]) -> Iterator[tuple[str, str, Deci
             "false_success": "The agent claimed success, and an outcome check failed." if row["false_success"] else "",
         }
         said = {f"{row['contract'][:_LONGEST_NAME]}.{name}": (row[name], explanations[name]) for name in _OF_CONTRACT}
-        yield row["run_id"], row["contract"], Decision(clock.microseconds(row["scored_at"]), row["contract_hash"], said)
+        decision = Decision(clock.microseconds(row["scored_at"]), row["contract_hash"], said, row["last_received_at"])
+        yield row["run_id"], row["contract"], decision
 
 
 def _judgements(store: Store, run_ids: list[str]) -> Iterator[tuple[str, str, Decision]]:
