@@ -114,11 +114,12 @@ def test_its_commands_give_what_the_whole_product_gives(site, monkeypatch):
         ]
         done = commands(site, *changes, *(arguments for arguments, _ in cases))
         assert [(each.returncode, each.stderr) for each in done[: len(changes)]] == [(0, "")] * len(changes)
-        assert done[0].stdout == "Loaded 82 outcomes.\n"
+        assert done[0].stdout == "Loaded 45 outcomes.\n"
         for (arguments, code), light in zip(cases, done[len(changes) :], strict=True):
             whole = cli(*arguments, expect=code)
             assert (light.returncode, light.stdout, light.stderr) == (code, whole.stdout, whole.stderr)
         cli("sql", light_client.QUERY, "-o", "whole.parquet")
+        assert "or upgrade the server" in cli("canary", "list", "--server", f"{server.http}/older", expect=2).stderr
     assert Path("light.parquet").read_bytes() == Path("whole.parquet").read_bytes()
     assert pq.read_metadata("light.parquet").num_rows == 2
     assert "</html>" in Path("gate.html").read_text() and "done" in Path("gate.md").read_text()

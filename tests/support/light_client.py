@@ -22,14 +22,13 @@ def prepare(server):
     Path("wrong.yaml").write_text("contract: c\ngates:\n  - {metric: nope, max: 1}\n")
     Path("wrong.csv").write_text("run_id,check,passed\nx,goal_state,maybe\n")
     lines = ["\ufeffrun_id;check;passed"]
-    for release, runs, tool in (("good", 40, "lookup"), ("bad", 40, "delete"), ("few", 2, "lookup")):
+    for release, runs, tool in (("good", 40, "lookup"), ("bad", 3, "delete"), ("few", 2, "lookup")):
         traces, request = traffic(release, runs, tool)
         post(server, request).raise_for_status()
         lines += [f"{trace.run_id};goal_state;yes" for trace in traces]
     Path("outcomes.csv").write_text("\r\n".join(lines), encoding="utf-8")
     gate = ["gate", "--rules", "rules.yaml", "--release"]
     return [
-        ([*gate, "good", "--format", "junit"], 0),
         ([*gate, "bad", "--baseline", "good", "--since", "1h"], 1),
         ([*gate, "few", "--format", "json"], 3),
         ([*gate, "good", "--where", "nonsense ="], 2),

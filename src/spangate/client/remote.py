@@ -56,6 +56,10 @@ class Remote:
 def _cause(response: httpx.Response) -> str:
     try:
         body = json.loads(response.read())
-        return str(body.get("error") or body["message"])
+        cause = str(body.get("error") or body["message"])
     except (ValueError, KeyError, AttributeError):
         return f"{response.url.host} answered {response.status_code} {response.reason_phrase}"
+    # A missing run or canary is named, so this is about the route itself.
+    if cause == "Not Found":
+        return f"{response.url.host} has no route {response.url.path}; check the address, or upgrade the server"
+    return cause
