@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 import duckdb
 import pyarrow as pa
 
-from spangate.app import operations
+from spangate.app import opening
 from spangate.core import duck
 from spangate.core.messages import validated
 from spangate.errors import MalformedError, SpangateError
-from spangate.scoring import batch
 
 # The endpoints import most of the product, so they wait until one is called. `sql` calls none.
 if TYPE_CHECKING:
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
     from spangate.contract.model import Contract
     from spangate.ingest.files import Record
     from spangate.reports.canary import CanaryReport
+    from spangate.scoring.batch import Engine
     from spangate.store.outcomes import Outcome
     from spangate.store.store import Store
 
@@ -42,14 +42,14 @@ class Local:
     def __init__(
         self,
         store: Store,
-        engine: batch.Engine = batch.on_this_machine,
+        engine: Engine | None = None,
         contracts: Mapping[str, Contract] | None = None,
     ) -> None:
         self.store, self._engine, self._contracts = store, engine, contracts or {}
 
     def sql(self, query: str) -> pa.RecordBatchReader:
         try:
-            return duck.stream(operations.connect(self.store, query), query)
+            return duck.stream(opening.connect(self.store, query), query)
         except duckdb.Error as error:
             raise SpangateError(str(error)) from None
 
@@ -57,7 +57,7 @@ class Local:
         from spangate.app import loading
 
         report = loading.ingest(self.store, records)
-        operations.refresh_or_warn(self.store)
+        opening.refresh_or_warn(self.store)
         return report
 
     def load_outcomes(self, read: Iterable[Outcome | MalformedError]) -> Loaded:
@@ -68,8 +68,10 @@ class Local:
     def call(self, endpoint: Endpoint[Request, Reply], request: Request, name: str = "") -> Reply:
         from spangate.app.canary_service import CanaryService
         from spangate.app.endpoints import Call
+        from spangate.scoring import batch
 
-        call = Call(self.store, CanaryService(self.store), self._contracts, name, engine=self._engine, by=_user())
+        engine = self._engine or batch.on_this_machine
+        call = Call(self.store, CanaryService(self.store), self._contracts, name, engine=engine, by=_user())
         return endpoint.run(call, request)
 
     def ask(self, route: Route[Reply], body: Mapping[str, Any] | None = None, name: str = "") -> Reply:

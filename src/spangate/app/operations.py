@@ -1,22 +1,24 @@
 """What the commands do to a store. The command line and the HTTP API are both thin edges over this."""
 
-import logging
-import os
 import time
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import Field, field_validator
 
-from spangate.app import settings
+from spangate.app.opening import WAIT_FOR_OPEN_RUNS_S
+from spangate.app.opening import attach as attach
+from spangate.app.opening import connect as connect
+from spangate.app.opening import open_store as open_store
+from spangate.app.opening import refresh as refresh
+from spangate.app.opening import refresh_or_warn as refresh_or_warn
 from spangate.contract import coherence
 from spangate.contract.model import Contract
 from spangate.contract.values import Fraction, Section
-from spangate.core import clock, duck
+from spangate.core import clock
 from spangate.core.messages import at, count
-from spangate.errors import MalformedError, MixedAgesError, UnavailableError
+from spangate.errors import MalformedError
 from spangate.evidence.reason import Reason
 from spangate.gate import decisions, trials
 from spangate.gate import release as release_gate
@@ -24,21 +26,19 @@ from spangate.gate.baseline import DEFAULT_MARGIN
 from spangate.insight import doctor
 from spangate.judge import evidence
 from spangate.judge.claims import with_judged_claims
-from spangate.maintenance import rebuilding, repairing, restoring
+from spangate.maintenance import rebuilding, repairing
 from spangate.reports.doctor import DoctorReport
 from spangate.reports.gate import GateReport, Verdict
 from spangate.reports.score import RunListing, RunReport, Scorecard
-from spangate.scoring import batch, overview, report_context, rule_database, run_report, scorecard
+from spangate.scoring import batch, overview, report_context, run_report, scorecard
 from spangate.scoring.evaluator import EVALUATOR_VERSION
 from spangate.scoring.selection import EVERYTHING, Selection
-from spangate.store import receivers, room, serving, views
+from spangate.store import room, serving
 from spangate.store.store import Store
-from spangate.trajectory import backlog, builder
+from spangate.trajectory import builder
 
-_logger = logging.getLogger(__name__)
 _MOST_EXAMINED = 3
 _WAIT_FOR_SERVER_S = 5
-_WAIT_FOR_OPEN_RUNS_S = backlog.BUSY_WAIT_S + 15
 # Not a doubt, so that no contract can accept it.
 _DISK_FULL = Reason(
     "disk_full",
@@ -90,81 +90,6 @@ class GateRequest(ContractRequest):
             if reason.decision not in get_args(Verdict):
                 raise ValueError(f"{reason.decision!r:.40} should be pass, fail or inconclusive")
         return reasons
-
-
-def open_store(
-    location: str | os.PathLike[str], log_dir: Path | None = None, *, writes: bool = False, serves: bool = False
-) -> Store:
-    """A store under the user's settings. Only a command that `writes` to it or `serves` it creates a missing one.
-
-    While a server runs, only another server changes how runs are built, since that rebuilds them all.
-    """
-    chosen = settings.load()
-    store = Store(location, chosen.redaction, chosen.s3, log_dir=log_dir, create=writes or serves)
-    restoring.refuse_unfinished(store.folder)
-    if serves:
-        serving.announce(store)
-    if chosen.config is None or not store.writable:
-        return store
-    if not builder.adopt(store, chosen.config, unless=lambda: not serves and serving.is_served(store)):
-        _logger.warning(
-            "a server is running on %s with other [runs] or [prices], which are used here too; "
-            "restart it to change them",
-            store.location,
-        )
-    return store
-
-
-@repairing.repairs_runs
-def connect(store: Store, query: str | None = None) -> duck.Connection:
-    """A new database with the store's views, as they are now. For one `query`, only those that it needs."""
-    db = duck.connect()
-    views.define_pseudonym(db, store)
-    rule_database.lend_functions(db, store, query)
-    attach(db, store, query)
-    return db
-
-
-@repairing.repairs_runs
-def refresh(
-    store: Store, must_be_whole: bool = False, engine: batch.Engine = batch.on_this_machine
-) -> list[receivers.Watermark]:
-    """Bring the tables up to everything acknowledged so far. In a read-only store, only a server can.
-
-    Returns the receivers that may hold more.
-    """
-    if behind := receivers.wait_for(store):
-        problem = f"{behind[0]}, and may hold later runs; start it again, or see `spangate receivers retire`"
-        if must_be_whole:
-            raise UnavailableError(f"cannot decide: {problem}")
-        _logger.warning(problem)
-    rebuilding.ensure_one_age(store)
-    if store.writable and must_be_whole:
-        store.absorb_log()
-        engine.build(store)
-    elif store.writable:
-        with room.unless_full("acknowledged spans and outcomes that are still in its log are left out"):
-            store.absorb_log()
-        with room.unless_full("spans that have not been made into runs are left out of runs and steps"):
-            engine.build(store)
-    elif not must_be_whole and not builder.wait_until_built(
-        store, _WAIT_FOR_OPEN_RUNS_S if serving.is_served(store) else 0
-    ):
-        _logger.warning("%s is read-only here, and some of its spans have not been made into runs", store.location)
-    return behind
-
-
-def refresh_or_warn(store: Store) -> None:
-    """For work that decides nothing, and helps to mend a store whose tables are of different ages."""
-    try:
-        refresh(store)
-    except MixedAgesError as error:
-        _logger.warning("no new runs are built, since %s", error)
-
-
-def attach(db: duck.Connection, store: Store, query: str | None = None) -> None:
-    refresh_or_warn(store)
-    views.attach(db, store, query)
 
 
 @repairing.repairs_all
@@ -250,7 +175,7 @@ def _unread(store: Store) -> str | None:
         time.sleep(0.1)
     if waiting:
         return f"{count(len(waiting), 'log file')} with acknowledged spans or outcomes cannot be read into it"
-    patience = _WAIT_FOR_OPEN_RUNS_S if serving.is_served(store) else deadline - time.monotonic()
+    patience = WAIT_FOR_OPEN_RUNS_S if serving.is_served(store) else deadline - time.monotonic()
     return None if builder.wait_until_built(store, patience) else "some of its spans have not been made into runs"
 
 

@@ -123,10 +123,10 @@ def open_backend(store: str, server: str | None, *, writes: bool = False) -> Bac
 
 
 def open_store(location: str, log_dir: Path | None = None, *, writes: bool = False, serves: bool = False) -> Store:
-    from spangate.app import operations
+    from spangate.app import opening
 
     let_ctrl_c_end_waits()
-    return operations.open_store(location, log_dir, writes=writes, serves=serves)
+    return opening.open_store(location, log_dir, writes=writes, serves=serves)
 
 
 def let_ctrl_c_end_waits() -> None:

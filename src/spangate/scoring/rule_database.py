@@ -3,42 +3,27 @@
 A borrower has a whole database to itself, so a rule that is slow or runs out of memory affects no other thread.
 """
 
-import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from duckdb.func import FunctionNullHandling, PythonUDFType
 
-from spangate import trajectory
-from spangate.contract import kinds
+from spangate.contract.kinds import functions
 from spangate.contract.kinds.approval_uses import EVENT, overdrawn
 from spangate.contract.kinds.grounded import first_places
 from spangate.contract.kinds.tokens import Pseudonym, has_token
 from spangate.contract.kinds.valid_arguments import schema_problem
 from spangate.core import duck
-from spangate.scoring import context
 from spangate.store.schemas import RUNS, STEPS
-from spangate.store.store import Store
 
 _MOST_IDLE = 8
 # A query then runs on its caller's thread alone, which is faster for few steps, and an idle database has no threads.
 _NO_WORKERS = "SET threads = 1"
 _STEPS_FOR_WORKERS = 50_000
-_PYTHON_FUNCTIONS = ("schema_problem", "has_token", "first_places", "overdrawn")
 
 
-def lend_functions(db: duck.Connection, store: Store, query: str | None) -> None:
-    """Lets a query over the store, such as one from `rules sql`, call what rules do. `db` has `pseudonym`.
-
-    Defining them takes longer than most queries, so one that calls none goes without.
-    """
-    names = {*_PYTHON_FUNCTIONS, *re.findall(r"MACRO (\w+)", _macros())}
-    if query and not names.isdisjoint(re.findall(r"\b(\w+)\(", query)):
-        _define_functions(db, context.of_store(store).pseudonym)
-
-
-def _define_functions(db: duck.Connection, pseudonym: Pseudonym) -> None:
+def define_functions(db: duck.Connection, pseudonym: Pseudonym) -> None:
     db.create_function("schema_problem", schema_problem, ["VARCHAR"] * 3, "VARCHAR")
     db.create_function("has_token", has_token, ["VARCHAR"] * 3, "BOOLEAN")
     db.create_function(
@@ -51,11 +36,7 @@ def _define_functions(db: duck.Connection, pseudonym: Pseudonym) -> None:
     db.create_function(
         "overdrawn", overdrawn, [f"{EVENT}[]", "BIGINT", "DOUBLE"], "BOOLEAN[]", type=PythonUDFType.ARROW
     )
-    db.execute(_macros())
-
-
-def _macros() -> str:
-    return duck.load(trajectory.__name__, "json.sql") + duck.load(kinds.__name__, "macros.sql")
+    db.execute(functions.macros())
 
 
 class _Database:
@@ -71,7 +52,7 @@ class _Database:
             "VARCHAR",
             null_handling=FunctionNullHandling.SPECIAL,
         )
-        _define_functions(self.db, lambda text: current[0](text))
+        define_functions(self.db, lambda text: current[0](text))
         # A view finds its tables by name when it is read, so these serve whatever a borrower registers.
         with self.db.cursor() as session:
             for name, schema in (("runs", RUNS), ("steps", STEPS), ("attempts", STEPS)):

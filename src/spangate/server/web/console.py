@@ -11,10 +11,10 @@ from typing import Any
 import pyarrow as pa
 from fastapi import Response
 
+from spangate.app import opening
 from spangate.core import csvtext, duck
 from spangate.core.jsontext import streamed, values_of
 from spangate.errors import SpangateError, TooLargeError, UnavailableError
-from spangate.scoring import rule_database
 from spangate.server import querying, statuses
 from spangate.server.web import links
 from spangate.server.web.formats import as_text
@@ -92,7 +92,7 @@ def _rows(store: Store, query: str, most: int) -> pa.Table:
         with duck.connect() as db:
             db.execute(f"SET memory_limit = '{_MEMORY}'")
             views.define_pseudonym(db, store)
-            rule_database.lend_functions(db, store, query)
+            opening.lend_functions(db, store, query)
             views.attach(db, store, query)
             return querying.run_on(db, store, query, MAX_SECONDS, _MAX_RESULT_BYTES, most)
     finally:
