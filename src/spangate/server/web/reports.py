@@ -45,9 +45,10 @@ def spans(store: Store, run: Json, deadline: float) -> Cached[list[Json]] | None
 
 
 def expect(store: Store, run_id: str) -> None:
-    """Start on a run that the reader is likely to open next, and once that is known, on its spans."""
+    """Start on a run that the reader is likely to open next, and once that is known, on its prompts and spans."""
     kept, _ = if_possible(lambda: get(store, run_id, deadline=0))
     if kept:
+        if_possible(lambda: prompts(store, kept.value, deadline=0))
         if_possible(lambda: spans(store, kept.value["run"], deadline=0))
 
 

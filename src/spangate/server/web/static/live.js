@@ -11,10 +11,19 @@ function renew(part, html) {
   served.set(part.id, html);
   const all = (selector) => [...part.querySelectorAll(selector)];
   const focused = all(FOCUSABLE).indexOf(document.activeElement);
-  const open = all("details").map((each) => each.open);
+  // A fold is known by its place under the nearest id, since new ones may appear above it.
+  const folds = () => {
+    const counts = new Map();
+    return all("details").map((each) => {
+      const { id } = each.closest("[id]");
+      counts.set(id, (counts.get(id) ?? 0) + 1);
+      return [`${counts.get(id)} ${id}`, each];
+    });
+  };
+  const open = new Map(folds().map(([key, each]) => [key, each.open]));
   const scrolled = all(".scroll").map((each) => each.scrollLeft);
   part.innerHTML = html;
-  all("details").forEach((each, n) => (each.open = open[n] ?? each.open));
+  folds().forEach(([key, each]) => (each.open = open.get(key) ?? each.open));
   all(".scroll").forEach((each, n) => (each.scrollLeft = scrolled[n] ?? 0));
   all(FOCUSABLE)[focused]?.focus({ preventScroll: true });
 }
@@ -32,9 +41,11 @@ async function poll() {
       return location.reload();
     }
     const target = () => document.getElementById(location.hash.slice(1));
-    const awaited = !target();
+    const before = target()?.getBoundingClientRect();
     parts.forEach((part) => renew(document.getElementById(part.id), part.innerHTML));
-    if (awaited) target()?.scrollIntoView();
+    // What the address points to stays where it is on the screen, whatever has appeared above it.
+    if (!before) target()?.scrollIntoView();
+    else if (target() && before.bottom > 0 && before.top < innerHeight) scrollBy(0, target().getBoundingClientRect().top - before.top);
     document.title = page.title;
     document.body.dataset.refresh = page.body.dataset.refresh ?? "";
     offline.hidden = true;
