@@ -293,6 +293,9 @@ def test_a_search_leads_to_its_step_and_everything_unfolds_on_a_phone(server):
         tab.get_by_label("Text").fill("東京")
         tab.keyboard.press("Enter")
         expect(tab.locator("#total")).to_have_text("1 run")
+        # On a large store, the first answer is a page that waits.
+        waiting = rendering.render("waiting.html", what="Run", refresh_s=0.1, visit=SimpleNamespace(caller=None))
+        tab.route("**/runs/long?*", lambda route: route.fulfill(body=waiting, content_type="text/html"), times=1)
         tab.get_by_role("link", name="long").click()
         expect(tab.locator("#step-4 mark")).to_be_in_viewport()
         assert tab.locator("#step-4 .start").inner_text().startswith("one line\none line")

@@ -18,7 +18,9 @@ def conversation(visit: Reading, name: str, id: str = "", page: Annotated[int, Q
     if (kept := reports.conversation(visit.service.store, name or id, visit.deadline)) is None:
         return visit.page("waiting.html", what=f"Conversation {name or id}", refresh_s=1)
     canaries = visit.service.registry.last_known()
-    turns = [report | run_state.of(report, canaries) | {"number": n} for n, report in enumerate(kept.value, 1)]
+    turns: list[Json] = [
+        report | run_state.of(report, canaries) | {"number": n} for n, report in enumerate(kept.value, 1)
+    ]
     pages = _in_pages(turns)
     page = min(page, len(pages))
     return visit.page(

@@ -98,7 +98,8 @@ class Filters(BaseModel):
         for name, value in parameters:
             if value:
                 given.setdefault(name, []).append(value)
-        usable, problems = {}, {}
+        usable: dict[str, object] = {}
+        problems: dict[str, str] = {}
         for name, values in given.items():
             own = {name: values if name in _REPEATABLE else values[0]}
             try:

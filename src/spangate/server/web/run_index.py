@@ -137,11 +137,11 @@ class RunIndex:
         order = near.select(run_id="run_id", contract="contract").with_columns(
             key=keys[is_near], age=-started[near.rows], row=near.rows
         )
-        order = order.lazy().sort("key", "age", "run_id", "contract")
-        chosen = order.slice(skipped - int((keys < first).sum()), end - skipped).collect()["row"].to_numpy()
+        in_order = order.lazy().sort("key", "age", "run_id", "contract")
+        chosen = in_order.slice(skipped - int((keys < first).sum()), end - skipped).collect()["row"].to_numpy()
         shown = near.keep(np.isin(near.rows, chosen))
         found = shown.select(**_SHOWN, state=STATE).with_columns(run=self.runs_of(shown))
-        found = found[np.searchsorted(shown.rows, chosen)]
+        found = found.select(pl.all().gather(np.searchsorted(shown.rows, chosen)))
         numbers, places = np.unique(found["run"].to_numpy(), return_inverse=True)
         return found.hstack(pl.DataFrame(self._stored.take(numbers, _SHOWN_FROM_FILES).take(places))).to_dicts()
 

@@ -6,6 +6,8 @@ const served = new Map([...document.querySelectorAll("[data-live]")].map((part) 
 const isBeingWritten = (part) =>
   [...part.querySelectorAll("form[method=post] :is(input, textarea)")].some((each) => each.value !== each.defaultValue);
 
+const target = () => document.getElementById(location.hash.slice(1));
+
 function renew(part, html) {
   if (served.get(part.id) === html || isBeingWritten(part)) return;
   served.set(part.id, html);
@@ -40,7 +42,6 @@ async function poll() {
       history.scrollRestoration = "manual";
       return location.reload();
     }
-    const target = () => document.getElementById(location.hash.slice(1));
     const before = target()?.getBoundingClientRect();
     parts.forEach((part) => renew(document.getElementById(part.id), part.innerHTML));
     // What the address points to stays where it is on the screen, whatever has appeared above it.
@@ -61,4 +62,6 @@ function schedule() {
   if (seconds) setTimeout(() => (document.hidden ? later() : poll()), seconds * 1000);
 }
 
+// After a reload of this script's own, a browser does not go to the address's target by itself.
+if (history.scrollRestoration === "manual") target()?.scrollIntoView();
 schedule();
