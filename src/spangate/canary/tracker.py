@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cache, cached_property, partial
+from functools import cache, partial
 
 import polars as pl
 import pyarrow as pa
@@ -15,6 +15,7 @@ from spangate.canary.observations import facts_for, observe, updated
 from spangate.canary.scored_runs import ScoredRuns
 from spangate.contract.model import Contract
 from spangate.core import clock
+from spangate.core.lazy import cached_property
 from spangate.gate import release as release_gate
 from spangate.scoring import batch, left_out, matching
 from spangate.scoring.results import Results

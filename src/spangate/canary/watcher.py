@@ -5,7 +5,6 @@ import math
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
-from functools import cached_property
 
 from spangate.canary.blockers import BlockerCheck, Suspect
 from spangate.canary.canary import Canary
@@ -14,6 +13,7 @@ from spangate.canary.screen import Picked
 from spangate.canary.watermarks import ReceiverWatermarks
 from spangate.contract.model import Contract
 from spangate.core import clock
+from spangate.core.lazy import cached_property
 from spangate.evidence.reason import Reason
 from spangate.scoring import context
 from spangate.store.store import Store

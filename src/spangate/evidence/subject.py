@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import polars as pl
 import pyarrow as pa
@@ -10,6 +9,7 @@ import pyarrow as pa
 from spangate.contract import gating
 from spangate.contract.model import Contract
 from spangate.contract.thresholds import Threshold
+from spangate.core.lazy import cached_property
 from spangate.evidence.concern import Level
 from spangate.evidence.rollout_facts import RolloutFacts
 from spangate.scoring import coverage, left_out, unseen_fields

@@ -4,11 +4,11 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
 
+from spangate.core.lazy import cached_property
 from spangate.errors import SpangateError, UnavailableError
 from spangate.ingest.redact.redactor import Redactor
 from spangate.ingest.redact.settings import RedactionSettings
