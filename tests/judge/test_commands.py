@@ -54,7 +54,7 @@ def test_labels_read_the_same_however_they_were_saved(text):
     ("text", "words"),
     [
         (LINES + '{"run_id": "a", "passed": false}', "f:3: run 'a' has another label at f:1"),
-        (LINES + '{"run_id": "b", "passed": "false"}', "f:3: passed: should be true or false"),
+        (LINES + '{"run_id": "b", "passed": "maybe"}', "f:3: passed: should be true or false"),
         (LINES + '{"run_id": "b", "pased": true}', "f:3: needs the key 'passed'"),
         (LINES + "{", "f:3: not one JSON object"),
         ("id,label\na,true", "columns run_id and passed"),

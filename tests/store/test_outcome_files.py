@@ -55,7 +55,7 @@ def test_keys_and_json_cells():
         ("a,c,true,45688.58", "observed_at '45688.58'"),
         ("a,c,true,2025-01-31 14:05 XYZ", "is not a date and time"),
         ("a,c,maybe,", "f:2: passed: should be true or false"),
-        ("a,c,,", "needs the key 'passed'"),
+        ("a,c,,", "f:2: the row has nothing under passed"),
         ("1.07505E+17,c,true,", "rounded by a spreadsheet"),
         ("a,b,c,true,x", "5 cells"),
         ('"a,c,true,', "invalid CSV"),

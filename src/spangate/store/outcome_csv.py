@@ -51,8 +51,11 @@ def read(lines: Iterable[str], reading: Reading[Row]) -> Iterator[Row | Malforme
             except ValueError as error:
                 yield MalformedError(f"{place}: {error}")
                 continue
-            if reading.layout.may_be_unfilled and "passed" not in dict(given):
+            filled = {column for column, _ in given}
+            if reading.layout.may_be_unfilled and "passed" not in filled:
                 reading.warn(place, "ignored this row, and any other in which passed is empty")
+            elif empty := [column for column in reading.layout.required if column not in filled]:
+                yield MalformedError(f"{place}: the row has nothing under {listed(empty)}; fill it in, or take it out")
             else:
                 yield reading.row(given, place)
     except csv.Error as error:
