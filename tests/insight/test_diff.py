@@ -18,7 +18,7 @@ from tests.support.pipeline import cli, cli_json, contract, ingest
 from tests.support.spans import SECOND, START, Trace, merged
 
 TASKS = 30
-RULES = {"rules": [{"id": "known", "severity": "blocker", "allow_tools": ["lookup", "refund"]}]}
+RULES = {"rules": [{"id": "known", "severity": "blocker", "allow_tools": ["lookup", "refund", "notify"]}]}
 
 
 def run(release, task, agent="shop"):
@@ -41,6 +41,8 @@ def run(release, task, agent="shop"):
     calls = [("find" if release == "renamed" else "lookup", order), ("refund", {"amount": task})]
     for name, arguments in calls[:: -1 if release == "reordered" else 1]:
         trace.tool(name, arguments, "done")
+    if release == "eager" or task < 10:
+        trace.tool("notify", {} if release == "eager" else {"to": "ann"}, "done")
     if release == "wild" and odd:
         trace.tool(MARKUP, {}, "done")
     trace.model("Done", tokens=(100, 10))
@@ -52,7 +54,7 @@ def run(release, task, agent="shop"):
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     store = Store(tmp_path_factory.mktemp("diff") / "store")
-    releases = ("v1", "same", "flaky", "retyped", "renamed", "reordered", "wild", "wordy", "setup", "torn")
+    releases = ("v1", "same", "flaky", "retyped", "renamed", "reordered", "wild", "wordy", "setup", "torn", "eager")
     runs = [run(release, task) for release in releases for task in range(TASKS)]
     others = [run(release, task, "other") for release in ("v1", "same") for task in range(3)]
     ingest(store, merged([*runs, *others, run("same", 99)]))
@@ -88,6 +90,10 @@ def test_an_error_takes_its_consequences_with_it_and_lists_its_runs(shared):
     assert {"retry", "loop", "tool_calls", "duration"} <= {each["kind"] for each in change["folded"]}
     listed = diff(shared, "flaky", list_runs=change["id"])["listed"]
     assert listed == {"baseline": [], "release": [f"shop-flaky-{task}" for task in range(TASKS - 1, 0, -2)]}
+
+
+def test_a_tools_use_and_its_arguments_are_two_changes(shared):
+    assert {each["kind"] for each in diff(shared, "eager")["changes"]} == {"tool_rate", "argument_lost"}
 
 
 def test_text_is_compared_without_what_varies_from_run_to_run(shared):

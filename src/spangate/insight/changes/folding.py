@@ -93,6 +93,10 @@ def _accounts_for(cause: Shift, shift: Shift) -> bool:
 
 def _explains(change: list[Shift], shift: Shift) -> bool:
     cause, feature = change[0], shift.feature
+    kinds = (cause.feature.kind, feature.kind)
+    # How often a tool is called, and with which arguments, are two changes. The same runs always show both.
+    if "tool_rate" in kinds and any(kind.startswith("argument") for kind in kinds):
+        return False
     tools = {tool for each in change if each is cause or replaces(cause, each) for tool in each.feature.tools}
     shares_tool = not tools.isdisjoint(feature.tools)
     is_related = shares_tool or not feature.tools or not cause.feature.tools
