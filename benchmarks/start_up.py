@@ -18,7 +18,7 @@ def run(folder: Path, _: float) -> Iterator[tuple[str, str]]:
     store = str(folder / "store")
     yield "--help", _timed("--help")
     yield "gate --help", _timed("gate", "--help")
-    with child.running(store, own_settings=True) as server:
+    with (folder / "serve.log").open("wb") as log, child.running(store, log=log, own_settings=True) as server:
         for body in workload.requests(100, 512):
             headers = {"Content-Type": "application/x-protobuf"}
             server.client.post("/v1/traces", content=body, headers=headers).raise_for_status()

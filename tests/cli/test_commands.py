@@ -25,6 +25,16 @@ def test_help_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
+def test_a_query_imports_no_contract_and_through_a_server_no_store():
+    code = """
+import sys, spangate.app.remote_backend
+print({"polars", "spangate.store.store"} & {*sys.modules})
+import spangate.app.backend
+print({"spangate.contract.model", "spangate.scoring.batch"} & {*sys.modules})
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\nset()\n"
+
+
 def test_ingest_keeps_what_it_can_read_and_names_the_rest():
     Path("a.jsonl").write_text(line("a") + "\n" + '{"run_id": "x"}\n' + line("b") + line("torn")[:50])
     Path("b.gz").write_bytes(gzip.compress((line("a") + line("c")).encode()))

@@ -1,21 +1,25 @@
 """The commands' work, done by a running server."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from spangate.app import loading, sql_parameters
-from spangate.app.endpoints import Endpoint, Reply, Request
-from spangate.app.operations import ContractRequest
+from spangate.app import sql_parameters
+from spangate.app.load_report import Report
 from spangate.app.routes import Route
 from spangate.app.server_client import ServerClient
-from spangate.contract.values import Section
 from spangate.errors import SpangateError
-from spangate.ingest.files import Record
-from spangate.ingest.otlp import batch
-from spangate.ingest.otlp.schema import Signal
+
+# A query needs none of these, and they import most of the product.
+if TYPE_CHECKING:
+    from spangate.app.endpoints import Endpoint, Reply, Request
+    from spangate.contract.values import Section
+    from spangate.ingest.files import Record
+    from spangate.ingest.otlp import batch
 
 ARROW = "application/vnd.apache.arrow.stream"
 
@@ -31,8 +35,8 @@ class RemoteBackend(ServerClient):
                 raise SpangateError(f"{response.url.host} did not answer with rows; is it a spangate server?")
             return pa.ipc.open_stream(response.read())
 
-    def ingest(self, records: Iterable[Record]) -> loading.Report:
-        report = loading.Report()
+    def ingest(self, records: Iterable[Record]) -> Report:
+        report = Report()
         for record in records:
             if isinstance(record.content, SpangateError):
                 report.take(record.place, record.content)
@@ -41,9 +45,12 @@ class RemoteBackend(ServerClient):
         return report
 
     def call(self, endpoint: Endpoint[Request, Reply], request: Request, name: str = "") -> Reply:
-        return self.ask(Route[Reply](endpoint.route), None if request is None else _body(request), name)
+        return self.ask(Route["Reply"](endpoint.route), None if request is None else _body(request), name)
 
-    def _export(self, request: batch.Request, place: str, report: loading.Report) -> None:
+    def _export(self, request: batch.Request, place: str, report: Report) -> None:
+        from spangate.ingest.otlp import batch
+        from spangate.ingest.otlp.schema import Signal
+
         path = "/v1/traces" if request.signal is Signal.SPANS else "/v1/logs"
         body, media_type = (
             (request.body, "application/x-protobuf")
@@ -59,6 +66,8 @@ class RemoteBackend(ServerClient):
 
 def _body(request: Section) -> dict[str, Any]:
     """A contract leaves out its defaults, as its hash does. A canary's weight counts as stated even at the default."""
+    from spangate.app.operations import ContractRequest
+
     if isinstance(request, ContractRequest):
         return request.to_json()
     return request.model_dump(mode="json", exclude_unset=True)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import signal
+import sys
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,7 +15,7 @@ import typer
 from spangate import edition
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable, Iterator, Mapping
 
     from spangate.app.backend import Backend, Local
     from spangate.app.server_client import ServerClient
@@ -88,8 +91,8 @@ def contract_reader(server: str | None) -> Callable[[Path], ReadContract]:
     """Checking a contract takes DuckDB, so the light client has its server do that."""
     if not edition.WHOLE:
         return server_client(server).read_contract
-    from spangate.contract.load import load
-
+    with importing():
+        from spangate.contract.load import load
     return load
 
 
@@ -107,8 +110,8 @@ def open_client(
     """For the commands that the light client has too. With a server, it imports nothing that a store needs."""
     if server or not edition.WHOLE:
         return server_client(server)
-    from spangate.app.backend import Local
-
+    with importing():
+        from spangate.app.backend import Local
     return Local(open_store(store, writes=writes), contracts=contracts)
 
 
@@ -117,20 +120,33 @@ def open_backend(store: str, server: str | None, *, writes: bool = False) -> Bac
         from spangate.app.remote_backend import RemoteBackend
 
         return RemoteBackend(server)
-    from spangate.app.backend import Local
-
+    with importing():
+        from spangate.app.backend import Local
     return Local(open_store(store, writes=writes))
 
 
 def open_store(location: str, log_dir: Path | None = None, *, writes: bool = False, serves: bool = False) -> Store:
-    from spangate.app import opening
-
+    with importing():
+        from spangate.app import opening
     let_ctrl_c_end_waits()
     return opening.open_store(location, log_dir, writes=writes, serves=serves)
 
 
 def let_ctrl_c_end_waits() -> None:
     """Importing Polars makes the system resume a wait for a lock, a pipe or a child after SIGINT."""
-    import polars  # noqa: F401
-
+    with importing():
+        import polars  # noqa: F401
     signal.siginterrupt(signal.SIGINT, True)
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Keeps the garbage collector off what is imported inside. Walking it takes a tenth of a short command's time."""
+    modules = len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > modules:
+            gc.freeze()
+        gc.enable()

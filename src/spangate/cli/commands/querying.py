@@ -15,6 +15,7 @@ from spangate.cli.options import (
     FormatOption,
     ServerOption,
     StoreOption,
+    importing,
     open_backend,
     selection_of,
     server_client,
@@ -52,10 +53,11 @@ def sql(
 
 
 def _from_arrow(query: str, store: str, server: str | None, format_: RowFormat, output: Path | None) -> None:
-    import duckdb
+    with importing():
+        import duckdb
 
-    from spangate.cli.render import rows
-    from spangate.core import jsontext
+        from spangate.cli.render import rows
+        from spangate.core import jsontext
 
     backend = open_backend(store, server)
     try:
