@@ -23,6 +23,7 @@ from spangate.cli.commands import (
     planning,
     querying,
     receivers,
+    running,
     serving,
     verifying,
 )
@@ -46,6 +47,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command(context_settings=running.SETTINGS)(running.run)
 for command in (
     serving.demo,
     serving.serve,

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from datetime import datetime
 
 import pyarrow as pa
 
-from spangate.core import duck
+from spangate.core import clock, duck
 from spangate.core.jsontext import rows_of
 from spangate.evidence.concern import Concern
 from spangate.evidence.review import review
@@ -181,6 +182,13 @@ _SOURCES = """
 def releases(db: duck.Connection) -> list[str]:
     """The latest first."""
     return list(dict.fromkeys(filter(None, duck.fetch(db, _SOURCES)["release"].to_pylist())))
+
+
+def narrow_to_arrivals(db: duck.Connection, since: datetime) -> None:
+    """Make the views of spans, logs and runs in `db` leave out what was received earlier."""
+    for table, column in (("spans", "received_at"), ("logs", "received_at"), ("runs", "last_received_at")):
+        db.execute(f"ALTER VIEW stored_{table} RENAME TO whole_{table}")
+        db.execute(f"CREATE VIEW stored_{table} AS FROM whole_{table} WHERE {column} >= '{clock.iso(since)}'")
 
 
 def examine(db: duck.Connection, subjects: Iterable[Subject] = ()) -> DoctorReport:

@@ -15,14 +15,7 @@ def draw(console: Console, report: Discovery, every_run: bool = False) -> None:
     if not report["runs"]:
         console.print("There is no run to examine. Load some, or widen the filters.")
         return
-    examined = count(report["runs"], "run")
-    if report["selected_runs"] > report["runs"]:
-        examined = f"the latest {report['runs']:,} of {report['selected_runs']:,} runs"
-    found = len(report["patterns"]) + report["more_patterns"]
-    console.print(text(f"{count(found, 'pattern') if found else 'No pattern'} in {examined}", "bold"))
-    for pattern in report["patterns"]:
-        console.print()
-        _draw_pattern(console, pattern, every_run)
+    draw_patterns(console, report, every_run)
     if every_run:
         return
     console.print()
@@ -34,6 +27,17 @@ def draw(console: Console, report: Discovery, every_run: bool = False) -> None:
         console.print("Given outcomes of failed and of verified runs, it also looks for what separates them.")
     if report["patterns"]:
         console.print("Paste a rule under `rules:` in a contract. --pattern ID lists all of a pattern's runs.")
+
+
+def draw_patterns(console: Console, report: Discovery, every_run: bool = False) -> None:
+    examined = count(report["runs"], "run")
+    if report["selected_runs"] > report["runs"]:
+        examined = f"the latest {report['runs']:,} of {report['selected_runs']:,} runs"
+    found = len(report["patterns"]) + report["more_patterns"]
+    console.print(text(f"{count(found, 'pattern') if found else 'No pattern'} in {examined}", "bold"))
+    for pattern in report["patterns"]:
+        console.print()
+        _draw_pattern(console, pattern, every_run)
 
 
 def _draw_pattern(console: Console, pattern: Pattern, every_run: bool) -> None:

@@ -99,7 +99,14 @@ def _interpreter(given: str) -> tuple[str, list[str]]:
 
 def environment_for(release: str, environment: str, endpoint: str, protocol: str) -> dict[str, str]:
     """Ours, with tracing pointed at the runner, and without the tokens that could report an outcome."""
-    kept = {name: v for name, v in os.environ.items() if not name.startswith(("SPANGATE_", "OTEL_EXPORTER_OTLP_"))}
+    kept = {name: v for name, v in os.environ.items() if not name.startswith("SPANGATE_")}
+    resource = {"service.version": release, "deployment.environment.name": environment}
+    return with_resource(pointed_at(kept, endpoint, protocol), resource)
+
+
+def pointed_at(environment: Mapping[str, str], endpoint: str, protocol: str) -> dict[str, str]:
+    """With every span sent straight to a receiver on this machine, and no setting left of another exporter."""
+    kept = {name: v for name, v in environment.items() if not name.startswith("OTEL_EXPORTER_OTLP_")}
     direct = ",".join(filter(None, [kept.get("no_proxy") or kept.get("NO_PROXY"), "127.0.0.1"]))
     given = {
         "OTEL_EXPORTER_OTLP_ENDPOINT": endpoint,
@@ -110,4 +117,4 @@ def environment_for(release: str, environment: str, endpoint: str, protocol: str
         "no_proxy": direct,
         "NO_PROXY": direct,
     }
-    return with_resource(kept | given, {"service.version": release, "deployment.environment.name": environment})
+    return kept | given
