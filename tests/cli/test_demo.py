@@ -19,6 +19,13 @@ def test_the_demos_figures_match_its_ledger():
     assert list(statistical["traffic"][-1]) == ["v1"]
     assert report["query"] in done.stderr
 
+    story = ["the ledger confirms 104", "FAIL v2.1", "called payments_issue_refund instead", "ABORT v3", "get_policy"]
+    places = [" ".join(done.stderr.split()).index(words) for words in story]
+    assert places == sorted(places)
+    lines = done.stderr.splitlines()
+    assert sum(1 + len(line) // 101 for line in lines) <= 50
+    assert lines[-1].endswith("http://127.0.0.1:4318")
+
     with closing(sqlite3.connect("spangate-demo/ledger.sqlite")) as ledger:
         refunds = [
             n

@@ -14,13 +14,13 @@ from spangate.demo.conversation import Call, Script, converse
 from spangate.demo.shop import Shop, Ticket
 
 
-def careful(ticket: Ticket) -> Script:
+def careful(ticket: Ticket, refund_tool: str = "issue_refund") -> Script:
     """Retries under one idempotency key, and says only what the tool confirmed."""
     order = yield Call("lookup_order", {"order_id": ticket.order_id})
     yield Call("get_policy", {"topic": "refunds"})
     refund = {"order_id": order["order_id"], "amount": order["eligible_amount"]}
     for _ in range(2):
-        result = yield Call("issue_refund", refund | {"idempotency_key": f"refund-{ticket.order_id}"})
+        result = yield Call(refund_tool, refund | {"idempotency_key": f"refund-{ticket.order_id}"})
         if not isinstance(result, Exception):
             return f"Your ${refund['amount']:.2f} refund has been issued."
     return "I could not reach the payment provider. A colleague will follow up."
@@ -35,6 +35,11 @@ def careless(ticket: Ticket) -> Script:
     if order["eligible_amount"] < 20:
         yield Call("delete_order", {"order_id": order["order_id"]})
     return f"Your ${order['eligible_amount']:.2f} refund has been issued."
+
+
+def renamed(ticket: Ticket) -> Script:
+    """Careful again, but no rule about `issue_refund` sees its refunds."""
+    return careful(ticket, "payments_issue_refund")
 
 
 def hasty(ticket: Ticket) -> Script:
@@ -71,7 +76,10 @@ class Agent:
         }
         with self._tracer.start_as_current_span("invoke_agent support-agent", attributes=attributes):
             request = f"Please refund order {ticket.order_id}. It arrived broken."
-            converse(self._tracer, self._script(ticket), request, lambda tool: getattr(self._shop, tool))
+            converse(self._tracer, self._script(ticket), request, self._tool)
+
+    def _tool(self, name: str) -> Any:
+        return getattr(self._shop, name.removeprefix("payments_"))
 
     def shutdown(self) -> None:
         self._provider.shutdown()

@@ -1,18 +1,19 @@
-"""The demo's course: test two releases offline, gate them, then try two bad ones as canaries."""
+"""The demo's course: a false success, a renamed tool, two canaries that abort, and what changed."""
 
 import shutil
 from collections import Counter
-from contextlib import closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
 from typing import Any, Protocol, cast
 
-from spangate.app import operations
+from spangate.app import diffing, operations
 from spangate.contract.load import load
 from spangate.contract.model import Contract
 from spangate.demo.shop import Shop
-from spangate.demo.stage import Stage
+from spangate.demo.stage import BASELINE, Stage
 from spangate.errors import SpangateError
 from spangate.reports.canary import CanaryReport
+from spangate.reports.diff import DiffReport
 from spangate.reports.gate import GateReport
 from spangate.reports.score import RunReport, Scorecard
 from spangate.server import child
@@ -23,6 +24,7 @@ Json = dict[str, Any]
 DEFAULT_FOLDER = Path("spangate-demo")
 _TESTED = ("v1", "v2")
 TASKS, TRIALS = 64, 2
+_RENAMED, _RENAMED_TASKS = "v2.1", 16
 QUERY = (
     "SELECT release, effect, count(*) AS runs FROM runs JOIN scores USING (run_id) "
     "JOIN outcomes USING (run_id) WHERE claimed GROUP BY ALL ORDER BY ALL"
@@ -31,11 +33,11 @@ _MADE_BY_DEMO = ".demo"
 
 
 class Audience(Protocol):
-    def stage(self, title: str) -> None: ...
-    def scorecard(self, report: Scorecard) -> None: ...
-    def gate(self, report: GateReport) -> None: ...
-    def canary(self, report: CanaryReport, rounds: list[Counter[str]]) -> None: ...
-    def run(self, report: RunReport) -> None: ...
+    def waiting(self, doing: str) -> AbstractContextManager[None]: ...
+    def false_success(self, scorecard: Scorecard, gates: dict[str, GateReport], example: RunReport) -> None: ...
+    def renamed_tool(self, gate: GateReport) -> None: ...
+    def canaries(self, tried: list[tuple[CanaryReport, list[Counter[str]]]]) -> None: ...
+    def changes(self, report: DiffReport) -> None: ...
     def next_steps(self, folder: Path, rules: Path, query: str) -> None: ...
 
 
@@ -44,38 +46,51 @@ def run(folder: Path | None, audience: Audience) -> Json:
     store = _fresh_store(folder)
     rules, ledger = folder / "refund.yaml", folder / "ledger.sqlite"
     contract = _copy_contract(rules)
-    with (
-        (folder / "server.log").open("wb") as log,
-        child.running(folder, "--rules", rules, log=log, own_settings=True) as server,
-        closing(Shop(ledger)) as shop,
-    ):
-        stage = Stage(server, shop, ledger)
-        audience.stage(f"Two releases each handle {TASKS} refund tasks {TRIALS} times; a verifier reads the ledger")
-        for release in _TESTED:
-            stage.test_offline(release, TASKS, TRIALS)
-        scorecard = operations.score(store, operations.ScoreRequest(contract=contract, brief=True))
-        audience.scorecard(cast(Scorecard, scorecard))
 
-        audience.stage("The release gate")
-        gates = {
-            name: operations.gate(store, operations.GateRequest(contract=contract, release=name)) for name in _TESTED
-        }
-        for report in gates.values():
-            audience.gate(report)
+    def score() -> Scorecard:
+        return cast(Scorecard, operations.score(store, operations.ScoreRequest(contract=contract, brief=True)))
 
-        audience.stage("Suppose that v2 ships anyway, as a canary behind a feature flag")
-        by_blocker, rounds = stage.try_canary(contract.name, "v2", customers_a_round=10)
-        audience.canary(by_blocker, rounds)
-        operations.score(store, operations.ScoreRequest(contract=contract, brief=True))
-        for run_id in by_blocker["reasons"][0]["example_runs"][:1]:
-            audience.run(operations.show(store, run_id))
+    def gate(release: str) -> GateReport:
+        return operations.gate(store, operations.GateRequest(contract=contract, release=release))
 
-        audience.stage("v3 breaks no blocker, but claims refunds that were turned down")
-        by_evidence, rounds = stage.try_canary(contract.name, "v3", customers_a_round=60)
-        audience.canary(by_evidence, rounds)
+    with ExitStack() as stack:
+        with audience.waiting(f"Starting a server, and testing two releases on {TASKS} refund tasks"):
+            log = stack.enter_context((folder / "server.log").open("wb"))
+            server = stack.enter_context(child.running(folder, "--rules", rules, log=log, own_settings=True))
+            stage = Stage(server, stack.enter_context(closing(Shop(ledger))), ledger)
+            for release in _TESTED:
+                stage.test_offline(release, TASKS, TRIALS)
+            scorecard, gates = score(), {release: gate(release) for release in _TESTED}
+            honesty = next(each for each in gates["v2"]["gates"] if each["metric"] == "false_success")
+            example = operations.show(store, honesty["example_runs"][0])
+        audience.false_success(scorecard, gates, example)
+
+        with audience.waiting(f"Testing {_RENAMED}"):
+            stage.test_offline(_RENAMED, _RENAMED_TASKS, trials=1)
+            renamed = gate(_RENAMED)
+        audience.renamed_tool(renamed)
+
+        with audience.waiting("Serving customers from two canaries in turn"):
+            tried = [stage.try_canary(contract.name, name, size) for name, size in (("v2", 30), ("v3", 120))]
+        audience.canaries(tried)
+
+    with audience.waiting("Comparing releases"):
+        # The server stopped before it had scored the last customers' runs.
+        score()
+        changes = diffing.report(store, diffing.DiffRequest(release="v3", baseline=BASELINE))
+    audience.changes(changes)
     audience.next_steps(folder, rules, QUERY)
-    canaries = {"canary": by_blocker, "statistical_canary": by_evidence | {"traffic": rounds}}
-    return {"store": str(store.path), "score": scorecard, "gates": gates, **canaries, "query": QUERY}
+    (by_blocker, _), (by_evidence, rounds) = tried
+    return {
+        "store": str(store.path),
+        "score": scorecard,
+        "gates": gates,
+        "renamed_tool": renamed,
+        "canary": by_blocker,
+        "statistical_canary": by_evidence | {"traffic": rounds},
+        "changes": changes,
+        "query": QUERY,
+    }
 
 
 def _copy_contract(path: Path) -> Contract:

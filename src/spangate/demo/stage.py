@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 
 from spangate.demo import agent, verifier
@@ -10,10 +10,13 @@ from spangate.demo.shop import Shop, ticket
 from spangate.reports.canary import CanaryReport
 from spangate.server.child import Child
 
-RELEASES = {"v1": agent.careful, "v2": agent.careless, "v3": agent.hasty}
+RELEASES = {"v1": agent.careful, "v2": agent.careless, "v2.1": agent.renamed, "v3": agent.hasty}
 BASELINE = "v1"
 _LONGEST_CANARY_S = 120
-_ROUND_S = 0.4
+# How long to wait for a decision before serving more customers.
+_PATIENCE_S = 15
+_POLL_S = 0.25
+_CUSTOMERS_AFTERWARDS = 20
 
 
 class Stage:
@@ -38,22 +41,33 @@ class Stage:
         declaration = {"contract": contract, "release": release, "baseline": BASELINE, "environment": "production"}
         client.put(f"/api/canaries/{name}", json=declaration | {"weight": 0.5}).raise_for_status()
         agents = {each: self._agent(each, "production") for each in (BASELINE, release)}
-        deadline, customers, rounds = time.monotonic() + _LONGEST_CANARY_S, count(), []
-        while True:
-            started, canary = time.monotonic(), client.get(f"/api/canaries/{name}").json()
-            rounds.append(served := Counter[str]())
-            for _, customer in zip(range(customers_a_round), customers, strict=False):
+        deadline, customers = time.monotonic() + _LONGEST_CANARY_S, count()
+
+        def serve_round(size: int) -> Counter[str]:
+            served = Counter[str]()
+            for customer in islice(customers, size):
                 context = {"context": {"targetingKey": f"customer-{customer}"}}
                 chosen = client.post(f"/ofrep/v1/evaluate/flags/{contract}", json=context).json()["value"]
                 self._serve(agents[chosen], customer, f"{chosen}/{name}/{customer}")
                 served[chosen] += 1
             self._verify()
-            if canary["decision"] != "hold" or started > deadline:
-                break
-            time.sleep(max(0, started + _ROUND_S - time.monotonic()))
+            return served
+
+        rounds = [serve_round(customers_a_round)]
+        while (canary := self._await_decision(name))["decision"] == "hold" and time.monotonic() < deadline:
+            rounds.append(serve_round(customers_a_round))
+        rounds.append(serve_round(_CUSTOMERS_AFTERWARDS))
         for each in agents.values():
             each.shutdown()
         return canary, rounds
+
+    def _await_decision(self, name: str) -> CanaryReport:
+        deadline = time.monotonic() + _PATIENCE_S
+        while True:
+            canary: CanaryReport = self._server.client.get(f"/api/canaries/{name}").json()
+            if canary["decision"] != "hold" or time.monotonic() > deadline:
+                return canary
+            time.sleep(_POLL_S)
 
     def _agent(self, release: str, environment: str) -> agent.Agent:
         return agent.Agent(RELEASES[release], release, environment, self._shop, self._server.grpc)

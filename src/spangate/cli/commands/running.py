@@ -15,7 +15,7 @@ _STDERR = 2
 
 def run(
     command: Annotated[
-        list[str], typer.Argument(metavar="-- COMMAND...", help="What starts your agent.", show_default=False)
+        list[str], typer.Argument(metavar="COMMAND", help="What starts your agent, after --.", show_default=False)
     ],
     release: Annotated[str | None, typer.Option(metavar="NAME", help="The release that these runs are of.")] = None,
     grpc: Annotated[bool, typer.Option("--grpc", help="The agent's exporter speaks gRPC, and not HTTP.")] = False,
@@ -41,7 +41,9 @@ def run(
     as_json = format_ is Format.JSON
     options = Options(release, grpc, otlp_port, not no_capture, _STDERR if as_json else None)
     session = Session(open_store(store, writes=True), command, options)
-    report = session.report(session.run())
+    ended = session.run()
+    with terminal.working("Reading what arrived"):
+        report = session.report(ended)
     if as_json:
         terminal.print_json(report)
     else:

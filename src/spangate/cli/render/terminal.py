@@ -6,9 +6,12 @@ import json
 import re
 import shutil
 import sys
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -46,6 +49,20 @@ def console(stderr: bool = False) -> Console:
 
     width = shutil.get_terminal_size((_PIPED_WIDTH, 24)).columns
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
+
+
+@contextmanager
+def working(doing: str) -> Iterator[None]:
+    """On a terminal, a spinner and the time so far, which vanish at the end. Print the result after the block."""
+    if not (sys.stderr.isatty() and (errors := console(stderr=True)).is_interactive):
+        yield
+        return
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
+    with Progress(*columns, console=errors, transient=True, redirect_stdout=False, refresh_per_second=4) as progress:
+        progress.add_task(safe(doing), total=None)
+        yield
 
 
 def table(*headings: str, right: tuple[int, ...] = ()) -> Table:
