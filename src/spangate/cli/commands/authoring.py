@@ -88,7 +88,8 @@ def init(
         raise SpangateError(f"{output} already exists; name a new file")
     given = {"selection": selection_of(release or [], environment, since, until, where), "name": name or None}
     request = validated(drafting.DraftRequest, given, "the options")
-    text = open_backend(store, server).call(endpoints.DRAFT, request)["yaml"]
+    with terminal.working("Drafting a contract"):
+        text = open_backend(store, server).call(endpoints.DRAFT, request)["yaml"]
     parse(text, "the draft")
     if output is None:
         sys.stdout.write(text)

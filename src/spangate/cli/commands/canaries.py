@@ -148,12 +148,13 @@ def wait(
         raise SpangateError(f"--timeout: {error}") from None
     backend = open_client(store, server)
     report = backend.recorded_decision(name)
-    while report["decision"] == "hold" and not report["closed_at"] and time.monotonic() < deadline:
-        time.sleep(_POLL_S)
-        try:
-            report = backend.recorded_decision(name)
-        except UnavailableError as error:
-            terminal.note(f"{error}; still waiting")
+    with terminal.working(f"Waiting for a decision on {name}"):
+        while report["decision"] == "hold" and not report["closed_at"] and time.monotonic() < deadline:
+            time.sleep(_POLL_S)
+            try:
+                report = backend.recorded_decision(name)
+            except UnavailableError as error:
+                terminal.note(f"{error}; still waiting")
     report = backend.ask(routes.CANARY_STATUS, name=name)
     show(report, format_)
     # A rollback waits for this command to exit, so the changes are left to another.
@@ -217,7 +218,9 @@ def backtest(
 
     selection = filters(environment, since, agent=agent)
     request = stated(contract=contract_reader(server)(rules), selection=selection, release=release, baseline=baseline)
-    show(open_client(store, server).ask(routes.BACKTEST, request), format_, "draw_backtest")
+    with terminal.working("Replaying the runs"):
+        report = open_client(store, server).ask(routes.BACKTEST, request)
+    show(report, format_, "draw_backtest")
 
 
 @app.command()
@@ -234,7 +237,9 @@ def plan(
     from spangate.canary import forecasts
     from spangate.contract.load import load
 
-    show(forecasts.plan(load(rules), failure_rate, baseline_rate, weight), format_, "draw_plan")
+    with terminal.working("Simulating canaries"):
+        report = forecasts.plan(load(rules), failure_rate, baseline_rate, weight)
+    show(report, format_, "draw_plan")
 
 
 def show(report: Any, format_: Format, view: str = "draw") -> None:

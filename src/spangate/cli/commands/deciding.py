@@ -97,7 +97,8 @@ def score(
     selection = selection_of(release or [], environment, since, until, where, agent)
     request = ScoreRequest(contract=load(rules), selection=selection, by=by or [], brief=brief, list_runs=list_)
     backend = _on_spark(store, server, engine, spark_master) or open_backend(store, server)
-    report = backend.call(endpoints.SCORE, request)
+    with terminal.working("Scoring"):
+        report = backend.call(endpoints.SCORE, request)
     if format_ is Format.JSON:
         terminal.print_json(report)
     elif "metric" in report:
@@ -136,11 +137,12 @@ def gate(
     request = stated(contract=contract_reader(server)(rules), selection=selection, release=release, baseline=baseline)
     request |= stated(margin=margin, strict=strict, overview=as_page)
     backend = _on_spark(store, server, engine, spark_master) or open_client(store, server)
-    if as_page and not edition.WHOLE:
-        report, page = server_client(server).gate_with_page(request)
-    else:
-        report = backend.ask(routes.GATE, request)
-        page = _page(request, report) if as_page else ""
+    with terminal.working("Scoring and deciding"):
+        if as_page and not edition.WHOLE:
+            report, page = server_client(server).gate_with_page(request)
+        else:
+            report = backend.ask(routes.GATE, request)
+            page = _page(request, report) if as_page else ""
     _write(report, page, format_, output or [])
     if format_ is GateFormat.TABLE:
         gate_view.draw(terminal.console(), report)

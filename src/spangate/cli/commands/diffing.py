@@ -44,7 +44,8 @@ def diff(
     selection = selection_of([], environment, since, until, where, agent)
     given = {"release": release, "baseline": baseline, "most_runs": most_runs, "list_runs": list_}
     request = validated(DiffRequest, given | {"selection": selection}, "the options")
-    report = open_backend(store, server).call(endpoints.DIFF, request)
+    with terminal.working("Comparing the releases"):
+        report = open_backend(store, server).call(endpoints.DIFF, request)
     if format_ is Format.JSON:
         terminal.print_json(report)
     elif list_ is not None:

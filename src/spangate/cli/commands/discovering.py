@@ -43,7 +43,8 @@ def discover(
 
     selection = selection_of(release or [], environment, since, until, where, agent)
     given = {"selection": selection, "top": top, "latest": latest, "pattern": pattern}
-    report = open_backend(store, server).call(endpoints.DISCOVER, validated(DiscoverRequest, given, "the options"))
+    with terminal.working("Looking for patterns"):
+        report = open_backend(store, server).call(endpoints.DISCOVER, validated(DiscoverRequest, given, "the options"))
     if format_ is Format.JSON:
         terminal.print_json(report)
     else:

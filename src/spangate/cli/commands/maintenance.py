@@ -53,7 +53,8 @@ def check(store: StoreOption = DEFAULT_STORE, format_: FormatOption = Format.TAB
     from spangate.core.messages import count
     from spangate.maintenance import inspection
 
-    report = inspection.check(open_store(store))
+    with terminal.working("Reading every file"):
+        report = inspection.check(open_store(store))
     if not _as_json(report, format_):
         for found in report["problems"]:
             place = "/".join(filter(None, [found["table"], found["file"]]))
@@ -79,7 +80,8 @@ def rebuild(
     from spangate.core.messages import count
     from spangate.maintenance import rebuilding
 
-    report = rebuilding.rebuild(_writable(store), accept_loss)
+    with terminal.working("Rebuilding runs"):
+        report = rebuilding.rebuild(_writable(store), accept_loss)
     if not _as_json(report, format_):
         print(f"Rebuilt {count(report['runs'], 'run')} with {count(report['steps'], 'step')}.")
         if report["dropped_scorings"]:
@@ -107,14 +109,15 @@ def compact(
     def files() -> int:
         return sum(len(table.snapshot().files) for table in opened.tables.values())
 
-    operations.refresh(opened)
-    counts = [files()]
-    while len(counts) < 2 or counts[-1] < counts[-2]:
-        compaction.compact(opened)
-        counts.append(files())
-    if add_checksums:
-        compaction.add_checksums(opened)
-    compaction.vacuum(opened)
+    with terminal.working("Compacting"):
+        operations.refresh(opened)
+        counts = [files()]
+        while len(counts) < 2 or counts[-1] < counts[-2]:
+            compaction.compact(opened)
+            counts.append(files())
+        if add_checksums:
+            compaction.add_checksums(opened)
+        compaction.vacuum(opened)
     if not _as_json({"files_before": counts[0], "files_after": counts[-1]}, format_):
         print(f"Files in the tables: {counts[0]:,} before, {counts[-1]:,} now.")
 
@@ -137,7 +140,8 @@ def prune(
     contracts = list(load.load_all(rules).values()) if rules else []
     if not (chosen.retention.enabled or chosen.sampling.enabled):
         terminal.note("Neither [retention] nor [sampling] is set, so every run stays.")
-    counts, at_once = Pruner(opened, chosen.retention, chosen.sampling, dry_run=dry_run).prune_now(contracts)
+    with terminal.working("Pruning"):
+        counts, at_once = Pruner(opened, chosen.retention, chosen.sampling, dry_run=dry_run).prune_now(contracts)
     if _as_json({"dry_run": dry_run} | counts, format_):
         return
     drawn = terminal.table("", "", right=(1,))
@@ -166,7 +170,8 @@ def erase(
     if not (ids or where or erasure.is_unfinished(opened)):
         raise SpangateError("name the runs to erase, by id or with --where")
     selection = selection_of([], None, None, where=where) if where else None
-    report = erasure.erase(opened, ids or [], selection, dry_run)
+    with terminal.working("Finding the runs in every file"):
+        report = erasure.erase(opened, ids or [], selection, dry_run)
     if not _as_json(report, format_):
         for run_id in report["runs"]:
             print(terminal.safe(run_id))
@@ -196,7 +201,8 @@ def backup(
     from spangate.store.store import folder_at
 
     opened = open_store(store)
-    report = back_up(opened, folder_at(place, opened.s3))
+    with terminal.working("Backing up"):
+        report = back_up(opened, folder_at(place, opened.s3))
     if not _as_json(report, format_):
         print(
             f"Backed up the store as of {report['taken_at']}: {count(report['files'], 'file')}, "
@@ -220,7 +226,8 @@ def restore(
 
     s3 = settings.load().s3
     source = folder_at(place, s3)
-    report = restoring.verify(source) if dry_run else restoring.restore(source, folder_at(store, s3), s3)
+    with terminal.working("Reading the backup"):
+        report = restoring.verify(source) if dry_run else restoring.restore(source, folder_at(store, s3), s3)
     if not _as_json({"dry_run": dry_run} | report, format_):
         what = f"{count(report['files'], 'file')} of {report['backup_of']} as of {report['taken_at']}"
         print(terminal.safe(f"The backup is whole: {what}." if dry_run else f"Restored {what} to {store}."))

@@ -41,7 +41,8 @@ def plan(
         ) from None
     if tasks is not None and tasks < slices:
         raise typer.BadParameter(f"{tasks} tasks cannot fill {slices} slices", param_hint="--tasks")
-    report = planned(load(rules), rate, tasks, slices, margin)
+    with terminal.working("Planning"):
+        report = planned(load(rules), rate, tasks, slices, margin)
     if format_ is Format.JSON:
         terminal.print_json(report)
     else:

@@ -61,7 +61,8 @@ def _from_arrow(query: str, store: str, server: str | None, format_: RowFormat, 
 
     backend = open_backend(store, server)
     try:
-        found = backend.sql(_text_of(query))
+        with terminal.working("Running the query"):
+            found = backend.sql(_text_of(query))
         if format_ is RowFormat.PARQUET:
             from spangate.core import parquet_rows
 
@@ -133,7 +134,10 @@ def doctor(
         ContractRequest(contract=load(rules), selection=selection_of(release or [], None, None)) if rules else None
     )
     backend = open_backend(store, server)
-    report = backend.call(endpoints.DOCTOR_WITH_CONTRACT, request) if request else backend.call(endpoints.DOCTOR, None)
+    with terminal.working("Examining the store"):
+        report = (
+            backend.call(endpoints.DOCTOR_WITH_CONTRACT, request) if request else backend.call(endpoints.DOCTOR, None)
+        )
     if format_ is Format.JSON:
         terminal.print_json(report)
     else:

@@ -48,7 +48,8 @@ def verify(
 
     def one_round(stopped: Callable[[], bool]) -> None:
         nonlocal last
-        report = verifier.verify(backend, contract, rules.parent, scope, stopped)
+        with terminal.working("Checking the state"):
+            report = verifier.verify(backend, contract, rules.parent, scope, stopped)
         if report["checks"] and report != last:
             last = report
             if format_ is Format.JSON:

@@ -65,6 +65,6 @@ def _table(rows: Rows, out: IO[str]) -> None:
 def _cell(value: Any) -> Any:
     if value is None:
         return terminal.text("NULL", "dim")
-    return terminal.text(
+    return terminal.lines(
         value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), longest=_LONGEST_CELL
     )

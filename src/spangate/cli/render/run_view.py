@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from spangate.cli.render.terminal import STYLES, table, text
+from spangate.cli.render.terminal import STYLES, lines, table, text
 from spangate.evidence.reason import shown
 from spangate.reports.common import Row
 from spangate.reports.score import RunReport
@@ -47,8 +47,8 @@ def _steps(report: RunReport, longest: int | None) -> Table:
     first = report["first_divergence"] or {}
     drawn = table("Step", "Kind", "Name", "Status", "What happened", right=(0,))
     for step in report["steps"]:
-        lines = [
-            text(prefix + step[name], style, longest)
+        said = [
+            lines(prefix + step[name], style, longest)
             for name, prefix, style in (
                 ("user_input", "user: ", "cyan"),
                 ("arguments", "", ""),
@@ -58,11 +58,11 @@ def _steps(report: RunReport, longest: int | None) -> Table:
             if step[name]
         ]
         if error := ": ".join(filter(None, [step["error_type"], step["error_message"]])):
-            lines.append(text(f"→ {error}", "red", longest))
-        lines += map(_finding, findings[step["step"]])
+            said.append(lines(f"→ {error}", "red", longest))
+        said += map(_finding, findings[step["step"]])
         number = text(f"▶ {step['step']}", "bold red") if step["step"] == first.get("step") else text(step["step"])
         status = text(step["status"], STYLES[step["status"]])
-        drawn.add_row(number, step["kind"], text(step["name"] or "", longest=60), status, Text("\n").join(lines))
+        drawn.add_row(number, step["kind"], text(step["name"] or "", longest=60), status, Text("\n").join(said))
     return drawn
 
 
@@ -74,7 +74,7 @@ def _finding(finding: Row) -> Text:
 def _verdicts(report: RunReport, longest: int | None) -> Table:
     drawn = table("", "")
     answer = report["run"]["final_answer"]
-    drawn.add_row("Final answer", text("not recorded", "dim") if answer is None else text(answer, longest=longest))
+    drawn.add_row("Final answer", text("not recorded", "dim") if answer is None else lines(answer, longest=longest))
     for outcome in report["outcomes"]:
         details = [f"{name} {outcome[name]}" for name in ("effect", "expected", "observed") if outcome[name]]
         said = ", ".join([f"{outcome['check_name']} {'passed' if outcome['passed'] else 'failed'}", *details])

@@ -36,8 +36,19 @@ def safe(value: object) -> str:
 def text(value: object, style: str = "", longest: int | None = None) -> Text:
     from rich.text import Text
 
-    whole = str(value)
-    return Text(safe(whole if longest is None or len(whole) <= longest else whole[: longest - 1] + "…"), style)
+    return Text(safe(_shortened(str(value), longest)), style)
+
+
+def lines(value: object, style: str = "", longest: int | None = None) -> Text:
+    """`text` with its line breaks kept. Only for a table's cell, where a line cannot pass for one of ours."""
+    from rich.text import Text
+
+    whole = _shortened(str(value).replace("\r\n", "\n").strip("\n"), longest)
+    return Text("\n".join(map(safe, whole.expandtabs(4).split("\n"))), style)
+
+
+def _shortened(whole: str, longest: int | None) -> str:
+    return whole if longest is None or len(whole) <= longest else whole[: longest - 1] + "…"
 
 
 def word(verdict: str) -> Text:
@@ -68,12 +79,10 @@ def working(doing: str) -> Iterator[None]:
 def table(*headings: str, right: tuple[int, ...] = ()) -> Table:
     from rich import box
     from rich.table import Table
-    from rich.text import Text
 
     drawn = Table(box=box.SIMPLE_HEAD if any(headings) else None, show_header=any(headings), show_edge=False)
     for position, heading in enumerate(headings):
-        lines = Text("\n").join(map(text, heading.split("\n")))
-        drawn.add_column(lines, justify="right" if position in right else "left", overflow="fold")
+        drawn.add_column(lines(heading), justify="right" if position in right else "left", overflow="fold")
     return drawn
 
 
