@@ -128,7 +128,7 @@ def test_an_http_endpoint(store):
     ("target", "cause"),
     [
         ({"agent": "till.py"}, "should be written like package.module:name"),
-        ({"agent": "nowhere:agent"}, "there is no module nowhere"),
+        ({"agent": "nowhere:agent"}, "there is no module nowhere .* --python names"),
         ({"agent": "till:nobody"}, "till has no function or class nobody"),
         ({"command": "no-such-program x"}, "there is no program 'no-such-program'"),
         ({"command": "'open"}, "--command: No closing quotation"),

@@ -154,7 +154,8 @@ def _applying(
         evaluator = Evaluator(contract, known)
         if (own := evaluator.select(run)).num_rows:
             return path, evaluator, own
-    raise SpangateError(f"the applies_to of {', '.join(contracts)} leaves out run {run['run_id'][0]}")
+    name, agent = run["run_id"][0].as_py(), run["agent"][0].as_py()
+    raise SpangateError(f"the applies_to of {', '.join(contracts)} leaves out run {name}, whose agent is {agent!r}")
 
 
 def _violation(run_id: str, findings: Sequence[Row], rule: str | None) -> Row | None:

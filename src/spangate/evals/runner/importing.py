@@ -25,15 +25,20 @@ def checked(name: str) -> str:
     return name
 
 
-def find(name: str, folders: Iterable[str]) -> Callable[..., Any]:
-    """The folders stay on the path, since the code may import more when it runs."""
+def find(name: str, folders: Iterable[str], if_missing: str = "") -> Callable[..., Any]:
+    """The folders stay on the path, since the code may import more when it runs.
+
+    `if_missing` ends the error when a module is not found.
+    """
     module, _, inner = name.partition(":")
     places = list(dict.fromkeys(folders))
     sys.path[:0] = [place for place in places if place not in sys.path]
     try:
         imported = importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise SpangateError(f"{name}: there is no module {error.name} in {places[0]} or installed") from None
+        raise SpangateError(
+            f"{name}: there is no module {error.name} in {places[0]} or installed{if_missing}"
+        ) from None
     except (Exception, SystemExit) as error:
         raise SpangateError(f"{name}: importing {module} raised {described(error)}") from None
     found: Any = imported

@@ -42,7 +42,7 @@ def main(name: str, endpoint: str, *folders: str) -> None:
     pending: SimpleQueue[Json] = SimpleQueue()
     threading.Thread(target=_listen, args=(requests, pending), daemon=True).start()
     try:
-        agent = importing.find(name, folders)
+        agent = importing.find(name, folders, f" for {sys.executable}; --python names the agent's own environment")
     except SpangateError as error:
         print(json.dumps({"error": str(error)}), file=replies)
         return
