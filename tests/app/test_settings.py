@@ -12,11 +12,13 @@ from tests.support.spans import Trace
 
 
 def test_the_documented_file_loads_and_the_environment_overrides_it():
-    example, *_ = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/settings.md").read_text(), re.DOTALL)
+    pages = "".join((ROOT / "docs" / name).read_text() for name in ("settings.md", "redaction.md"))
+    _opening, *sections = re.findall(r"```toml\n(.*?)```", pages, re.DOTALL)
+    example = "".join(sections)
     Path("spangate.toml").write_text("\ufeff" + example.replace("\n", "\r\n"))
     loaded = settings.load({"SPANGATE_RUNS_GROUP_BY": "conversation", "SPANGATE_REDACTION_KEYS": '["dob"]'})
     assert (loaded.runs.group_by, loaded.runs.attributes["release"]) == ("conversation", ["app.build"])
-    assert (loaded.redaction.keys, loaded.redaction.exempt_keys) == (["dob"], ["support_address"])
+    assert (loaded.redaction.keys, loaded.redaction.exempt_keys) == (["dob"], ["support_email"])
     assert loaded.prices["large-*"].output == 10
 
 
