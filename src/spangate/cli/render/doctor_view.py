@@ -35,14 +35,15 @@ def draw_sources(console: Console, sources: list[Row]) -> None:
 
 
 def draw_problems(console: Console, problems: list[Problem]) -> None:
-    for problem in problems:
+    for position, problem in enumerate(problems):
+        console.line(bool(position))
         console.print(text(problem["problem"] + (f" ({problem['count']:,})." if problem["count"] else "."), "yellow"))
         if problem["examples"]:
             console.print(text(f"  For example: {', '.join(problem['examples'])}", "dim", longest=300))
         if "shapes" in problem:
             _draw_shapes(console, problem["shapes"])
-        console.print(text(f"  Fix: {problem['fix']}"), "\n")
-        for line in problem.get("settings", "").splitlines() + [""] * ("settings" in problem):
+        console.print(text(f"  Fix: {problem['fix']}"))
+        for line in [""] * ("settings" in problem) + problem.get("settings", "").splitlines():
             # A wrapped line could not be pasted.
             console.print(text(line), soft_wrap=True)
 

@@ -15,7 +15,9 @@ def draw(console: Console, report: Scorecard) -> None:
     if not report["releases"]:
         console.print(text(f"No stored run matches {contract_line(report)} and the filters."))
     agents = report.get("agents", {NO_VALUE: {"releases": report["releases"]}})
-    for agent, release, card in ((agent, *each) for agent, own in agents.items() for each in own["releases"].items()):
+    cards = [(agent, *each) for agent, own in agents.items() for each in own["releases"].items()]
+    for position, (agent, release, card) in enumerate(cards):
+        console.line(bool(position))
         whose = "" if list(agents) == [NO_VALUE] else f"· agent {agent} "
         size = f"{count(card['runs'], 'run')} of {count(card['tasks'], 'task')}"
         console.print(text(f"Release {release}", "bold"), text(f"{whose}· {size} · {contract_line(report)}"), "\n")
@@ -34,7 +36,7 @@ def draw(console: Console, report: Scorecard) -> None:
             console.print(
                 text(f"ERROR in {crash['rule_id']}, on {count(crash['runs'], 'run')}. {crash['reason']}", "bold red")
             )
-        console.print(text(_evidence(card)), "\n")
+        console.print(text(_evidence(card)))
 
 
 def draw_listing(console: Console, report: RunListing) -> None:

@@ -20,6 +20,7 @@ def draw(console: Console, report: SessionReport, store: str | None) -> None:
     doctor_view.draw_sources(console, report["sources"])
     doctor_view.draw_problems(console, report["problems"])
     if report["discover"]:
+        console.line(bool(report["problems"]))
         discovery_view.draw_patterns(console, report["discover"])
         if more := report["discover"]["more_patterns"]:
             console.print(f"\nspangate discover lists the other {more:,}.")
