@@ -263,7 +263,7 @@ def test_refusals_are_waited_out_and_logged_without_keys_and_rejections_are_coun
 
 
 def test_the_documented_sinks_load():
-    example, *_ = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/sinks.md").read_text(), re.DOTALL)
+    _opening, example = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/sinks.md").read_text(), re.DOTALL)
     Path("spangate.toml").write_text(example)
     assert [sink.label for sink in settings.load({}).sinks] == ["otlp", "langfuse", "phoenix"]
 
