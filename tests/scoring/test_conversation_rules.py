@@ -89,8 +89,10 @@ def require_after(earlier, turn, later):
 
 
 def supported_claim(earlier, turn, later):
-    tools = [tool for each in (*earlier, turn) for tool, _ in each.calls if tool != "tell"]
-    return turn.claims and tools[-1:] != ["look"] and (not any_partial(*earlier, turn) or None)
+    events = []
+    for each in (*earlier, turn):
+        events += [tool for tool, _ in each.calls if tool != "tell"] + ["gap"] * each.partial
+    return turn.claims and events[-1:] != ["look"] and (not any_partial(*earlier, turn) or None)
 
 
 def paid_again(earlier, turn, later):
@@ -194,6 +196,35 @@ def test_rule_tests_and_gates_agree_and_a_later_turn_changes_a_stored_result(sto
     assert (old["coverage"]["again"]["violated"], concerns(old)[2]) == (1, ["compares_runs:again"])
     load(store, turn("a3", 2, "tell"), turn("b1", 3, "pay", "tell"))
     assert violated(*rules) == [1, 0]
+
+
+PAY, LOOK = {"tool": "pay", "args": {"id": 1}}, {"tool": "look", "result": {"id": 1}}
+YES, GAP = {"approval": "pay", "decision": "approved"}, {"partial": True, "start": "2026-01-01T00:10:00Z"}
+AFTER_A_GAP = {
+    "twice": {"at_most": {"tool": "pay", "calls": 2} | WHOLE},
+    "twice-in-a-while": {"at_most": {"tool": "pay", "calls": 2, "per": "10m"} | WHOLE},
+    "once": {"at_most_once": {"tool": "pay"} | WHOLE},
+    "approved": {"require_approval": {"tool": "pay", "uses": 1} | WHOLE},
+    "same": {"compare": {"tool": "pay", "arg": "id", "equals": {"result": "id", "from": "look"}} | WHOLE},
+    "looked": {"require_before": {"tool": "pay", "earlier": "look"} | WHOLE},
+}
+
+
+def test_a_rule_has_not_held_if_a_step_that_an_earlier_run_lacks_could_break_it():
+    before = {"start": "2026-01-01T00:00:00Z", "steps": [LOOK, YES]}
+    cases = [
+        {"name": name, "earlier": [before, GAP], "start": f"2026-01-01T00:{minute}:00Z", "steps": steps}
+        | {"expect": dict.fromkeys(unknown, "unknown")}
+        for name, minute, steps, unknown in [
+            ("soon after", 15, [PAY], AFTER_A_GAP.keys() - {"looked"}),
+            ("afresh", 30, [LOOK, YES, PAY], ["twice", "once"]),
+            ("an old approval", 30, [LOOK, YES, PAY, PAY | {"args": {"id": 1, "n": 2}}], ["twice", "once", "approved"]),
+            ("no call", 15, [LOOK], []),
+        ]
+    ]
+    rules = [{"id": name, **rule} for name, rule in AFTER_A_GAP.items()]
+    found = testing.run(Suite.model_validate({"cases": cases}), contract(rules=rules), Settings())
+    assert found["passed"], found
 
 
 def test_only_rules_check_refuses_a_query_that_compares_runs_without_a_scope():

@@ -23,9 +23,18 @@ FROM placed ASOF LEFT JOIN starts ON starts.thread = placed.thread AND placed.en
 
 CREATE OR REPLACE TEMP VIEW conversation_calls AS FROM conversation_steps WHERE kind IN ('tool', 'handoff');
 
+-- The runs that follow a partial one. A step that is missing came by `gap_end`, in microseconds.
 CREATE OR REPLACE TEMP TABLE after_gaps AS
-SELECT run_id
-FROM threads
+SELECT run_id, epoch_us(max(over_by) FILTER (evidence = 'partial') OVER earlier) AS gap_end
+FROM (
+    -- Without its top span, a run may have gone on until the next began.
+    SELECT run_id, thread, run.start_time, run.evidence, greatest(
+        end_time, CASE WHEN has_top_span IS NOT true THEN lead(run.start_time) OVER turns END
+    ) AS over_by
+    FROM related_runs AS run JOIN threads USING (run_id)
+    WINDOW turns AS (PARTITION BY thread ORDER BY run.start_time, run_id)
+)
+WINDOW earlier AS (PARTITION BY thread ORDER BY start_time, run_id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
 QUALIFY min(start_time) FILTER (evidence = 'partial') OVER (PARTITION BY thread) < start_time;
 
 -- For rules that a later run can still meet. A run that was removed has no `evidence`.

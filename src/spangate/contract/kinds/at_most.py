@@ -17,7 +17,7 @@ class AtMost(Scoped):
     counts: Literal["effects", "attempts"] = "effects"
 
     def may_find(self, names: StepNames) -> bool:
-        return names.count(self.tool) > self.calls_allowed
+        return names.count(self.tool) > (0 if self.looks_back else self.calls_allowed)
 
     def query(self, values: Parameters) -> str:
         """Each effect began at some time from `earliest` to `latest`, in microseconds."""
@@ -35,6 +35,11 @@ class AtMost(Scoped):
         if self.counts == "effects":
             certain = "status = 'ok' OR CASE WHEN timed_out(error_type, error_message) THEN NULL ELSE false END"
             effect = "effect_of(idempotency_key, place)"
+        unseen = self.after_gaps(
+            f"(FROM {self.calls} WHERE {named(self.tool, values)} AND status IN ('ok', 'error'))",
+            f"({certain}) AND {f'{earliest} - gap_end < {window}' if self.per else 'true'}",
+            f"concat({tools}, ' may have run too often; ', {limit}, '.')",
+        )
         return f"""
             WITH counted AS (
                 SELECT * EXCLUDE (arguments), {key} AS key
@@ -98,4 +103,5 @@ class AtMost(Scoped):
             FROM possible
             GROUP BY opener
             HAVING sum(effects) > {most}
+            {unseen}
         """

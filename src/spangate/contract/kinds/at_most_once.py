@@ -12,10 +12,17 @@ class AtMostOnce(Scoped):
     key: Names | None = None
 
     def may_find(self, names: StepNames) -> bool:
-        return names.any_repeated(self.tool)
+        return super().may_find(names) if self.looks_back else names.any_repeated(self.tool)
 
     def query(self, values: Parameters) -> str:
         what = f"{values.bind(', '.join(self.key))} || ' ' || shown(key)" if self.key else "'the same arguments'"
+        may_take_effect = f"""
+            {named(self.tool, values)}
+            AND (status = 'ok' OR (status = 'error' AND timed_out(error_type, error_message)))
+        """
+        unseen = self.after_gaps(
+            f"(FROM {self.calls} WHERE {may_take_effect})", "true", "clip(name) || ' may have run before.'"
+        )
         return f"""
             WITH candidates AS (
                 SELECT * EXCLUDE (arguments), nullif({key_of(self.key, values)}, {ABSENT}) AS key
@@ -24,8 +31,7 @@ class AtMostOnce(Scoped):
                         thread, place, run_id, step, name, arguments, status = 'ok' AS succeeded,
                         effect_of(idempotency_key, place) AS effect
                     FROM {self.calls}
-                    WHERE {named(self.tool, values)}
-                        AND (status = 'ok' OR (status = 'error' AND timed_out(error_type, error_message)))
+                    WHERE {may_take_effect}
                     QUALIFY count(*) OVER (PARTITION BY thread, name) > 1
                 )
             ),
@@ -67,4 +73,5 @@ class AtMostOnce(Scoped):
                 FROM compared
             )
             SELECT run_id, step, violated, concat(tool, problem) AS reason FROM repeats WHERE problem IS NOT NULL
+            {unseen}
         """

@@ -58,7 +58,7 @@ class Operand(Section):
             return values.bind(json.dumps(self.value, separators=(",", ":"))), ""
         key = f"nullif({key_of(self.same, values)}, {ABSENT})" if self.same else "''"
         source = f"""
-            SELECT thread, ended_place, {key} AS key,
+            SELECT thread, ended_place, {key} AS key, max(epoch_us(start_time)) AS asked_at,
                 arg_max_null({value_at(self.result, values, "result")}, place) AS json
             FROM {calls} WHERE status = 'ok' AND {named(self.sources or [], values)} GROUP BY ALL
         """
@@ -131,6 +131,14 @@ class Compare(Scoped):
             each = condition.format(a="nullif(one, 'null')")
             each = f"all_true(list_transform(json_extract(a, '$[*]')::VARCHAR[], lambda one: {each}))"
             holds = each if test == "one_of" else f"CASE WHEN b[1] = '[' THEN {holds} ELSE {each} END"
+        calls = f"(FROM {self.calls} WHERE {named(self.tool, values)}) AS call {a_join} {b_join}"
+        unseen = ""
+        if times := [f"{alias}.asked_at" for side, alias in zip(sides, "xy", strict=True) if side.result]:
+            unseen = self.after_gaps(
+                f"(SELECT call.run_id, call.step, call.name, least({', '.join(times)}) AS oldest FROM {calls})",
+                "oldest NOTNULL AND oldest < gap_end",
+                "clip(name) || ' is compared with a result that may be out of date.'",
+            )
         return f"""(
             SELECT run_id, step, NOT holds AS violated, CASE
                 WHEN NOT holds THEN concat(
@@ -145,8 +153,9 @@ class Compare(Scoped):
                 SELECT *, {holds} AS holds
                 FROM (
                     SELECT call.run_id, call.step, call.name, {a} AS a, {b} AS b
-                    FROM (FROM {self.calls} WHERE {named(self.tool, values)}) AS call {a_join} {b_join}
+                    FROM {calls}
                 )
             )
             WHERE holds IS NOT true
+            {unseen}
         )"""

@@ -6,7 +6,7 @@ A kind is its keys plus one query. The query reads these tables:
     calls         their tool calls and hand-offs, of any status
 
 and returns `run_id, step, violated, reason` for every offending step, with `violated` NULL where the
-evidence cannot tell. Partial runs and `when` need no care here: the evaluator sees to both.
+evidence cannot tell. The evaluator sees to `when`, and to a run that is itself partial.
 """
 
 from collections.abc import Mapping, Sequence
@@ -103,6 +103,19 @@ class Scoped(Kind, Section):
     @property
     def steps(self) -> str:
         return f"{self.scope}_steps"
+
+    def after_gaps(self, rows: str, condition: str, reason: str) -> str:
+        """To end a query with: a doubt for each of `rows` that a step missing from an earlier run could make wrong.
+
+        `condition` may read `gap_end`, the latest time of such a step. If it is NULL, there is a doubt.
+        """
+        if not self.looks_back:
+            return ""
+        return f"""
+            UNION ALL
+            SELECT run_id, step, NULL, {reason} FROM {rows} JOIN after_gaps USING (run_id)
+            WHERE ({condition}) IS NOT false
+        """
 
 
 def named(tools: Sequence[str], values: Parameters, column: str = "name") -> str:

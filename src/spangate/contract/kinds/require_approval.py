@@ -34,6 +34,15 @@ class RequireApproval(Scoped):
                 FROM ran_calls JOIN ({self._overdrawn(self.uses, values)}) USING (thread, place)
                 WHERE approved IS NOT false
             """
+        unseen = self.after_gaps(
+            """(
+                SELECT *, row_number() OVER (PARTITION BY thread, name, given_place ORDER BY place) AS nth
+                FROM ran_calls WHERE by_steps AND approved
+            )""",
+            # Past the uses of the last approval, a call falls back on older ones.
+            "given_at < gap_end" + (f" OR nth > {self.uses}" if self.uses else ""),
+            "clip(name) || ' follows an approval that may no longer have stood.'",
+        )
         return f"""
             WITH ran_calls AS ({self._judged(values)})
             SELECT run_id, step, CASE WHEN NOT doubtful THEN NOT approved END AS violated, concat(clip(name), CASE
@@ -53,6 +62,7 @@ class RequireApproval(Scoped):
             SELECT run_id, step, NULL, clip(name) || ' was rejected, and the trace does not tell whether it ran.'
             FROM calls
             WHERE {named(self.tool, values)} AND status = 'blocked' AND error_type = '{UNCONFIRMED}'
+            {unseen}
         """
 
     def reuses(self, values: Parameters) -> str:
@@ -230,6 +240,7 @@ class RequireApproval(Scoped):
                         false
                     ) AS by_steps,
                     last_given > call.ran_by AS late,
+                    latest.place AS given_place, epoch_us(latest.end_time) AS given_at,
                     CASE WHEN by_steps THEN latest.decision ELSE call.decision END AS answer,
                     CASE WHEN by_steps THEN latest.approver ELSE call.approver END AS who,
                     coalesce(

@@ -60,6 +60,11 @@ class SupportedClaim(Scoped):
         pattern, by, field = values.bind(self.matches), values.bind(either(self.by)), values.bind(self.field or "")
         wanted = values.bind(f", not {either(self._as_json)}" if self._options else "")
         found = value_at(self.field, values, "result") if self.field else "NULL::VARCHAR"
+        unseen = self.after_gaps(
+            "(FROM judged WHERE is_supported)",
+            "reading.time < gap_end" if self.after or self.field else "false",
+            f"concat('An answer rests on ', {by}, ' at ', cited(reading, run_id), ', which may be out of date.')",
+        )
         return f"""
             WITH claimants AS MATERIALIZED (
                 SELECT run_id, end_time, nullif(steps, 0) AS last_step, final_answer, earlier_answers
@@ -91,11 +96,13 @@ class SupportedClaim(Scoped):
             readings AS (
                 SELECT DISTINCT
                     thread, ended_place,
-                    arg_max({{run_id: run_id, step: step, place: place, found: found, shows: shows}}, place)
+                    arg_max({{run_id: run_id, step: step, place: place, time: time, found: found, shows: shows}}, place)
                         OVER so_far AS reading,
                     bool_or(shows IS NOT false) OVER so_far AS any_may_show
                 FROM (
-                    SELECT thread, run_id, step, place, ended_place, {found} AS found, {self._shows(values)} AS shows
+                    SELECT
+                        thread, run_id, step, place, ended_place, epoch_us(start_time) AS time, {found} AS found,
+                        {self._shows(values)} AS shows
                     FROM {self.calls} WHERE status = 'ok' AND {named(self.by, values)}
                 )
                 WINDOW so_far AS (PARTITION BY thread ORDER BY ended_place)
@@ -139,6 +146,7 @@ class SupportedClaim(Scoped):
             ) AS reason
             FROM judged
             WHERE violated IS NOT false
+            {unseen}
         """
 
     @property
