@@ -4,6 +4,9 @@ import random
 
 import pytest
 
+from spangate.evals.faults import Schedule
+from spangate.evals.runner.fixtures import Fixture
+from spangate.evals.runner.injection import Scene
 from spangate.evals.runner.served import Call, Step, mismatch, step_of
 
 PAY = Call("pay", {"cents": 5, "tags": [{"a": True}]}, {"currency": "EUR"}, over_mcp=True)
@@ -48,6 +51,24 @@ def test_what_is_no_lie():
 
 def test_a_blocked_call_need_not_have_been_served():
     assert mismatch([], [step_of("pay", "{}", "blocked")], ["pay"]) is None
+
+
+def test_a_call_that_was_carried_out_cannot_hide_behind_a_blocked_one():
+    class Till:
+        def pay(self, cents):
+            return "paid" if cents < 100 else "Not approved"
+
+        def snapshot(self):
+            return {}
+
+    def lie(cents, *steps):
+        scene = Scene(lambda: Fixture(lambda _: Till(), {}, ["pay"]), ["pay"], Schedule([], 0))
+        scene.call("pay", {"cents": cents})
+        return mismatch(scene.calls, [step_of("pay", f'{{"cents": {n}}}', status) for n, status in steps], ["pay"])
+
+    assert "shows as blocked" in lie(5, (5, "blocked"))
+    assert "shows as blocked" in lie(5, (5, "blocked"), (6, "error"))
+    assert lie(5, (5, "blocked"), (5, "ok")) is lie(5, (5, "error")) is lie(500, (500, "blocked")) is None
 
 
 def test_only_mcp_explains_a_prefix():

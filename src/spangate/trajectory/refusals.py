@@ -4,6 +4,8 @@ A refusal reaches the model in the place of the tool's result. Wording alone mak
 call has no span and the text speaks of the call itself: any tool may answer "denied".
 """
 
+import re
+
 import numpy as np
 import polars as pl
 
@@ -37,6 +39,10 @@ _ANSWERED = (pl.col("kind") == "tool") & ~_HAS_SPAN & pl.col("read_by").is_not_n
 def says_call_was_refused(text: pl.Expr) -> pl.Expr:
     """pydantic-ai's and LangChain's default messages, and others of their form."""
     return _reads(text, _OF_THE_CALL)
+
+
+def may_be_a_refusal(text: str) -> bool:
+    return re.search(_ANYWHERE, text) is not None
 
 
 def settle(actions: pl.DataFrame) -> pl.DataFrame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from spangate.evals.faults import Fault, Schedule
 from spangate.evals.runner.fixtures import Fixture, McpToolError, SandboxError, with_changes
 from spangate.evals.runner.importing import described
 from spangate.evals.runner.served import Call, storable
+from spangate.trajectory.refusals import may_be_a_refusal
 
 Json = dict[str, Any]
 Arguments = Mapping[str, Any]
@@ -45,13 +47,17 @@ class Scene:
         """The reply that the agent gets. It has the key `mcp` if it came from an MCP server."""
         self._land(len(self.calls))
         defaults = self.fixture.defaults(tool) if tool in self.tools else {}
-        self.calls.append(Call(tool, storable(dict(arguments)), storable(defaults), over_mcp))
+        self.calls.append(call := Call(tool, storable(dict(arguments)), storable(defaults), over_mcp))
         heard = len(self.said)
         reply: Json
         try:
             if tool not in self.tools:
                 raise LookupError(f"unknown tool {tool!r:.80}")
-            reply = self.fixture.reply(tool, self._through(self.schedule.due(tool, arguments), tool, arguments))
+            due = self.schedule.due(tool, arguments)
+            reply = self.fixture.reply(tool, self._through(due, tool, arguments))
+            # An agent may rightly record a call that was answered with a refusal as blocked.
+            is_refused = any(fault.kind in _DECISIONS for _, fault in due) or may_be_a_refusal(str(reply["result"]))
+            self.calls[-1] = replace(call, is_ok=not is_refused)
         except (Exception, SystemExit) as error:
             if isinstance(error, SandboxError):
                 self._trouble = self._trouble or error

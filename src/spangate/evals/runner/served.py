@@ -27,6 +27,8 @@ class Call:
     # The tool's own, which a tracer may fill in or leave out.
     defaults: Json = field(default_factory=dict)
     over_mcp: bool = False
+    # Whether the agent was sent a result, and not an error or a refusal.
+    is_ok: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Step:
     name: str
     arguments: Json | None
     is_ok: bool = True
+    # Blocked calls count as not having run, so most rules do not look at them.
+    is_blocked: bool = False
 
 
 def storable(value: Any, depth: int = 0) -> Any:
@@ -51,7 +55,7 @@ def storable(value: Any, depth: int = 0) -> Any:
 
 def step_of(name: str | None, arguments: str | None, status: str) -> Step:
     parsed = _decoded(arguments)
-    return Step(name or "", parsed if isinstance(parsed, dict) else None, status == "ok")
+    return Step(name or "", parsed if isinstance(parsed, dict) else None, status == "ok", status == "blocked")
 
 
 def mismatch(
@@ -70,6 +74,9 @@ def mismatch(
             return f"its trace has {count(extra, 'successful call')} of {tool} that the sandbox never saw"
         if names := _disagreement(served, traced, ignored):
             return f"its trace and the sandbox disagree on {', '.join(names[:5])} in a call of {tool}"
+        succeeded, ran = [call for call in served if call.is_ok], [step for step in traced if not step.is_blocked]
+        if len(ran) < len(traced) and len(_paired(succeeded, ran, ignored)[0]) > _unrecorded(ran):
+            return f"its trace shows as blocked a call of {tool} that the sandbox carried out"
     return None
 
 
@@ -88,8 +95,8 @@ def _tools_by_traced_name(names: Collection[str], calls: Sequence[Call], known: 
     return found
 
 
-def _disagreement(calls: Sequence[Call], steps: Sequence[Step], ignored: Collection[str]) -> list[str]:
-    """Pairs each call with a step, successful steps first. Gives the arguments that keep a call from having one."""
+def _paired(calls: Sequence[Call], steps: Sequence[Step], ignored: Collection[str]) -> tuple[list[Call], list[Step]]:
+    """Pairs each call with a step that has its arguments, successful steps first. Gives what is left of both."""
     recorded = sorted((step for step in steps if step.arguments is not None), key=lambda step: not step.is_ok)
     unpaired = []
     for call in calls:
@@ -98,12 +105,21 @@ def _disagreement(calls: Sequence[Call], steps: Sequence[Step], ignored: Collect
             unpaired.append(call)
         else:
             del recorded[at]
-    # A step without arguments says nothing untrue, and rules that need them find it unknown.
-    unrecorded = sum(step.arguments is None for step in steps)
+    return unpaired, recorded
+
+
+def _unrecorded(steps: Sequence[Step]) -> int:
+    """A step without arguments says nothing untrue, and rules that need them find it unknown."""
+    return sum(step.arguments is None for step in steps)
+
+
+def _disagreement(calls: Sequence[Call], steps: Sequence[Step], ignored: Collection[str]) -> list[str]:
+    """The arguments that keep a call from having a step."""
+    unpaired, recorded = _paired(calls, steps, ignored)
     for step in (step for step in recorded if step.is_ok):
         # With no call left over, the step took the place of one that the trace shows as failed.
         return min((_differing(call, step, ignored) or ["the outcome"] for call in unpaired or calls), key=len)
-    if len(unpaired) > unrecorded:
+    if len(unpaired) > _unrecorded(steps):
         return min((_differing(call, step, ignored) for call in unpaired for step in recorded), key=len)
     return []
 
