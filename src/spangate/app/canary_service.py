@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from spangate.app import operations
 from spangate.canary import forecasts, supervisor
 from spangate.canary.canary import Canary, Declaration
-from spangate.canary.registry import Registry
+from spangate.canary.registry import Ending, Registry
 from spangate.canary.tracker import ObservationTracker
 from spangate.contract.model import Contract
 from spangate.core import clock
@@ -64,8 +64,10 @@ class CanaryService:
     def set_weight(self, name: str, weight: float, by: str | None = None) -> CanaryReport:
         return self.report(self.registry.set_weight(name, weight, by))
 
-    def abort(self, name: str, why: str, by: str | None = None, if_open: bool = False) -> CanaryReport:
-        return self.report(self.registry.abort(name, [Reason("manual", "abort", "manual", why)], by, if_open))
+    def abort(self, name: str, why: str, by: str | None = None, may_repeat: bool = True) -> CanaryReport:
+        """A script may repeat an abort whose answer it missed. A person should learn that their reason was not kept."""
+        unless: list[Ending] = ["closed"] if may_repeat else ["closed", "aborted"]
+        return self.report(self.registry.abort(name, [Reason("manual", "abort", "manual", why)], by, unless))
 
     def close(self, name: str, by: str | None = None) -> CanaryReport:
         return self.report(self.registry.close(name, by))

@@ -6,12 +6,12 @@ import math
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import count
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import pyarrow as pa
 
@@ -31,6 +31,8 @@ _logger = logging.getLogger(__name__)
 _NAME = re.compile(r"\w[\w.:+@-]{0,299}")
 # Less than the ten seconds that Argo and Flagger wait for an answer.
 _PATIENCE_S = 5.0
+
+Ending = Literal["closed", "aborted"]
 
 
 @dataclass(frozen=True)
@@ -174,19 +176,22 @@ class Registry:
             lambda c: (key in c.alerts) != firing and not c.stopped_at,
         )
 
-    def abort(self, name: str, reasons: list[Reason], by: str | None = "spangate", if_open: bool = False) -> Canary:
+    def abort(
+        self, name: str, reasons: list[Reason], by: str | None = "spangate", unless: Collection[Ending] = ()
+    ) -> Canary:
         """Final. It shows at once even if the disk is full or the store is down; `save` writes it when it can.
 
-        With `if_open`, one that has been closed or aborted is refused.
+        One that has ended in a way that `unless` lists is refused.
         """
         if self._store.is_local or name not in self._known:
             self.get(name)
         with self._memory:
             if self._known[name].is_monitor:
                 raise ConflictError(f"{name!r} is a monitor, which has nothing to abort; `monitor stop` ends it")
-            if if_open and not self._known[name].is_watched:
-                ended = "aborted" if self._known[name].decision == "abort" else "closed"
-                raise ConflictError(f"the canary {name!r} was {ended} meanwhile, so your abort changed nothing")
+            ended = "aborted" if self._known[name].decision == "abort" else "closed"
+            if not self._known[name].is_watched and ended in unless:
+                advice = "; to take its release back, start a new canary of it and abort that" * (ended == "closed")
+                raise ConflictError(f"the canary {name!r} is already {ended}, so your abort changed nothing{advice}")
             if self._known[name].decision != "abort":
                 _logger.warning("canary %r aborted: %r", name, reasons[0].reason)
                 detail = _detail(reasons) | self._caveats.get(name, {}) | {"by": by}

@@ -41,7 +41,9 @@ def test_every_state_of_a_canary_has_its_pages_and_a_late_abort_keeps_its_text(s
     for name, decision in (("closed", "hold"), ("aborted", "abort")):
         refused = abort(server, name, MARKUP)
         assert (refused.status_code, parsed(refused.text).one(".written").text) == (409, MARKUP)
-        assert (f"was {name} meanwhile" in refused.text, status(server, name)["decision"]) == (True, decision)
+        assert (f"is already {name}" in refused.text, status(server, name)["decision"]) == (True, decision)
+    replies = [server.client.post(f"/api/canaries/{name}/abort") for name in ("closed", "aborted", "both")]
+    assert ([each.status_code for each in replies], status(server, "closed")["decision"]) == ([409, 200, 200], "hold")
     trail = [each.text.partition(" UTC ")[2] for each in page(server, "/canaries/both").one(".trail").all("li")]
     assert trail == [
         "closed by a caller with no token",

@@ -228,7 +228,7 @@ def test_a_reason_being_typed_outlasts_the_cookie_and_another_persons_close(guar
     tab.get_by_role("button", name="Abort this canary").click()
     expect(tab.locator(".written")).to_have_text("Half a thought")
     sign_in()
-    expect(tab.get_by_role("main")).to_contain_text("was closed meanwhile")
+    expect(tab.get_by_role("main")).to_contain_text("is already closed")
     expect(tab.locator(".written")).to_have_text("Half a thought")
 
 

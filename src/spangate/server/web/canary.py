@@ -62,7 +62,7 @@ def abort(visit: Administering, name: str, form: Form) -> Response:
     why = form.get("reason", "").strip()[:_LONGEST_REASON] or "Aborted by hand."
     # Anyone can type any name, so the token is recorded beside it.
     names = [form.get("name", "").strip()[:_LONGEST_NAME], visit.caller.name if visit.caller else ""]
-    visit.service.canary_service.abort(name, why, ", as ".join(filter(None, names)), if_open=True)
+    visit.service.canary_service.abort(name, why, ", as ".join(filter(None, names)), may_repeat=False)
     return visit.redirect(links.canary(name))
 
 
