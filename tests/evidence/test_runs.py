@@ -55,6 +55,13 @@ def test_agents_that_share_a_release(store):
     assert decide(store, selection={"agent": "support-agent"})["decision"] == "fail"
 
 
+def test_another_agents_failures_do_not_lower_the_baseline_unseen(store):
+    ours = [run(f"{release}-a", release=release, task_id="a") for release in ("v1", "v2")]
+    load(store, *ours, run("f", resource={"service.name": "faq"}, task_id="a"), failed="f")
+    assert "pooled_agents:baseline" in concerns(decide(store, release="v2", baseline="v1"))[1]
+    assert concerns(decide(store, release="v2", baseline="v1", selection={"agent": "support-agent"}))[1] == []
+
+
 def test_what_the_baseline_had_and_the_release_lacks(store):
     def trials(release, counts):
         return [

@@ -1,6 +1,6 @@
 """Are the runs that count the runs that happened?"""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import timedelta
 from fnmatch import fnmatchcase
 
@@ -18,6 +18,7 @@ from spangate.scoring.selection import STARTED
 
 # A run without a release may be from the same rollout if it came at most this long before the release's first.
 _BEFORE_FIRST = timedelta(hours=1)
+_CHOOSE_AN_AGENT = "Choose one with applies_to in the contract, or with --agent."
 _SERVICE = pl.col("origin").str.split("/").list.first()
 
 
@@ -66,11 +67,27 @@ def left_out(subject: Subject) -> Iterator[Concern]:
 
 def pooled_agents(subject: Subject) -> Iterator[Concern]:
     # Without its top span, a run may have its service's name or a sub-agent's.
-    if subject.from_runner or len(agents := dict(subject.runs.where("has_top_span").by("agent"))) < 2:
+    if subject.from_runner:
         return
+    agents = dict(subject.runs.where("has_top_span").by("agent"))
+    before = dict(subject.baseline.where("has_top_span").by("agent")) if subject.baseline else {}
     compared = syntax.comparisons(syntax.of_expression(subject.contract.applies_to or "true"))
     chosen = [text for read, text in compared if read.column == "agent"]
-    if all(any(fnmatchcase(agent, name) for name in chosen) for agent in agents):
+
+    def are_pooled(names: Collection[str]) -> bool:
+        return len(names) > 1 and not all(any(fnmatchcase(agent, name) for name in chosen) for agent in names)
+
+    if agents and are_pooled(before) and (others := [name for name in before if name not in agents]):
+        is_compared = not subject.rollout or any(limit.worse_than_baseline is not None for limit in subject.limits)
+        yield Concern(
+            "doubt" if is_compared else "warning",
+            f"The baseline counts {count(len(before), 'agent')} together, and this release has no run of "
+            f"{listed(others)}.",
+            _CHOOSE_AN_AGENT,
+            examples(before[others[0]]),
+            "baseline",
+        )
+    if not are_pooled(agents):
         return
     alone, sizes = subject.passes_alone, [f"{name} ({count(len(runs), 'run')})" for name, runs in agents.items()]
     weak = [name for name, runs in agents.items() if alone and not alone(runs)]
@@ -78,7 +95,7 @@ def pooled_agents(subject: Subject) -> Iterator[Concern]:
         "doubt" if weak else "warning",
         f"{count(len(agents), 'agent')} share this release and are counted together: {listed(sizes)}."
         + (f" Alone, {listed(weak)} would not pass." if weak else ""),
-        "Choose one with applies_to in the contract, or with --agent.",
+        _CHOOSE_AN_AGENT,
         examples(agents[weak[0]], "passed IS false") or examples(agents[weak[0]]) if weak else [],
     )
 
