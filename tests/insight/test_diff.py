@@ -1,5 +1,6 @@
 import json
 import random
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -36,7 +37,7 @@ def run(release, task, agent="shop"):
     trace.model("One moment", tokens=(100, tokens), more=setup)
     order = {"order": task if release == "retyped" else f"A-{task}"}
     if release == "flaky" and odd:
-        for _ in range(2):
+        for _ in range(3):
             trace.tool("lookup", order, error="down", status={"code": 2, "message": f"Shard {task} is down: <b>"})
     calls = [("find" if release == "renamed" else "lookup", order), ("refund", {"amount": task})]
     for name, arguments in calls[:: -1 if release == "reordered" else 1]:
@@ -90,6 +91,31 @@ def test_an_error_takes_its_consequences_with_it_and_lists_its_runs(shared):
     assert {"retry", "loop", "tool_calls", "duration"} <= {each["kind"] for each in change["folded"]}
     listed = diff(shared, "flaky", list_runs=change["id"])["listed"]
     assert listed == {"baseline": [], "release": [f"shop-flaky-{task}" for task in range(TASKS - 1, 0, -2)]}
+
+
+def test_diff_and_discover_mean_the_same_by_a_loop_and_say_whose_it_is(store):
+    habits = {"v1": "ab", "apart": "abacadae", "cycle": "abababab"}
+    traces = []
+    for agent, release, number in product("xy", habits, range(12)):
+        trace = Trace(f"{agent}-{release}-{number}", release, {"gen_ai.agent.name": agent})
+        for place, tool in enumerate(habits[release if agent == "y" else "v1"]):
+            trace.tool(tool, {"id": 1, "idempotency_key": f"k{place}"}, "done")
+        traces.append(trace.finished())
+    ingest(store, merged(traces))
+
+    def loops(release):
+        changes = diff(store, release, None)["changes"]
+        return [
+            each["counts"]["release"]["runs"] for c in changes for each in (c, *c["folded"]) if each["kind"] == "loop"
+        ]
+
+    found = cli_json("discover", "--store", store.location)["patterns"]
+    assert (
+        (loops("apart"), loops("cycle"))
+        == ([], [each["runs"] for each in found if each["kind"] == "loop"])
+        == ([], [12])
+    )
+    assert "y · " in cli("diff", "--release", "cycle", "--baseline", "v1", "--store", store.location).stdout
 
 
 def test_a_tools_use_and_its_arguments_are_two_changes(shared):

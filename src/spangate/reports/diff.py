@@ -48,6 +48,8 @@ class DiffReport(TypedDict):
     release: str
     baseline: str
     runs: dict[str, Compared]
+    # Those whose runs were compared, each apart from the others.
+    agents: list[str | None]
     paired_tasks: int
     # What was left out, and what could not be compared.
     notes: list[str]

@@ -23,7 +23,7 @@ def draw(console: Console, report: DiffReport) -> None:
     for note in report["notes"]:
         console.print(text(note, "yellow"))
     console.print()
-    _draw_changes(console, report["changes"])
+    _draw_changes(console, report["changes"], len(report["agents"]) > 1)
     if report["changes"]:
         console.print("", text("Add --list ID for the runs behind a change.", "dim"), sep="\n")
 
@@ -37,7 +37,7 @@ def draw_listing(console: Console, report: DiffReport) -> None:
 def draw_top(console: Console, report: TopChanges) -> None:
     if "changes" in report:
         console.print("", text(f"What changed most since {report['changes_against']}", "bold"), sep="\n")
-        _draw_changes(console, report["changes"])
+        _draw_changes(console, report["changes"], len({change["agent"] for change in report["changes"]}) > 1)
 
 
 def figures(change: Difference) -> str:
@@ -52,10 +52,9 @@ def figures(change: Difference) -> str:
     return f"{moved}{'' if change['unit'] == 'rate' else ','} {change['basis']}"
 
 
-def _draw_changes(console: Console, changes: Sequence[Change]) -> None:
+def _draw_changes(console: Console, changes: Sequence[Change], several_agents: bool) -> None:
     drawn = table("", "")
     drawn.columns[0].no_wrap = True
-    several_agents = len({change["agent"] for change in changes}) > 1
     for change in changes:
         lines = [text(f"{change['agent']} · " * several_agents + title(change), "bold"), text(figures(change))]
         for mark, style in (("-", "red"), ("+", "green")) if change["kind"] in ("prompt", "tool_definitions") else ():

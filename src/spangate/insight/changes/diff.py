@@ -72,6 +72,7 @@ def compare(stored: StoredRuns, selection: Selection, release: str, baseline: st
         "release": release,
         "baseline": chosen.baseline,
         "runs": {side: {"selected": runs, "compared": 0} for side, runs in zip(SIDES, chosen.selected, strict=True)},
+        "agents": list(chosen.by_agent),
         "paired_tasks": 0,
         "notes": chosen.notes,
         "changes": [],

@@ -10,12 +10,12 @@ import orjson
 import polars as pl
 
 from spangate.core.lazy import cached_property
+from spangate.insight.discovery import repeats
 
 # Only the commonest are compared, so that names which hold ids cannot make the work grow without end.
 _MOST_TOOLS, _MOST_ORDERED, _MOST_ERRORS, _MOST_SHAPES, _MOST_ARGUMENTS, _DEEPEST = 200, 40, 300, 5000, 60, 3
 # The share of the baseline's runs in which an order must have held.
 HELD = 0.8
-_LOOP = 3
 _TYPES = {"VARCHAR": "text", "BOOLEAN": "true or false", "NULL": "null", "JSON": "mixed"}
 _TOTALS = {
     "tool_calls": ("tool_calls", "tool calls"),
@@ -153,10 +153,11 @@ class Features:
         recorded = Among(np.setdiff1d(self._all.rows, unrecorded), "of the runs whose arguments are recorded")
         alike = self._calls.select("row", "name", "arguments", ran=pl.col("status") == "ok")
         alike = alike.filter(alike.drop("ran").hash_rows().is_duplicated())
-        alike = alike.group_by("row", "name", "arguments").agg(pl.len(), pl.col("ran").sum())
+        alike = alike.group_by("row", "name", "arguments").agg(pl.col("ran").sum())
+        loops = repeats.loops(self._steps.filter(pl.col("kind").is_in(["tool", "handoff"])))
         retries = self._steps.filter("is_retry")
         for kind, subject, among, having in (
-            ("loop", f"{{}} called {_LOOP} or more times alike", recorded, alike.filter(pl.col("len") >= _LOOP)),
+            ("loop", "{} loops with the same arguments", recorded, loops),
             ("repeated_call", "{} repeated after it succeeded", recorded, alike.filter(pl.col("ran") > 1)),
             ("retry", "{} retried after an error", self._all, retries),
         ):

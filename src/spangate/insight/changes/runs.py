@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from spangate.core import duck, threads
 from spangate.core.messages import count, listed, suggest
 from spangate.errors import MalformedError, NotFoundError, SpangateError
+from spangate.insight.discovery import repeats
 from spangate.insight.templates import templates
 from spangate.scoring import rule_database, survey
 from spangate.scoring.numbered_rows import NumberedRows
@@ -114,18 +115,20 @@ def _reduced(steps: pa.Table, runs: pl.DataFrame) -> pl.DataFrame:
     places = pc.index_in(steps["run_id"], runs["run_id"].to_arrow().cast(pa.string()))
     steps = steps.append_column("row", runs["row"].to_arrow().take(places)).drop_columns("run_id")
     steps = steps.filter(places.is_valid()) if places.null_count else steps
-    with duck.scratch() as db:
+    with rule_database.session() as db:
         db.register("given", steps.select(["arguments"]))
-        shapes = duck.fetch(db, "SELECT try(json_structure(arguments))::VARCHAR AS shape FROM given")["shape"]
-    made = {"shape": pl.Series(shapes), "template": pl.Series(templates(steps["error_message"])).replace("", None)}
-    found = pl.DataFrame(steps.drop_columns("error_message")).with_columns(**made)
+        made = duck.fetch(
+            db, f"SELECT try(json_structure(arguments))::VARCHAR AS shape, {repeats.KEY} AS key FROM given"
+        )
+    found = pl.DataFrame(steps.drop_columns(["error_message", "arguments"])).hstack(pl.DataFrame(made))
+    found = found.with_columns(template=pl.Series(templates(steps["error_message"])).replace("", None))
     error = pl.when(pl.col("status") == "error").then(pl.coalesce("template", "error_type", pl.lit("no message")))
     return found.select(
         *("row", "step", "kind", "status", "decision", pl.coalesce("name", "kind")),
         is_retry=pl.col("retry_of").is_not_null(),
         error=error.cast(pl.Categorical),
         seconds=(pl.col("end_time") - pl.col("start_time")).dt.total_microseconds() / 1e6,
-        arguments=pl.when(pl.col("arguments").is_not_null()).then(pl.col("arguments").hash()),
+        arguments="key",
         shape=pl.col("shape").cast(pl.Categorical),
     )
 
@@ -141,6 +144,8 @@ def _of_release(found: pl.DataFrame, release: str, selection: Selection) -> pl.D
     if (runs := found.filter(pl.col("release") == release)).is_empty():
         filters = listed(selection.filters(duck.Parameters()))
         missing = f"no run of the release {release!r} passes {filters}" if filters else None
+        if missing and found.is_empty():
+            raise NotFoundError(f"no run of any release passes {filters}")
         others = suggest(release, sorted(found["release"].unique()))
         raise NotFoundError(f"{missing or f'the store has no release {release!r}'}; {others}")
     return runs
@@ -168,7 +173,8 @@ def _by_agent(both: pl.DataFrame) -> tuple[dict[str | None, pl.DataFrame], list[
         raise NotFoundError("no agent has runs of both releases")
     kept = dict(list(kept.items())[:_MOST_AGENTS])
     others = [runs["agent"][0] or "(none)" for runs in groups if runs["agent"][0] not in kept]
-    why = f"only the {_MOST_AGENTS} busiest agents that ran both releases are compared"
+    busiest = f"the {_MOST_AGENTS} busiest " * (len(kept) == _MOST_AGENTS)
+    why = f"only {busiest}agents that ran both releases are compared"
     return kept, [f"Left out the runs of {listed(others)}: {why}."] if others else []
 
 

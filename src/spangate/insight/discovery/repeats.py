@@ -23,6 +23,8 @@ CONTRACT = Contract.model_validate(
     }
 )
 _LOOPS = NoLoops()
+# SQL for a number that calls share when rules take their arguments to be equal. NULL if those were not recorded.
+KEY = f"nullif(hash({key_of(None, duck.Parameters())}), hash(NULL))"
 
 
 def among(runs: pa.Table, steps: pa.Table, calls: pl.DataFrame) -> pl.DataFrame:
@@ -43,12 +45,28 @@ def among(runs: pa.Table, steps: pa.Table, calls: pl.DataFrame) -> pl.DataFrame:
     return offences.join(named, ["run_id", "step"]).select("run", "step", "kind", "name", cycle=cycle)
 
 
+def loops(calls: pl.DataFrame) -> pl.DataFrame:
+    """Those of some calls that break `no_loops`. Each has its run's `row`, `step`, `name`, and `KEY` as `arguments`."""
+    repeated = calls.drop_nulls("arguments").filter(pl.len().over("row", "name", "arguments") > _LOOPS.max_repeats)
+    suspects = calls.select("row", "step", "name", "arguments").join(repeated, "row", "semi")
+    if suspects.is_empty():
+        return suspects
+    values = duck.Parameters()
+    query = f"""
+        WITH calls AS (SELECT row AS run_id, step, name::VARCHAR AS name, arguments::VARCHAR AS arguments FROM suspects)
+        SELECT run_id AS row, step FROM ({_LOOPS.query(values)}) WHERE violated
+    """
+    with rule_database.session(steps=len(suspects)) as db:
+        db.register("suspects", suspects.with_columns(pl.col("name").cast(pl.String)).to_arrow())
+        return suspects.join(pl.DataFrame(duck.fetch(db, query, values)), ["row", "step"], "semi")
+
+
 def _suspects(steps: pa.Table, calls: pl.DataFrame) -> list[pl.DataFrame]:
     """For each rule, the calls that it needs to see. The rules are slow, and few calls repeat another exactly."""
     again = calls.select("row", "run", "run_id", "name", "status").filter(pl.len().over("run", "name") > 1).sort("row")
     with rule_database.session() as db:
         db.register("again", _taken(steps.select(["arguments"]), again))
-        keys = duck.fetch(db, f"SELECT nullif(hash({key_of(None, duck.Parameters())}), hash(NULL)) FROM again")[0]
+        keys = duck.fetch(db, f"SELECT {KEY} FROM again")[0]
     alike = ["run", "name", "key"]
     again = again.with_columns(key=pl.Series(keys)).drop_nulls("key")
     again = again.with_columns(times=pl.len().over(alike)).filter(pl.col("times") > 1)
