@@ -10,7 +10,7 @@ from spangate.ingest.files import Record
 from spangate.ingest.otlp import batch
 from spangate.ingest.otlp.schema import Signal
 from tests.support.evidence import CLEAN, DELETE, LOOKUP, NO_DELETES, REFUND, VERIFIED, concerns, decide, load, run
-from tests.support.pipeline import contract, ingest, report, score
+from tests.support.pipeline import contract, ingest, query, report, score
 from tests.support.spans import SECOND
 
 OURS = {"applies_to": "agent = 'support-agent'"}
@@ -53,6 +53,16 @@ def test_agents_that_share_a_release(store):
     assert concerns(decide(store)) == ("inconclusive", ["pooled_agents"], [])
     assert concerns(decide(store, selection={"agent": "faq-bot"})) == CLEAN
     assert decide(store, selection={"agent": "support-agent"})["decision"] == "fail"
+
+
+def test_a_run_that_died_before_it_named_its_agent_is_no_second_agent(store):
+    load(store, run("a"))
+    dead = run("dead", resource={"service.name": ""})
+    dead.root(dropped_attributes_count=1)
+    ingest(store, dead.request())
+    assert query(store, "SELECT agent FROM runs WHERE evidence = 'partial'") == [(None,)]
+    _, doubts, warnings = concerns(decide(store))
+    assert "pooled_agents" not in doubts + warnings
 
 
 def test_another_agents_failures_do_not_lower_the_baseline_unseen(store):

@@ -66,11 +66,12 @@ def left_out(subject: Subject) -> Iterator[Concern]:
 
 
 def pooled_agents(subject: Subject) -> Iterator[Concern]:
-    # Without its top span, a run may have its service's name or a sub-agent's.
     if subject.from_runner:
         return
-    agents = dict(subject.runs.where("has_top_span").by("agent"))
-    before = dict(subject.baseline.where("has_top_span").by("agent")) if subject.baseline else {}
+    # Without its top span, a run may have its service's name or a sub-agent's. A trial that was killed has none.
+    is_named = "has_top_span AND (agent NOTNULL OR evidence = 'complete')"
+    agents = dict(subject.runs.where(is_named).by("agent"))
+    before = dict(subject.baseline.where(is_named).by("agent")) if subject.baseline else {}
     compared = syntax.comparisons(syntax.of_expression(subject.contract.applies_to or "true"))
     chosen = [text for read, text in compared if read.column == "agent"]
 
