@@ -62,6 +62,12 @@ def test_runs_that_need_no_outcome_dilute_no_failure_and_still_keep_the_rules(st
     }
 
 
+def test_a_run_that_acts_is_not_let_off_in_silence(store):
+    load(store, [work("a")], [chat("b", REFUND)])
+    assert concerns(decide(store, keys=keys())) == ("pass", [], ["fewer_eligible:calls"])
+    assert decide(store, keys=keys(tools={"mutating": ["issue_refund"]}))["decision"] == "inconclusive"
+
+
 def test_a_release_with_no_eligible_run_does_not_pass(store):
     load(store, [chat("a", LOOKUP), chat("b")])
     only_a_blocker = decide(store, {"id": "x", "severity": "blocker", "forbid_tools": "x"}, keys=keys(gates=[]))

@@ -37,6 +37,15 @@ def fewer_eligible(subject: Subject) -> Iterator[Concern]:
     """A release that stops acting must not pass on the few runs in which it still does."""
     if not (let_off := _let_off(subject)):
         return
+    if not subject.contract.mutating_tools and (acted := let_off.where("tool_calls > 0")):
+        yield Concern(
+            "warning",
+            f"outcome.eligible leaves unchecked {count(len(acted), 'run')} that called a tool, and the contract does "
+            "not say which tools change things.",
+            "List those under tools.mutating. A run that calls one always needs an outcome.",
+            examples(acted),
+            "calls",
+        )
     runs, before = subject.runs, subject.baseline
     if not before:
         assert subject.contract.outcome.eligible
