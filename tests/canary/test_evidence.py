@@ -187,6 +187,19 @@ def test_a_run_that_applies_to_leaves_out_and_that_would_break_a_blocker_holds(s
     )
 
 
+def test_a_canary_names_the_agent_while_applies_to_leaves_out_every_run(store):
+    loaded = contract_of(applies_to="agent = 'support'")
+    server = Server(store, loaded)
+    assert server.read().decide()["warnings"] == []
+    send(store, 2, attributes=lambda n: {"gen_ai.agent.name": "agent"})
+    for found in (server.read().decide(), gate(store, loaded, "v2")):
+        (warning,) = found["warnings"]
+        assert warning["id"] == "none_applies"
+        assert "leaves out 2 runs of this release (agent 'agent')" in warning["message"]
+    send(store, 1, first=2, attributes=lambda n: {"gen_ai.agent.name": "support"})
+    assert "none_applies" not in [each["id"] for each in server.read().decide()["warnings"]]
+
+
 def test_runs_with_bad_clocks_count_by_their_arrival_and_history_does_not(store):
     send(store, 5, failing=5, first=100)
     server = Server(store, contract_of(policy={"max_run_time": 0}), since=None)

@@ -11,7 +11,8 @@ from tests.support.reader import Reader
 
 def test_the_tutorial():
     with Reader() as reader:
-        reader.follow((ROOT / "docs/tutorial.md").read_text())
+        # The last section needs a framework and a model.
+        reader.follow((ROOT / "docs/tutorial.md").read_text().partition("\n## With your own agent")[0])
         steps = YAML(typ="safe").load(Path(".github/workflows/agent.yml"))["jobs"]["gate"]["steps"]
         os.environ.update(GITHUB_SHA="0a1b2c3", GITHUB_STEP_SUMMARY="summary.md")
         for step in steps[-2:]:

@@ -4,13 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
+import polars as pl
+
 from spangate.contract.mentions import Field, Label, Tool
 from spangate.core import duck, near_names
 from spangate.core.messages import count, listed
 from spangate.evidence.concern import Concern
 from spangate.evidence.subject import Subject, examples, tools_in
 from spangate.scoring import coverage
-from spangate.scoring.sample import Sample
+from spangate.scoring.left_out import NOT_APPLICABLE
+from spangate.scoring.sample import MOST_EXAMPLES, Sample
 
 # A canary may not have met a rare tool yet. It should have, once the baseline's rate predicts this many runs.
 _EXPECTED_RUNS = 3
@@ -139,6 +142,19 @@ def misnamed_release(subject: Subject) -> Iterator[Concern]:
     ]:
         cause = f"Other runs name their release {listed(map(repr, others))}, and do not count for {subject.release!r}."
         yield Concern("warning", cause, "Spell the release alike wherever the agent runs.")
+
+
+def none_applies(subject: Subject) -> Iterator[Concern]:
+    """Usually the framework has named the agent otherwise than its author expects."""
+    runs = pl.DataFrame(subject.left_out).filter(release=subject.release, why=NOT_APPLICABLE).sort("run_id")
+    if len(runs):
+        agents = listed(map(repr, runs["agent"].fill_null("(none)").unique().sort()))
+        yield Concern(
+            "warning",
+            f"No run counts, and applies_to leaves out {count(len(runs), 'run')} of this release (agent {agents}).",
+            "If that is your agent, correct its name in the agent or in applies_to.",
+            runs["run_id"].head(MOST_EXAMPLES).to_list(),
+        )
 
 
 def _named_tools(subject: Subject, *roles: str) -> dict[str, list[str]]:

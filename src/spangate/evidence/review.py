@@ -50,7 +50,10 @@ CHECKS: dict[str, Callable[[Subject], Iterator[Concern]]] = {
     "uncompared_slices": rollout_checks.uncompared_slices,
     "signal_labels": rollout_checks.signal_labels,
     "no_unit": rollout_checks.no_unit,
+    "none_applies": name_checks.none_applies,
 }
+# These run only when no run counts, and the others only when some do.
+_WITHOUT_RUNS = {"none_applies"}
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,9 @@ class Review:
 def review(subject: Subject, strict: bool = False) -> Review:
     """With `strict`, every warning is a doubt."""
     found = Review()
-    for name, check in CHECKS.items() if subject.runs else ():
+    for name, check in CHECKS.items():
+        if (name in _WITHOUT_RUNS) == bool(subject.runs):
+            continue
         for concern in check(subject):
             id_ = f"{name}:{concern.about}" if concern.about else name
             if because := subject.contract.accepts(name, concern.about):
