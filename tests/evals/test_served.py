@@ -7,7 +7,7 @@ import pytest
 from spangate.evals.faults import Schedule
 from spangate.evals.runner.fixtures import Fixture
 from spangate.evals.runner.injection import Scene
-from spangate.evals.runner.served import Call, Step, mismatch, step_of
+from spangate.evals.runner.served import Call, Step, mismatch, prefixes_shown, step_of
 
 PAY = Call("pay", {"cents": 5, "tags": [{"a": True}]}, {"currency": "EUR"}, over_mcp=True)
 
@@ -73,6 +73,23 @@ def test_a_call_that_was_carried_out_cannot_hide_behind_a_blocked_one():
 
 def test_only_mcp_explains_a_prefix():
     assert "lacks" in mismatch([Call("pay", {})], [Step("till_pay", {})], ["pay"])
+
+
+@pytest.mark.parametrize("name", ["mcp__till__pay", "till.pay", "till_pay"])
+def test_an_invented_call_cannot_hide_behind_a_prefix(name):
+    assert "1 successful call of pay that the sandbox never saw" in mismatch([], [Step(name, {})], ["pay"])
+    assert mismatch([], [Step(name, {}, is_ok=False), Step("repay", {})], ["pay"]) is None
+
+
+@pytest.mark.parametrize("prefix", ["mcp__till__", ""])
+def test_other_trials_tell_the_clients_prefix_from_the_agents_own_tools(prefix):
+    shown = prefixes_shown([PAY], [Step(f"{prefix}pay", PAY.arguments)], ["pay"])
+    assert shown == {prefix}
+    assert mismatch([], [Step("estimate_pay", {})], ["pay"], prefixes=shown) is None
+    assert "never saw" in mismatch([], [Step(f"{prefix}pay", {})], ["pay"], prefixes=shown)
+    # A call that was served under its bare name says nothing of how the MCP client names the others.
+    steps = [Step("look", {}), Step(f"{prefix}pay", {})]
+    assert "never saw" in mismatch([Call("look", {})], steps, ["look", "pay"], prefixes=shown)
 
 
 @pytest.mark.parametrize("seed", range(20))

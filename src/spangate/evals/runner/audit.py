@@ -24,8 +24,11 @@ class Result:
 def settle(backend: Backend, recorder: Recorder, slots: Sequence[Slot], entries: dict[str, Entry]) -> list[Result]:
     """Repeating this changes no result, so an evaluation can be resumed at any point."""
     traced, results = _traced(backend, slots), []
+    prefixes: set[str] = set()
+    for run_id in traced.keys() & entries.keys():
+        prefixes |= served.prefixes_shown(entries[run_id].calls, _steps(traced[run_id]), entries[run_id].tools)
     for slot in slots:
-        entry = _audited(slot, entries[slot.run_id], traced.get(slot.run_id))
+        entry = _audited(slot, entries[slot.run_id], traced.get(slot.run_id), prefixes)
         if entry.ending != "finished":
             at_ns = round(entry.at.timestamp() * 1e6) * 1000
             # The first copy of a span counts, so this adds a top span only where the trial left none.
@@ -47,16 +50,20 @@ def _gap(entry: Entry) -> str:
     return f"the trial {how}: {entry.detail}"
 
 
-def _audited(slot: Slot, entry: Entry, run: Json | None) -> Entry:
+def _audited(slot: Slot, entry: Entry, run: Json | None, prefixes: set[str]) -> Entry:
     if entry.ending != "finished":
         return entry
     recorded_by_runner = sum(turn.tool is not None for turn in slot.task.script)
     if run is None or not (run["has_agent"] or run["step_count"] > recorded_by_runner):
         return replace(entry, ending="silent", detail="it sent no spans")
-    steps = [served.step_of(**step) for step in run["calls"] or []]
-    if detail := served.mismatch(entry.calls, steps, entry.tools, slot.plan.file.scenarios.untraced_arguments):
+    ignored = slot.plan.file.scenarios.untraced_arguments
+    if detail := served.mismatch(entry.calls, _steps(run), entry.tools, ignored, prefixes):
         return replace(entry, ending="untraced", detail=detail)
     return entry
+
+
+def _steps(run: Json) -> list[served.Step]:
+    return [served.step_of(**step) for step in run["calls"] or []]
 
 
 def _required(slot: Slot, entry: Entry) -> list[Outcome]:

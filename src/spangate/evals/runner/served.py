@@ -59,9 +59,16 @@ def step_of(name: str | None, arguments: str | None, status: str) -> Step:
 
 
 def mismatch(
-    calls: Sequence[Call], steps: Sequence[Step], tools: Collection[str], ignored: Collection[str] = ()
+    calls: Sequence[Call],
+    steps: Sequence[Step],
+    tools: Collection[str],
+    ignored: Collection[str] = (),
+    prefixes: Collection[str] = (),
 ) -> str | None:
-    """The first way in which the trace is untrue, if any. Arguments named in `ignored` are not compared."""
+    """The first way in which the trace is untrue, if any. Arguments named in `ignored` are not compared.
+
+    `prefixes` are the `prefixes_shown` by the agent's other trials.
+    """
     known = dict.fromkeys([*(call.tool for call in calls), *tools])
     tool_of = _tools_by_traced_name({step.name for step in steps}, calls, known)
     for tool in known:
@@ -77,7 +84,27 @@ def mismatch(
         succeeded, ran = [call for call in served if call.is_ok], [step for step in traced if not step.is_blocked]
         if len(ran) < len(traced) and len(_paired(succeeded, ran, ignored)[0]) > _unrecorded(ran):
             return f"its trace shows as blocked a call of {tool} that the sandbox carried out"
+    shown = {*prefixes, *prefixes_shown(calls, steps, tools)}
+    for name, extra in Counter(step.name for step in steps if step.is_ok and step.name not in tool_of).items():
+        for tool in under_a_prefix(name, known):
+            # While no served call shows how the client names tools, any prefix may be the client's.
+            if not shown or name[: -len(tool)] in shown:
+                return (
+                    f"its trace has {count(extra, 'successful call')} of {tool} that the sandbox never saw, as {name}"
+                )
     return None
+
+
+def under_a_prefix(name: str, tools: Collection[str]) -> list[str]:
+    """The tools that an MCP client may have given this name, the longest first."""
+    return sorted((tool for tool in tools if has_prefix(name, tool)), key=len, reverse=True)
+
+
+def prefixes_shown(calls: Sequence[Call], steps: Sequence[Step], tools: Collection[str]) -> set[str]:
+    """What the trace puts before the names of the tools that were served. It is empty text for a bare name."""
+    served = {call.tool for call in calls}
+    tool_of = _tools_by_traced_name({step.name for step in steps}, calls, {*served, *tools})
+    return {name[: -len(tool)] for name, tool in tool_of.items() if tool in served}
 
 
 def _tools_by_traced_name(names: Collection[str], calls: Sequence[Call], known: Collection[str]) -> dict[str, str]:
