@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
@@ -18,7 +19,10 @@ from spangate.contract.load import load
 from spangate.demo import shop, support
 from spangate.demo.conversation import converse
 from spangate.evals import setfile
-from spangate.evals.capture import capturing
+from spangate.evals.capture import capturing, incident, replay
+from spangate.evals.faults import Fault, Schedule
+from spangate.evals.runner.fixtures import Fixture
+from spangate.evals.runner.injection import Scene
 from tests.support.evals import evaluate, gates, planned
 from tests.support.pipeline import ingest, report
 
@@ -107,6 +111,33 @@ def test_the_task_fails_the_faulty_agent_and_passes_the_sound_one(store, faulty,
     assert testing.run(*suites.read(Path("support.test.yaml")), Settings())["passed"]
     assert regressions(store, faulty) == ("fail", "fail")
     assert regressions(store, "sound") == ("pass", "pass")
+
+
+def test_faults_are_kept_when_an_mcp_set_lists_no_tools_or_the_trace_has_a_prefix(store):
+    in_production(store, support.RetriesUnsafely, TimesOut, effect="duplicate")
+    file = setfile.load(Path("ours.scenarios.yaml"))
+    found = incident.read(Local(store), "live-1", file, None, Settings())
+
+    def replayed(prefix, **keys):
+        steps = [step | {"name": prefix + step["name"]} if step["kind"] == "tool" else step for step in found.steps]
+        mutating = [prefix + tool for tool in found.contract.mutating_tools]
+        tools = found.contract.tools.model_copy(update={"mutating": mutating})
+        traced = replace(found, steps=steps, contract=found.contract.model_copy(update={"tools": tools}))
+        made = replay.of(traced, file.scenarios.model_copy(update=keys), False, None)
+        assert made.caveats == []
+        return made.faults
+
+    (kept,) = replayed("")
+    assert (kept["fault"], kept["tool"]) == ("timeout_after_commit", "issue_refund")
+    assert replayed("", tools=[]) == replayed("mcp__shop__", mcp_env="SHOP_URL") == [kept]
+
+    # Without the set's tools, only the sandbox can tell which part of a name is the prefix.
+    (prefixed,) = replayed("mcp__shop__", tools=[])
+    assert prefixed == kept | {"tool": "mcp__shop__issue_refund"}
+    server = SimpleNamespace(refund=dict, issue_refund=dict, snapshot=dict)
+    tools, schedule = ["refund", "issue_refund"], Schedule([Fault.model_validate(prefixed)], 0)
+    Scene(lambda: Fixture(lambda _: server, {}, tools), tools, schedule)
+    assert [len(schedule.due(tool, kept.get("args", {}))) for tool in tools] == [0, 1]
 
 
 def test_without_an_expect_the_task_can_fail_and_cannot_pass(store):

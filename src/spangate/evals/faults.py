@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
@@ -110,6 +110,10 @@ class Schedule:
     def __init__(self, faults: Sequence[Fault], seed: int) -> None:
         self._faults, self._seed = faults, seed
         self._seen, self._strikes = Counter[int](), Counter[int]()
+
+    def rename(self, name_of: Callable[[str], str]) -> None:
+        """Aim each fault at the tool that its own stands for."""
+        self._faults = [fault.model_copy(update={"tool": name_of(fault.tool)}) for fault in self._faults]
 
     def due(self, tool: str, arguments: Mapping[str, Any]) -> list[tuple[int, Fault]]:
         """Counts the call, and gives the faults that would strike it."""

@@ -10,7 +10,7 @@ from spangate.evals.expectations import State
 from spangate.evals.faults import Fault, Schedule
 from spangate.evals.runner.fixtures import Fixture, McpToolError, SandboxError, with_changes
 from spangate.evals.runner.importing import described
-from spangate.evals.runner.served import Call, storable
+from spangate.evals.runner.served import Call, storable, under_a_prefix
 from spangate.trajectory.refusals import may_be_a_refusal
 
 Json = dict[str, Any]
@@ -31,6 +31,8 @@ class Scene:
         self._make, self.schedule = make, schedule
         self.fixture = make()
         self.tools = list(tools) or self.fixture.names
+        # Captured into a set that lists no tools, a fault has the traced name, which may have a client's prefix.
+        schedule.rename(lambda name: name if name in self.tools else [*under_a_prefix(name, self.tools), name][0])
         try:
             # What "unchanged" is measured from: the initial state, and what other actors did to it.
             self.before = self.fixture.snapshot()
