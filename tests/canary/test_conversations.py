@@ -99,3 +99,40 @@ def test_a_monitor_alerts_on_an_obligation_once_its_conversation_is_over():
     observations = observations.with_columns(identified=True)
     alerts = [list(monitoring.alerts(observations, [], watched, now * clock.SECOND, ())) for now in (600, 1900)]
     assert alerts == [[], [("told", None)]]
+
+
+@pytest.mark.parametrize("by", ["blocker", "signal"])
+def test_a_turn_without_its_top_span_holds_only_the_violations_that_it_could_undo(tmp_path, by):
+    rule = {"id": "looked", "require_before": {"tool": "pay", "earlier": "look", "same": ["order"]} | WHOLE}
+    rule |= {"severity": "blocker" if by == "blocker" else "error"}
+    signals = {"abort_on": [{"id": "looked-rate", "metric": "rules.looked", "max": 0}]} if by == "signal" else {}
+    path = write_contract(tmp_path / "c.yaml", rules=[rule], outcome={}, canary=POLICY | signals)
+    aborts, holds = ("looked", "looked") if by == "blocker" else ("looked-rate", "unplaced_turns")
+
+    def spans_of(release, conversation, tool, order):
+        """The turn's call, and then its top span, which alone names the conversation."""
+        trace = Trace(None, release, {"gen_ai.conversation.id": conversation}, start=clock.now_us() * 1000)
+        trace.tool(tool, {"order": order}, {}, at=(0, 0.1))
+        trace.root(at=(0, 0.2))
+        return trace.request(trace.spans[:1]), trace.request(trace.spans[1:])
+
+    with stepped.running(tmp_path / "store", path) as server:
+        for name in ("late", "other", "unrelated"):
+            declare(server, name, name)
+        own, anothers = spans_of("late", "late", "look", 1), spans_of("other", "elsewhere", "look", 2)
+        send(server, own[0], anothers[0])
+        paying = [spans_of(name, name, "pay", order) for name, order in (("late", 1), ("other", 2), ("unrelated", 3))]
+        send(server, *(request for requests in paying for request in requests))
+        assert aborted_for(server, "unrelated") == [aborts]
+        server.step(20)
+        for name in ("late", "other"):
+            found = status(server, name)
+            assert found["decision"] == "hold"
+            assert holds in [reason["id"] for reason in found["reasons"]]
+
+        send(server, own[1], anothers[1])
+        server.step(20)
+        assert aborted_for(server, "other") == [aborts]
+        found = status(server, "late")
+        assert found["decision"] == "hold"
+        assert holds not in [reason["id"] for reason in found["reasons"]]

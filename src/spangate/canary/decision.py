@@ -75,6 +75,25 @@ def decide(observations: pl.DataFrame, signals: Sequence[Signal], policy: Canary
     return ruling.held() if user and not state.one_user_may_decide else ruling
 
 
+def without_findings_of(
+    doubted: list[str],
+    observations: pl.DataFrame,
+    signals: Sequence[Signal],
+    policy: CanaryPolicy,
+    state: Circumstances,
+) -> Ruling:
+    """In place of an abort: one that stands with these runs' findings unknown, and otherwise a hold."""
+    is_doubted = pl.col("run_id").is_in(doubted) & pl.col("is_canary")
+    values = [f"value {number}" for number, signal in enumerate(signals) if signal.metric.reads_findings]
+    unknown = observations.with_columns(pl.when(~is_doubted).then(name).alias(name) for name in values)
+    sentence = (
+        f"Run {doubted[0]}: it seems to break a rule, but a run without its top span may be a turn of its "
+        "conversation that shows otherwise."
+    )
+    reason = Reason("unplaced_turns", "hold", "unplaced_turns", sentence, len(doubted))
+    return decide(unknown, signals, policy, state).held([replace(reason, example_runs=doubted[:MOST_EXAMPLES])])
+
+
 def _by_signals(
     observations: pl.DataFrame, found: list[Evidence], policy: CanaryPolicy, state: Circumstances, signals_abort: bool
 ) -> Ruling:

@@ -244,9 +244,17 @@ def rule_on(
         one_user_may_decide=bool(canary.contract.accepts(ONE_USER_DECIDES, None)),
     )
     ruling = decision.decide(tracker.observations, tracker.signals, policy, state)
+    if ruling.decision == "abort" and (doubted := _resting_on_unplaced_turns(tracker)):
+        ruling = decision.without_findings_of(doubted, tracker.observations, tracker.signals, policy, state)
     decides = ruling.decision not in ("hold", canary.decision)
     found = (reviewer or Reviewer(tracker)).review(canary, state.known_until, ruling.deciding_user, urgent=decides)
     return replace(ruling.held(doubts_of(found, "hold")) if found.doubts else ruling, caveats=found.to_json())
+
+
+def _resting_on_unplaced_turns(tracker: ObservationTracker) -> list[str]:
+    if not any(signal.metric.reads_findings for signal in tracker.signals):
+        return []
+    return tracker.unplaced.doubted(tracker.scored.table(), tracker.selection)
 
 
 def may_take_traffic(store: Store, canary: Canary) -> bool:

@@ -13,6 +13,7 @@ from spangate.canary import signals
 from spangate.canary.canary import Canary
 from spangate.canary.observations import facts_for, observe, updated
 from spangate.canary.scored_runs import ScoredRuns
+from spangate.canary.unplaced_turns import UnplacedTurns
 from spangate.contract.model import Contract
 from spangate.core import clock
 from spangate.core.lazy import cached_property
@@ -87,6 +88,10 @@ class ObservationTracker:
         self.changed_at = 0
         # When a span of the release's own runs last arrived.
         self.last_heard = 0
+
+    @cached_property
+    def unplaced(self) -> UnplacedTurns:
+        return UnplacedTurns(self._store, self.canary.contract)
 
     def serves(self, canary: Canary) -> bool:
         """A canary needs another tracker once it closes, and so does a monitor that starts anew."""

@@ -4,18 +4,22 @@ import heapq
 import math
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+
+import pyarrow as pa
 
 from spangate.canary.blockers import BlockerCheck, Suspect
 from spangate.canary.canary import Canary
 from spangate.canary.registry import Registry
 from spangate.canary.screen import Picked
+from spangate.canary.unplaced_turns import UnplacedTurns
 from spangate.canary.watermarks import ReceiverWatermarks
 from spangate.contract.model import Contract
 from spangate.core import clock
 from spangate.core.lazy import cached_property
 from spangate.evidence.reason import Reason
 from spangate.scoring import context
+from spangate.store import lookup
 from spangate.store.store import Store
 from spangate.store.writer import Writer
 from spangate.trajectory import builder
@@ -90,7 +94,7 @@ class Watcher:
                 self._store.absorb_log()
                 builder.catch_up(self._store)
                 suspects = check.suspects(self._canaries(), built.runs, built.steps, *waits)
-                self._abort(self._final(suspects, built_until))
+                self._abort(self._despite_unplaced(self._final(suspects, built_until), built.runs, built.steps))
         except Exception:
             self._schedule(traces, _AT_ONCE)
             raise
@@ -98,6 +102,10 @@ class Watcher:
     @cached_property
     def _check(self) -> BlockerCheck:
         return BlockerCheck(self._contract, context.of_store(self._store))
+
+    @cached_property
+    def _unplaced(self) -> UnplacedTurns:
+        return UnplacedTurns(self._store, self._contract)
 
     def _canaries(self) -> list[Canary]:
         own = (canary for canary in self._registry.all() if canary.contract.hash == self._contract.hash)
@@ -126,6 +134,23 @@ class Watcher:
             if not suspect.is_obligation or is_final:
                 self._on_suspect(suspect.canary)
         return final
+
+    def _despite_unplaced(self, final: list[Suspect], runs: pa.Table, steps: pa.Table) -> Iterator[Suspect]:
+        """The first violation of each rule that no turn without its top span could undo. The others hold."""
+        canaries, certain = {canary.name: canary for canary in self._canaries()}, set()
+        for suspect in final:
+            key = (suspect.canary, suspect.reason.id)
+            if key in certain or (canary := canaries.get(suspect.canary)) is None:
+                continue
+            run = lookup.having(runs, "run_id", suspect.reason.example_runs)
+            if suspect.looks_back and self._unplaced.may_undo(suspect.reason.id, run, steps, canary.selection):
+                # The top span may yet name another conversation, though that grows less likely with time.
+                now = clock.now_us()
+                age = now - clock.microseconds(run["last_received_at"][0].as_py())
+                self._schedule(suspect.trace_ids[:1], now + max(clock.SECOND, age // 4))
+            else:
+                certain.add(key)
+                yield suspect
 
     def _abort(self, final: Iterable[Suspect]) -> set[str]:
         """Each canary is given the first violation of each rule."""
