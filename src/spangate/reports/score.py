@@ -107,7 +107,8 @@ class AgentCards(TypedDict):
 @final
 class Scorecard(Heading):
     severities: dict[str, str]
-    # A server of an earlier version sends none.
+    # A server of an earlier version sends neither of these.
+    requires_outcome: NotRequired[bool]
     agents: NotRequired[dict[str, AgentCards]]
     # All the runs that bear each release's name, whatever their agent, as a gate without `--agent` counts them.
     releases: dict[str, ReleaseCard]

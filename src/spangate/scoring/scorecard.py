@@ -72,6 +72,7 @@ def scorecard(assessment: Assessment, by: Sequence[str] = (), brief: bool = Fals
     return {
         **heading(contract),
         "severities": {rule.id: rule.severity for rule in contract.rules},
+        "requires_outcome": bool(contract.outcome.required_anywhere),
         "agents": {agent: {"releases": cards} for agent, cards in of_agents.items()},
         "releases": pooled,
     }

@@ -72,7 +72,10 @@ def name_of(reason: ReasonReport) -> str:
 def comparison_lines(comparison: Comparison) -> Iterator[str]:
     now, before = (comparison["verified_completion"][side] for side in _SIDES)
     shared = count(comparison["shared_tasks"], "shared task")
-    yield f"On {shared}: {rate_cells(now)[0]} runs verified, against {rate_cells(before)[0]}."
+    if now["of"] and all(rate["unknown"] == rate["of"] for rate in (now, before)):
+        yield f"On {shared}: no run has an outcome to compare."
+    else:
+        yield f"On {shared}: {rate_cells(now)[0]} runs verified, against {rate_cells(before)[0]}."
     groups = {
         "Regressed": comparison["regressed"],
         **{f"Newly break {rule}": tasks for rule, tasks in comparison.get("newly_broken", {}).items()},

@@ -13,8 +13,11 @@ from spangate.reports.score import CountFigure, FailedCalls, ReleaseCard
 _MOST_ROWS = 5
 
 
-def tables(card: ReleaseCard) -> Iterator[Table]:
+def tables(card: ReleaseCard, requires_outcome: bool) -> Iterator[Table]:
     """A table with nothing to say is left out."""
+    if not requires_outcome:
+        # A run counts as recovered only once it is verified.
+        card = card | {"recovery": {name: each for name, each in card["recovery"].items() if name != "recovered"}}
     drawn = (draw(card) for draw in (_boundary, _recovery, _efficiency, _production, _divergences, _tasks, _slices))
     return (each for each in drawn if each.row_count)
 

@@ -16,27 +16,28 @@ def draw(console: Console, report: Scorecard) -> None:
         console.print(text(f"No stored run matches {contract_line(report)} and the filters."))
     agents = report.get("agents", {NO_VALUE: {"releases": report["releases"]}})
     cards = [(agent, *each) for agent, own in agents.items() for each in own["releases"].items()]
+    is_checked = report.get("requires_outcome", True)
     for position, (agent, release, card) in enumerate(cards):
         console.line(bool(position))
         whose = "" if list(agents) == [NO_VALUE] else f"· agent {agent} "
         size = f"{count(card['runs'], 'run')} of {count(card['tasks'], 'task')}"
         console.print(text(f"Release {release}", "bold"), text(f"{whose}· {size} · {contract_line(report)}"), "\n")
-        console.print(_outcomes(card), "")
+        console.print(_outcomes(card) if is_checked else _without_outcomes(card), "")
         if card["rules"]:
             console.print(_rules(card, report["severities"]), "")
         console.print(_budgets(card), "")
         if card.get("cost_usd_sum") is not None:
             total, mean = (figure(card[name], "number") for name in ("cost_usd_sum", "cost_usd_mean"))
             console.print(text(f"The runs with a known cost come to ${total}, or ${mean} each."), "\n")
-        for drawn in score_details_view.tables(card) if "recovery" in card else ():
+        for drawn in score_details_view.tables(card, is_checked) if "recovery" in card else ():
             console.print(drawn, "")
         for label, slices in card["slices"].items():
-            console.print(_slices(label, slices), "")
+            console.print(_slices(label, slices, is_checked), "")
         for crash in card["crashed_rules"]:
             console.print(
                 text(f"ERROR in {crash['rule_id']}, on {count(crash['runs'], 'run')}. {crash['reason']}", "bold red")
             )
-        console.print(text(_evidence(card)))
+        console.print(text(_evidence(card, is_checked)))
 
 
 def draw_listing(console: Console, report: RunListing) -> None:
@@ -68,6 +69,28 @@ def _outcomes(card: ReleaseCard) -> Table:
     return drawn
 
 
+def _without_outcomes(card: ReleaseCard) -> Table:
+    """No run can be verified or pass, and those that are known not to pass broke a rule."""
+    drawn = table("Outcome", "Runs", "Rate", "Unknown", "", right=(1, 2, 3))
+    drawn.add_row("Verified completion", "not checked", "", "", "the contract requires no outcome")
+    drawn.add_row("Claimed completion", *rate_cells(card["claimed_completion"]), "")
+    broke = _broke_a_rule(card)
+    cells = (
+        f"{broke:,} of {card['runs']:,}",
+        figure(broke / card["runs"]),
+        "",
+        "known to break a blocker or error rule",
+    )
+    if card["rules"]:
+        drawn.add_row("Broke a rule", *cells, style="red" if broke else "")
+    return drawn
+
+
+def _broke_a_rule(card: Figures) -> int:
+    """Only where no outcome is required."""
+    return card["pass_rate"]["of"] - card["pass_rate"]["unknown"]
+
+
 def _rules(card: ReleaseCard, severities: dict[str, str]) -> Table:
     drawn = table("Rule", "Severity", "Broken in", "Rate", "Unknown", right=(2, 3, 4))
     for rule_id, rate in card["rules"].items():
@@ -91,16 +114,22 @@ def _budgets(card: ReleaseCard) -> Table:
     return drawn
 
 
-def _slices(label: str, slices: dict[str, Figures]) -> Table:
+def _slices(label: str, slices: dict[str, Figures], is_checked: bool) -> Table:
     """Periods in order of time, and other slices the worst first."""
-    headings = ("Verified", "Rate", "Unknown", "False successes", "Passed", "Tool errors", "Time p95", "Cost a run")
+    judged = ("Verified", "Rate", "Unknown", "False successes", "Passed") if is_checked else ("Runs", "Broke a rule")
+    headings = (*judged, "Tool errors", "Time p95", "Cost a run")
     drawn = table(label, *headings, right=tuple(range(1, len(headings) + 1)))
-    worst_first = sorted(slices.items(), key=lambda item: item[1]["verified_completion"]["rate"] or 0)
+
+    def merit(card: Figures) -> float:
+        return (card["verified_completion"]["rate"] or 0) if is_checked else -_broke_a_rule(card) / card["runs"]
+
+    worst_first = sorted(slices.items(), key=lambda item: merit(item[1]))
     for value, card in slices.items() if label in PERIODS else worst_first:
+        counts = [card["false_success"]["count"], card["pass_rate"]["count"]]
         drawn.add_row(
             text(value),
-            *rate_cells(card["verified_completion"]),
-            *(f"{card[name]['count']:,}" for name in ("false_success", "pass_rate")),
+            *(rate_cells(card["verified_completion"]) if is_checked else ()),
+            *(f"{number:,}" for number in (counts if is_checked else [card["runs"], _broke_a_rule(card)])),
             figure(card["tool_errors"]["rate"] if "tool_errors" in card else None),
             figure(card["budgets"]["duration"]["p95"], "seconds"),
             figure(card.get("cost_usd_mean"), "number"),
@@ -108,9 +137,9 @@ def _slices(label: str, slices: dict[str, Figures]) -> Table:
     return drawn
 
 
-def _evidence(card: ReleaseCard) -> str:
+def _evidence(card: ReleaseCard, is_checked: bool) -> str:
+    lacking = f"{card['verified_completion']['unknown']:,} without a required outcome, " if is_checked else ""
     return (
-        f"Evidence: {count(card['partial_runs']['count'], 'partial run')}, "
-        f"{card['verified_completion']['unknown']:,} without a required outcome, "
+        f"Evidence: {count(card['partial_runs']['count'], 'partial run')}, {lacking}"
         f"{card['lost_runs']['count']:,} lost, {card['rule_errors']['count']:,} with a rule error."
     ) + (f" Not eligible for an outcome: {count(n, 'run')}." if (n := card.get("ineligible_runs")) else "")

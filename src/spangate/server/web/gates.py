@@ -23,6 +23,7 @@ def document(request: GateRequest, report: GateReport, overview: Json) -> str:
         gate=drawn(request, report, clock.now()),
         overview=overview,
         severities=severities,
+        requires_outcome=bool(request.contract.outcome.required_anywhere),
         contract=request.contract,
         rules=[rule_words.stated(rule) for rule in request.contract.rules],
     )

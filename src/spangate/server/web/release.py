@@ -111,6 +111,7 @@ def release(
         unscored=_unscored(parts),
         figures=figures,
         severities=_severities(known, listed, part),
+        requires_outcome=_may_require_outcome(known, part),
         refresh_s=10 if gate["problem"] else 1 if is_awaited else None,
     )
 
@@ -141,6 +142,11 @@ def _changed(visit: PageRequest, request: GateRequest, gate: Json | None, at: da
 
 def _unscored(parts: list[Json]) -> Json | None:
     return next((part for part in parts if part["contract"] is None), None)
+
+
+def _may_require_outcome(known: Contract | None, part: Json | None) -> bool:
+    """Stored scores do not say, so it is false only if the contract that scored the runs is at hand."""
+    return not (known and part and part["hashes"] == [known.hash] and not known.outcome.required_anywhere)
 
 
 def _severities(known: Contract | None, listed: Cached[RunIndex] | None, part: Json | None) -> dict[str, str]:
