@@ -15,8 +15,8 @@ from spangate.app.pipeline import flow
 from spangate.cli.main import app
 from spangate.server import service
 
-# The thread in which the server does each.
-PHASES = {"append": "intake", "commit": "commit", "derive": "build", "compaction": "compact", "replay": "MainThread"}
+# The thread in which the server does each. A thread is named after its first job.
+PHASES = {"append": "intake", "commit": "commit", "derive": "build", "compaction": "repair", "replay": "MainThread"}
 _LONGEST_INTERVAL_S = 0.3
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload([__name__, "spangate.server.serve"])

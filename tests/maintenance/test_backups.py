@@ -6,7 +6,7 @@ import pytest
 from deltalake import DeltaTable
 
 from spangate.errors import SpangateError
-from spangate.maintenance import backup, erasure, inspection, restoring
+from spangate.maintenance import backup, erasure, inspection, manifest, restoring
 from spangate.store import compaction, serving, table
 from spangate.store.local_folder import LocalFolder
 from spangate.store.store import Store, folder_at
@@ -64,7 +64,7 @@ def before_call(monkeypatch, owner, name, work):
             waiting.pop()()
         return real(*arguments)
 
-    monkeypatch.setattr(backup, "COPIES_AT_ONCE", 1)
+    monkeypatch.setattr(manifest, "COPIES_AT_ONCE", 1)
     monkeypatch.setattr(owner, name, patched)
 
 

@@ -25,7 +25,10 @@ from tests.support.spans import Trace
 def service(store):
     writer, metrics = Writer(store), Metrics()
     intake = Intake(writer, store.redactor, metrics)
-    yield SimpleNamespace(intake=intake, writer=writer, metrics=metrics, access=Access(AccessSettings(), "127.0.0.1"))
+    access, refusals = Access(AccessSettings(), "127.0.0.1"), []
+    yield SimpleNamespace(
+        intake=intake, writer=writer, metrics=metrics, access=access, refusals=refusals, note_refusal=refusals.append
+    )
     intake.close()
     writer.commit()
 
@@ -49,6 +52,7 @@ def test_backpressure_is_503_with_retry_after(service):
     refused = post(service, body())
     assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
     assert status_pb2.Status.FromString(refused.content).message == "scoring is behind"
+    assert [status.retryable for status in service.refusals] == [True]
     assert not service.writer.uncommitted()
     service.intake.backpressure = lambda size: None
     assert post(service, body()).status_code == 200

@@ -28,6 +28,7 @@ from spangate.canary.watermarks import Progress, ReceiverWatermarks, input_versi
 from spangate.contract.model import Contract
 from spangate.core import clock
 from spangate.core.clock import SECOND
+from spangate.maintenance import rebuilding
 from spangate.store.receivers import Receiver
 from spangate.store.store import Store
 from spangate.store.writer import Writer
@@ -76,6 +77,8 @@ class Pipeline:
     ) -> None:
         self._store, self._registry, self._contracts, self._meter = store, registry, contracts, meter
         self.receiver = Receiver(store) if store.log_dir else None
+        if decides:
+            rebuilding.ensure_one_age(store)
         store.absorb_log()
         self.writer = Writer(store)
         self._started = clock.now_us()
