@@ -37,7 +37,8 @@ def test_days_and_hours_are_those_of_utc(card):
     assert list(slices["hour"])[:2] == ["2026-03-03T00:00Z", "2026-03-03T23:00Z"]
 
 
-def test_the_terminal_keeps_agents_apart_and_days_in_order(two_agents, tmp_path):
+def test_the_terminal_keeps_agents_apart_and_days_in_order(two_agents, tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
     (rules := tmp_path / "rules.yaml").write_text(json.dumps(agents.CONTRACT))
     lines = cli("score", "--store", two_agents.path, "--rules", rules, "--by", "day", "--brief").stdout.splitlines()
     assert [line.split(" · ")[:3] for line in lines if line.startswith("Release")][:2] == [

@@ -119,6 +119,8 @@ def _slices(label: str, slices: dict[str, Figures], is_checked: bool) -> Table:
     judged = ("Verified", "Rate", "Unknown", "False successes", "Passed") if is_checked else ("Runs", "Broke a rule")
     headings = (*judged, "Tool errors", "Time p95", "Cost a run")
     drawn = table(label, *headings, right=tuple(range(1, len(headings) + 1)))
+    # So that nine columns fit a terminal of 80, with each date on one line.
+    drawn.padding, drawn.columns[0].no_wrap = (0, 1, 0, 0), label in PERIODS
 
     def merit(card: Figures) -> float:
         return (card["verified_completion"]["rate"] or 0) if is_checked else -_broke_a_rule(card) / card["runs"]
