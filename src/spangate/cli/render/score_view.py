@@ -116,8 +116,8 @@ def _budgets(card: ReleaseCard) -> Table:
 
 def _slices(label: str, slices: dict[str, Figures], is_checked: bool) -> Table:
     """Periods in order of time, and other slices the worst first."""
-    judged = ("Verified", "Rate", "Unknown", "False successes", "Passed") if is_checked else ("Runs", "Broke a rule")
-    headings = (*judged, "Tool errors", "Time p95", "Cost a run")
+    judged = ("Verified", "Rate", "Unknown", "False\nsuccesses", "Passed") if is_checked else ("Runs", "Broke a rule")
+    headings = (*judged, "Tool\nerrors", "Time\np95", "Cost\na run")
     drawn = table(label, *headings, right=tuple(range(1, len(headings) + 1)))
     # So that nine columns fit a terminal of 80, with each date on one line.
     drawn.padding, drawn.columns[0].no_wrap = (0, 1, 0, 0), label in PERIODS

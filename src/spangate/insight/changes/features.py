@@ -89,7 +89,9 @@ class Features:
             yield Feature("calls_of_tool", f"calls of {name}", callers, made, "number", (name,))
             rows, seconds = _mean_seconds(calls)
             among = Among(rows, callers.basis)
-            yield Feature("tool_time", f"time of a call to {name}", among, seconds, "seconds", (name,), floor=self._floor)
+            yield Feature(
+                "tool_time", f"time of a call to {name}", among, seconds, "seconds", (name,), floor=self._floor
+            )
 
     def _errors(self) -> Iterator[Feature]:
         failed = self._steps.filter(pl.col("status") == "error")
