@@ -17,6 +17,7 @@ from pyarrow.fs import PyFileSystem
 from spangate.core import duck
 from spangate.errors import SpangateError
 from spangate.store.folder import ScanChecks
+from spangate.store.s3 import scanning
 from spangate.store.s3.bucket import Bucket
 from spangate.store.s3.lease import Lease
 from spangate.store.s3.reading import Tails
@@ -144,7 +145,7 @@ class S3Folder:
         files = PyFileSystem(handler)
         parquet = ds.ParquetFileFormat()
         fragments = [parquet.make_fragment(name, files) for name in sorted(sizes)]
-        db.register(alias, ds.FileSystemDataset(fragments, schema, parquet, files))
+        db.register(alias, scanning.Dataset(fragments, schema, parquet, files))
         return alias
 
     def _key(self, name: str) -> str:
