@@ -41,6 +41,8 @@ def _own_environment(monkeypatch, tmp_path):
             monkeypatch.delenv(name)
     # The tests' senders do not back off. Those that do set their own wait.
     monkeypatch.setenv("SPANGATE_RETRY_WAIT", "0s")
+    # Under xdist it is set, and lines would wrap elsewhere than in a test that runs alone.
+    monkeypatch.delenv("COLUMNS", raising=False)
     monkeypatch.chdir(tmp_path)
 
 

@@ -24,4 +24,3 @@ def test_one_command_gives_the_run_its_patterns_and_a_next_command_that_works(st
     show, draft, _ = (shlex.split(line, comments=True)[1:] for line in said.partition("\nNext\n")[2].splitlines())
     assert "policy service timed out" in cli(*show).stdout
     assert "Wrote contract.yaml" in cli(*draft).stderr
-    print(said)

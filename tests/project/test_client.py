@@ -92,7 +92,6 @@ def test_a_command_that_needs_the_whole_product_says_how_to_get_it(site):
 
 
 def test_its_commands_give_what_the_whole_product_gives(site, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "120")
     rules = light_client.write_rules()
     with child.running("store", "--rules", rules) as server:
         monkeypatch.setenv("SPANGATE_SERVER", server.http)
