@@ -111,6 +111,7 @@ def test_a_run_is_found_by_its_id_and_labelled_from_its_page(site, tab, expect):
     tab.keyboard.press("Enter")
     tab.get_by_role("link", name="Label this run").click()
     tab.get_by_label("No opinion").check()
+    tab.locator("[name=note]").fill("Ask billing.")
     tab.get_by_label("Your name").fill("Ana")
     tab.get_by_role("button", name="Save").click()
     expect(tab.locator(".notice.good")).to_contain_text(OFFENDER[:40])
