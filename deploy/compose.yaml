@@ -2,7 +2,7 @@ name: spangate
 
 services:
   spangate:
-    image: spangate:0.1.0
+    image: spangate:0.2.0
     build: {context: .., dockerfile: deploy/Dockerfile}
     environment:
       SPANGATE_ACCESS_SEND_TOKEN: ${SPANGATE_ACCESS_SEND_TOKEN:?needs 16 or more random characters}

@@ -15,12 +15,13 @@ from contextlib import chdir
 from pathlib import Path
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
-from spangate.otlp import batch
-from spangate.otlp.files import Record
-from spangate.otlp.schema import Signal
 
 import spangate
-from spangate import clock, loading
+from spangate.app import loading
+from spangate.core import clock
+from spangate.ingest.files import Record
+from spangate.ingest.otlp import batch
+from spangate.ingest.otlp.schema import Signal
 from spangate.server import child
 from spangate.store import outcomes
 from spangate.store.store import Store
@@ -115,7 +116,7 @@ def fill(store):
 
 def copy_without_traces_of_this_machine(store, target):
     """Delta notes a table's location in its first commit, and reads it nowhere."""
-    shutil.copytree(store.path, target, ignore=shutil.ignore_patterns(".*.lock", "_lock"))
+    shutil.copytree(store.path, target, ignore=shutil.ignore_patterns(".*.lock", "_lock", ".reserve"))
     for commit in target.glob("*/_delta_log/*.json"):
         commit.write_text(commit.read_text().replace(store.path.as_uri(), "store:"))
 

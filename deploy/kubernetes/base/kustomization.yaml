@@ -6,7 +6,7 @@ labels:
   - pairs: {app.kubernetes.io/name: spangate}
     includeSelectors: true
 images:
-  - {name: spangate, newTag: 0.1.0}
+  - {name: spangate, newTag: 0.2.0}
 configMapGenerator:
   - name: spangate-rules
     files: [rules/refund.yaml]

@@ -6,7 +6,7 @@ resources: [../base, receivers.yaml]
 patches:
   - path: gate.yaml
 images:
-  - {name: spangate, newTag: 0.1.0}
+  - {name: spangate, newTag: 0.2.0}
 configMapGenerator:
   - name: spangate-s3
     literals:
