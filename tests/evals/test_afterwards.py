@@ -46,6 +46,9 @@ def test_a_later_gate_waits_for_every_trial_and_a_subset_releases_no_canary(stor
     evaluate(store, planned(smoke=True), resume=True)
     assert later(store)["decision"] == "pass"
     assert decisions.latest(store, load(Path("till.yaml")).hash, "v1") is None
+    ((agent,),) = pipeline.query(store, "SELECT DISTINCT agent FROM runs")
+    assert agent and later(store, selection=Selection(agent=agent))["decision"] == "pass"
+    assert decisions.latest(store, load(Path("till.yaml")).hash, "v1", agent) is None
 
 
 def test_an_agent_runs_under_another_python_and_the_report_is_a_page(store):

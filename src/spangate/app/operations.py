@@ -131,6 +131,7 @@ def gate(
     subject = replace(subject, from_runner=selection.all_apply, is_subset=request.subset, unread=unread, stale=stale)
     subject = replace(subject, losses=store.losses())
     report = release_gate.decide(assessment, subject, request.baseline, request.margin, calibrations, request.strict)
+    only_subsets = request.subset
     # The scenario runner gives these reasons itself.
     if not subject.from_runner:
         of_trials, only_subsets = trials.of_release(store, subject)
@@ -140,7 +141,7 @@ def gate(
     if keep and store.writable:
         inputs = request.to_json() | {"evaluator_version": EVALUATOR_VERSION, "table_versions": assessment.versions}
         with room.unless_full("this decision is not recorded"):
-            decisions.record(store, report, inputs | {"as_of": as_of})
+            decisions.record(store, report, inputs | {"as_of": as_of, "only_subsets": only_subsets})
     if request.overview:
         return report | {"overview": overview.overview(subject.runs) | report_context.of_release(store, subject.runs)}
     return report

@@ -30,7 +30,11 @@ def latest(store: Store, contract_hash: str, release: str, agent: str | None = N
 
 
 def _is_whole(row: dict[str, Any], agent: str | None) -> bool:
-    selection = json.loads(row["inputs"]).get("selection", {})
+    inputs = json.loads(row["inputs"])
+    # The report's `subset` does not tell this apart from leaving out other agents, which the canary does too.
+    if inputs.get("only_subsets"):
+        return False
+    selection = inputs.get("selection", {})
     filters = {key for key in ("environment", "since", "until", "where") if selection.get(key)}
     if selection.get("agent") and selection["agent"] == agent and not filters:
         return True
