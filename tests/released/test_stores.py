@@ -20,6 +20,8 @@ from tests.support.places import PLACES, Place
 from tests.support.spans import Trace
 
 ONLY_IN_THE_LOG = "v3-0"
+# Empty this when READER_VERSION is raised.
+BUILT_BY_TODAYS_READER = {"c1ac613"}
 
 
 @pytest.fixture(params=sorted(stored.STORES.iterdir()), ids=lambda path: path.name)
@@ -99,7 +101,8 @@ def test_a_read_only_store_opens_whole_but_for_its_log(place, release):
         assert_files_read_as_written(place, release)
         assert_views_hold(place, committed)
         # A log that cannot be absorbed may hold a violation. On S3 the store has no log.
-        assert_decisions_stand(["v2"], doubts=["unread"] if place.is_local else [], warnings=["stale_runs"])
+        stale = ["stale_runs"] if release.name not in BUILT_BY_TODAYS_READER else []
+        assert_decisions_stand(["v2"], doubts=["unread"] if place.is_local else [], warnings=stale)
     assert place.folder.read(marker.NAME) == (release / "store" / marker.NAME).read_bytes()
 
 
