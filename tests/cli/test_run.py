@@ -93,8 +93,12 @@ def started(script, prelude="", **streams):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_is_passed_on_and_no_process_is_left(number):
-    with started("trap 'exit 7' INT TERM; sleep 100 & echo ready; wait", stdout=subprocess.PIPE) as process:
+    script = "trap 'exit 7' INT TERM; trap 'echo passed on' WINCH; sleep 100 & echo ready; while :; do wait; done"
+    with started(script, stdout=subprocess.PIPE) as process:
         assert process.stdout.readline() == b"ready\n"
+        # Signals are passed on only once the guard knows the command's group.
+        process.send_signal(signal.SIGWINCH)
+        assert process.stdout.readline() == b"passed on\n"
         process.send_signal(number)
         # The pipe closes only when the sleep has ended too.
         assert process.communicate(timeout=50)[0] == (b"" if number == signal.SIGKILL else b"ended 7\n")

@@ -6,7 +6,6 @@ import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,21 +35,18 @@ def run(command: Sequence[str], environment: Mapping[str, str], stdout: int | No
             # What we ignore, as under nohup, the command should inherit as ignored.
             if signal.getsignal(number) is not signal.SIG_IGN:
                 stack.enter_context(_handling(number, lambda number, _: received.append(number)))
-        assert guard.stdin
-        tell_guard = partial(_write_own_id, guard.stdin.fileno())
         try:
-            # The new process does so itself, since we could be killed between starting it and telling the guard.
-            process = subprocess.Popen(command, env=environment, stdout=stdout, process_group=0, preexec_fn=tell_guard)
+            process = subprocess.Popen(command, env=environment, stdout=stdout, process_group=0)
         except OSError as error:
             raise SpangateError(f"cannot run {command[0]}: {error.strerror}") from None
         stack.callback(_end_group, process.pid)
         stack.callback(_move_terminal, process.pid, os.getpgrp())
+        # A SIGKILL just before this leaves the command running. `preexec_fn` would close that gap, but it takes a
+        # full fork, at which gRPC prints a warning.
+        assert guard.stdin
+        os.write(guard.stdin.fileno(), b"%d\n" % process.pid)
         process.returncode = _wait(process.pid, received)
         return process.returncode
-
-
-def _write_own_id(descriptor: int) -> None:
-    os.write(descriptor, b"%d\n" % os.getpid())
 
 
 def _wait(leader: int, received: list[int]) -> int:
